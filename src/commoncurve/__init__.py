@@ -1,0 +1,1 @@
+"""One smooth curve common to many sites."""

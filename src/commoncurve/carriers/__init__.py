@@ -1,0 +1,1 @@
+"""Ways to take requests to the rows and bring summaries back."""

@@ -1,0 +1,1 @@
+"""Frames and files to typed chunks, with every row accounted for."""

@@ -1,0 +1,94 @@
+"""Typed rows, as every site computation receives them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from commoncurve.arrays import Floats, Ints
+
+# The label of the only site, when neither a site column nor a mapping is given.
+ONLY_SITE = "all"
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Row i has the label `labels[codes[i]]`. Labels are distinct, and some may go unused.
+
+    `declared` says that the data gave the labels this order, as a categorical column does.
+    """
+
+    codes: Ints
+    labels: list[str]
+    declared: bool = False
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Complete rows of any sites, with the formula's variables evaluated and keyed by label.
+
+    `rows` gives each row's position within its part. `dropped` counts the rows left out by
+    (site, cause), where the site is None if it was missing itself. `extra` holds further
+    columns, shape (rows, columns), that a site adds to its own: the chosen sparse columns.
+    """
+
+    site: Factor
+    numbers: dict[str, Floats]
+    factors: dict[str, Factor]
+    rows: Ints
+    weights: Floats | None = None
+    cluster: Factor | None = None
+    dropped: dict[tuple[str | None, str], int] = field(default_factory=dict)
+    extra: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, index: "Ints | slice") -> "Chunk":
+        """Return some of the rows, with no record of dropped ones."""
+
+        def cut(factor: Factor) -> Factor:
+            return Factor(factor.codes[index], factor.labels, factor.declared)
+
+        return Chunk(
+            site=cut(self.site),
+            numbers={label: values[index] for label, values in self.numbers.items()},
+            factors={label: cut(factor) for label, factor in self.factors.items()},
+            rows=self.rows[index],
+            weights=None if self.weights is None else self.weights[index],
+            cluster=None if self.cluster is None else cut(self.cluster),
+            extra=None if self.extra is None else self.extra[index],
+        )
+
+
+class Wide(Protocol):
+    """One site's sparse columns, in the order of `Schema.sparse`, with gaps filled by `means`.
+
+    `spreads` are the standard deviations after filling (divisor n; exactly 0 for a constant or
+    empty column), and `filled` counts the values that were missing.
+    """
+
+    means: Floats
+    spreads: Floats
+    filled: int
+
+    def blocks(self) -> Iterator[tuple[slice, Floats]]:
+        """Yield consecutive columns as (their positions, values of shape (columns, rows)).
+
+        A block is small enough to stay in cache where the rows allow. It is read-only, and
+        valid only until the next one is asked for.
+        """
+        ...
+
+    def columns(self, index: Ints) -> Floats:
+        """Return a copy of the given columns, with shape (columns, rows)."""
+        ...
+
+
+@dataclass
+class WholeSite:
+    """All rows of one site, in the order of its parts. `cache` holds what can be rebuilt."""
+
+    name: str
+    chunk: Chunk
+    wide: Wide | None
+    cache: dict[object, object] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""The model as formula, options, agreed design and messages."""

@@ -1,0 +1,63 @@
+"""The parts of a parsed formula."""
+
+from dataclasses import dataclass
+
+# A column's name, a number, or an operator or function followed by its operands.
+Expression = str | float | tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One quantity computed from a row: `age`, `log(dose)`, `I(a/b)` or `C(month)`.
+
+    `label` is its name in tables, without backticks or `ref=`. `factor` is true for `C(...)`;
+    a bare column is a factor too when the data hold text there.
+    """
+
+    label: str
+    expression: Expression
+    columns: tuple[str, ...]
+    factor: bool = False
+    ref: str | None = None
+
+
+@dataclass(frozen=True)
+class Term:
+    """A linear term: one variable, or the interaction of several."""
+
+    variables: tuple[Variable, ...]
+
+    @property
+    def label(self) -> str:
+        return ":".join(variable.label for variable in self.variables)
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """An `s(...)` term, with its arguments as given."""
+
+    variable: Variable
+    basis: str = "bspline"
+    k: int | None = None
+    penalty: float | None = None
+    range: tuple[float, float] | None = None
+    order: int | None = None
+    degree: int | None = None
+    bandwidth: float | None = None
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A whole formula. Main effects come before interactions in `terms`."""
+
+    response: Variable
+    smooths: tuple[Smooth, ...]
+    terms: tuple[Term, ...]
+    offsets: tuple[Variable, ...]
+
+    @property
+    def predictors(self) -> tuple[Variable, ...]:
+        """Every variable on the right-hand side, once each."""
+        found = [smooth.variable for smooth in self.smooths]
+        found += [variable for term in self.terms for variable in term.variables]
+        return tuple({variable.label: variable for variable in (*found, *self.offsets)}.values())

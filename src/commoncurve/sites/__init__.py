@@ -1,0 +1,1 @@
+"""Answers to requests, from the rows of a site."""
