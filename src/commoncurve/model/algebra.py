@@ -1,0 +1,73 @@
+"""Expand `+`, `:`, `*` and `^` into terms, with formulaic's parser."""
+
+from math import comb
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode
+
+from commoncurve.errors import CommonCurveError
+
+MAX_TERMS = 1_000
+_MAX_POWER = 20
+_MAX_WORK = MAX_TERMS**2  # Terms handled in all: twice what the longest plain sum takes.
+
+
+def expand(pieces: list[int | str]) -> list[tuple[int, ...]]:
+    """Return the distinct terms, lowest order first, each as the numbers of its variables.
+
+    An integer in `pieces` numbers a variable. A string is an operator, a bracket or a power.
+    """
+    text = " ".join(f"v{piece}" if isinstance(piece, int) else piece for piece in pieces)
+    try:
+        tree = DefaultFormulaParser(include_intercept=False).get_ast(text)
+    except FormulaicError:
+        tree = None
+    if tree is None:
+        raise CommonCurveError("The formula has an operator or a term missing or out of place.")
+    _check_size(tree)
+    expanded: Any = tree.to_terms()
+    terms = [tuple(int(factor.expr[1:]) for factor in term.factors) for term in expanded]
+    return sorted(terms, key=len)
+
+
+def _check_size(tree: Any) -> None:
+    """Bound the number of terms, and the work of finding them, without expanding anything."""
+    nodes = [tree]
+    for node in nodes:
+        nodes.extend(node.args if isinstance(node, ASTNode) else ())
+    sizes: dict[int, int] = {}
+    work = 0
+    for node in reversed(nodes):
+        size = 1
+        if isinstance(node, ASTNode):
+            counts = [sizes[id(argument)] for argument in node.args]
+            left, right, symbol = counts[0], counts[-1], node.operator.symbol
+            if symbol == "^":
+                power = _power(node, left)
+                size = sum(comb(left, order) for order in range(1, power + 1))
+                work += power * left**power
+            else:
+                size = {"+": sum(counts), ":": left * right, "*": left * right + left + right}[
+                    symbol
+                ]
+        sizes[id(node)] = size
+        work += size
+        if size > MAX_TERMS or work > _MAX_WORK:
+            raise CommonCurveError(
+                f"The formula is too large to expand: the limit is {MAX_TERMS:,} terms. "
+                "Write fewer interactions, and give many numeric columns with sparse=."
+            )
+
+
+def _power(node: Any, terms: int) -> int:
+    if terms == 1:
+        raise CommonCurveError("Write I(x^2) for a power: outside I(), ^ makes interactions.")
+    exponent = node.args[1]
+    digits = "" if isinstance(exponent, ASTNode) else exponent.token
+    if digits not in map(str, range(1, _MAX_POWER + 1)):
+        raise CommonCurveError(
+            f"^ needs a whole number from 1 to {_MAX_POWER}, as in (a + b + c)^2."
+        )
+    return int(digits)
