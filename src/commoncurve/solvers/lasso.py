@@ -1,0 +1,188 @@
+"""The lasso for several responses on the same columns, with penalties fixed or cross-validated.
+
+Each response y minimises |y - Xb|² / 2n + penalty · |b|₁, with no intercept. Throughout, `columns`
+is X transposed, of shape (p, n) and already standardised, and `responses` has shape (r, n).
+`profile`, an (n, K) orthonormal basis, is projected out of X and y for the first response only.
+Of duplicate columns, the one with the lowest index takes the whole coefficient.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.arrays import Floats, Ints
+from commoncurve.errors import CommonCurveError
+from commoncurve.solvers.lasso_path import Walk, advance
+
+_PATH_LENGTH = 100
+# The penalty falls by about this factor between two checks of all the columns.
+_STRETCH_RATIO = 0.83
+# A gradient below this share of the largest that the data's scale allows is rounding error.
+_ROUNDING = 1e-12
+_PATIENCE = 8
+_RISE = 0.03
+
+
+@dataclass(frozen=True)
+class LassoFit:
+    """Cross-validated lassos, one row for each response.
+
+    A response that no column is correlated with has zero coefficients and a path of zeros.
+    """
+
+    coefficients: Floats
+    """Shape (r, p): the fit to all rows at the chosen penalty."""
+    penalties: Floats
+    """Shape (r,): the penalty with the least validation error, the largest if several tie."""
+    path: Floats
+    """Shape (r, 100): the penalties on offer, falling."""
+    validation_errors: Floats
+    """Shape (r, 100): the mean squared error on held-out rows; NaN past an early stop."""
+
+
+@dataclass(frozen=True)
+class _Target:
+    """A response with its profile projected out, divided by `scale` so that it is of order 1."""
+
+    values: Floats
+    profile: Floats
+    scale: float
+    top: float
+    """The least penalty at which no column enters; 0 if none ever does."""
+    tolerance: float
+
+    def walk(self, training: Floats, penalties: Floats, stretch: int) -> Walk:
+        return Walk(self.values, self.profile, training, penalties, stretch, self.tolerance)
+
+
+def cross_validated_lasso(
+    columns: Floats,
+    responses: Floats,
+    folds: Ints,
+    *,
+    profile: Floats | None = None,
+    early_stop: bool = True,
+) -> LassoFit:
+    """Choose each response's penalty by cross-validation, then fit it on all rows.
+
+    `folds` gives each row's fold. The path is glmnet's: 100 penalties, evenly spaced in logarithm
+    from the least that keeps every column out to 1/100 of that, or 1/10,000 if n ≥ p. With
+    `early_stop`, a path ends once its validation error has clearly turned upward. The profile is
+    projected out over all rows, before they are divided into folds.
+    """
+    columns = np.ascontiguousarray(columns, dtype=np.float64)
+    targets = _targets(columns, responses, profile)
+    width, rows = columns.shape
+    labels = np.unique(folds)
+    if np.shape(folds) != (rows,) or labels.size < 2:
+        raise CommonCurveError(f"`folds` must divide the {rows} rows into at least two folds.")
+    trainings = [np.not_equal(folds, label).astype(np.float64) for label in labels]
+    shares = np.geomspace(1, 1e-2 if rows < width else 1e-4, _PATH_LENGTH)
+    stretch = round(math.log(_STRETCH_RATIO) / math.log(shares[1]))
+
+    errors = np.full((len(targets), _PATH_LENGTH), np.nan)
+    running = {}
+    for index, target in enumerate(targets):
+        if target.top:
+            running[index] = [target.walk(t, target.top * shares, stretch) for t in trainings]
+        else:
+            errors[index] = np.mean(np.square(target.values))
+    while running:
+        advance(columns, [w for walks in running.values() for w in walks if not w.finished])
+        for index, walks in list(running.items()):
+            reached = min(walk.position for walk in walks)
+            curve = np.sum([walk.errors[:reached] for walk in walks], axis=0) / rows
+            errors[index, :reached] = curve
+            if reached == _PATH_LENGTH or (early_stop and _has_turned(curve, rows)):
+                del running[index]
+
+    chosen = np.argmax(errors <= np.nanmin(errors, axis=1, keepdims=True) * (1 + 1e-10), axis=1)
+    tops = np.array([target.top for target in targets])
+    scales = np.array([target.scale for target in targets])
+    return LassoFit(
+        coefficients=_fit(columns, targets, tops * shares[chosen]),
+        penalties=scales * tops * shares[chosen],
+        path=np.outer(scales * tops, shares),
+        validation_errors=errors * np.square(scales)[:, None],
+    )
+
+
+def lasso(
+    columns: Floats, responses: Floats, penalties: Floats | float, *, profile: Floats | None = None
+) -> Floats:
+    """Return the (r, p) coefficients at one positive penalty for all responses, or one for each."""
+    columns = np.ascontiguousarray(columns, dtype=np.float64)
+    targets = _targets(columns, responses, profile)
+    if np.shape(penalties) not in ((), (len(targets),)) or not np.all(np.greater(penalties, 0)):
+        raise CommonCurveError("`penalties` must be one positive number, or one for each response.")
+    return _fit(columns, targets, penalties / np.array([target.scale for target in targets]))
+
+
+def optimality_gap(
+    columns: Floats,
+    responses: Floats,
+    coefficients: Floats,
+    penalties: Floats | float,
+    *,
+    profile: Floats | None = None,
+) -> Floats:
+    """Return each response's worst breach of the optimality conditions, as a share of its penalty.
+
+    At the optimum, a column's mean product with the residuals equals the penalty times the sign of
+    its coefficient, or is at most the penalty in size where the coefficient is zero.
+    """
+    residuals = responses - coefficients @ columns
+    if profile is not None:
+        residuals[0] -= profile @ (residuals[0] @ profile)
+    ratios = residuals @ columns.T / (columns.shape[1] * np.reshape(penalties, (-1, 1)))
+    gaps = np.where(coefficients == 0, np.abs(ratios) - 1, np.abs(ratios - np.sign(coefficients)))
+    worst: Floats = gaps.max(axis=1, initial=0.0)
+    return worst
+
+
+def _has_turned(curve: Floats, rows: int) -> bool:
+    """Tell whether the validation error has risen too far, for too long, to come back."""
+    if curve.size <= _PATIENCE:
+        return False
+    return bool(curve[-_PATIENCE:].min() > curve.min() and curve[-1] > curve.min() * (1 + _RISE))
+
+
+def _targets(columns: Floats, responses: Floats, profile: Floats | None) -> list[_Target]:
+    rows = columns.shape[1]
+    values = np.array(responses, dtype=np.float64, order="C")
+    if values.ndim != 2 or values.shape[1] != rows:
+        raise CommonCurveError(f"`responses` must have shape (r, {rows}), not {values.shape}.")
+    bases = [np.empty((0, rows))] * len(values)
+    if profile is not None:
+        bases[0] = np.ascontiguousarray(profile.T, dtype=np.float64)
+    longest = math.sqrt(np.vecdot(columns, columns).max(initial=0.0) / rows)
+    if not (math.isfinite(longest) and np.isfinite(values).all() and np.isfinite(bases[0]).all()):
+        raise CommonCurveError("The lasso's `columns`, `responses` and `profile` must be finite.")
+
+    scales = np.abs(values).max(axis=1)
+    scales[scales == 0] = 1.0
+    values /= scales[:, None]
+    floors = _ROUNDING * longest * np.sqrt(np.mean(np.square(values), axis=1))
+    values[0] -= (bases[0] @ values[0]) @ bases[0]
+    tops = np.abs(values @ columns.T).max(axis=1, initial=0.0) / rows
+    tops[tops <= floors] = 0.0
+    return [_Target(*parts) for parts in zip(values, bases, scales, tops, floors, strict=True)]
+
+
+def _fit(columns: Floats, targets: list[_Target], penalties: Floats) -> Floats:
+    """Fit on all rows, coming down to each penalty (in its target's scale) by long strides."""
+    width, rows = columns.shape
+    walks = {}
+    for index, (target, penalty) in enumerate(zip(targets, penalties, strict=True)):
+        if penalty < target.top:
+            strides = math.ceil(math.log(penalty / target.top) / math.log(_STRETCH_RATIO))
+            path = np.geomspace(target.top, penalty, strides + 1)
+            walks[index] = target.walk(np.ones(rows), path, 1)
+    while unfinished := [walk for walk in walks.values() if not walk.finished]:
+        advance(columns, unfinished)
+    coefficients = np.zeros((len(targets), width))
+    for index, walk in walks.items():
+        active, values = walk.solution()
+        coefficients[index, active] = values * targets[index].scale
+    return coefficients
