@@ -23,7 +23,7 @@ def test_columns_have_the_stated_moments(design, covariance, dtype):
     np.testing.assert_allclose(np.cov(normal.T), covariance, atol=0.02)
 
 
-@pytest.mark.parametrize(("design", "sd"), zip(DESIGNS, [3, 3, 3, 1, 1], strict=True))
+@pytest.mark.parametrize(("design", "sd"), list(zip(DESIGNS, [3, 3, 3, 1, 1], strict=True)))
 def test_w_is_uniform_and_the_noise_has_the_stated_sd(design, sd):
     sim = simulate(design, n=40_000, p=5 if sd == 3 else None)
     noise = sim.data.y - sim.curve(sim.data.w) - sim.linear
