@@ -152,6 +152,7 @@ def test_a_bare_column_is_not_copied():
         ("y ~ s(w, range=(2, 1))", "low and a high"),
         pytest.param("y ~ s(w) + " + names(40, "*"), "1,000 terms", id="product"),
         pytest.param(f"y ~ s(w) + ({names(9, '+')})**9", "1,000 terms", id="power"),
+        pytest.param("y ~ s(w) + " + names(11, ":"), "10 variables", id="order"),
         pytest.param("y ~ s(w) + " + names(1001, "+"), "sparse=", id="sum"),
         pytest.param("y ~ s(w) + " + "x" * 50_000, "characters", id="length"),
         pytest.param("y ~ s(w) + " + "(" * 30 + "x" + ")" * 30, "deep", id="nesting"),

@@ -1,6 +1,6 @@
 """Expand `+`, `:`, `*` and `^` into terms, with formulaic's parser."""
 
-from math import comb
+from math import comb, prod
 from typing import Any
 
 from formulaic.errors import FormulaicError
@@ -10,7 +10,7 @@ from formulaic.parser.types import ASTNode
 from commoncurve.errors import CommonCurveError
 
 MAX_TERMS = 1_000
-_MAX_POWER = 20
+MAX_ORDER = 10
 _MAX_WORK = MAX_TERMS**2  # Terms handled in all: twice what the longest plain sum takes.
 
 
@@ -37,27 +37,29 @@ def _check_size(tree: Any) -> None:
     nodes = [tree]
     for node in nodes:
         nodes.extend(node.args if isinstance(node, ASTNode) else ())
-    sizes: dict[int, int] = {}
+    bounds: dict[int, tuple[int, int]] = {}  # The most terms, and the most variables in one.
     work = 0
     for node in reversed(nodes):
-        size = 1
+        size = order = 1
         if isinstance(node, ASTNode):
-            counts = [sizes[id(argument)] for argument in node.args]
-            left, right, symbol = counts[0], counts[-1], node.operator.symbol
-            if symbol == "^":
-                power = _power(node, left)
-                size = sum(comb(left, order) for order in range(1, power + 1))
-                work += power * left**power
+            sizes, orders = zip(*(bounds[id(argument)] for argument in node.args), strict=True)
+            if node.operator.symbol == "+":
+                size, order = sum(sizes), max(orders)
+            elif node.operator.symbol == "^":
+                power = _power(node, sizes[0])
+                size = sum(comb(sizes[0], chosen) for chosen in range(1, power + 1))
+                order = orders[0] * power
+                work += power * sizes[0] ** power
             else:
-                size = {"+": sum(counts), ":": left * right, "*": left * right + left + right}[
-                    symbol
-                ]
-        sizes[id(node)] = size
+                size = prod(sizes) + (sum(sizes) if node.operator.symbol == "*" else 0)
+                order = sum(orders)
+        bounds[id(node)] = size, order
         work += size
-        if size > MAX_TERMS or work > _MAX_WORK:
+        if size > MAX_TERMS or order > MAX_ORDER or work > _MAX_WORK:
             raise CommonCurveError(
-                f"The formula is too large to expand: the limit is {MAX_TERMS:,} terms. "
-                "Write fewer interactions, and give many numeric columns with sparse=."
+                f"The formula is too large to expand: the limit is {MAX_TERMS:,} terms, each of "
+                f"at most {MAX_ORDER} variables. Write fewer interactions, and give many numeric "
+                "columns with sparse=."
             )
 
 
@@ -66,8 +68,8 @@ def _power(node: Any, terms: int) -> int:
         raise CommonCurveError("Write I(x^2) for a power: outside I(), ^ makes interactions.")
     exponent = node.args[1]
     digits = "" if isinstance(exponent, ASTNode) else exponent.token
-    if digits not in map(str, range(1, _MAX_POWER + 1)):
+    if digits not in map(str, range(1, MAX_ORDER + 1)):
         raise CommonCurveError(
-            f"^ needs a whole number from 1 to {_MAX_POWER}, as in (a + b + c)^2."
+            f"^ needs a whole number from 1 to {MAX_ORDER}, as in (a + b + c)^2."
         )
     return int(digits)
