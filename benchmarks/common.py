@@ -1,0 +1,52 @@
+"""What the benchmarks share: timing, and running the R peers."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+INSTALL_PEERS = (
+    "On Debian or Ubuntu, install the peers with\n"
+    "    sudo apt-get install r-cran-mgcv r-cran-glmnet r-cran-jsonlite libopenblas0-pthread\n"
+    "The last gives R a fast BLAS, without which the comparison is unfair to it."
+)
+
+
+class PeerError(RuntimeError):
+    """A peer is not installed, or failed."""
+
+
+def best_of(work: Callable[[], object], repeats: int = 5, threads: int = 1) -> float:
+    """Return the least wall-clock seconds of `repeats` calls, with BLAS held to `threads`.
+
+    One more call comes first and is not timed, so that imports and compilation are left out.
+    """
+    work()
+    seconds = []
+    with threadpool_limits(threads):
+        for _ in range(repeats):
+            start = time.perf_counter()
+            work()
+            seconds.append(time.perf_counter() - start)
+    return min(seconds)
+
+
+def run_r(script: str | Path, *arguments: object) -> Any:
+    """Run an R script, named relative to this folder, on one thread; return the JSON it prints."""
+    if shutil.which("Rscript") is None:
+        raise PeerError(f"Rscript was not found. {INSTALL_PEERS}")
+    done = subprocess.run(
+        ["Rscript", str(Path(__file__).parent / script), *map(str, arguments)],
+        env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise PeerError(f"{script} failed:\n{done.stderr.strip()}\n{INSTALL_PEERS}")
+    return json.loads(done.stdout)
