@@ -32,7 +32,7 @@ def paper_site(n: int = 500, p: int = 5_000, seed: int = 0) -> Site:
     """Draw a site whose responses are y and 7 cubic B-splines of w, with 5 folds."""
     data = simulate("paper", n=n, p=p, sites=1, seed=seed).data
     columns = np.ascontiguousarray(data.filter(regex=r"^x\d").to_numpy(np.float64).T)
-    columns /= np.sqrt(np.mean(np.square(columns), axis=1, keepdims=True))
+    columns = columns / np.sqrt(np.mean(np.square(columns), axis=1, keepdims=True))
     knots = np.pad(np.linspace(0, 1, 5), 3, mode="edge")
     basis = BSpline.design_matrix(data["w"].to_numpy(copy=True), knots, 3).toarray()
     folds = np.random.default_rng(seed).permutation(n) % 5

@@ -20,8 +20,6 @@ _PATH_LENGTH = 100
 _STRETCH_RATIO = 0.83
 # A gradient below this share of the largest that the data's scale allows is rounding error.
 _ROUNDING = 1e-12
-_PATIENCE = 8
-_RISE = 0.03
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ def cross_validated_lasso(
             reached = min(walk.position for walk in walks)
             curve = np.sum([walk.errors[:reached] for walk in walks], axis=0) / rows
             errors[index, :reached] = curve
-            if reached == _PATH_LENGTH or (early_stop and _has_turned(curve, rows)):
+            if reached == _PATH_LENGTH or (early_stop and _has_turned(curve, min(rows, width))):
                 del running[index]
 
     chosen = np.argmax(errors <= np.nanmin(errors, axis=1, keepdims=True) * (1 + 1e-10), axis=1)
@@ -141,11 +139,17 @@ def optimality_gap(
     return worst
 
 
-def _has_turned(curve: Floats, rows: int) -> bool:
-    """Tell whether the validation error has risen too far, for too long, to come back."""
-    if curve.size <= _PATIENCE:
+def _has_turned(curve: Floats, rank: int) -> bool:
+    """Tell whether the validation error has risen too far, for too long, to come back.
+
+    With few rows the curve is rough: chance rises of up to about 15/n can precede a lower minimum.
+    With few columns the whole path is cheap. So the rise asked for grows as `rank`, the lesser of
+    the two, falls.
+    """
+    if curve.size == 0:
         return False
-    return bool(curve[-_PATIENCE:].min() > curve.min() and curve[-1] > curve.min() * (1 + _RISE))
+    best = int(curve.argmin())
+    return bool(curve.size - best > 8 and curve[-1] > curve[best] * (1 + max(0.02, 20 / rank)))
 
 
 def _targets(columns: Floats, responses: Floats, profile: Floats | None) -> list[_Target]:
