@@ -1,0 +1,83 @@
+"""Parquet files, cut into runs of row groups."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from commoncurve.data.files import File
+from commoncurve.data.frames import is_declared
+from commoncurve.data.part import TILE_CELLS, Batch, Header, Part, Reader, Tile
+from commoncurve.data.read_options import ReadOptions
+from commoncurve.data.values import Column, Style, is_text
+
+PART_ROWS = 2_000_000
+BUFFER_BYTES = 1 << 16
+
+
+@dataclass(eq=False)
+class ParquetReader(Reader):
+    """`stored` are the names as the file spells them. `texts` and `declared` hold positions."""
+
+    file: File
+    groups: range
+    header: Header
+    stored: Sequence[str]
+    texts: frozenset[int]
+    declared: frozenset[int]
+    style: Style
+
+    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+        with self.file.opened() as stream:
+            yield from self._read(self._open(stream, positions), positions, rows)
+
+    def tiles(self, positions: Sequence[int], band: int) -> Iterator[Tile]:
+        with self.file.opened() as stream:
+            parquet = self._open(stream, ())  # The footer of a wide file is slow to parse.
+            for first in range(0, len(positions), band):
+                some, row = positions[first : first + band], 0
+                for count, columns in self._read(parquet, some, max(1, TILE_CELLS // len(some))):
+                    yield row, first, columns
+                    row += count
+
+    def _open(self, stream: Any, positions: Sequence[int]) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            stream,
+            read_dictionary=[self.stored[p] for p in positions if p in self.texts],
+            pre_buffer=False,
+            buffer_size=BUFFER_BYTES if self.file.filesystem is None else 16 * BUFFER_BYTES,
+            page_checksum_verification=True,
+        )
+
+    def _read(
+        self, parquet: pq.ParquetFile, positions: Sequence[int], rows: int
+    ) -> Iterator[Batch]:
+        if not self.groups:
+            return
+        names = [self.stored[position] for position in positions]
+        for batch in parquet.iter_batches(rows, list(self.groups), names, use_threads=False):
+            columns = zip(batch.select(names).columns, positions, strict=True)
+            yield len(batch), [Column(v, self.style, p in self.declared) for v, p in columns]
+
+
+def parquet_parts(file: File, read: ReadOptions) -> list[Part]:
+    """Read the footer, and cut the file between row groups."""
+    with file.opened() as stream:
+        parquet = pq.ParquetFile(stream)
+        schema: pa.Schema = parquet.schema_arrow
+        counts = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
+    names = schema.names
+    header = Header(names)
+    texts = frozenset(i for i, kind in enumerate(schema.types) if is_text(kind))
+    declared = frozenset(i for i, column in enumerate(schema) if is_declared(column))
+    parts, first, start, rows, total = [], 0, 0, 0, max(sum(counts), 1)
+    for stop, count in enumerate(counts or [0], start=1):
+        rows += count
+        if rows >= PART_ROWS or stop >= len(counts):
+            groups = range(first, min(stop, len(counts)))
+            reader = ParquetReader(file, groups, header, names, texts, declared, read.style)
+            parts.append(Part(file.name, file.size * rows // total, reader, start, is_file=True))
+            first, start, rows = stop, start + rows, 0
+    return parts

@@ -1,0 +1,152 @@
+"""A part: some consecutive rows of one frame or file, and the unit of parallel work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from commoncurve.data.values import BadValueError, Column, Style, label
+from commoncurve.errors import CommonCurveError, listing, nearest
+
+CHUNK_ROWS = 1 << 17
+TILE_CELLS = 1 << 23
+
+# A number of rows, and that many values of each column asked for.
+Batch = tuple[int, list[Column]]
+# The first row, the first column, and the values: as stored, or an array (columns, rows).
+Tile = tuple[int, int, list[Column] | NDArray[Any]]
+
+
+class Header:
+    """Column names without stray spaces, and where each is."""
+
+    def __init__(self, names: Iterable[object]) -> None:
+        self.names = tuple(map(label, names))
+        self.position = {name: i for i, name in enumerate(self.names) if name}
+        self.repeated: set[str] = set()
+        if len(self.position) < len(self.names):
+            self.repeated = {n for i, n in enumerate(self.names) if self.position.get(n, i) != i}
+
+
+class Reader(ABC):
+    """Reads columns by position. One with no names has no rows, and suits any model."""
+
+    header: Header
+    in_memory = False
+
+    @abstractmethod
+    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+        """Yield all rows in order, about `rows` at a time."""
+
+    def sample(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+        """Yield rows from which to tell the kinds of the columns."""
+        return self.batches(positions, rows)
+
+    def tiles(self, positions: Sequence[int], band: int) -> Iterator[Tile]:
+        """Yield all values, `band` columns at a time, with each band's rows in order."""
+        for first in range(0, len(positions), band):
+            some, row = positions[first : first + band], 0
+            for count, columns in self.batches(some, max(1, TILE_CELLS // len(some))):
+                yield row, first, columns
+                row += count
+
+    def restricted(self, positions: Sequence[int]) -> "Reader":
+        """Return a reader that carries no data beyond these columns."""
+        return self
+
+
+class Uses(Protocol):
+    """What a part needs to know of a schema."""
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """`size` is in bytes, roughly. `first_row` is the part's place in its frame or file.
+
+    `site` is the key of a mapping, and `folders` the columns that folders like `site=A/` give.
+    """
+
+    name: str
+    size: int
+    reader: Reader
+    first_row: int = 0
+    is_file: bool = False
+    site: str | None = None
+    folders: Mapping[str, str | None] = field(default_factory=dict)
+
+    @property
+    def delayed(self) -> Any:
+        """The Dask task that computes this part's frame, or None for any other part."""
+        return getattr(self.reader, "delayed", None)
+
+    def bound(self, frame: Any) -> "Part":
+        """Return this part of a Dask DataFrame, reading from the computed `frame`."""
+        return replace(self, reader=self.reader.bound(frame))  # type: ignore[attr-defined]
+
+    def restricted(self, schema: Uses) -> "Part":
+        """Return a part that pickles only the rows and columns in use."""
+        if not self.reader.header.names:
+            return self
+        stored = [name for name in schema.columns if not self._from_folder(name)]
+        return replace(self, reader=self.reader.restricted(self.positions(stored) or [0]))
+
+    def positions(self, names: Iterable[str]) -> list[int]:
+        """Find stored columns, or say which is absent or ambiguous."""
+        header, found = self.reader.header, []
+        for name in names:
+            key = name if name in header.position else label(name)
+            if key not in header.position:
+                hint = nearest(name, header.position) or f" It has {listing(header.position, 8)}."
+                raise CommonCurveError(f"There is no column {name!r} in {self.name}.{hint}")
+            if key in header.repeated:
+                raise CommonCurveError(f"More than one column is named {name!r} in {self.name}.")
+            found.append(header.position[key])
+        return found
+
+    def require(self, names: Iterable[str]) -> None:
+        """Check that the part can supply these columns."""
+        if self.reader.header.names:
+            self.positions(name for name in names if not self._from_folder(name))
+
+    def batches(
+        self, names: Sequence[str], rows: int = CHUNK_ROWS, sample: bool = False
+    ) -> Iterator[tuple[int, dict[str, Column]]]:
+        """Yield the number of rows and the named columns, never with no rows."""
+        known = names if self.reader.header.names else ()
+        stored = [name for name in known if not self._from_folder(name)]
+        read = self.reader.sample if sample else self.reader.batches
+        for count, columns in read(self.positions(stored) or [0], rows):
+            if count:
+                found = dict(zip(stored, columns, strict=False))
+                found |= {n: self.folder_column(n, count) for n in names if n not in found}
+                yield count, found
+
+    def folder_column(self, name: str, count: int) -> Column:
+        """Repeat the value that a folder's name gives to a column."""
+        value = pa.array([self.folders[label(name)]], pa.string())
+        values = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), count), value)
+        return Column(values, Style(untyped=True, missing=()))
+
+    def fault(self, subject: str, row: int, problem: str, advice: str = "") -> CommonCurveError:
+        """Describe a bad value at a position within this part."""
+        row += self.first_row
+        if self.is_file:
+            place = f"row {row + 1} of {self.name} (not counting the header)"
+        else:
+            place = f"row {row} of {self.name} (counting from 0)"
+        return CommonCurveError(f"{subject} {problem} in {place}. {advice}".rstrip())
+
+    def bad_value(self, name: str, start: int, error: BadValueError) -> CommonCurveError:
+        """Describe a bad value of a column, in the batch that begins at row `start`."""
+        return self.fault(f"Column {name!r}", start + error.index, error.problem, error.advice)
+
+    def _from_folder(self, name: str) -> bool:
+        if not self.folders:
+            return False
+        return label(name) in self.folders and label(name) not in self.reader.header.position

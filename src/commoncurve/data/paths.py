@@ -1,0 +1,191 @@
+"""From a path, glob, folder or URL to the parts of the files that it names."""
+
+import glob
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from commoncurve.data.delimited import delimited_parts
+from commoncurve.data.files import EmptyReader, File, empty_part, suffixes
+from commoncurve.data.packaged import STATISTICAL, feather_parts, sheet_parts, statistical_parts
+from commoncurve.data.parquet import parquet_parts
+from commoncurve.data.part import Header, Part
+from commoncurve.data.read_options import ReadOptions
+from commoncurve.data.values import label
+from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
+
+FORMATS: dict[str, Callable[[File, ReadOptions], list[Part]]] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".psv"), delimited_parts),
+    **dict.fromkeys((".parquet", ".parq", ".pq"), parquet_parts),
+    **dict.fromkeys((".feather", ".arrow"), feather_parts),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), sheet_parts),
+    **dict.fromkeys(STATISTICAL, statistical_parts),
+}
+UNSUPPORTED = (".json", ".jsonl", ".rds", ".rda", ".rdata", ".pkl", ".orc", ".avro", ".h5", ".xml")
+NOT_DATA = re.compile(
+    r"(readme|license|licence)(\.\w+)?|thumbs\.db|desktop\.ini|\._.*|~\$.*"
+    r"|.*\.(md|rst|pdf|docx?|html|png|jpg|svg|py|r|do|ipynb|log|crc|toml|ya?ml|sas7bcat)",
+    re.IGNORECASE,
+)
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def find(location: str, read: ReadOptions) -> Iterator[File | Part]:
+    """Yield the files in sorted order, and an empty part for each `site=A/` that holds none."""
+    try:
+        filesystem, root = _filesystem(location, read)
+        for path, is_folder in _matches(location, root, filesystem):
+            if filesystem is None:
+                name, path = path, Path(path).absolute().as_posix()
+            else:
+                name = _public(filesystem.unstrip_protocol(path))
+            if is_folder:
+                yield Part(name, 0, EmptyReader(None, Header(())), folders=_folders(path + "/"))
+            else:
+                yield File.found(name, path, filesystem)
+    except (OSError, ImportError) as error:
+        raise CommonCurveError(f"Cannot read {_public(location)}: {error}") from error
+
+
+def file_parts(file: File, read: ReadOptions) -> list[Part]:
+    """Open a file as its suffix says or, with an unknown suffix, as Parquet or text."""
+    suffix = suffixes(file.path)[0]
+    if suffix in UNSUPPORTED:
+        raise CommonCurveError(f"Cannot read {file.name}. Save it as CSV or Parquet.")
+    opener = FORMATS.get(suffix) or (parquet_parts if _is_parquet(file) else delimited_parts)
+    # A Parquet file of no bytes is a failed write, since even an empty table has a footer.
+    blank = not file.size and opener is delimited_parts
+    parts = [empty_part(file, ())] if blank else opener(file, read)
+    return [replace(part, folders=_folders(file.path)) for part in parts]
+
+
+def identity(file: File) -> object:
+    """Return what two routes to one file have in common."""
+    if file.filesystem is not None:
+        return file.name
+    status = os.stat(file.path)
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(file.path)
+
+
+def _public(url: str) -> str:
+    """Leave passwords and signatures out of messages."""
+    return re.sub(r"(?<=://)[^/@]*:[^/@]*@|\?\w+=.*", "", url)
+
+
+def _is_parquet(file: File) -> bool:
+    with file.opened() as stream:
+        return bool(stream.read(4) == b"PAR1")
+
+
+def _folders(path: str) -> dict[str, str | None]:
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {
+        label(unquote(key)): None if value == HIVE_NULL else unquote(value)
+        for key, equals, value in pairs
+        if key and equals
+    }
+
+
+def _filesystem(location: str, read: ReadOptions) -> tuple[Any, str]:
+    if read.filesystem is None and "://" not in location:
+        return None, os.path.expanduser(location)
+    import fsspec
+    from fsspec.implementations.arrow import ArrowFSWrapper
+    from fsspec.implementations.local import LocalFileSystem
+
+    filesystem = read.filesystem
+    if filesystem is None:
+        try:
+            filesystem, _ = fsspec.url_to_fs(location, **(read.storage_options or {}))
+        except ValueError as error:
+            raise OSError(error) from error
+    elif not isinstance(filesystem, fsspec.AbstractFileSystem):
+        filesystem = ArrowFSWrapper(filesystem)
+    root = filesystem._strip_protocol(location.partition("::")[0])
+    return None if isinstance(filesystem, LocalFileSystem) else filesystem, root
+
+
+def _matches(location: str, root: str, filesystem: Any) -> list[tuple[str, bool]]:
+    """Return (path, whether it is an empty folder) for all that a location names."""
+    exists = os.path.exists if filesystem is None else filesystem.exists
+    is_folder = os.path.isdir if filesystem is None else filesystem.isdir
+    if exists(root):
+        if not is_folder(root):
+            if filesystem is None and not os.path.isfile(root):
+                raise OSError("it is a pipe or a device, and a fit reads its data more than once")
+            return [(root, False)]
+        tops = [root]
+    elif any(mark in root for mark in "*?["):
+        tops = glob.glob(root, recursive=True) if filesystem is None else filesystem.glob(root)
+    else:
+        folder, name = os.path.split(root)
+        beside = os.listdir(folder or ".") if not filesystem and is_folder(folder or ".") else ()
+        raise CommonCurveError(f"There is no file {_public(location)}.{nearest(name, beside)}")
+    found: set[tuple[str, bool]] = set()
+    skipped: set[str] = set()
+    for top in tops:
+        if is_folder(top):
+            found.update(_walk(top.rstrip("/") or "/", filesystem, skipped, set()))
+        elif _is_data(top, filesystem, skipped, matched=True):
+            found.add((top, False))
+    if skipped:
+        warnings.warn(
+            f"Left out {listing(sorted(skipped))}, as names that begin with '.' or '_' mark "
+            "hidden or unfinished files. To use one, give its own path.",
+            CommonCurveWarning,
+            stacklevel=2,
+        )
+    if all(empty for _, empty in found):
+        raise CommonCurveError(f"There are no data files in {_public(location)}.")
+    return sorted(found)
+
+
+def _walk(
+    folder: str, filesystem: Any, skipped: set[str], above: set[str]
+) -> list[tuple[str, bool]]:
+    if filesystem is None:
+        if os.path.realpath(folder) in above:  # A link back to a parent.
+            return []
+        above = above | {os.path.realpath(folder)}
+        entries = [(f"{folder}/{e.name}", e.is_dir()) for e in list(os.scandir(folder))]
+    else:
+        listed = filesystem.ls(folder, detail=True)
+        entries = [(e["name"].rstrip("/"), e["type"] == "directory") for e in listed]
+    found = []
+    for path, is_folder in entries:
+        name = path.rpartition("/")[2]
+        if name in ("_delta_log", ".hoodie"):
+            raise CommonCurveError(
+                f"{folder} is a versioned table, whose files include deleted rows. Pass the list "
+                "of its current files."
+            )
+        if not is_folder:
+            found += [(path, False)] if _is_data(path, filesystem, skipped) else []
+        elif name.startswith((".", "_")) and "=" not in name:
+            if name not in (".git", ".ipynb_checkpoints", "__MACOSX", "__pycache__"):
+                skipped.add(path)
+        elif path != folder:
+            found += _walk(path, filesystem, skipped, above)
+    return found or ([(folder, True)] if "=" in folder.rpartition("/")[2] else [])
+
+
+def _is_data(path: str, filesystem: Any, skipped: set[str], matched: bool = False) -> bool:
+    """Whether to read a file that a folder holds, or that a glob has `matched`."""
+    name = os.path.basename(path)
+    known = suffixes(name)[0] in FORMATS
+    if NOT_DATA.fullmatch(name) or (name.startswith((".", "_")) and not known):
+        return False
+    if name.startswith((".", "_")) and not matched:
+        skipped.add(path)
+        return False
+    if known or matched or _is_parquet(File.found(path, path, filesystem)):
+        return True
+    raise CommonCurveError(
+        f"Cannot tell whether {path} holds data. Move it, or pick files with a glob such as "
+        f"'{os.path.dirname(path)}/*.csv'."
+    )

@@ -1,0 +1,91 @@
+"""Whatever the user passes as `data`, as a list of parts."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from commoncurve.data.files import File
+from commoncurve.data.frames import frame_parts
+from commoncurve.data.part import Part
+from commoncurve.data.paths import file_parts, find, identity
+from commoncurve.data.read_options import ReadOptions
+from commoncurve.data.values import label
+from commoncurve.errors import CommonCurveError
+
+__all__ = ["Part", "ReadOptions", "Source", "open_source"]
+
+SMALL_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Source:
+    """`named_sites` says that a mapping names the sites; `small`, that the rows fit in memory."""
+
+    parts: list[Part]
+    columns: tuple[str, ...]
+    named_sites: bool
+    small: bool
+
+
+def open_source(data: Any, read: ReadOptions = ReadOptions()) -> Source:  # noqa: B008
+    """Find the parts and their columns. Of CSV and Parquet, only the headers are read."""
+    seen: dict[object, tuple[str | None, str]] = {}
+    if isinstance(data, Mapping):
+        sites = _sites(data)
+        parts = [
+            replace(part, site=site)
+            for site, value in sites.items()
+            for part in _parts(value, f"the data of site {site!r}", site, read, seen)
+        ]
+    else:
+        parts = list(_parts(data, "the data", None, read, seen))
+    columns: dict[str, object] = {}
+    for header in {id(part.reader.header): part.reader.header for part in parts}.values():
+        columns.update(header.position)
+    for part in parts:
+        columns.update(part.folders)
+    streamed = sum(part.size for part in parts if not part.reader.in_memory)
+    small = streamed < SMALL_BYTES and all(part.delayed is None for part in parts)
+    return Source(parts, tuple(columns), isinstance(data, Mapping), small)
+
+
+def _sites(data: Mapping[Any, Any]) -> dict[str, Any]:
+    sites: dict[str, Any] = {}
+    for key, value in data.items():
+        name = "" if key is None else label(key)
+        if not name:
+            raise CommonCurveError(f"A site in the mapping has no name: its key is {key!r}.")
+        if name in sites:
+            raise CommonCurveError(f"The mapping names site {name!r} twice.")
+        sites[name] = value
+    if not sites:
+        raise CommonCurveError("data is a mapping with no sites.")
+    return sites
+
+
+def _parts(
+    data: Any,
+    name: str,
+    site: str | None,
+    read: ReadOptions,
+    seen: dict[object, tuple[str | None, str]],
+) -> Iterator[Part]:
+    if isinstance(data, list | tuple):
+        if not data:
+            raise CommonCurveError(f"There is nothing to read: {name} is an empty list.")
+        for i, item in enumerate(data):
+            yield from _parts(item, f"item {i} of {name}", site, read, seen)
+    elif isinstance(data, str | os.PathLike):
+        for found in find(os.fspath(data), read):
+            if not isinstance(found, File):
+                yield found
+            elif (key := identity(found)) not in seen:
+                seen[key] = site, found.name
+                yield from file_parts(found, read)
+            elif seen[key][0] != site:
+                raise CommonCurveError(
+                    f"Sites {seen[key][0]!r} and {site!r} are both given the file {seen[key][1]}."
+                )
+    else:
+        yield from frame_parts(data, name, read.style)
