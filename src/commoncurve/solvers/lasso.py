@@ -13,11 +13,13 @@ import numpy as np
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
-from commoncurve.solvers.lasso_path import Walk, advance
+from commoncurve.solvers.lasso_path import Columns, Walk, advance
 
 _PATH_LENGTH = 100
 # The penalty falls by about this factor between two checks of all the columns.
 _STRETCH_RATIO = 0.83
+# The same on the way to a fixed penalty, where nothing between the checks is wanted.
+_STRIDE_RATIO = 0.7
 # A gradient below this share of the largest that the data's scale allows is rounding error.
 _ROUNDING = 1e-12
 
@@ -66,12 +68,16 @@ def cross_validated_lasso(
 
     `folds` gives each row's fold. The path is glmnet's: 100 penalties, evenly spaced in logarithm
     from the least that keeps every column out to 1/100 of that, or 1/10,000 if n ≥ p. With
-    `early_stop`, a path ends once its validation error has clearly turned upward. The profile is
-    projected out over all rows, before they are divided into folds.
+    `early_stop`, a path ends once its validation error has clearly turned upward. That can miss a
+    later minimum, as when effects of opposite sign on nearly equal columns hide each other. The
+    profile is projected out over all rows, before they are divided into folds.
+
+    The final fit is checked against every column. A fold's path is too, at every few penalties;
+    between those it is exact on the columns that were near to entering.
     """
-    columns = np.ascontiguousarray(columns, dtype=np.float64)
-    targets = _targets(columns, responses, profile)
-    width, rows = columns.shape
+    design = Columns.prepare(columns)
+    targets = _targets(design, responses, profile)
+    width, rows = design.exact.shape
     labels = np.unique(folds)
     if np.shape(folds) != (rows,) or labels.size < 2:
         raise CommonCurveError(f"`folds` must divide the {rows} rows into at least two folds.")
@@ -87,19 +93,21 @@ def cross_validated_lasso(
         else:
             errors[index] = np.mean(np.square(target.values))
     while running:
-        advance(columns, [w for walks in running.values() for w in walks if not w.finished])
+        advance(design, [walk for walks in running.values() for walk in _hindmost(walks)])
         for index, walks in list(running.items()):
             reached = min(walk.position for walk in walks)
             curve = np.sum([walk.errors[:reached] for walk in walks], axis=0) / rows
             errors[index, :reached] = curve
-            if reached == _PATH_LENGTH or (early_stop and _has_turned(curve, min(rows, width))):
+            if reached == _PATH_LENGTH or (
+                early_stop and _has_turned(curve, stretch, min(rows, width))
+            ):
                 del running[index]
 
     chosen = np.argmax(errors <= np.nanmin(errors, axis=1, keepdims=True) * (1 + 1e-10), axis=1)
     tops = np.array([target.top for target in targets])
     scales = np.array([target.scale for target in targets])
     return LassoFit(
-        coefficients=_fit(columns, targets, tops * shares[chosen]),
+        coefficients=_fit(design, targets, tops * shares[chosen]),
         penalties=scales * tops * shares[chosen],
         path=np.outer(scales * tops, shares),
         validation_errors=errors * np.square(scales)[:, None],
@@ -110,11 +118,11 @@ def lasso(
     columns: Floats, responses: Floats, penalties: Floats | float, *, profile: Floats | None = None
 ) -> Floats:
     """Return the (r, p) coefficients at one positive penalty for all responses, or one for each."""
-    columns = np.ascontiguousarray(columns, dtype=np.float64)
-    targets = _targets(columns, responses, profile)
+    design = Columns.prepare(columns)
+    targets = _targets(design, responses, profile)
     if np.shape(penalties) not in ((), (len(targets),)) or not np.all(np.greater(penalties, 0)):
         raise CommonCurveError("`penalties` must be one positive number, or one for each response.")
-    return _fit(columns, targets, penalties / np.array([target.scale for target in targets]))
+    return _fit(design, targets, penalties / np.array([target.scale for target in targets]))
 
 
 def optimality_gap(
@@ -128,18 +136,28 @@ def optimality_gap(
     """Return each response's worst breach of the optimality conditions, as a share of its penalty.
 
     At the optimum, a column's mean product with the residuals equals the penalty times the sign of
-    its coefficient, or is at most the penalty in size where the coefficient is zero.
+    its coefficient, or is at most the penalty in size where the coefficient is zero. With a penalty
+    of zero, the breach is returned as it is.
     """
     residuals = responses - coefficients @ columns
     if profile is not None:
         residuals[0] -= profile @ (residuals[0] @ profile)
-    ratios = residuals @ columns.T / (columns.shape[1] * np.reshape(penalties, (-1, 1)))
-    gaps = np.where(coefficients == 0, np.abs(ratios) - 1, np.abs(ratios - np.sign(coefficients)))
-    worst: Floats = gaps.max(axis=1, initial=0.0)
+    slopes = residuals @ columns.T / columns.shape[1]
+    bounds = np.reshape(penalties, (-1, 1))
+    gaps = np.where(
+        coefficients == 0, np.abs(slopes) - bounds, np.abs(slopes - bounds * np.sign(coefficients))
+    )
+    worst: Floats = (gaps / np.where(bounds > 0, bounds, 1.0)).max(axis=1, initial=0.0)
     return worst
 
 
-def _has_turned(curve: Floats, rank: int) -> bool:
+def _hindmost(walks: list[Walk]) -> list[Walk]:
+    """Keep a response's folds within a stretch of each other: work past its stop is wasted."""
+    least = min(walk.position for walk in walks)
+    return [walk for walk in walks if not walk.finished and walk.position <= least + walk.lead]
+
+
+def _has_turned(curve: Floats, stretch: int, rank: int) -> bool:
     """Tell whether the validation error has risen too far, for too long, to come back.
 
     With few rows the curve is rough: chance rises of up to about 15/n can precede a lower minimum.
@@ -149,42 +167,44 @@ def _has_turned(curve: Floats, rank: int) -> bool:
     if curve.size == 0:
         return False
     best = int(curve.argmin())
-    return bool(curve.size - best > 8 and curve[-1] > curve[best] * (1 + max(0.02, 20 / rank)))
+    rise = max(0.02, 20 / rank)
+    return bool(curve.size - best > 2 * stretch and curve[-1] > curve[best] * (1 + rise))
 
 
-def _targets(columns: Floats, responses: Floats, profile: Floats | None) -> list[_Target]:
-    rows = columns.shape[1]
+def _targets(design: Columns, responses: Floats, profile: Floats | None) -> list[_Target]:
+    rows = design.exact.shape[1]
     values = np.array(responses, dtype=np.float64, order="C")
     if values.ndim != 2 or values.shape[1] != rows:
         raise CommonCurveError(f"`responses` must have shape (r, {rows}), not {values.shape}.")
     bases = [np.empty((0, rows))] * len(values)
     if profile is not None:
+        if profile.ndim != 2 or len(profile) != rows:
+            raise CommonCurveError(f"`profile` must have shape ({rows}, K), not {profile.shape}.")
         bases[0] = np.ascontiguousarray(profile.T, dtype=np.float64)
-    longest = math.sqrt(np.vecdot(columns, columns).max(initial=0.0) / rows)
-    if not (math.isfinite(longest) and np.isfinite(values).all() and np.isfinite(bases[0]).all()):
-        raise CommonCurveError("The lasso's `columns`, `responses` and `profile` must be finite.")
+    if not (np.isfinite(values).all() and np.isfinite(bases[0]).all()):
+        raise CommonCurveError("The lasso's `responses` and `profile` must be finite.")
 
     scales = np.abs(values).max(axis=1)
     scales[scales == 0] = 1.0
     values /= scales[:, None]
-    floors = _ROUNDING * longest * np.sqrt(np.mean(np.square(values), axis=1))
+    floors = _ROUNDING * design.longest * np.linalg.norm(values, axis=1) / rows
     values[0] -= (bases[0] @ values[0]) @ bases[0]
-    tops = np.abs(values @ columns.T).max(axis=1, initial=0.0) / rows
+    tops = np.abs(values @ design.exact.T).max(axis=1, initial=0.0) / rows
     tops[tops <= floors] = 0.0
     return [_Target(*parts) for parts in zip(values, bases, scales, tops, floors, strict=True)]
 
 
-def _fit(columns: Floats, targets: list[_Target], penalties: Floats) -> Floats:
+def _fit(design: Columns, targets: list[_Target], penalties: Floats) -> Floats:
     """Fit on all rows, coming down to each penalty (in its target's scale) by long strides."""
-    width, rows = columns.shape
+    width, rows = design.exact.shape
     walks = {}
     for index, (target, penalty) in enumerate(zip(targets, penalties, strict=True)):
         if penalty < target.top:
-            strides = math.ceil(math.log(penalty / target.top) / math.log(_STRETCH_RATIO))
+            strides = math.ceil(math.log(penalty / target.top) / math.log(_STRIDE_RATIO))
             path = np.geomspace(target.top, penalty, strides + 1)
             walks[index] = target.walk(np.ones(rows), path, 1)
     while unfinished := [walk for walk in walks.values() if not walk.finished]:
-        advance(columns, unfinished)
+        advance(design, unfinished)
     coefficients = np.zeros((len(targets), width))
     for index, walk in walks.items():
         active, values = walk.solution()

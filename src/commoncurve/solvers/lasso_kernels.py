@@ -16,8 +16,8 @@ from commoncurve.solvers.jit import compiled
 
 _loop = compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
 
-# Columns that may enter between two looks at the gradient.
-_BATCH = 8
+# Columns that may enter between two looks at the gradient: 4 and an eighth of those in use, to 16.
+_BATCH = 16
 # A column is dependent when those in use leave less than this share of its squared length.
 _DEPENDENT = 1e-9
 # The share that a dependent column is given instead of zero. The Newton step then runs far along
@@ -149,8 +149,50 @@ def _steepest(slopes: Floats, bound: float, tolerance: float) -> int:
 
 
 @_loop
+def _admit(
+    columns: Floats,
+    response: Floats,
+    entrants: Ints,
+    vectors: Floats,
+    factor: Floats,
+    active: Ints,
+    state: Floats,
+    size: int,
+) -> int:
+    """Put columns in use at zero, given their weighed `vectors` and their signs in `state`."""
+    before = size
+    crosses = np.empty((entrants.size, size + entrants.size))
+    for start in range(0, size, 4):  # Each column in use is fetched once for all the entrants.
+        block = active[start : min(start + 4, size)]
+        for e in range(entrants.size):
+            _products(columns, block, vectors[e], crosses[e, start:])
+    for e in range(entrants.size):
+        cross = crosses[e, :size]
+        _products(columns, active[before:size], vectors[e], cross[before:])
+        _solve_lower(factor, cross)
+        length = _dot(columns[entrants[e]], vectors[e])
+        pivot = length - _dot(cross, cross)
+        dependent = pivot < _DEPENDENT * length
+        # A dependent column enters only alone, when its slope is known to be current.
+        if dependent and e > 0:
+            continue
+        for k in range(size):
+            factor[k, size] = cross[k]
+        factor[size, size] = math.sqrt(max(pivot, _LEAST_PIVOT * length))
+        active[size] = entrants[e]
+        state[0, size] = 0.0
+        state[1, size] = state[1, before + e]
+        state[2, size] = _dot(response, vectors[e])
+        size += 1
+        if dependent:
+            break
+    return size
+
+
+@_loop
 def descend(
     columns: Floats,
+    longest: float,
     response: Floats,
     weights: Floats,
     profile: Floats,
@@ -161,76 +203,86 @@ def descend(
     active: Ints,
     state: Floats,
     size: int,
-    residuals: Floats,
+    errors: Floats,
     weighted: Floats,
 ) -> int:
     """Solve the lasso on `candidates` (ascending, and holding all in use) at each penalty in turn.
 
-    `profile` has orthonormal rows, already projected out of `response`. The solution so far is the
-    first `size` entries of `active`, of `factor`, and of the rows of `state`: coefficients, their
-    signs, and the columns' products with the response. These are updated in place.
+    No column is longer than `longest`. `profile` has orthonormal rows, already projected out of
+    `response`. The solution so far is the first `size` entries of `active`, of `factor`, and of the
+    rows of `state`: coefficients, their signs, and the columns' products with the response. These
+    are updated in place.
 
-    Fills one row of `residuals` for each penalty, and `weighted` with the vector whose product
-    with the columns is the last gradient. Returns the new size, or -1 if the search cycled.
+    Fills `errors` with each penalty's sum of squared errors on the rows of no weight, and
+    `weighted` with the vector whose product with the columns is the last gradient. Returns the new
+    size, or -1 if the search cycled.
     """
     rows = response.size
-    in_use = np.empty(len(columns), np.bool_)
-    waiting = np.empty(candidates.size, np.int64)
-    slopes, cross = np.empty(candidates.size), np.empty(active.size)
-    entrant = np.empty(rows)
+    residual, previous = np.empty(rows), np.empty(rows)
+    vectors, entrants = np.empty((_BATCH, rows)), np.empty(_BATCH, np.int64)
+    doubtful, slopes = np.empty(candidates.size, np.int64), np.empty(candidates.size)
+    # For each candidate, a size that its slope cannot exceed; minus infinity while it is in use.
+    ceilings = np.empty(len(columns))
+    for column in candidates:
+        ceilings[column] = math.inf
+    for i in range(rows):
+        previous[i] = 0.0
+
     for step in range(penalties.size):
-        penalty, residual = penalties[step], residuals[step]
+        bound = penalties[step] + tolerance
         looks = 0
         while True:
-            size = _settle(factor, active, state, size, penalty)
+            for k in range(size):
+                ceilings[active[k]] = math.inf
+            size = _settle(factor, active, state, size, penalties[step])
+            for k in range(size):
+                ceilings[active[k]] = -math.inf
             for i in range(rows):
                 residual[i] = response[i]
             _subtract_fit(columns, active[:size], state[0], residual)
             _project_out(profile, residual)
             _weigh(residual, weights, profile, weighted)
 
-            for k in range(candidates.size):
-                in_use[candidates[k]] = False
-            for k in range(size):
-                in_use[active[k]] = True
-            count = 0
-            for k in range(candidates.size):
-                if not in_use[candidates[k]]:
-                    waiting[count] = candidates[k]
+            # By Cauchy-Schwarz, a small move of the residuals leaves most candidates out of reach.
+            moved = 0.0
+            for i in range(rows):
+                moved += (weighted[i] - previous[i]) * (weighted[i] - previous[i])
+                previous[i] = weighted[i]
+            drift, count = longest * math.sqrt(moved), 0
+            for column in candidates:
+                ceilings[column] += drift
+                if ceilings[column] > penalties[step]:
+                    doubtful[count] = column
                     count += 1
-            _products(columns, waiting[:count], weighted, slopes)
+            _products(columns, doubtful[:count], weighted, slopes)
+            for k in range(count):
+                ceilings[doubtful[k]] = abs(slopes[k])
 
-            before = size
-            for _ in range(min(_BATCH, active.size - size)):
-                best = _steepest(slopes[:count], penalty + tolerance, tolerance)
+            entering = 0
+            while entering < min(4 + size // 8, _BATCH, active.size - size):
+                best = _steepest(slopes[:count], bound, tolerance)
                 if best < 0:
                     break
-                column = columns[waiting[best]]
+                vector, source = vectors[entering], columns[doubtful[best]]
                 for i in range(rows):
-                    entrant[i] = column[i]
-                _project_out(profile, entrant)
-                _weigh(entrant, weights, profile, entrant)
-                _products(columns, active[:size], entrant, cross)
-                _solve_lower(factor, cross[:size])
-                length = _dot(column, entrant)
-                pivot = length - _dot(cross[:size], cross[:size])
-                dependent = pivot < _DEPENDENT * length
-                # A dependent column enters only alone, when its slope is known to be current.
-                if size == before or not dependent:
-                    for k in range(size):
-                        factor[k, size] = cross[k]
-                    factor[size, size] = math.sqrt(max(pivot, _LEAST_PIVOT * length))
-                    active[size] = waiting[best]
-                    state[0, size] = 0.0
-                    state[1, size] = math.copysign(1.0, slopes[best])
-                    state[2, size] = _dot(response, entrant)
-                    size += 1
-                    if dependent:
-                        break
+                    vector[i] = source[i]
+                _project_out(profile, vector)
+                _weigh(vector, weights, profile, vector)
+                entrants[entering] = doubtful[best]
+                state[1, size + entering] = math.copysign(1.0, slopes[best])
                 slopes[best] = 0.0
-            if size == before:
+                entering += 1
+            if entering == 0:
                 break
+            size = _admit(
+                columns, response, entrants[:entering], vectors, factor, active, state, size
+            )
             looks += 1
             if looks > 100 + 20 * candidates.size:
                 return -1
+
+        error = 0.0
+        for i in range(rows):
+            error += residual[i] * residual[i] if weights[i] == 0 else 0.0
+        errors[step] = error
     return size

@@ -5,19 +5,42 @@ then gives every walk its gradient over all the columns at the end of its stretc
 missed a column repeats the stretch with it; the others use the gradient to draw up their next list.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
 from commoncurve.solvers.lasso_kernels import descend
+from commoncurve.solvers.lasso_screen import Singles, screen
 
 # Candidates beyond the columns in use: this many, and as many again as a share of those in use.
 _SPARE = 64
 _SPARE_SHARE = 1.0
-# Scores this close, relatively, are equal, so that a list never separates duplicate columns.
-_SAME = 1e-7
+# With more columns than this in use, a check costs less than a step, and follows every step.
+_CROWDED = 256
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The (p, n) columns, and a single-precision copy, divided by `longest`, to screen them."""
+
+    exact: Floats
+    rough: Singles
+    longest: float
+
+    @classmethod
+    def prepare(cls, columns: Floats) -> "Columns":
+        """Check the columns and make their rough copy."""
+        exact = np.ascontiguousarray(columns, dtype=np.float64).view()
+        exact.flags.writeable = False  # Numba would compile once for each setting.
+        longest = math.sqrt(np.vecdot(exact, exact).max(initial=0.0))
+        if not math.isfinite(longest):
+            raise CommonCurveError("The lasso's `columns` must be finite.")
+        rough = np.multiply(exact, 1 / (longest or 1.0), out=np.empty(exact.shape, np.float32))
+        return cls(exact, rough, longest)
 
 
 class Walk:
@@ -41,13 +64,13 @@ class Walk:
         self.position = 0
         self.errors = np.empty(penalties.size)
         self._response, self._profile = response, profile
-        self._weights, self._held_out = training / training.sum(), 1.0 - training
+        self._weights = training / training.sum()
         self._stretch, self._tolerance = stretch, tolerance
         self._size = 0
         self._active: Ints = np.empty(0, np.int64)
         self._state, self._factor = np.empty((3, 0)), np.empty((0, 0))
         self._candidates: Ints = np.empty(0, np.int64)
-        self._ratios: Floats | None = None
+        self._ratios: Singles = np.empty(0, np.float32)
         self._end = 0
 
     @property
@@ -55,20 +78,23 @@ class Walk:
         """Whether the last penalty is solved and checked."""
         return self.position == self.penalties.size
 
+    @property
+    def lead(self) -> int:
+        """How many penalties are worth solving before a check, or ahead of the other folds."""
+        return self._stretch if self.position and self._size <= _CROWDED else 1
+
     def solution(self) -> tuple[Ints, Floats]:
         """Return the columns in use and their coefficients."""
         return self._active[: self._size], self._state[0, : self._size]
 
-    def solve(self, columns: Floats, weighted: Floats) -> None:
-        """Solve the next stretch on the candidates; `columns @ weighted` is then the gradient."""
-        if self._candidates.size:
-            self._end = min(self.position + self._stretch, self.penalties.size)
-        else:
-            self._end = 1
+    def solve(self, columns: Columns, weighted: Floats) -> None:
+        """Solve the next stretch on the candidates; the gradient is then columns · `weighted`."""
+        if self._end == self.position:  # Otherwise the last stretch is to be repeated.
+            self._end = min(self.position + self.lead, self.penalties.size)
         self._reserve(min(self._candidates.size, self._response.size + 1))
-        residuals = np.empty((self._end - self.position, self._response.size))
         self._size = descend(
-            columns,
+            columns.exact,
+            columns.longest,
             self._response,
             self._weights,
             self._profile,
@@ -79,37 +105,37 @@ class Walk:
             self._active,
             self._state,
             self._size,
-            residuals,
+            self.errors[self.position : self._end],
             weighted,
         )
         if self._size < 0:
             raise CommonCurveError(
                 "The lasso did not converge: the `sparse` columns are too nearly collinear."
             )
-        self.errors[self.position : self._end] = np.square(residuals) @ self._held_out
 
-    def check(self, gradient: Floats) -> None:
-        """Accept the stretch if no other column should have entered, and list new candidates."""
+    def check(self, columns: Columns, weighted: Floats, gradient: Singles) -> None:
+        """Accept the stretch if no other column should have entered, and list new candidates.
+
+        `gradient` is the product of the rough columns with `weighted`.
+        """
         penalty = self.penalties[self._end - 1]
-        ratios = gradient / penalty
-        scores = np.abs(ratios)
-        outside = scores.copy()
-        outside[self._candidates] = 0.0
-        spare = _SPARE + int(_SPARE_SHARE * self._size)
-        if outside.max() > 1 + self._tolerance / penalty:
-            listed = _leading(outside, spare // 2)
-            listed[self._candidates] = True
-        else:
-            self.position = self._end
-            # The columns in use and their duplicates are on the bound, and take no spare place.
-            on_bound = scores > 1 - _SAME
-            if self._ratios is not None:
-                np.maximum(scores, np.abs(2 * ratios - self._ratios), out=scores)
-            self._ratios = ratios
-            scores[on_bound] = 0.0
-            listed = _leading(scores, spare) | on_bound
-            listed[self._active[: self._size]] = True
-        self._candidates = np.flatnonzero(listed)
+        ratios = gradient * np.float32(columns.longest / penalty)
+        missed, self._candidates = screen(
+            columns.exact,
+            columns.longest,
+            weighted,
+            penalty,
+            self._tolerance,
+            ratios,
+            self._ratios if self._ratios.size else ratios,
+            self._candidates,
+            self._active[: self._size],
+            _SPARE + int(_SPARE_SHARE * self._size),
+        )
+        if not missed:
+            self.position, self._ratios = self._end, ratios
+        elif self.position == 0:  # The first check, with no candidates, was only to list some.
+            self._end = min(self._stretch, self.penalties.size)
 
     def _reserve(self, capacity: int) -> None:
         if capacity <= self._active.size:
@@ -123,17 +149,11 @@ class Walk:
         self._factor[:size, :size] = factor[:size, :size]
 
 
-def advance(columns: Floats, walks: Sequence[Walk]) -> None:
+def advance(columns: Columns, walks: Sequence[Walk]) -> None:
     """Take every walk through one stretch, and check them all with one matrix product."""
-    weighted = np.empty((len(walks), columns.shape[1]))
+    weighted = np.empty((len(walks), columns.exact.shape[1]))
     for walk, row in zip(walks, weighted, strict=True):
         walk.solve(columns, row)
-    for walk, gradient in zip(walks, weighted @ columns.T, strict=True):
-        walk.check(gradient)
-
-
-def _leading(scores: Floats, count: int) -> np.ndarray:
-    """Mark the `count` highest scores, and any that tie with the last of them."""
-    rank = max(scores.size - count, 0)
-    marked: np.ndarray = scores >= np.partition(scores, rank)[rank] * (1 - _SAME)
-    return marked
+    gradients = weighted.astype(np.float32) @ columns.rough.T
+    for walk, row, gradient in zip(walks, weighted, gradients, strict=True):
+        walk.check(columns, row, gradient)
