@@ -1,5 +1,9 @@
 """What the user asked for, frozen so that it can travel in a message."""
 
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
 from msgspec import Struct
 
 from commoncurve.errors import CommonCurveError, nearest
@@ -43,3 +47,30 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise CommonCurveError(f"seed must be from 0 to 2**63 - 1, not {self.seed}.")
         if self.cluster is not None and self.vcov == "model":
             raise CommonCurveError("cluster= needs vcov='robust': model errors ignore clusters.")
+
+
+def make_options(formula: str, **given: Any) -> Options:
+    """Check the types of a caller's arguments, and freeze them."""
+    for name in given:
+        if name not in Options.__struct_fields__:
+            raise CommonCurveError(
+                f"There is no option {name!r}." + nearest(name, Options.__struct_fields__)
+            )
+    if not isinstance(formula, str):
+        raise CommonCurveError("The formula comes first, as text such as 'y ~ s(w) + x'.")
+    for name in ("site", "cluster", "weights"):
+        if not isinstance(given.get(name), str | None):
+            raise CommonCurveError(f"{name}= takes the name of a column.")
+    for name in {"splits", "seed"} & given.keys():
+        if not isinstance(given[name], Integral):
+            raise CommonCurveError(f"{name}= takes a whole number, not {given[name]!r}.")
+        given[name] = int(given[name])
+    for name in ("sparse", "shared"):
+        value = () if given.get(name) is None else given[name]
+        given[name] = (
+            (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
+        )
+        if not all(isinstance(entry, str) for entry in given[name]):
+            raise CommonCurveError(f"{name}= takes a name or a list of names.")
+        given[name] = tuple(map(str, given[name]))
+    return Options(formula=formula, **given)

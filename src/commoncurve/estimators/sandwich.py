@@ -1,0 +1,249 @@
+"""The last round, and the covariances that follow from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import structs
+
+from commoncurve.arrays import Floats
+from commoncurve.errors import CommonCurveError
+from commoncurve.estimators.exchange import Exchange, ask, check_rows
+from commoncurve.estimators.iteration import site_weights
+from commoncurve.estimators.plan import MIN_CLUSTERS, Plan
+from commoncurve.estimators.system import Solution, whole
+from commoncurve.model.clustered import Scores, reduce_cells
+from commoncurve.model.estimate import CurveFacts, Estimate, SiteEstimates, Spanning, Summaries
+from commoncurve.model.messages import Errors, ErrorsRequest, OwnInverse, SiteErrors, SiteNoise
+from commoncurve.solvers.elimination import summed_products
+from commoncurve.solvers.packed import Layout
+
+# A robust error at one point rests on about this multiple of rows / edf residuals.
+LOCAL_ROWS = 1.5
+
+# From the meat and the prior's scale, to Cov(delta) and each site's Cov(X'We, delta).
+Sandwich = Callable[[Floats, float], tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Cov(b) over all sites, and each site's Cov(X'We) and Cov(X'We, b)."""
+
+    common: Floats
+    own: Floats
+    mixed: Floats
+
+
+def conclude(
+    plan: Plan, solution: Solution, theta: Floats | None = None, sandwich: Sandwich | None = None
+) -> Exchange[Estimate]:
+    """Ask for the sums of squared residuals at `theta`, and make the estimate.
+
+    By default theta is the solution's, with covariance H^-1 (Cov(b) + scale * lambda S) H^-1.
+    The second term allows for smoothing bias. Another combination of the sites' cross-products
+    brings its own `theta` and `sandwich`.
+    """
+    model, design, own = plan.model, plan.model.design, solution.own
+    point, inverse = solution.point(theta), solution.inverse
+    scale = model.family.scale or solution.solved.residual_squares / solution.residual_degrees
+    prior_scale = scale * plan.design_effect
+    robust = model.options.vcov == "robust"
+    variance, site_degrees = _site_variances(plan, solution, point.theta)
+    request = ErrorsRequest(
+        names=plan.names,
+        model=model,
+        setup=plan.setup,
+        point=point,
+        inverse=inverse,
+        leverage=OwnInverse(inverse=own.inverse, gain=own.gain),
+        noise=SiteNoise(
+            variance=np.fmax(variance, scale) if robust else np.full(len(variance), scale),
+            degrees=np.maximum(site_degrees, 1.0),
+            assumed=np.full(len(variance), int(not robust)),
+        ),
+        total_weight=float(site_weights(plan, solution).sum()),
+    )
+    errors, scores = (yield from ask(request, Errors)), None
+    if model.spanning:
+        errors, scores = reduce_cells(request, errors)
+    sums = errors.sums
+    check_rows(plan.names, sums.rows, plan.rows)
+    assert sums.meat is not None
+    layout = Layout(design.size) if model.options.cluster else design.layout
+    spread = _spread(layout, whole(sums.meat), own.gain, scores)
+    if sandwich is None:
+        root = solution.frame.transform @ solution.solved.inverse
+        prior = prior_scale * (root * solution.penalty) @ root.T
+        covariance, cross = inverse @ spread.common @ inverse + prior, spread.mixed @ inverse
+    else:
+        covariance, cross = sandwich(sums.meat, prior_scale)
+    own_covariance = own.inverse @ spread.own @ own.inverse
+    if robust and not model.family.linear:
+        own_covariance = _at_least(own_covariance, min(scale, 1.0) * own.inverse)
+    values = point.own.values.copy()
+    level = np.zeros(design.common)
+    level[design.smooths[0]] = plan.level
+    if model.options.intercept == "site":
+        values[:, 0] += plan.setup.base
+    clusters, curve_degrees = _curve_degrees(plan, solution, sums)
+    return Estimate(
+        model=model,
+        names=plan.names,
+        setup=structs.replace(plan.setup, base=np.zeros(len(values))),
+        accounts=plan.accounts,
+        theta=point.theta + level,
+        covariance=(covariance + covariance.T) / 2,
+        curves=_curves(plan, solution, sums, curve_degrees),
+        sites=SiteEstimates(
+            values=values,
+            gain=own.gain,
+            inverse=own.inverse,
+            covariance=own_covariance,
+            cross=own.inverse @ cross,
+            null=own.null,
+            degrees=_coefficient_degrees(plan, solution, sums),
+            separated=np.zeros(sums.squares.shape, int)
+            if sums.separated is None
+            else sums.separated,
+            exact=sums.exact,
+            variance=variance,
+            residual_degrees=site_degrees,
+        ),
+        scale=scale,
+        prior_scale=prior_scale,
+        residual_degrees=solution.residual_degrees,
+        clusters=clusters,
+        summaries=Summaries(
+            products=solution.products,
+            meat=sums.meat,
+            meat_layout=layout,
+            score_covariance=spread.common,
+            transform=solution.frame.transform,
+            widths=solution.frame.widths,
+            penalties=solution.frame.penalties,
+            lambdas=solution.solved.lambdas,
+            theta=point.theta,
+            spanning=_spanning(scores, own.inverse) if scores else None,
+        ),
+        notes=[*plan.notes, *_basis_notes(plan, solution)],
+    )
+
+
+def _site_variances(plan: Plan, solution: Solution, theta: Floats) -> tuple[Floats, Floats]:
+    """Each site's residual variance, NaN where it has none, and the degrees of freedom of it."""
+    design, own, products = plan.model.design, solution.own, solution.products
+    row, column, position = design.layout.entries(design.common)
+    outer = np.zeros(design.layout.length)
+    outer[position] = theta[row] * theta[column] * np.where(row == column, 1, 2)
+    rhs = whole(products.rhs)
+    squares = whole(products.squares) - 2 * rhs[:, : design.common] @ theta
+    squares += whole(products.gram) @ outer
+    left = rhs[:, design.common :] - own.mixed @ theta
+    squares -= np.einsum("ji,jik,jk->j", left, own.inverse, left)
+    degrees = (plan.rows - own.rank) * solution.residual_degrees / solution.degrees
+    # Sampling weights may be larger at one site than another, which says nothing of its noise.
+    weight = plan.survey.counts.weights[:, 0] / plan.rows / plan.model.mean_weight
+    return np.maximum(squares, 0) / np.where(degrees > 0, degrees * weight, np.nan), degrees
+
+
+def _spread(layout: Layout, meat: Floats, gain: Floats, scores: Scores | None) -> Spread:
+    common = gain.shape[-1]
+    mixed, own = layout.trailing(meat, common)
+    if scores is not None:  # A cluster's part of b comes from every site that it spans.
+        crossed = np.zeros_like(mixed)
+        for k in range(crossed.shape[1]):
+            np.add.at(
+                crossed[:, k], scores.site, scores.own[:, [k]] * scores.common[scores.cluster]
+            )
+        return Spread(scores.common.T @ scores.common, own, crossed)
+    crossed = mixed - own @ gain
+    leading = layout.leading(meat.sum(axis=0), common)
+    total = leading - summed_products(mixed, gain) - summed_products(gain, crossed)
+    return Spread((total + total.T) / 2, own, crossed)
+
+
+def _at_least(covariance: Floats, floor: Floats) -> Floats:
+    """Raise covariances in each direction in which they fall below the floor.
+
+    With few events the residuals shrink as a coefficient grows, and so would its robust error.
+    """
+    scale = np.sqrt(np.einsum("jii->ji", floor))
+    outer = np.where(scale > 0, scale, 1.0)[:, :, None] * np.where(scale > 0, scale, 1.0)[:, None]
+    values, vectors = np.linalg.eigh((floor - covariance) / outer)
+    return covariance + outer * (
+        (vectors * np.maximum(values, 0)[:, None]) @ vectors.swapaxes(1, 2)
+    )
+
+
+def _spanning(scores: Scores, inverse: Floats) -> Spanning:
+    effects = np.zeros_like(scores.own)
+    for k in range(effects.shape[1]):
+        effects += inverse[scores.site, k] * scores.own[:, [k]]
+    return Spanning(scores.site, scores.cluster, effects)
+
+
+def _coefficient_degrees(plan: Plan, solution: Solution, sums: SiteErrors) -> Floats:
+    options, shared = plan.model.options, plan.model.design.shared
+    if options.vcov == "model":
+        return np.full(sums.squares.shape, solution.residual_degrees)
+    squares, fourths = sums.squares.copy(), sums.fourths.copy()
+    for array in (squares, fourths):
+        array[:, :shared] = array[:, :shared].sum(axis=0)
+    degrees = np.divide(squares**2, fourths, out=np.zeros_like(squares), where=fourths > 0)
+    if options.cluster:
+        return np.maximum(degrees - 1, 0.0)
+    return np.clip(degrees, 1.0, solution.residual_degrees)
+
+
+def _curve_degrees(
+    plan: Plan, solution: Solution, sums: SiteErrors
+) -> tuple[int | None, list[float]]:
+    """The number of clusters, and each curve's degrees of freedom."""
+    options, degrees = plan.model.options, solution.residual_degrees
+    if options.vcov == "model":
+        return None, [degrees] * len(solution.edfs)
+    effective = LOCAL_ROWS * degrees / plan.design_effect
+    local = [max(min(degrees, effective / max(edf, 1.0)), 1.0) for edf in solution.edfs]
+    if sums.cluster_sums is None:
+        return None, local
+    count, weight, squares, leverage = sums.cluster_sums.sum(axis=0)
+    if count < MIN_CLUSTERS:
+        raise CommonCurveError(
+            f"{options.cluster!r} has {count:.0f} cluster(s), and errors need at least "
+            f"{MIN_CLUSTERS}. If they are places, pass the column as site= instead."
+        )
+    # Where w is constant within clusters, the curve's leverage in them adds up to its edf.
+    clustered = max((weight**2 / squares - 1) / max(leverage / LOCAL_ROWS, 1.0), 1.0)
+    return int(count), [min(value, float(clustered)) for value in local]
+
+
+def _curves(
+    plan: Plan, solution: Solution, sums: SiteErrors, degrees: list[float]
+) -> list[CurveFacts]:
+    return [
+        CurveFacts(
+            edf=solution.edfs[s],
+            functions=basis.size,
+            penalty=float(solution.solved.lambdas[s] / plan.rows.sum()),
+            degrees=degrees[s],
+            density=plan.density(s),
+            residuals=sums.bins[:, s, : len(plan.model.bins[s]) + 1].sum(axis=0),
+            bandwidth=basis.bandwidth,
+        )
+        for s, basis in enumerate(solution.frame.bases)
+    ]
+
+
+def _basis_notes(plan: Plan, solution: Solution) -> list[str]:
+    return [
+        f"s({smooth.variable.label}) uses {edf:.0f} of its {basis.size} functions, so finer detail "
+        "may be missed. A larger k= or another basis allows it."
+        for smooth, edf, basis, counts in zip(
+            plan.model.formula.smooths,
+            solution.edfs,
+            solution.frame.bases,
+            plan.survey.histograms,
+            strict=True,
+        )
+        if edf > 0.8 * basis.size and basis.size < len(counts.values)
+    ]

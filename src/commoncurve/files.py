@@ -1,0 +1,23 @@
+"""Writing files so that a crash leaves the old one or the new, and never part of either."""
+
+import os
+import secrets
+from pathlib import Path
+
+from commoncurve.errors import CommonCurveError
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    target = Path(path)
+    temporary = target.parent / f".{target.name}.{secrets.token_hex(4)}.tmp"
+    try:
+        try:
+            with temporary.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise CommonCurveError(f"Cannot write {str(target)!r}: {error.strerror}.") from None

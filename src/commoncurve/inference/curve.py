@@ -1,0 +1,114 @@
+"""A curve with its pointwise intervals and its simultaneous band."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from commoncurve.arrays import Floats
+from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
+from commoncurve.inference.quantiles import band_critical, check_level, t_critical
+from commoncurve.model.design import Model
+from commoncurve.model.estimate import Estimate
+
+DEFAULT_POINTS = 101
+# Beyond the range by less than this share of it, a value is on the edge.
+ROUNDING = 1e-6
+
+
+def smooth_index(model: Model, smooth: str | int | None) -> int:
+    """Find a smooth by its variable, as `age` or `s(age)`, or by its position."""
+    labels = [term.variable.label for term in model.formula.smooths]
+    if smooth is None and len(labels) > 1:
+        raise CommonCurveError(
+            f"There are several curves: set smooth= to one of {listing(labels)}."
+        )
+    for place, label in enumerate(labels):
+        if smooth in (None, place, label, f"s({label})"):
+            return place
+    raise CommonCurveError(
+        f"There is no curve for {smooth!r}, only for {listing(labels)}."
+        + nearest(str(smooth), labels)
+    )
+
+
+def outside_range(model: Model, s: int, values: Floats) -> str | None:
+    """A sentence about the values that lie well outside a smooth's range, if any do."""
+    spline = model.splines[s]
+    if count := np.count_nonzero(np.abs(spline.to_unit(values) - 0.5) > 0.5 + ROUNDING):
+        return (
+            f"{count:,} value(s) of {model.formula.smooths[s].variable.label!r} lie outside the "
+            f"fitted range, {spline.low:g} to {spline.high:g}, where the curve continues as a line."
+        )
+    return None
+
+
+def curve_table(
+    estimate: Estimate,
+    at: ArrayLike | None,
+    level: float,
+    reference: float | None,
+    derivative: int,
+    s: int,
+    ratio: bool,
+) -> pd.DataFrame:
+    """With `ratio`, the estimate and limits are exponentiated, and `se` stays on the log scale."""
+    model = estimate.model
+    spline, columns = model.splines[s], model.design.smooths[s]
+    check_level(level)
+    if derivative not in range(min(spline.degree, 2) + 1):
+        raise CommonCurveError(
+            f"derivative must be from 0 to {min(spline.degree, 2)} here, not {derivative!r}."
+        )
+    if derivative and reference is not None:
+        raise CommonCurveError("A derivative does not depend on reference=. Leave one of them out.")
+    at = np.linspace(spline.low, spline.high, DEFAULT_POINTS) if at is None else _numbers(at, "at")
+    anchor = np.zeros(0) if reference is None else _numbers(reference, "reference")
+    if reference is not None and (len(anchor) != 1 or np.isnan(anchor[0])):
+        raise CommonCurveError(f"reference must be one number, not {reference!r}.")
+    if message := outside_range(model, s, np.concatenate([at, anchor])):
+        warnings.warn(message, CommonCurveWarning, stacklevel=3)
+    origin = spline.matrix(anchor).sum(axis=0)
+    theta, covariance = estimate.theta[columns], estimate.covariance[columns, columns]
+    values, errors = np.zeros(len(at)), np.zeros(len(at))
+    for start in range(0, len(at), 10_000):
+        part = slice(start, start + 10_000)
+        contrasts = spline.matrix(at[part], derivative) - origin
+        values[part] = contrasts @ theta
+        errors[part] = np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(axis=1), 0))
+    degrees, band = estimate.curves[s].degrees, np.nan
+    if np.isfinite(covariance).all():
+        grid = spline.from_unit(_band_grid(spline.breaks))
+        contrasts = spline.matrix(grid, derivative) - origin
+        band = band_critical(contrasts, covariance, level, degrees, model.options.seed)
+    pointwise, shown = t_critical(level, degrees), np.exp if ratio else np.asarray
+    table = pd.DataFrame(
+        {
+            "estimate": shown(values),
+            "se": errors,
+            "lower": shown(values - pointwise * errors),
+            "upper": shown(values + pointwise * errors),
+            "band_lower": shown(values - band * errors),
+            "band_upper": shown(values + band * errors),
+        }
+    )
+    label = model.formula.smooths[s].variable.label
+    table.insert(0, f"s({label})" if label in table else label, at)
+    return table
+
+
+def _band_grid(breaks: Floats) -> Floats:
+    """Points of (0, 1) that are close together wherever the knots are."""
+    count = max(300, 2 * len(breaks) - 1)
+    return np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(breaks)), breaks)
+
+
+def _numbers(values: ArrayLike, name: str) -> Floats:
+    try:
+        numbers = np.asarray(values, dtype=float).ravel()
+    except (TypeError, ValueError):
+        raise CommonCurveError(f"{name} must hold numbers.") from None
+    if np.isinf(numbers).any():
+        raise CommonCurveError(f"{name} holds an infinite value.")
+    return numbers

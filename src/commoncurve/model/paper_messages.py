@@ -1,0 +1,1 @@
+"""The requests and replies of the projected, plug-in and naive estimators."""

@@ -1,0 +1,42 @@
+"""What a fit keeps of the sparse columns."""
+
+import numpy as np
+from msgspec import Struct
+
+from commoncurve.arrays import Floats, Ints
+
+
+class SiteColumns(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How one site makes its extra columns: principal components, then single columns.
+
+    It reads the sparse `columns` with these numbers, fills gaps with `means`, and standardises
+    them by `centres` and `scales`. `loadings` (components, columns) gives the components, and
+    `picked` the positions among `columns` of the single ones. `reasons` says why each was picked.
+    """
+
+    columns: Ints
+    means: Floats
+    centres: Floats
+    scales: Floats
+    loadings: Floats
+    picked: Ints
+    reasons: list[str]
+
+    @property
+    def slots(self) -> slice:
+        """Where the single columns lie among the extra ones."""
+        return slice(len(self.loadings), len(self.loadings) + len(self.picked))
+
+    def extra(self, values: Floats, room: int) -> Floats:
+        """The `room` extra columns of new rows, from their values in `columns`."""
+        standard = (np.where(np.isnan(values), self.means, values) - self.centres) / self.scales
+        made = np.hstack([standard @ self.loadings.T, standard[:, self.picked]])
+        return np.pad(made, ((0, 0), (0, room - made.shape[1])))
+
+
+class SparseFit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The names of all sparse columns, each site's use of them, and the gaps that were filled."""
+
+    names: list[str]
+    sites: list[SiteColumns]
+    filled: int

@@ -1,0 +1,119 @@
+"""Messages that hold arrays stacked by site: slicing them, and adding them up."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from msgspec import Struct, structs
+
+from commoncurve.arrays import Ints
+
+T = TypeVar("T")
+
+
+class PerSite(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Every array here has one leading entry for each name in the enclosing message.
+
+    Parts combine by addition or, for the fields in `MAXIMA`, by the maximum with NaN for none.
+    A list may stand for an array whose shape differs by site, in answers about whole sites.
+    """
+
+    MAXIMA: ClassVar[tuple[str, ...]] = ()
+
+
+class Message(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag=True):
+    """A request or a reply, about the sites in `names`."""
+
+    names: list[str]
+
+
+M = TypeVar("M", bound=Message)
+P = TypeVar("P", bound=PerSite)
+S = TypeVar("S", bound=Struct)
+
+
+def take(struct: S, index: Ints) -> S:
+    """Keep the given sites in every `PerSite` within a struct."""
+    changes: dict[str, Any] = {}
+    for name, value in structs.asdict(struct).items():
+        if isinstance(value, Struct):
+            if (taken := take(value, index)) is not value:
+                changes[name] = taken
+        elif value is not None and (
+            isinstance(struct, PerSite) or (isinstance(struct, Message) and name == "names")
+        ):
+            changes[name] = [value[i] for i in index] if isinstance(value, list) else value[index]
+    return structs.replace(struct, **changes) if changes else struct
+
+
+class Directory:
+    """Finds sites in one message by name."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._places = {name: place for place, name in enumerate(names)}
+
+    def places(self, names: Iterable[str]) -> Ints:
+        """The position of each name, or -1 for an unknown one."""
+        return np.array([self._places.get(name, -1) for name in names], dtype=np.int64)
+
+    def known(self, names: Iterable[str]) -> Ints:
+        """The positions of the names that are known."""
+        places = self.places(names)
+        return places[places >= 0]
+
+
+def for_sites(message: M, names: Sequence[str]) -> M:
+    """The slice of a message for those of these sites that it has, in this order."""
+    if message.names == names:
+        return message
+    return take(message, Directory(message.names).known(names))
+
+
+def add(one: M, other: M) -> M:
+    """Combine the `PerSite` fields of two replies. Other fields are those of the first."""
+    names = list(dict.fromkeys([*one.names, *other.names]))
+    places = Directory(names).places(other.names)
+    changes = {
+        name: _add_block(value, getattr(other, name), len(names), places)
+        for name, value in structs.asdict(one).items()
+        if isinstance(value, PerSite)
+    }
+    return structs.replace(one, names=names, **changes)
+
+
+def _add_block(one: P, other: P, count: int, places: Ints) -> P:
+    changes: dict[str, Any] = {}
+    for name, first in structs.asdict(one).items():
+        if isinstance(first, list):
+            changes[name] = first + getattr(other, name)
+        elif first is not None:
+            join, empty = (np.fmax, np.nan) if name in one.MAXIMA else (np.add, 0)
+            second = getattr(other, name)
+            if len(first) == count and np.array_equal(places, np.arange(count)):
+                changes[name] = join(first, second)
+                continue
+            total = np.empty((count, *first.shape[1:]), first.dtype)
+            total[: len(first)], total[len(first) :] = first, empty
+            total[places] = join(total[places], second)
+            changes[name] = total
+    return structs.replace(one, **changes)
+
+
+class Fold(Generic[T]):
+    """Merges a stream of items in a balanced tree, so that many small ones stay cheap."""
+
+    def __init__(self, merge: Callable[[T, T], T]) -> None:
+        self._merge = merge
+        self._stack: list[tuple[int, T]] = []
+
+    def push(self, item: T) -> None:
+        height = 0
+        while self._stack and self._stack[-1][0] == height:
+            item, height = self._merge(self._stack.pop()[1], item), height + 1
+        self._stack.append((height, item))
+
+    def result(self) -> T:
+        item = self._stack.pop()[1]
+        while self._stack:
+            item = self._merge(self._stack.pop()[1], item)
+        return item

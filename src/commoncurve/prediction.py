@@ -1,0 +1,151 @@
+"""Predictions for new rows."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.arrays import Floats
+from commoncurve.data.chunk import Chunk, Factor
+from commoncurve.data.reading import read_chunks
+from commoncurve.data.schema import Schema, prediction_schema
+from commoncurve.data.sources import Part, Source
+from commoncurve.data.whole import read_wide_rows
+from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
+from commoncurve.inference.coefficients import undetermined
+from commoncurve.inference.curve import outside_range
+from commoncurve.inference.linear import mean_errors
+from commoncurve.inference.quantiles import check_level, t_critical
+from commoncurve.model.estimate import Estimate
+from commoncurve.model.messages import OwnCoefficients, Point
+from commoncurve.model.stacks import Directory
+from commoncurve.sites.rows import BLOCK_ROWS, build_rows, recode, stacked
+
+
+def predict(
+    estimate: Estimate, source: Source, interval: bool, scale: str, level: float
+) -> Floats | pd.DataFrame:
+    check_level(level)
+    if scale not in ("response", "link"):
+        raise CommonCurveError(f"scale must be 'response' or 'link', not {scale!r}.")
+    predictor = _Predictor(estimate, source, interval)
+    values, errors, degrees = np.hstack([predictor.part(part) for part in source.parts])
+    for message in predictor.surprises():
+        warnings.warn(message, CommonCurveWarning, stacklevel=3)
+    family = estimate.model.family
+    shown = family.mean if scale == "response" else np.asarray
+    if not interval:
+        return shown(values)
+    half = t_critical(level, degrees) * errors
+    slope = family.variance(shown(values)) if scale == "response" else 1.0
+    return pd.DataFrame(
+        {
+            "estimate": shown(values),
+            "se": errors * slope,
+            "lower": shown(values - half),
+            "upper": shown(values + half),
+        }
+    )
+
+
+class _Predictor:
+    """Gives the linear predictor, its error and degrees of freedom, and notes what to warn of."""
+
+    def __init__(self, estimate: Estimate, source: Source, interval: bool) -> None:
+        model, sparse = estimate.model, estimate.sparse
+        self._estimate, self._interval, self._names = estimate, interval, Directory(estimate.names)
+        self._coefficients = stacked(
+            Point(estimate.theta, OwnCoefficients(values=estimate.sites.values))
+        )
+        used = [made.columns for made in sparse.sites] if sparse else []
+        self._wide = np.unique(np.concatenate([np.zeros(0, int), *used]))
+        one_site = len(estimate.accounts.used) == 1
+        labelled = source.named_sites or model.options.site in source.columns
+        self._by_site = labelled or not (one_site or model.design.size == model.design.common)
+        self._schema: Schema = prediction_schema(
+            source,
+            model.options,
+            frozenset(model.levels),
+            tuple(sparse.names[i] for i in self._wide) if sparse else (),
+            self._by_site,
+        )
+        self._outside: list[list[Floats]] = [[np.zeros(0)] for _ in model.splines]
+        self._unknowable: set[str] = set()
+
+    def part(self, part: Part) -> Floats:
+        chunks = list(read_chunks(part, self._schema))
+        result = np.full((3, sum(len(c) + sum(c.dropped.values()) for c in chunks)), np.nan)
+        chunks = [self._coded(chunk) for chunk in chunks]
+        for block in self._with_extra(part, chunks) if self._estimate.model.extra else chunks:
+            for start in range(0, len(block), BLOCK_ROWS):
+                piece = block.take(slice(start, start + BLOCK_ROWS))
+                result[:, piece.rows] = self._block(piece)
+        return result
+
+    def surprises(self) -> Iterator[str]:
+        model = self._estimate.model
+        found = (outside_range(model, s, np.concatenate(v)) for s, v in enumerate(self._outside))
+        if message := " ".join(filter(None, found)):
+            yield message
+        if self._unknowable:
+            yield (
+                f"Some predictions at {listing(sorted(self._unknowable))} are NaN, because they need "
+                "a coefficient that the site's rows did not determine. See coefficients()."
+            )
+
+    def _coded(self, chunk: Chunk) -> Chunk:
+        estimate = self._estimate
+        if not self._by_site:
+            chunk = replace(chunk, site=Factor(np.zeros(len(chunk), int), estimate.names[:1]))
+        present = [chunk.site.labels[code] for code in np.unique(chunk.site.codes)]
+        for name, place in zip(present, self._names.places(present), strict=True):
+            if name not in estimate.accounts.used:
+                raise CommonCurveError(
+                    f"The fit has not seen the site {name!r}." + nearest(name, estimate.names)
+                )
+            if place < 0:
+                self._unknowable.add(name)
+        return recode(estimate.model, self._names, chunk)
+
+    def _with_extra(self, part: Part, chunks: list[Chunk]) -> Iterator[Chunk]:
+        sparse, room, start = self._estimate.sparse, self._estimate.model.extra, 0
+        assert sparse is not None
+        for values in read_wide_rows(part, self._schema, self._schema.sparse):
+            for chunk in chunks:
+                block = chunk.take(
+                    slice(*np.searchsorted(chunk.rows, [start, start + len(values)]))
+                )
+                extra = np.zeros((len(block), room))
+                for j in np.unique(block.site.codes):
+                    made, at = sparse.sites[j], np.flatnonzero(block.site.codes == j)
+                    cut = np.ix_(block.rows[at] - start, np.searchsorted(self._wide, made.columns))
+                    extra[at] = made.extra(values[cut], room)
+                yield replace(block, extra=extra)
+            start += len(values)
+
+    def _block(self, chunk: Chunk) -> Floats:
+        estimate, site = self._estimate, chunk.site.codes
+        model, common = estimate.model, estimate.model.design.common
+        for kept, smooth, spline in zip(
+            self._outside, model.formula.smooths, model.splines, strict=True
+        ):
+            values = chunk.numbers[smooth.variable.label]
+            kept.append(values[(values < spline.low) | (values > spline.high)])
+        rows = build_rows(model, estimate.setup, chunk, site)
+        result = np.zeros((3, len(chunk)))
+        result[0] = rows.predictor(self._coefficients)
+        present = np.unique(site)
+        if not self._interval:
+            present = present[estimate.sites.null[present].any(axis=(1, 2))]
+        for j in present:
+            at = np.flatnonzero(site == j)
+            dense = np.zeros((len(at), model.design.size))
+            np.put_along_axis(dense, rows.index[:, at].T, rows.value[:, at].T, axis=1)
+            if self._interval:
+                result[1:, at] = mean_errors(estimate, j, dense[:, :common], dense[:, common:])
+            if (lost := undetermined(dense[:, common:], estimate.sites.null[j])).any():
+                result[:, at[lost]] = np.nan
+                self._unknowable.add(estimate.names[j])
+        return result

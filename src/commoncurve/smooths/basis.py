@@ -1,0 +1,72 @@
+"""A basis and its penalty, as a map into a B-spline's coefficients."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.arrays import Floats
+from commoncurve.smooths.histogram import Histogram
+from commoncurve.smooths.spline import Spline
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Functions with B-spline coefficients `transform`, and the diagonal of their penalty.
+
+    The columns are orthonormal. The unpenalised ones come first, and the constant first of all.
+    """
+
+    transform: Floats
+    penalty: Floats
+    bandwidth: float | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.penalty)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The spline that sites evaluate, and the bases that the coordinator may choose within it.
+
+    If `nested`, they run from coarse to fine, and the next is taken when one is nearly used up.
+    Otherwise they run from stiff to supple, and the later is taken unless its REML score is worse
+    by `slack`. `refinable` says that the spline was cut short to save memory.
+    """
+
+    spline: Spline
+    bases: Sequence[Callable[[], Basis]]
+    nested: bool = True
+    refinable: bool = False
+    slack: float = 0.0
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a kind of basis is built from: the term's arguments and the variable's histogram.
+
+    `thrift` is how many times to halve a default number of knots, where summaries are many.
+    """
+
+    counts: Histogram
+    low: float
+    high: float
+    k: int | None = None
+    order: int | None = None
+    degree: int | None = None
+    bandwidth: float | None = None
+    thrift: int = 0
+
+
+def from_features(free: Floats, features: Floats, bandwidth: float | None = None) -> Basis:
+    """The basis of `free` @ a + `features` @ b under the penalty b'b.
+
+    Both hold B-spline coefficients, and `free` begins with the constant. Moving the spread of
+    scales out of the functions and into a diagonal penalty keeps Cholesky solves accurate.
+    """
+    free = np.linalg.qr(free)[0]
+    left, values, _ = np.linalg.svd(features - free @ (free.T @ features), full_matrices=False)
+    keep = values > 1e-14 * values.max(initial=0.0)
+    penalty = np.concatenate([np.zeros(free.shape[1]), values[keep] ** -2.0])
+    return Basis(np.hstack([free, left[:, keep]]), penalty, bandwidth)

@@ -1,0 +1,66 @@
+"""A histogram that is the same however its rows are chunked or ordered.
+
+A value's bin is its floating-point bit pattern, less the last `shift` bits. The shift is the
+smallest that leaves at most `MAX_BINS` bins occupied. That number only grows as rows are added,
+so merging parts gives exactly the histogram of the whole. At shift 0 it holds the exact values.
+"""
+
+import numpy as np
+from msgspec import Struct
+
+from commoncurve.arrays import Floats, Ints
+
+MAX_BINS = 8192
+_MAGNITUDE = np.int64(2**63 - 1)
+
+
+class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
+    """Occupied bins in increasing order, each given by its lowest value, and the exact range."""
+
+    values: Floats
+    counts: Ints
+    shift: int
+    low: float
+    high: float
+
+    @property
+    def centres(self) -> Floats:
+        """A value to stand for each bin."""
+        middle = _reflect(_reflect(self.values.view(np.int64)) + ((1 << self.shift) >> 1))
+        return np.clip(middle.view(np.float64), self.low, self.high)
+
+
+def histogram(values: Floats, shift: int = 0) -> Histogram:
+    """Count one or more values. `shift` is a lower bound, known from other rows."""
+    ordered = np.sort(values)
+    ordered += 0.0  # Negative zero has other bits than zero.
+    return _binned(ordered, None, shift, ordered[0], ordered[-1])
+
+
+def merge_histograms(one: Histogram, other: Histogram) -> Histogram:
+    values = np.concatenate([one.values, other.values])
+    order = np.argsort(values, kind="stable")
+    counts = np.concatenate([one.counts, other.counts])[order]
+    shift = max(one.shift, other.shift)
+    return _binned(values[order], counts, shift, min(one.low, other.low), max(one.high, other.high))
+
+
+def _reflect(bits: Ints) -> Ints:
+    """Turn the bits of floats into integers in the same order, or back."""
+    return bits ^ ((bits >> 63) & _MAGNITUDE)
+
+
+def _binned(ordered: Floats, counts: Ints | None, shift: int, low: float, high: float) -> Histogram:
+    bits = ordered.view(np.int64)
+    # Neighbours fall in different bins while they differ in a bit that the shift keeps.
+    differences = (bits[1:] ^ bits[:-1]).view(np.uint64)
+    steps = np.flatnonzero(differences >= np.uint64(1 << shift))
+    if len(steps) >= MAX_BINS:
+        shift = int(np.partition(differences[steps], -MAX_BINS)[-MAX_BINS]).bit_length()
+        steps = steps[differences[steps] >= np.uint64(1 << shift)]
+    starts = np.concatenate([[0], steps + 1])
+    floors = _reflect(_reflect(bits[starts]) >> shift << shift).view(np.float64)
+    totals = (
+        np.diff(starts, append=len(bits)) if counts is None else np.add.reduceat(counts, starts)
+    )
+    return Histogram(floors, totals, shift, float(low), float(high))

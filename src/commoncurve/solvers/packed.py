@@ -1,0 +1,64 @@
+"""Stacks of symmetric matrices whose leading block is banded."""
+
+import numpy as np
+from msgspec import Struct
+
+from commoncurve.arrays import Floats, Ints
+
+
+class Layout(Struct, frozen=True, forbid_unknown_fields=True):
+    """How the lower triangle of a `size` x `size` matrix lies in a flat vector.
+
+    The first `banded` rows keep the `width` entries up to the diagonal. The others, the border,
+    keep a whole row each, zero past the diagonal. Entry (i, j), j <= i, is at `offsets[i] + j`.
+    Methods take stacks of such vectors, with any leading axes.
+    """
+
+    size: int
+    banded: int = 0
+    width: int = 0
+
+    @property
+    def length(self) -> int:
+        return self.banded * self.width + (self.size - self.banded) * self.size
+
+    @property
+    def offsets(self) -> Ints:
+        band = np.arange(self.banded) * (self.width - 1) + self.width - 1
+        border = self.banded * self.width + np.arange(self.size - self.banded) * self.size
+        return np.concatenate([band, border])
+
+    def entries(self, size: int) -> tuple[Ints, Ints, Ints]:
+        """The rows, columns and positions of what is kept of the leading `size` rows."""
+        row, column = np.tril_indices(size)
+        kept = (row >= self.banded) | (row - column < self.width)
+        row, column = row[kept], column[kept]
+        return row, column, self.offsets[row] + column
+
+    def leading(self, values: Floats, size: int) -> Floats:
+        """The leading `size` x `size` block, dense."""
+        row, column, position = self.entries(size)
+        dense = np.zeros((*values.shape[:-1], size, size))
+        dense[..., row, column] = dense[..., column, row] = values[..., position]
+        return dense
+
+    def trailing(self, values: Floats, size: int) -> tuple[Floats, Floats]:
+        """The rows after the first `size`: their part in the leading columns, and their square."""
+        rows = self._rows(values, size)
+        square = rows[..., size:]
+        return rows[..., :size], square + np.triu(square.swapaxes(-1, -2), 1)
+
+    def pack(self, leading: Floats, mixed: Floats, square: Floats) -> Floats:
+        """Join the three blocks, dropping what lies outside the band. `leading` may be shared."""
+        size = leading.shape[-1]
+        values = np.zeros((*mixed.shape[:-2], self.length))
+        row, column, position = self.entries(size)
+        values[..., position] = leading[..., row, column]
+        rows = self._rows(values, size)
+        rows[..., :size], rows[..., size:] = mixed, np.tril(square)
+        return values
+
+    def _rows(self, values: Floats, size: int) -> Floats:
+        count = self.size - size
+        tail = values[..., self.length - count * self.size :]
+        return tail.reshape(*values.shape[:-1], count, self.size)

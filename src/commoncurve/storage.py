@@ -1,0 +1,57 @@
+"""The file that holds a fit: versioned JSON."""
+
+import os
+from pathlib import Path
+
+from msgspec import Raw, Struct
+
+from commoncurve.errors import CommonCurveError
+from commoncurve.files import write_atomically
+from commoncurve.model.estimate import Estimate
+from commoncurve.model.wire import decode, encode
+
+FORMAT = "commoncurve fit"
+VERSION = 1
+
+
+class _Saved(Struct):
+    format: str
+    version: int
+    fit: Raw
+
+
+def to_json(estimate: Estimate) -> bytes:
+    return encode(_Saved(FORMAT, VERSION, Raw(encode(estimate))))
+
+
+def save(estimate: Estimate, path: str | os.PathLike[str]) -> None:
+    write_atomically(path, to_json(estimate))
+
+
+def load(path: str | os.PathLike[str]) -> Estimate:
+    name = f"The fit {os.fspath(path)!r}"
+    try:
+        saved = decode(Path(path).read_bytes(), _Saved, name)
+    except OSError as error:
+        raise CommonCurveError(f"{name} cannot be read: {error.strerror}.") from None
+    if saved.format != FORMAT:
+        raise CommonCurveError(f"{name} is not a commoncurve fit.")
+    if saved.version != VERSION:
+        raise CommonCurveError(
+            f"{name} has format version {saved.version}, and this release reads version {VERSION}. "
+            "Upgrade commoncurve."
+        )
+    estimate = decode(bytes(saved.fit), Estimate, name)
+    design, sites = estimate.model.design, estimate.sites
+    count, own = len(estimate.names), design.size - design.common
+    shapes = (
+        (estimate.theta, (design.common,)),
+        (estimate.covariance, (design.common, design.common)),
+        (estimate.setup.shifts, (count, len(design.shifted))),
+        (sites.values, (count, own)),
+        (sites.gain, (count, own, design.common)),
+        (sites.covariance, (count, own, own)),
+    )
+    if any(array.shape != shape for array, shape in shapes):
+        raise CommonCurveError(f"{name} is damaged: its arrays do not match its model.")
+    return estimate
