@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,12 +17,14 @@ from commoncurve.data.frames import whole
 from commoncurve.data.layout import header_row, written_style
 from commoncurve.data.part import TILE_CELLS, Batch, Header, Part, Reader, Tile
 from commoncurve.data.read_options import ReadOptions
+from commoncurve.data.records import MAX_RECORD_BYTES, record_blocks, too_long
 from commoncurve.data.values import Column, Style
 from commoncurve.errors import CommonCurveError
 
 MB = 1 << 20
 SAMPLE_LINES = 200
-MAX_LINE_BYTES = 32 * MB
+# Western text seldom has three accented letters in a row, but other scripts read as cp1252 do.
+GARBLED = re.compile(r"[^\x00-\xa0]{3}")
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
@@ -40,9 +41,9 @@ class DelimitedReader(Reader):
     style: Style
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
-        held: list[pa.RecordBatch] = []
-        for batch in self._blocks(positions):
-            held.append(batch)
+        held: list[pa.Table] = []
+        for table in self._tables(positions):
+            held.append(table)
             if sum(map(len, held)) >= rows:
                 yield self._joined(held, len(positions))
                 held = []
@@ -51,62 +52,66 @@ class DelimitedReader(Reader):
 
     def tiles(self, positions: Sequence[int], band: int) -> Iterator[Tile]:
         row = 0
-        for count, columns in self.batches(positions, max(1, TILE_CELLS // 2 // len(positions))):
+        for count, columns in self.batches(positions, max(1, TILE_CELLS // 4 // len(positions))):
             for first in range(0, len(positions), band):
                 yield row, first, columns[first : first + band]
             row += count
 
-    def _joined(self, batches: list[pa.RecordBatch], width: int) -> Batch:
-        table = batches[0] if len(batches) == 1 else pa.Table.from_batches(batches)
+    def _joined(self, tables: list[pa.Table], width: int) -> Batch:
+        table = pa.concat_tables(tables)
         return len(table), [Column(whole(values), self.style) for values in table.columns[:width]]
 
-    def _blocks(self, positions: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def _tables(self, positions: Sequence[int]) -> Iterator[pa.Table]:
+        """Yield the columns as text and, after them, the file's last column if it is not one."""
         names = [str(i) for i in range(len(self.header.names))]
         wanted = [names[position] for position in positions]
-        types = {names[-1]: pa.binary()} | dict.fromkeys(wanted, pa.string())
-        ragged: list[Any] = []
-
-        def on_ragged(row: Any) -> str:
-            if not row.text.strip(f"{self.delimiter} \t\r\n\x1a"):
-                return "skip"
-            ragged.append(row)
-            return "error"
-
-        reading = pyarrow.csv.ReadOptions(
-            use_threads=False,
-            block_size=self.block,
-            skip_rows=self.skip,
-            column_names=names,
-            encoding=self.encoding,
-        )
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
-        )
         converting = pyarrow.csv.ConvertOptions(
-            column_types=types,
+            column_types={names[-1]: pa.binary()} | dict.fromkeys(wanted, pa.string()),
             include_columns=wanted if names[-1] in wanted else [*wanted, names[-1]],
             null_values=["", "NA"] if self.style.quoted else [""],
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
         )
-        with self.file.opened() as stream:
-            try:
-                with pyarrow.csv.open_csv(stream, reading, parsing, converting) as reader:
-                    for batch in reader:
-                        self._check_quotes(batch.column(names[-1]))
-                        yield batch
-            except (pa.ArrowInvalid, UnicodeError) as error:
-                if ragged:
-                    raise self._ragged(ragged[0]) from None
-                if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-                    raise _undecodable(self.file, self.encoding) from None
-                raise
+        parsing = pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True)
+        blank = re.compile(rb"^[ \t\x1a%b]+(?=\r?$)" % re.escape(self.delimiter.encode()), re.M)
 
-    def _ragged(self, row: Any) -> CommonCurveError:
+        def parse(block: bytes) -> pa.Table:
+            reading = pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(block) + 2, column_names=names
+            )
+            # PyArrow gets memory of its own, which it can free without the interpreter.
+            copy = pa.BufferOutputStream()
+            copy.write(block)
+            copy.write(b"\n")
+            return pyarrow.csv.read_csv(copy.getvalue(), reading, parsing, converting)
+
+        done = 0
+        try:
+            for block in record_blocks(
+                self.file, self.encoding, self.delimiter, self.skip, self.block
+            ):
+                try:
+                    table = parse(block)
+                except pa.ArrowInvalid:
+                    table = parse(blank.sub(b"", block))  # A line of spaces is not a short row.
+                self._check_quotes(whole(table[names[-1]]))
+                done += len(table)
+                yield table
+        except (pa.ArrowInvalid, UnicodeError) as error:
+            self.file.check()
+            raise self._explained(error, done) from None
+
+    def _explained(self, error: Exception, done: int) -> CommonCurveError:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            return _undecodable(self.file, self.encoding)
+        ragged = re.search(r"Row #(\d+): Expected (\d+) columns, got (\d+): (.*)", str(error))
+        if ragged is None:
+            return CommonCurveError(f"Cannot read {self.file.name}: {error}")
+        row, expected, found, text = ragged.groups()
         return CommonCurveError(
-            f"Line {row.number} of {self.file.name} has {row.actual_columns} fields, but the "
-            f"header has {row.expected_columns}: {row.text[:60]!r}. Mend or remove the line, or "
-            f"set delimiter= (now {self.delimiter!r}) or skip=, the lines above the header."
+            f"The header of {self.file.name} has {expected} fields, but row {done + int(row)} "
+            f"below it has {found}: {text[:60]!r}. Mend or remove the row, or set delimiter= "
+            f"(now {self.delimiter!r}) or skip=, the lines above the header."
         )
 
     def _check_quotes(self, last: pa.Array) -> None:
@@ -122,7 +127,8 @@ class DelimitedReader(Reader):
 
 def _undecodable(file: File, encoding: str) -> CommonCurveError:
     return CommonCurveError(
-        f"{file.name} is not all {encoding} text. Name its encoding, as in encoding='cp1252'."
+        f"{file.name} is not all {encoding} text. Name its encoding, such as encoding='cp1252' "
+        "(Western Europe), 'cp1251' (Cyrillic) or 'cp932' (Japanese)."
     )
 
 
@@ -130,12 +136,12 @@ def _sample(file: File, lines: int) -> tuple[bytes, bool]:
     """Return the start of a file, enough for a header and some rows, and whether that is all."""
     with file.opened() as stream:
         sample = b""
-        while len(sample) < MAX_LINE_BYTES:
+        while len(sample) < MAX_RECORD_BYTES:
             more = stream.read(MB)
             sample += more
             if len(more) < MB or max(sample.count(b"\n"), sample.count(b"\r")) > lines:
                 return sample, len(more) < MB
-    raise CommonCurveError(f"The first lines of {file.name} exceed {MAX_LINE_BYTES // MB} MB.")
+    raise too_long(file)
 
 
 def _encoding(sample: bytes) -> str:
@@ -169,6 +175,8 @@ def delimited_parts(file: File, read: ReadOptions) -> list[Part]:
             f"Cannot read {file.name}: it is not {encoding} text. Give it the suffix of its "
             "format, such as .parquet, .xlsx or .csv.gz, or set encoding=."
         )
+    if not read.encoding and codecs.lookup(encoding).name == "cp1252" and GARBLED.search(text):
+        raise _undecodable(file, "UTF-8 or Western European")
     lines = io.StringIO(text, newline="").readlines()
     lines = lines[skip : None if complete else -1]
     complete, lines = complete and len(lines) <= SAMPLE_LINES, lines[:SAMPLE_LINES]
@@ -198,6 +206,6 @@ def delimited_parts(file: File, read: ReadOptions) -> list[Part]:
         quoted=quoted,
         gaps_seen=() if quoted else style.gaps_seen,
     )
-    block = max(MB, min(512 * len(names), 8 * MB), 4 * sum(map(len, lines[: end + 1])))
+    block = max(len(sample), min(1024 * len(names), 16 * MB), MB)
     reader = DelimitedReader(file, Header(names), encoding, delimiter, skip + end, block, style)
     return [Part(file.name, file.size, reader, is_file=True)]

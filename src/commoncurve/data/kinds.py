@@ -66,7 +66,7 @@ class Evidence:
             self.numbers += values.is_null(nan_is_null=True).false_count
         else:
             self.untyped |= style.untyped
-            self.unquoted |= style.untyped and not style.quoted and style.missing is None
+            self.unquoted |= not (style.literal or style.quoted)
             try:
                 factor = to_factor(column)
             except BadValueError:
@@ -88,7 +88,8 @@ class Evidence:
     def is_coded(self) -> bool:
         """Whether the text of a file stands for whole numbers or booleans."""
         words = self.words
-        return self.is_boolean or (bool(words) and all(map(WHOLE.fullmatch, words)))
+        whole = all(map(WHOLE.fullmatch, words)) and not any(map(PADDED.fullmatch, words))
+        return self.is_boolean or (bool(words) and whole)
 
     @property
     def only_digits(self) -> bool:

@@ -56,7 +56,8 @@ def _contents(file: File) -> io.BytesIO:
 
 def feather_parts(file: File, read: ReadOptions) -> list[Part]:
     with file.opened() as stream:
-        table = pa.ipc.open_file(stream).read_all()
+        serial = pa.ipc.IpcReadOptions(use_threads=False)
+        table = pa.ipc.open_file(stream.read(), options=serial).read_all()
     reader = LoadedReader(table, Header(table.column_names), read.style, file=file)
     return arrow_parts(reader, file.name, is_file=True)
 
@@ -100,6 +101,7 @@ def _sheet(book: Any, wanted: str | int | None, file: File) -> Any:
     names = book.sheet_names
     if wanted is None:
         filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+        filled = [sheet for sheet in filled if sheet.width > 1] or filled  # Notes are no table.
         if len(filled) > 1:
             raise CommonCurveError(
                 f"{file.name} has several sheets: {listing(sheet.name for sheet in filled)}. "

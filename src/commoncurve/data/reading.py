@@ -102,7 +102,7 @@ def _convert(
 
 def _refuse_doubtful(factor: Factor, style: Style, numbers: list[Column]) -> None:
     """NA is a label, but in a file that also writes it for missing numbers it could be either."""
-    if not style.untyped or style.missing is not None:
+    if style.literal:
         return
     for word in sorted(set(DOUBTFUL).intersection(factor.labels)):
         texts = (column.values for column in numbers if is_text(column.values.type))

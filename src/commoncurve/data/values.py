@@ -40,6 +40,12 @@ class Style:
     gaps_seen: tuple[str, ...] = ()
     quoted: bool = False
 
+    @property
+    def literal(self) -> bool:
+        """Whether every word is a label: in a typed source, or when told that gaps are blank."""
+        told = self.missing is not None and (not self.missing or "" in self.missing)
+        return told or not self.untyped
+
 
 @dataclass(frozen=True)
 class Column:
@@ -192,10 +198,9 @@ def to_factor(column: Column, coded: bool = False) -> Factor:
         return _named(codes, distinct.to_pylist(), column.named, style)
     labels, tidy = _labels(distinct)
     gaps = {"", *(style.missing or ())}
-    if style.untyped and style.missing is None:
-        gaps.update(GAPS)
+    if not style.literal:
+        gaps.update(NUMBER_GAPS if coded else GAPS)
     if style.untyped and coded:
-        gaps.update(NUMBER_GAPS)
         labels, tidy = [_uncode(text) for text in labels], False
     factor = Factor(codes, labels, column.declared)
     if not (tidy and gaps.isdisjoint(labels)):
