@@ -91,8 +91,8 @@ class _Predictor:
             yield message
         if self._unknowable:
             yield (
-                f"Some predictions at {listing(sorted(self._unknowable))} are NaN, because they need "
-                "a coefficient that the site's rows did not determine. See coefficients()."
+                f"Some predictions at {listing(sorted(self._unknowable))} are NaN, because they "
+                "need a coefficient that the site's rows did not determine. See coefficients()."
             )
 
     def _coded(self, chunk: Chunk) -> Chunk:

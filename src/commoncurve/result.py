@@ -189,7 +189,7 @@ class Fit:
         return summary(self)
 
     def plot(self, kind: str = "curve", *, ax: Axes | None = None, **options: Any) -> Axes:
-        """Draw the `"curve"`, a `"forest"` of a term, the sites' `"departures"` or `"residuals"`."""
+        """Draw the `"curve"`, a `"forest"` of a term, sites' `"departures"` or `"residuals"`."""
         from commoncurve.findings import plot
 
         return plot(self, kind, ax, **options)

@@ -89,9 +89,9 @@ def _check_supported(plan: Plan, solution: Solution, index: Ints, matrices: Floa
     if len(lacking := index[(values < 1e-11).any(axis=1)]):
         splits = plan.model.pieces
         raise CommonCurveError(
-            f"{'A split of site' if splits > 1 else 'Site'} {plan.names[lacking[0] // splits]!r} has "
-            "too few rows to fit a curve alone, as method='average' needs. Use fewer splits, or "
-            "method='pooled'."
+            f"{'A split of site' if splits > 1 else 'Site'} {plan.names[lacking[0] // splits]!r} "
+            "has too few rows to fit a curve alone, as method='average' needs. Use fewer splits, "
+            "or method='pooled'."
         )
 
 

@@ -145,9 +145,9 @@ def check_size(model: Model, survey: Survey) -> None:
     if needed > MAX_SUMMARY_BYTES:
         clusters = f" and {len(survey.cells):,} clusters" if model.options.cluster else ""
         raise CommonCurveError(
-            f"The summaries of {len(survey.names) * model.pieces:,} sites or splits{clusters}, with "
-            f"{design.size:,} columns each, would take {needed / 2**30:,.1f} GiB, and the limit is "
-            f"{MAX_SUMMARY_BYTES / 2**30:g}. Use fewer sites, terms or levels, or a lower k=."
+            f"The summaries of {len(survey.names) * model.pieces:,} sites or splits{clusters}, "
+            f"with {design.size:,} columns each, would take {needed / 2**30:,.1f} GiB. The limit "
+            f"is {MAX_SUMMARY_BYTES / 2**30:g}. Use fewer sites, terms or levels, or a lower k=."
         )
 
 
@@ -158,7 +158,7 @@ def _agreed_levels(formula: Formula, survey: Survey) -> dict[str, list[str]]:
     for label, found in survey.levels.items():
         levels, present = in_order(found), set(found)
         orders = [[x for x in order if x in present] for order in survey.orders.get(label, [])]
-        rank = {level: i for i, level in enumerate(max(orders, key=len, default=[]))}
+        rank = {level: i for i, level in enumerate(max([*orders, []], key=len))}
         if len(rank) == len(levels) and all(o == sorted(o, key=rank.__getitem__) for o in orders):
             levels = list(rank)
         if (ref := references.get(label)) is not None:

@@ -106,7 +106,7 @@ def combine(
     def attempt(choices: tuple[int, ...]) -> Solution:
         frame = make_frame(plan, choices, means)
         reduced = frame.transform.T @ matrix @ frame.transform
-        free = ~frame.penalties[[value != 0 for value in fixed]].any(axis=0)
+        free = frame.penalties[[value != 0 for value in fixed]].sum(axis=0) == 0
         _check_degrees(plan, degrees - free.sum())
         _check_identified(plan, frame, reduced, unprojected, free)
         if (
@@ -191,6 +191,6 @@ def _check_identified(
         labels = np.array(labels + design.names[: design.shared])[free]
         involved = labels[np.abs(vectors[:, lost]).max(axis=1) > 1e-4].tolist()
         raise CommonCurveError(
-            f"The data do not determine {listing(dict.fromkeys(involved))}. Either it does not vary "
-            "within sites, or other terms repeat it, or it has penalty=0 and too large a k."
+            f"The data do not determine {listing(dict.fromkeys(involved))}. Either it does not "
+            "vary within sites, or other terms repeat it, or it has penalty=0 and too large a k."
         )

@@ -81,6 +81,12 @@ def curve_table(
     if np.isfinite(covariance).all():
         grid = spline.from_unit(_band_grid(spline.breaks))
         contrasts = spline.matrix(grid, derivative) - origin
+        if (
+            estimate.summaries
+        ):  # Drawing in the fitted basis, which may be much smaller, is quicker.
+            transform = estimate.summaries.transform[columns]
+            span = np.linalg.qr(transform[:, transform.any(axis=0)])[0]
+            contrasts, covariance = contrasts @ span, span.T @ covariance @ span
         band = band_critical(contrasts, covariance, level, degrees, model.options.seed)
     pointwise, shown = t_critical(level, degrees), np.exp if ratio else np.asarray
     table = pd.DataFrame(

@@ -34,7 +34,7 @@ def _from_array(value: object) -> object:
 
 def _to_array(declared: Any, value: object) -> object:
     floats = declared.__args__[1].__args__[0] is np.float64
-    array: _Numbers | _Integers = msgspec.convert(value, _Numbers if floats else _Integers)
+    array = msgspec.convert(value, _Numbers) if floats else msgspec.convert(value, _Integers)
     if min(array.shape, default=0) < 0 or prod(array.shape) != len(array.values):
         raise ValueError("an array's shape does not match its values")
     return np.array(array.values, np.float64 if floats else np.int64).reshape(array.shape)

@@ -50,7 +50,9 @@ def stacked(point: Point) -> Floats:
 def outcome(model: Model, chunk: Chunk) -> Floats:
     """The response of a recoded chunk. For a text outcome the second level is the event."""
     label = model.formula.response.label
-    return chunk.numbers[label] if label in chunk.numbers else chunk.factors[label].codes * 1.0
+    if label in chunk.numbers:
+        return chunk.numbers[label]
+    return chunk.factors[label].codes.astype(float)
 
 
 def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
@@ -134,7 +136,8 @@ def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Row
 
 def _cell(block: Block, chunk: Chunk) -> Ints:
     """Each row's column within a term, negative where it has none."""
-    cell, absent = np.int32(0), np.False_
+    cell: Ints = np.zeros(1, np.int32)
+    absent = np.zeros(1, bool)
     for label, dropped in zip(block.factors, block.dropped, strict=True):
         factor = chunk.factors[label]
         code = factor.codes - dropped

@@ -45,8 +45,8 @@ def _survey_chunk(
 
     def by_site(values: Floats) -> Floats:
         if 4 * len(starts) >= len(site):
-            return np.bincount(site, values, len(labels))
-        return np.bincount(site[starts], np.add.reduceat(values, starts), len(labels))
+            return np.bincount(site, values, len(labels)).astype(float)
+        return np.bincount(site[starts], np.add.reduceat(values, starts), len(labels)).astype(float)
 
     rows = np.bincount(site[starts], np.diff(starts, append=len(site)), len(labels)).astype(int)
     variables = sorted(chunk.numbers) if len(chunk) else []

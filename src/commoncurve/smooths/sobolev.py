@@ -56,7 +56,7 @@ def _candidates(
 
 
 def roughness_basis(spline: Spline, order: int, intervals: int) -> Basis:
-    """The splines on a subset of the knots, penalising the integral of derivative `order` squared."""
+    """The splines on a subset of the knots, penalising their squared derivative `order`."""
     coarse = Spline(thin(spline.breaks, intervals), spline.degree)
     free, features = _integrated(coarse, order)
     if spline.periodic:

@@ -41,7 +41,7 @@ class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
 
     @cached_property
     def pieces(self) -> Floats:
-        """Entry [i, a, p] multiplies t**p in function i + a, as t runs over (0, 1) in interval i."""
+        """Entry [i, a, p] multiplies t**p in function i + a, for t in (0, 1) across interval i."""
         knots, left, width = self.knots, self.breaks[:-1], np.diff(self.breaks)
         last = np.arange(len(left)) + self.degree
         table = np.zeros((len(left), self.degree + 1, self.degree + 1))
@@ -100,7 +100,7 @@ class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
 
     def interpolate(self, values: Floats) -> Floats:
         """The coefficients of the functions that take these values at the abscissae."""
-        return np.linalg.solve(self.unit_matrix(self.abscissae), values)
+        return np.asarray(np.linalg.solve(self.unit_matrix(self.abscissae), values))
 
     def gram(self) -> Floats:
         """The integrals over (0, 1) of the products of the functions."""
