@@ -2,15 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
-from commoncurve.carriers.local import LocalCarrier, usable_cores
-from commoncurve.data.schema import resolve_schema
-from commoncurve.data.sources import ReadOptions, open_source
-from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
+from commoncurve.carriers.choice import open_carrier
+from commoncurve.data.sources import ReadOptions
+from commoncurve.errors import CommonCurveWarning, listing
 from commoncurve.estimators.methods import check_supported, run
 from commoncurve.model.options import make_options
 from commoncurve.result import Fit
@@ -30,8 +26,10 @@ def fit(
     cluster: str | None = None,
     family: str = "gaussian",
     weights: str | None = None,
+    executor: Any = None,
     threads: int | None = None,
     seed: int = 0,
+    progress: bool | None = None,
     read: ReadOptions | None = None,
 ) -> Fit:
     """Fit y = f(w) + x'beta(site) + noise, with one curve f for all sites.
@@ -50,8 +48,10 @@ def fit(
         cluster: A column whose equal labels mark rows that may be correlated.
         family: `"gaussian"`, `"binomial"` or `"poisson"`.
         weights: A column of sampling weights.
+        executor: A `concurrent.futures.Executor` or a Dask `Client` to do the reading and summing.
         threads: The cores to use. The default is all that this process may.
         seed: Decides splits, folds and simulated critical values.
+        progress: Whether to draw a bar. By default, only on a terminal or in a notebook.
         read: What cannot be detected about files, such as their encoding.
     """
     options = make_options(
@@ -69,11 +69,7 @@ def fit(
         seed=seed,
     )
     check_supported(options)
-    if threads is not None and (not isinstance(threads, Integral) or threads < 1):
-        raise CommonCurveError(f"threads must be a whole number, at least 1, not {threads!r}.")
-    source = open_source(data, read or ReadOptions())
-    carrier = LocalCarrier(source, resolve_schema(source, options), threads or usable_cores())
-    with threadpool_limits(1):
+    with open_carrier(data, read or ReadOptions(), options, executor, threads, progress) as carrier:
         estimate = run(options, carrier)
     if unused := [name for name, count in estimate.accounts.used.items() if not count]:
         message = f"No rows were used from {listing(unused)}. See rows for the causes."

@@ -1,0 +1,122 @@
+"""Run tasks on a Dask cluster, whose scheduler places them and repeats those that are lost."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from commoncurve.carriers.carrier import Results, Runner
+from commoncurve.carriers.progress import Meter
+from commoncurve.carriers.tasks import Holding, Task, perform, unwatched
+from commoncurve.errors import CommonCurveError, CommonCurveWarning
+
+CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connect(address: str, timeout: float = CONNECT_SECONDS) -> Iterator[Any]:
+    """Yield a client of the scheduler at an address such as `tcp://10.0.0.5:8786`."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise CommonCurveError(
+            "A cluster needs the dask extra: pip install 'commoncurve[dask]'."
+        ) from None
+    if not address.strip():
+        raise CommonCurveError("The scheduler's address is empty.")
+    try:
+        client = Client(address, timeout=timeout, set_as_default=False)
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise CommonCurveError(
+            f"Cannot reach a Dask scheduler at {address}: {str(error).rstrip('.')}. "
+            "Give the address that `dask scheduler` prints, as in tcp://HOST:8786."
+        ) from error
+    with client:
+        yield client
+
+
+class ClusterRunner(Runner):
+    """Sends each pass as one graph. Rows that workers keep are released when the fit ends."""
+
+    def __init__(self, client: Any) -> None:
+        if client.asynchronous or client.status != "running":
+            raise CommonCurveError("executor must be a Dask Client that is open and synchronous.")
+        self._client = client
+        self._held: dict[Holding, Any] = {}
+        if not client.nthreads():
+            message = "The Dask cluster has no workers. The fit will wait for one."
+            warnings.warn(message, CommonCurveWarning, stacklevel=2)
+
+    def lanes(self) -> int:
+        return max(1, sum(self._client.nthreads().values()))
+
+    def keepers(self) -> int:
+        return max(1, len(self._client.nthreads()))
+
+    def run(self, tasks: Iterable[Task], count: int, bounded: bool, meter: Meter) -> Results:
+        from distributed import KilledWorker
+
+        waiting = deque(tasks)
+        new = [task.holding for task in waiting if task.holding.keep]
+        new = [holding for holding in new if holding not in self._held]
+        if new:
+            self._held.update(zip(new, self._client.compute(list(map(_load, new))), strict=True))
+        calls = [
+            _call("summarise", partial(perform, task.request, task.starts))(
+                self._held.get(task.holding) or _load(task.holding)
+            )
+            for task in waiting
+        ]
+        futures = deque(self._client.compute(calls))
+        try:
+            while futures:
+                answers = futures[0].result()
+                futures.popleft().release()
+                yield waiting.popleft(), answers
+        except KilledWorker as error:
+            raise CommonCurveError(
+                f"Several Dask workers died while working on {waiting[0].subject}, so the fit "
+                "stopped. They may be short of memory."
+            ) from error
+        except CancelledError as error:
+            raise CommonCurveError(f"The Dask cluster dropped the fit's tasks: {error}") from error
+        finally:
+            for future in futures:  # The scheduler cancels what nobody waits for.
+                future.release()
+
+    def close(self) -> None:
+        while self._held:
+            self._held.popitem()[1].release()
+
+
+def _call(name: str, function: Any) -> Any:
+    """Wrap a function for Dask, which must neither hash nor search what is bound to it."""
+    from dask import delayed
+
+    key = f"commoncurve-{name}-{uuid4().hex}"
+    return partial(delayed(function, name=name, pure=False, traverse=False), dask_key_name=key)
+
+
+def _load(holding: Holding) -> Any:
+    """The holding as a Dask task, which depends on any partitions of a Dask DataFrame in it."""
+    frames = {i: part.delayed for i, part in enumerate(holding.parts) if part.delayed is not None}
+    bare = holding.with_parts(
+        replace(part, reader=replace(part.reader, delayed=None)) if i in frames else part  # type: ignore[type-var]
+        for i, part in enumerate(holding.parts)
+    )
+    return _call("read", partial(_arrive, bare, list(frames)))(*frames.values())
+
+
+def _arrive(holding: Holding, places: list[int], *frames: Any) -> Holding:
+    bound = dict(zip(places, frames, strict=True))
+    holding = holding.with_parts(
+        part.bound(bound[i]) if i in bound else part for i, part in enumerate(holding.parts)
+    )
+    if holding.keep:
+        holding.load(unwatched)
+    return holding

@@ -1,0 +1,173 @@
+"""A task: a slice of a request, and the rows that answer it. This is all that a worker runs."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+
+from commoncurve.carriers.blas import one_blas_thread
+from commoncurve.data.chunk import Chunk, WholeSite
+from commoncurve.data.part import Part
+from commoncurve.data.reading import read_chunks
+from commoncurve.data.schema import Schema
+from commoncurve.data.whole import load_sites
+from commoncurve.model.messages import ModelRequest, SurveyRequest
+from commoncurve.model.stacks import Message, take
+from commoncurve.sites.answer import answer_part, answer_site
+
+# Called often with the number of rows just read. It raises to stop the task.
+Watch = Callable[[int], None]
+
+
+def unwatched(rows: int) -> None:
+    """The watch of a task in another process."""
+
+
+@dataclass(eq=False)
+class Holding:
+    """Parts to read and, with `keep`, what was read from them, which takes about `size` bytes.
+
+    What is kept never travels: a copy in another process reads the parts again.
+    """
+
+    parts: list[Part]
+    schema: Schema
+    keep: bool
+    size: int
+    _kept: Any = field(default=None, init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    def load(self, watch: Watch) -> Any:
+        if not self.keep:
+            return self._read(watch)
+        with self._lock:
+            if self._kept is None:
+                self._kept = self._read(watch)
+            return self._kept
+
+    def with_parts(self, parts: Iterable[Part]) -> Self:
+        return replace(self, parts=list(parts))
+
+    def _read(self, watch: Watch) -> Any:
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        parts = [p.restricted(self.schema) if p.reader.in_memory else p for p in self.parts]
+        return vars(self) | {"parts": parts, "_kept": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def __sizeof__(self) -> int:
+        """Dask asks, so that it sends tasks to the rows and can drop them when short of memory."""
+        return self.size
+
+
+@dataclass(eq=False)
+class Chunks(Holding):
+    """Consecutive parts, which load as the chunks of each."""
+
+    def _read(self, watch: Watch) -> list[Iterable[Chunk]]:
+        streams = [_watched(read_chunks(part, self.schema), watch) for part in self.parts]
+        return [list(stream) if self.keep else stream for stream in streams]
+
+
+@dataclass(eq=False)
+class Sites(Holding):
+    """The parts that hold some sites. Sparse columns beyond `budget` bytes wait on disk."""
+
+    names: list[str] = field(default_factory=list)
+    budget: int = 0
+
+    def _read(self, watch: Watch) -> dict[str, WholeSite]:
+        parts = [replace(part, reader=_Watched(part.reader, watch)) for part in self.parts]  # type: ignore[arg-type]
+        return load_sites(parts, self.schema, self.names, self.budget)
+
+
+@dataclass(eq=False)
+class Loaded(Holding):
+    """Sites cut from a frame, which travel without the rest of it."""
+
+    sites: dict[str, WholeSite] = field(default_factory=dict)
+
+    def _read(self, watch: Watch) -> dict[str, WholeSite]:
+        return self.sites
+
+
+@dataclass(frozen=True)
+class Task:
+    """`starts` counts each site's rows in earlier parts, and `share` is the task's of the pass."""
+
+    request: Message
+    holding: Holding
+    share: float
+    starts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def subject(self) -> str:
+        """What to call the task in a message."""
+        if isinstance(self.holding, Chunks):
+            return self.holding.parts[0].name
+        return f"site {self.request.names[0]!r}"
+
+
+def perform(
+    request: Message, starts: dict[str, int], holding: Holding, watch: Watch = unwatched
+) -> list[Message]:
+    """Return a survey of each part, one answer for all the parts, or one for each whole site."""
+    with one_blas_thread():
+        rows = holding.load(watch)
+        if not isinstance(holding, Chunks):
+            assert isinstance(request, ModelRequest)
+            return list(_site_answers(request, rows, watch))
+        if holding.keep:
+            rows = [_watched(chunks, lambda _: watch(0)) for chunks in rows]
+        if not isinstance(request, SurveyRequest):
+            rows = [chain.from_iterable(rows)]
+        return [answer_part(request, chunks, holding.schema.sparse, starts) for chunks in rows]
+
+
+def check_files(parts: Sequence[Part]) -> None:
+    """Stop if a file has changed, though its rows were kept."""
+    files = (getattr(part.reader, "file", None) for part in parts)
+    for file in {id(file): file for file in files if file is not None}.values():
+        file.check()
+
+
+def _site_answers(
+    request: ModelRequest, sites: dict[str, WholeSite], watch: Watch
+) -> Iterator[Message]:
+    for place, name in enumerate(request.names):
+        watch(0)
+        site = sites[name]
+        if site.wide is not None and watch is not unwatched:
+            site = replace(site, wide=_Watched(site.wide, watch))  # type: ignore[arg-type]
+        yield answer_site(take(request, np.array([place])), site)
+
+
+def _watched(chunks: Iterable[Chunk], watch: Watch) -> Iterator[Chunk]:
+    for chunk in chunks:
+        watch(len(chunk))
+        yield chunk
+
+
+class _Watched:
+    """Stands for a reader or for sparse columns, and lets a long task stop between their blocks."""
+
+    def __init__(self, inner: object, watch: Watch) -> None:
+        self._inner, self._watch = inner, watch
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._inner, name)
+        if name not in ("batches", "tiles", "blocks"):
+            return found
+
+        def blocks(*arguments: Any, **options: Any) -> Iterator[Any]:
+            for block in found(*arguments, **options):
+                self._watch(0)
+                yield block
+
+        return blocks
