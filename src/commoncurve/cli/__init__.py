@@ -1,0 +1,57 @@
+"""The command line. Commands import the numerical libraries only when they run."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from commoncurve import __version__
+from commoncurve.cli.demo import demo
+from commoncurve.cli.fit import fit
+from commoncurve.cli.terminal import complain, say
+from commoncurve.errors import CommonCurveError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(fit)
+app.command()(demo)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        say(f"commoncurve {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    """Fit one smooth curve common to many sites, with linear effects that differ by site."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. Bad input and warnings become plain lines on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+        try:
+            app(arguments, prog_name="commoncurve")
+        except CommonCurveError as error:
+            complain(f"Error: {error}")
+            sys.exit(1)
+        except MemoryError:
+            complain("Error: There is not enough memory. Try fewer --threads.")
+            sys.exit(1)

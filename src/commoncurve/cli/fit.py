@@ -1,0 +1,107 @@
+"""`commoncurve fit`."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from commoncurve.cli import options as o
+from commoncurve.cli.output import check_out, deliver
+from commoncurve.errors import CommonCurveError
+
+if TYPE_CHECKING:
+    from commoncurve.data.files import File
+    from commoncurve.data.read_options import ReadOptions
+
+
+def fit(
+    formula: o.Formula,
+    data: o.Data,
+    site: o.Site = None,
+    site_per_file: o.SitePerFile = False,
+    out: o.Out = None,
+    reference: o.Reference = None,
+    level: o.Level = 0.95,
+    family: o.Family = "gaussian",
+    shared: o.Shared = None,
+    sparse: o.Sparse = None,
+    cluster: o.Cluster = None,
+    weights: o.Weights = None,
+    vcov: o.Vcov = "robust",
+    intercept: o.Intercept = "site",
+    method: o.Method = "pooled",
+    splits: o.Splits = 1,
+    seed: o.Seed = 0,
+    threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
+    progress: o.Progress = None,
+    encoding: o.Encoding = None,
+    delimiter: o.Delimiter = None,
+    decimal: o.Decimal = None,
+    skip: o.Skip = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    storage_option: o.StorageOption = None,
+) -> None:
+    """Fit a model to files, and print its summary.
+
+    \b
+    commoncurve fit "sbp ~ s(age) + sex" visits.csv --site hospital --out results
+    """
+    from commoncurve import api, findings
+
+    anchors = o.references(reference)
+    findings.reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
+    read = o.read_options(encoding, delimiter, decimal, skip, sheet, missing, storage_option)
+    if site_per_file and site is not None:
+        raise CommonCurveError("Give --site or --site-per-file, not both.")
+    files = _files(data, read) if out is not None or site_per_file else []
+    if out is not None:
+        local = [file.path for file in files if file.filesystem is None]
+        check_out(out, [*local, *filter(os.path.isdir, data)])
+    with ExitStack() as stack:
+        executor = None
+        if scheduler is not None:
+            from commoncurve.carriers.cluster import connect
+
+            executor = stack.enter_context(connect(scheduler))
+        result = api.fit(
+            formula,
+            _by_name(files) if site_per_file else data,
+            site=site,
+            splits=splits,
+            sparse=sparse,
+            shared=shared,
+            intercept=intercept,
+            method=method,
+            vcov=vcov,
+            cluster=cluster,
+            family=family,
+            weights=weights,
+            threads=threads,
+            seed=seed,
+            read=read,
+        )
+    deliver(result, out, level, anchors)
+
+
+def _files(data: list[str], read: "ReadOptions") -> list["File"]:
+    from commoncurve.data.files import File
+    from commoncurve.data.paths import find
+
+    return [found for place in data for found in find(place, read) if isinstance(found, File)]
+
+
+def _by_name(files: list["File"]) -> dict[str, str]:
+    """Name each file's site by the file's name without its endings, such as `.csv.gz`."""
+    from commoncurve.data.files import suffixes
+
+    sites: dict[str, str] = {}
+    for file in files:
+        path = Path(file.path)
+        name = (path.with_suffix("") if suffixes(file.path)[1] else path).stem
+        if sites.setdefault(name, file.name) != file.name:
+            raise CommonCurveError(
+                f"--site-per-file would name both {sites[name]} and {file.name} {name!r}."
+            )
+    return sites

@@ -1,0 +1,177 @@
+"""Every argument and option, declared once. A command gives each its default."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from commoncurve.errors import CommonCurveError
+
+if TYPE_CHECKING:
+    from commoncurve.data.read_options import ReadOptions
+
+
+def _between_0_and_1(level: float) -> float:
+    if not 0 < level < 1:
+        raise CommonCurveError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
+    return level
+
+
+# The model
+Formula = Annotated[str, Argument(help='The model, such as "sbp ~ s(age) + sex".')]
+Data = Annotated[list[str], Argument(help="Files, folders, globs or URLs.")]
+Site = Annotated[
+    str | None, Option("--site", metavar="COLUMN", help="The column that names each row's site.")
+]
+SitePerFile = Annotated[
+    bool, Option("--site-per-file", help="Make each file a site, named after the file.")
+]
+Splits = Annotated[
+    int,
+    Option("--splits", metavar="N", help="Random pieces of each site, for averaging methods."),
+]
+Sparse = Annotated[
+    list[str] | None,
+    Option(
+        "--sparse",
+        metavar="PATTERN",
+        help='Many numeric columns to select from, such as "snp_*". May be repeated.',
+    ),
+]
+Shared = Annotated[
+    list[str] | None,
+    Option(
+        "--shared",
+        metavar="TERM",
+        help="A formula term with one coefficient for all sites. May be repeated.",
+    ),
+]
+Intercept = Annotated[
+    str,
+    Option("--intercept", metavar="KIND", help="site, for one at each site, or common."),
+]
+Method = Annotated[
+    str, Option("--method", metavar="NAME", help="pooled, average, projected, plugin or naive.")
+]
+Vcov = Annotated[
+    str,
+    Option("--vcov", metavar="KIND", help="robust, or model to assume equal noise in every row."),
+]
+Cluster = Annotated[
+    str | None,
+    Option("--cluster", metavar="COLUMN", help="Equal labels mark rows that may be correlated."),
+]
+Family = Annotated[str, Option("--family", metavar="NAME", help="gaussian, binomial or poisson.")]
+Weights = Annotated[str | None, Option("--weights", metavar="COLUMN", help="Sampling weights.")]
+Seed = Annotated[
+    int, Option("--seed", metavar="N", help="Decides splits, folds and simulated critical values.")
+]
+
+# Running
+Threads = Annotated[
+    int | None, Option("--threads", metavar="N", help="The cores to use. By default, all.")
+]
+Scheduler = Annotated[
+    str | None,
+    Option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."),
+]
+Progress = Annotated[
+    bool | None,
+    Option("--progress/--no-progress", help="Show progress. By default, only on a terminal."),
+]
+
+# Reading
+Encoding = Annotated[
+    str | None, Option("--encoding", metavar="NAME", help="Of text files, such as cp1252.")
+]
+Delimiter = Annotated[
+    str | None, Option("--delimiter", metavar="MARK", help='Between fields, such as ";" or tab.')
+]
+Decimal = Annotated[
+    str | None, Option("--decimal", metavar="MARK", help='The decimal mark, "." or ",".')
+]
+Skip = Annotated[
+    int | None, Option("--skip", metavar="N", help="Lines or sheet rows above the header.")
+]
+Sheet = Annotated[str | None, Option("--sheet", metavar="NAME", help="The sheet of a workbook.")]
+Missing = Annotated[
+    list[str] | None,
+    Option("--missing", metavar="CODE", help="A further code for missing. May be repeated."),
+]
+StorageOption = Annotated[
+    list[str] | None,
+    Option(
+        "--storage-option",
+        metavar="KEY=VALUE",
+        help="A setting for the file system of a URL, such as anon=true. May be repeated.",
+    ),
+]
+
+# Results
+Reference = Annotated[
+    list[str] | None,
+    Option(
+        "--reference",
+        metavar="VALUE",
+        help="Show the curve relative to this value. With several curves, repeat it as age=50.",
+    ),
+]
+Level = Annotated[
+    float,
+    Option("--level", metavar="P", callback=_between_0_and_1, help="The confidence level."),
+]
+Out = Annotated[
+    Path | None,
+    Option(
+        "--out",
+        metavar="FOLDER",
+        help="Write curve.csv, coefficients.csv, fit.json and report.html here.",
+    ),
+]
+
+
+def read_options(
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    skip: int | None = None,
+    sheet: str | None = None,
+    missing: list[str] | None = None,
+    storage: list[str] | None = None,
+) -> "ReadOptions":
+    """Gather the options for reading. A storage setting of true or false becomes a boolean."""
+    from commoncurve.data.read_options import ReadOptions
+
+    settings = {}
+    for text in storage or ():
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise CommonCurveError("--storage-option takes KEY=VALUE.")
+        settings[key] = {"true": True, "false": False}.get(value.lower(), value)
+    return ReadOptions(
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        skip=skip,
+        sheet=sheet,
+        missing=missing or None,
+        storage_options=settings or None,
+    )
+
+
+def references(texts: list[str] | None) -> dict[str | None, float]:
+    """Read `--reference` as a value for each curve, under None where it names no curve."""
+    found: dict[str | None, float] = {}
+    for text in texts or ():
+        name, _, number = text.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise CommonCurveError(f"--reference takes a number, as in 50 or age=50, not {text!r}.")
+        if (key := name.strip() or None) in found:
+            raise CommonCurveError("--reference is given twice for one curve.")
+        found[key] = value
+    return found

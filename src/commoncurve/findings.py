@@ -1,0 +1,135 @@
+"""Gathers a fit's tables for `present`, which knows nothing of models."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from commoncurve import __version__
+from commoncurve.arrays import Floats
+from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.model.design import shared_terms
+from commoncurve.model.formula import parse_formula
+from commoncurve.present.document import as_text
+from commoncurve.present.facts import Curve, Facts
+from commoncurve.present.summary import sections
+
+if TYPE_CHECKING:
+    from commoncurve.result import Fit
+
+# A value to compare each curve with. None stands for the only curve.
+Reference = float | Mapping[str | None, float] | None
+
+CURVE_POINTS = 201
+BRIEF_POINTS = 10
+
+
+def summary(fit: Fit, level: float = 0.95, reference: Reference = None) -> str:
+    return as_text(sections(gather(fit, level, reference)))
+
+
+def gather(fit: Fit, level: float = 0.95, reference: Reference = None) -> Facts:
+    estimate = fit.estimate
+    model, options = estimate.model, estimate.model.options
+    formula, shared = model.formula, shared_terms(options)
+    response = formula.response.label
+    anchors = reference_values(options.formula, reference)
+    rows = [estimate.accounts.used[name] for name in estimate.names]
+    sd = np.where(estimate.sites.residual_degrees >= 1, estimate.sites.variance, np.nan) ** 0.5
+    return Facts(
+        formula=" ".join(options.formula.split()),
+        response=response,
+        event=model.levels.get(response, ["0", "1"])[1] if options.family == "binomial" else None,
+        family=options.family,
+        method=options.method,
+        intercept=options.intercept,
+        vcov=options.vcov,
+        site=options.site,
+        splits=1 if options.method == "pooled" else options.splits,
+        cluster=options.cluster,
+        clusters=estimate.clusters,
+        weights=options.weights,
+        own_terms=[term.label for term in formula.terms if term not in shared],
+        shared_terms=[term.label for term in shared],
+        offsets=[offset.label for offset in formula.offsets],
+        baselines={name: found[0] for name, found in model.levels.items() if name != response},
+        sparse=len(estimate.sparse.names) if estimate.sparse else 0,
+        level=level,
+        curves=[_curve(fit, s, level, anchor) for s, anchor in enumerate(anchors)],
+        coefficients=fit.coefficients(level),
+        selected=fit.selected(),
+        rows=fit.rows,
+        spread=pd.DataFrame({"site": estimate.names, "rows": rows, "sd": sd}),
+        notes=fit.notes,
+        version=__version__,
+    )
+
+
+def reference_values(formula: str, reference: Reference) -> list[float | None]:
+    """The reference value of each of a formula's curves."""
+    names = [smooth.variable.label for smooth in parse_formula(formula).smooths]
+    if not isinstance(reference, Mapping):
+        reference = {} if reference is None else {None: reference}
+    for name in reference:
+        if name is None and len(names) > 1:
+            raise CommonCurveError(
+                f"There are several curves, so a reference must name one of {listing(names)}."
+            )
+        if name is not None and name not in names:
+            raise CommonCurveError(
+                f"The reference names {name!r}, which has no curve." + nearest(name, names)
+            )
+    return [reference.get(name, reference.get(None)) for name in names]
+
+
+def _curve(fit: Fit, s: int, level: float, reference: float | None) -> Curve:
+    model, fitted, name = fit.estimate.model, fit.estimate.curves[s], fit.smooths[s]
+    spline, smooth = model.splines[s], model.formula.smooths[s]
+    # Half the points follow the knots, which crowd where a skewed variable has its rows.
+    even = np.linspace(0, 1, CURVE_POINTS // 2 + 1)
+    crowded = np.interp(
+        even[1:] - even[1] / 2, np.linspace(0, 1, len(spline.breaks)), spline.breaks
+    )
+    grid = np.unique(spline.from_unit(np.concatenate([even, crowded])))
+    if reference is not None and spline.low <= reference <= spline.high:
+        grid = np.union1d(grid, [reference])
+    brief = _round_values(spline.low, spline.high)
+    table = fit.curve(np.concatenate([grid, brief]), level, reference, smooth=name)
+    edges = np.linspace(spline.low, spline.high, len(fitted.density) + 1)
+    residuals = None
+    if fitted.residuals is not None:
+        cuts = spline.from_unit(np.concatenate([[0], model.bins[s], [1]]))
+        residuals = _binned(cuts, fitted.residuals)
+    return Curve(
+        variable=name,
+        basis=smooth.basis,
+        functions=fitted.functions,
+        edf=fitted.edf,
+        fixed_penalty=smooth.penalty is not None,
+        reference=reference,
+        ratio=None if reference is None else model.family.ratio,
+        table=table.iloc[: len(grid)],
+        brief=table.iloc[len(grid) :],
+        density=pd.DataFrame({"left": edges[:-1], "right": edges[1:], "rows": fitted.density}),
+        residuals=residuals,
+    )
+
+
+def _round_values(low: float, high: float) -> Floats:
+    """A few evenly spaced round numbers within a range."""
+    least = (high - low) / (BRIEF_POINTS - 1)
+    steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(least))
+    step = steps[steps >= least * (1 - 1e-9)][0]
+    return np.arange(np.ceil(low / step - 1e-9), np.floor(high / step + 1e-9) + 1) * step
+
+
+def _binned(cuts: Floats, moments: Floats) -> pd.DataFrame:
+    """From each bin's count, sum and sum of squares. A bin of one row has no spread to show."""
+    kept = moments[:, 0] > 1
+    rows, sums, squares = moments[kept].T
+    sd = np.sqrt(np.maximum(squares - sums**2 / rows, 0) / (rows - 1))
+    edges = {"left": cuts[:-1][kept], "right": cuts[1:][kept]}
+    return pd.DataFrame(edges | {"rows": rows, "mean": sums / rows, "sd": sd})

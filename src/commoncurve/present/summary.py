@@ -1,0 +1,187 @@
+"""The summary of a fit. Its length does not grow with the number of sites."""
+
+import pandas as pd
+
+from commoncurve.present.document import Part, Section, Table
+from commoncurve.present.facts import Curve, Facts
+from commoncurve.present.text import clip, count, exact, number, p_value, percent, some
+
+MOST_TERMS = 12
+SIDE_BY_SIDE = 4
+MOST_SELECTED = 8
+
+
+def sections(facts: Facts) -> list[Section]:
+    return [
+        Section(facts.formula, overview(facts)),
+        *(Section(f"The curve in {c.variable}", curve_parts(facts, c)) for c in facts.curves),
+        Section("Linear terms", term_parts(facts, MOST_TERMS, SIDE_BY_SIDE)),
+        Section("Sparse columns", selection_parts(facts, MOST_SELECTED)),
+        Section("Notes", facts.notes),
+    ]
+
+
+def overview(facts: Facts) -> list[str]:
+    sites = f" at {count(facts.sites, 'site')}" if len(facts.rows) > 1 else ""
+    column = f" ({facts.site})" if facts.site and sites else ""
+    settings = [f"Method {facts.method}", f"family {facts.family}"]
+    settings += [f"{facts.splits:,} splits of each site"] * (facts.splits > 1)
+    settings += [f"weights {facts.weights}"] * (facts.weights is not None)
+    if facts.cluster is not None:
+        settings.append(f"errors clustered by {facts.cluster} ({facts.clusters or 0:,} clusters)")
+    elif facts.curves[0].has_intervals:
+        settings.append("robust errors" if facts.vcov == "robust" else "model-based errors")
+    lines = [f"{count(facts.used, 'row')} used{sites}{column}.", ", ".join(settings) + "."]
+    if facts.event is not None:
+        lines.append(f"The event is {facts.response} = {facts.event}.")
+    return lines + losses(facts)
+
+
+def dropped_by_cause(facts: Facts) -> pd.Series:
+    return facts.rows.iloc[:, 4:].sum().sort_values(ascending=False, kind="stable")
+
+
+def losses(facts: Facts) -> list[str]:
+    """The rows that were dropped, and the sites that lost them all."""
+    rows, causes, lines = facts.rows, dropped_by_cause(facts), []
+    if len(causes):
+        reasons = some([f"{cause} ({amount:,})" for cause, amount in causes.items()], 6)
+        lines.append(f"Dropped {causes.sum():,} of {count(rows['read'].sum(), 'row')}: {reasons}.")
+    vanished = rows["site"][(rows["used"] == 0) & rows["site"].notna()].tolist()
+    if vanished:
+        lines.append(f"No rows were used from {count(len(vanished), 'site')}: {some(vanished)}.")
+    return lines
+
+
+def curve_meaning(facts: Facts, curve: Curve) -> str:
+    """What the curve's values are, as a phrase that can label an axis."""
+    if curve.reference is not None:
+        what = curve.ratio or f"difference in {facts.link_scale}"
+        return f"{what} against {curve.variable} = {exact(curve.reference)}"
+    if facts.intercept == "common" and curve is facts.curves[0]:
+        return f"{facts.link_scale} with other terms at zero"
+    return f"{facts.link_scale} relative to the curve's mean"
+
+
+def curve_parts(facts: Facts, curve: Curve) -> list[Part]:
+    table, level = curve.brief, percent(facts.level)
+    opening = (
+        f"Values are {'the ' * (curve.reference is not None)}{curve_meaning(facts, curve)}. "
+        f"The curve has {curve.edf:.1f} effective degrees of freedom."
+    )
+    if not curve.has_intervals:
+        rows = [[exact(at), number(value)] for at, value in table.iloc[:, :2].to_numpy()]
+        closing = f"The {facts.method} method gives no intervals."
+        return [f"{opening} {closing}", Table([curve.variable, "estimate"], rows, ())]
+    rows = []
+    for at, value, error, *limits in table.to_numpy():
+        unit = error * value if curve.ratio else table["se"].median()
+        lower, upper, low, high = (number(limit, unit) for limit in limits)
+        ranges = [f"{lower} to {upper}", f"{low} to {high}"] if error else ["", ""]
+        rows.append([exact(at), number(value, unit), *ranges])
+    header = [curve.variable, curve.ratio or "estimate", f"{level} interval", f"{level} band"]
+    closing = "An interval holds at one value, and the band at all values at once."
+    return [f"{opening} {closing}", Table(header, rows, ())]
+
+
+def term_parts(facts: Facts, most: int, side_by_side: int) -> list[Part]:
+    """Up to `most` terms: in full at one site, site by site at a few, and as quantiles at many."""
+    table = facts.terms
+    shared, own = table[table["site"].isna()], table[table["site"].notna()]
+    if facts.sites == 1:
+        shared, own = table, table.iloc[:0]
+    parts: list[Part] = []
+    if len(table) and facts.family != "gaussian":
+        parts.append(f"Estimates are on the scale of the {facts.link_scale}.")
+    if len(shared):
+        parts += ["Shared by all sites:"] * (facts.sites > 1)
+        parts += [full_table(shared.iloc[:most], facts.level), *_more(len(shared) - most)]
+    if len(own):
+        names = own["term"].unique()
+        shown = own[own["term"].isin(names[:most])]
+        if facts.sites <= side_by_side:
+            errors = ", with standard errors in brackets" * bool(own["se"].notna().any())
+            parts += [f"At each site{errors}:", _side_by_side(shown)]
+        else:
+            parts += ["The spread of the sites' estimates, noise included:", _quantiles(shown)]
+        parts += _more(len(names) - most)
+    if facts.baselines:
+        baselines = [f"{name} = {level}" for name, level in facts.baselines.items()]
+        parts.append(f"Baselines: {some(baselines, most)}.")
+    return parts + caveats(facts, table)
+
+
+def full_table(table: pd.DataFrame, level: float) -> Table:
+    rows = [
+        [
+            row.term,
+            number(row.estimate, row.se),
+            number(row.se, row.se),
+            interval(row.lower, row.upper, row.se),
+            p_value(row.p_value),
+        ]
+        for row in table.itertuples()
+    ]
+    return Table(["term", "estimate", "se", f"{percent(level)} interval", "p"], rows)
+
+
+def interval(lower: float, upper: float, error: float) -> str:
+    return "-" if pd.isna(lower) else f"{number(lower, error)} to {number(upper, error)}"
+
+
+def caveats(facts: Facts, table: pd.DataFrame) -> list[str]:
+    """A sentence for each kind of note on the coefficients, naming its terms and sites."""
+    lines = []
+    for note, noted in table[table["note"] != ""].groupby("note", sort=False):
+        places: dict[str, list[str]] = {}
+        for term, sites in noted.groupby("term", sort=False)["site"]:
+            places.setdefault(_where(sites.dropna().tolist(), facts.sites), []).append(term)
+        named = [some(terms, 3) + where for where, terms in places.items()]
+        lines.append(f"{note[0].upper()}{note[1:]}. This applies to {some(named, 4, '; ')}.")
+    return lines
+
+
+def selection_parts(facts: Facts, most: int) -> list[Part]:
+    if not facts.sparse:
+        return []
+    columns = facts.selected.groupby("term")["estimate"].agg(["size", "median"])
+    columns = columns.assign(strength=columns["median"].abs())
+    columns = columns.sort_values(["size", "strength"], ascending=False).iloc[:most]
+    chosen = facts.selected["term"].nunique()
+    if not chosen:
+        return [f"Of {count(facts.sparse, 'column')}, none was selected."]
+    rows = [[term, f"{size:,}", number(middle)] for term, size, middle, _ in columns.itertuples()]
+    return [
+        f"Of {count(facts.sparse, 'column')}, {chosen:,} {'was' if chosen == 1 else 'were'} "
+        "selected at one site or more. Selection is no test, so these have no intervals."
+        + f" The {most} used most widely:"
+        * (chosen > most),
+        Table(["column", "sites", "median estimate"], rows),
+    ]
+
+
+def _where(sites: list[str], total: int) -> str:
+    if total == 1 or not sites:
+        return ""
+    return " at every site" if len(sites) == total else f" at {some(sites, 3)}"
+
+
+def _more(left: int) -> list[str]:
+    return [f"The table of coefficients has {count(left, 'more term')}."] if left > 0 else []
+
+
+def _side_by_side(own: pd.DataFrame) -> Table:
+    cells: dict[str, list[str]] = {}
+    for row in own.itertuples():
+        error = "" if pd.isna(row.se) else f" ({number(row.se, row.se)})"
+        cells.setdefault(row.term, [row.term]).append(number(row.estimate, row.se) + error)
+    return Table(["term", *(clip(site, 24) for site in own["site"].unique())], list(cells.values()))
+
+
+def _quantiles(own: pd.DataFrame) -> Table:
+    rows = []
+    for term, group in own.groupby("term", sort=False):
+        values, error = group["estimate"], group["se"].median()
+        found = [number(value, error) for value in values.quantile([0, 0.25, 0.5, 0.75, 1])]
+        rows.append([term, f"{values.count():,}", *found])
+    return Table(["term", "sites", "least", "25%", "median", "75%", "most"], rows)

@@ -1,0 +1,71 @@
+"""Names and numbers as text."""
+
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+
+WIDTH = 80
+# Control characters, line separators, marks that reorder text, and what XML cannot hold.
+_UNSHOWN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def plain(text: object) -> str:
+    """Spell out the characters that would act on a terminal or a page."""
+    return _UNSHOWN.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def clip(text: str, most: int = 40) -> str:
+    """Shorten a long name in its middle, since names often differ only at one end."""
+    half = (most - 3) // 2
+    return text if len(text) <= most else f"{text[:half]}...{text[-half:]}"
+
+
+def wrap(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        text,
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def number(value: float, error: float = math.nan) -> str:
+    """Round to the second digit of `error` or, with none, to three digits. NaN is a dash."""
+    if math.isnan(value):
+        return "-"
+    if math.isinf(value):
+        return str(value)
+    unit = error if 0 < error < math.inf else abs(value) / 10 or 10
+    decimals = max(0, 1 - math.floor(math.log10(unit)))
+    if decimals > 6 or abs(value) >= 1e12:
+        return f"{value:.4g}"
+    return f"{value:z,.{decimals}f}"
+
+
+def exact(value: float) -> str:
+    """A value of a smooth's variable, with enough digits for a timestamp."""
+    return f"{value:z.12g}"
+
+
+def p_value(value: float) -> str:
+    if math.isnan(value):
+        return "-"
+    return "<0.001" if value < 0.001 else f"{value:.{3 if value < 0.1 else 2}f}"
+
+
+def percent(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    """List the first few names, and count the rest."""
+    if len(names) > most:
+        return f"{separator.join(names[:most])}{separator}and {len(names) - most:,} more"
+    return separator.join(names) if len(names) != 2 or separator != ", " else " and ".join(names)
