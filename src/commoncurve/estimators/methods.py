@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from commoncurve.errors import CommonCurveError
 from commoncurve.estimators.average import average
 from commoncurve.estimators.exchange import Exchange, ask
+from commoncurve.estimators.paper import paper
 from commoncurve.estimators.pooled import pooled
 from commoncurve.model.design import shared_terms
 from commoncurve.model.estimate import Estimate
@@ -16,6 +17,9 @@ from commoncurve.model.stacks import Message
 METHODS: dict[str, Callable[[Options, Survey], Exchange[Estimate]]] = {
     "pooled": pooled,
     "average": average,
+    "projected": paper,
+    "plugin": paper,
+    "naive": paper,
 }
 
 
