@@ -80,6 +80,10 @@ class File:
     def _stream(self, stack: ExitStack) -> Any:
         if self.filesystem is None:
             stream = stack.enter_context(pa.OSFile(self.path))
+        elif hasattr(
+            getattr(self.filesystem, "fs", None), "open_input_file"
+        ):  # PyArrow's, wrapped.
+            stream = stack.enter_context(self.filesystem.fs.open_input_file(self.path))
         else:
             from fsspec.spec import AbstractBufferedFile
 

@@ -13,6 +13,7 @@ from commoncurve.data.part import Part
 from commoncurve.data.values import (
     DOUBTFUL,
     NUMBER_GAPS,
+    PADDED,
     TRUTHS,
     BadValueError,
     Column,
@@ -32,7 +33,6 @@ QUANTITY = re.compile(
     r"|[-+]?\d+[.,]\d+ [^\W\d]{1,4}|[-+]?[iI]nf|\d{1,4}[-/]\d\d?[-/]\d{1,4}([ T]\d.*)?"
 )
 WHOLE = re.compile(r"-?\d+([.,]00?)?")
-PADDED = re.compile(r"0\d+")
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Evidence:
             self.numbers += values.is_null(nan_is_null=True).false_count
         else:
             self.untyped |= style.untyped
-            self.unquoted |= not (style.literal or style.quoted)
+            self.unquoted |= not (style.literal or style.quoted or style.gaps_seen)
             try:
                 factor = to_factor(column)
             except BadValueError:

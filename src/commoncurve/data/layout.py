@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 import pyarrow as pa
 
-from commoncurve.data.values import DOUBTFUL, NUMBER_GAPS, Style, decimal_mark
+from commoncurve.data.values import DOUBTFUL, NUMBER_GAPS, PADDED, Style, decimal_mark
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 SAMPLE_CELLS = 20_000
@@ -45,7 +45,7 @@ def written_style(rows: Rows, given: Style) -> Style:
     for cells in columns:
         if not cells.isdisjoint(DOUBTFUL):
             rest = cells.difference(NUMBER_GAPS)
-            if rest and all(map(NUMBER.fullmatch, rest)):
+            if rest and all(map(NUMBER.fullmatch, rest)) and not any(map(PADDED.fullmatch, rest)):
                 seen |= cells.intersection(DOUBTFUL)
     texts = pa.array([cell for cells in columns for cell in cells], pa.string())
     decimal = given.decimal or decimal_mark(texts)

@@ -123,22 +123,21 @@ def statistical_parts(file: File, read: ReadOptions) -> list[Part]:
     options: dict[str, Any] = {"encoding": read.encoding} if read.encoding else {}
     if suffix == ".por":
         options.clear()
-    if suffix == ".sas7bdat" and (catalog := _catalog(file)):
-        options["catalog_file"] = catalog
     try:
         frame, about = getattr(pyreadstat, STATISTICAL[suffix])(_contents(file), **options)
+        formats = about.value_labels
+        if suffix == ".sas7bdat" and (catalog := _catalog(file)):
+            formats = pyreadstat.read_sas7bcat(catalog, **options)[1].value_labels
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise CommonCurveError(f"Cannot read {file.name}: {error}") from error
     columns, named = [], {}
     for i, (name, series) in enumerate(frame.items()):
-        if series.dtype.name == "category":
-            series = series.cat.rename_categories(label)
         columns.append(pa.array(series, from_pandas=True))
         # Stata's labels for .a to .z are keyed by a letter, in a column of numbers.
         is_text = about.readstat_variable_types[name] == "string"
-        labels = about.variable_value_labels.get(name, {})
+        labels = formats.get(about.variable_to_label.get(name), {})
         labels = {code: text for code, text in labels.items() if isinstance(code, str) == is_text}
-        if labels and not pa.types.is_dictionary(columns[-1].type):
+        if labels:
             named[i] = labels
     table = pa.table(columns, names=list(frame.columns))
     reader = LoadedReader(table, Header(frame.columns), read.style, named, file)

@@ -14,6 +14,7 @@ from commoncurve.data.read_options import ReadOptions
 from commoncurve.data.values import Column, Style, is_text
 
 PART_ROWS = 2_000_000
+LONG_GROUP = 10_000
 BUFFER_BYTES = 1 << 16
 
 
@@ -71,6 +72,8 @@ def parquet_parts(file: File, read: ReadOptions) -> list[Part]:
     names = schema.names
     header = Header(names)
     texts = frozenset(i for i, kind in enumerate(schema.types) if is_text(kind))
+    if sum(counts) < LONG_GROUP * len(counts):
+        texts = frozenset()  # Reading text as a dictionary ends a batch at every row group.
     declared = frozenset(i for i, column in enumerate(schema) if is_declared(column))
     parts, first, start, rows, total = [], 0, 0, 0, max(sum(counts), 1)
     for stop, count in enumerate(counts or [0], start=1):

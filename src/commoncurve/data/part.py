@@ -89,6 +89,12 @@ class Part:
         """Return this part of a Dask DataFrame, reading from the computed `frame`."""
         return replace(self, reader=self.reader.bound(frame))  # type: ignore[attr-defined]
 
+    def detached(self) -> "Part":
+        """Return the part without its Dask graph, to send beside `delayed` and bind there."""
+        if self.delayed is None:
+            return self
+        return replace(self, reader=replace(self.reader, delayed=None))  # type: ignore[type-var]
+
     def restricted(self, schema: Uses) -> "Part":
         """Return a part that pickles only the rows and columns in use."""
         if not self.reader.header.names:

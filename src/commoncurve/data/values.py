@@ -1,6 +1,7 @@
 """One column as stored, turned into numbers or into labels."""
 
 import datetime
+import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +21,7 @@ GAPS = (".", "NaN", "nan", "NAN", "#N/A", "NULL", "null", "<NA>", "\\N")
 DOUBTFUL = ("NA", "N/A", "n/a", "na")
 NUMBER_GAPS = ("", *GAPS, *DOUBTFUL)
 TRUTHS = {"true": "True", "false": "False"}
+PADDED = re.compile(r"0\d+")  # A code such as 007, which is no quantity.
 MAX_SPAN = 1 << 16
 
 
@@ -227,12 +229,15 @@ def _encode(values: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
         numbers = values.to_numpy()
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < MAX_SPAN:
-            codes = np.subtract(numbers, low, dtype=np.intp)
+            codes = np.empty(len(numbers), np.int32)
+            np.subtract(numbers, np.int64(low), out=codes, casting="unsafe")
             seen = np.zeros(high - low + 1, bool)
-            seen[codes] = True
+            seen[codes[: 20 * len(seen)]] = True  # Shuffled rows soon show every value.
             if not seen.all():
-                codes = (np.cumsum(seen) - 1).take(codes)
-            return codes.astype(np.int32), pa.array(np.flatnonzero(seen) + low)
+                seen[codes] = True
+            if not seen.all():
+                codes = (np.cumsum(seen, dtype=np.int32) - 1).take(codes)
+            return codes, pa.array(np.flatnonzero(seen) + low)
     if not pa.types.is_dictionary(values.type):
         values = _plain(values).dictionary_encode()
     indices = values.indices.cast(pa.int32())

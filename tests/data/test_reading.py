@@ -1,0 +1,199 @@
+import pickle
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from commoncurve.data.reading import read_chunks
+from commoncurve.data.schema import prediction_schema, resolve_schema
+from commoncurve.data.sources import open_source
+from commoncurve.errors import CommonCurveError, CommonCurveWarning
+from commoncurve.model.options import Options
+
+TABLES = {
+    "pandas": lambda f: f,
+    "objects": lambda f: f.astype(object),
+    "nullable": lambda f: f.convert_dtypes(),
+    "arrow-backed": lambda f: f.convert_dtypes(dtype_backend="pyarrow"),
+    "categorical": lambda f: f.astype({"g": "category", "site": "category"}),
+    "filtered": lambda f: f.set_axis(f.index[::-1] * 3),
+    "polars": pl.from_pandas,
+    "polars categorical": lambda f: pl.from_pandas(f).cast({"g": pl.Categorical}),
+    "arrow": pa.table,
+    "stream": lambda f: pa.table(f).to_reader(max_chunksize=7),
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_every_table_gives_its_complete_rows(read, frame, kind):
+    frame.loc[[0, 1], "y"] = np.nan
+    frame.loc[[1, 2], "g"] = None
+    frame.loc[3, "site"] = None
+    frame["unused"] = np.nan
+    found = read(TABLES[kind](frame))
+    assert found.columns == frame.iloc[4:, :4].to_dict("list")
+    assert found.chunks[0].rows.tolist() == list(range(4, 30))
+    assert found.dropped == {
+        ("Zürich", "missing y"): 1,
+        ("007", "missing y"): 1,
+        ("7", "missing g"): 1,
+        (None, "missing site"): 1,
+    }
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([None, 1.5]),
+            st.sampled_from([None, 0.0, 2.0]),
+            st.sampled_from([None, -128, 3, 127]),
+        ),
+        max_size=12,
+    )
+)
+def test_each_row_is_kept_or_counted_once(rows):
+    y, weight, site = ([row[i] for row in rows] for i in range(3))
+    table = pa.table({"y": y, "w": [1] * len(y), "n": weight, "site": pa.array(site, pa.int8())})
+    source = open_source(table)
+    schema = resolve_schema(source, Options(formula="y ~ s(w)", site="site", weights="n"))
+    [chunk] = read_chunks(source.parts[0], schema)
+    kept = [i for i, row in enumerate(rows) if all(row)]
+    assert chunk.rows.tolist() == kept
+    assert [chunk.site.labels[code] for code in chunk.site.codes] == [str(site[i]) for i in kept]
+    assert sum(chunk.dropped.values()) == len(rows) - len(kept)
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([3, 10**12], ["3", "1000000000000"]),
+        ([3.0, 2.5], ["3", "2.5"]),
+        (np.float32([0.1, 3]), ["0.1", "3"]),
+        ([True, False], ["True", "False"]),
+        (["NA", " a "], ["NA", "a"]),
+        (["e\u0301", "é\xa0"], ["é", "é"]),
+        ([3.0, "x"], ["3", "x"]),
+        ([Decimal("3.0"), Decimal("1.5")], ["3", "1.5"]),
+        (pd.to_datetime(["2020-01-02", "2020-01-03"]), ["2020-01-02", "2020-01-03"]),
+        (pd.cut([1, 7], [0, 5, 10]), ["(0, 5]", "(5, 10]"]),
+    ],
+)
+def test_labels_are_as_written(read, values, labels):
+    found = read(pd.DataFrame({"y": 1, "w": 1, "site": values}), "y ~ s(w)")
+    assert found.columns["site"] == labels
+    assert sorted(found.chunks[0].site.labels) == sorted(set(labels))
+
+
+def test_only_a_chosen_order_of_levels_is_declared(read, frame, tmp_path):
+    order = ["très bien", "unused", "bad"]
+    ordered = frame.astype({"g": pd.CategoricalDtype(order)})
+    ordered.to_parquet(tmp_path / "ordered.parquet")
+    frame.to_parquet(tmp_path / "plain.parquet")
+    polars = pl.from_pandas(frame)
+    for data in ordered, tmp_path / "ordered.parquet", polars.cast({"g": pl.Enum(order)}):
+        factor = read(data).chunks[0].factors["g"]
+        assert (factor.declared, factor.labels) == (True, order)
+    for data in frame, tmp_path / "plain.parquet", polars.cast({"g": pl.Categorical}):
+        assert not read(data).chunks[0].factors["g"].declared
+
+
+def test_a_filtered_out_category_is_no_site(read, frame):
+    frame = frame.astype({"site": "category"})
+    assert read(frame[frame.site != "7"]).sites == {"Zürich", "007"}
+
+
+def test_labels_that_differ_in_case_stay_apart_with_a_warning(read, frame):
+    frame.loc[0, "g"] = "Bad"
+    with pytest.warns(CommonCurveWarning, match="'Bad', 'bad'"):
+        assert read(frame).columns["g"] == frame.g.tolist()
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "value", "message"),
+    [
+        ("y ~ s(w) + x", {}, np.inf, "'x' holds an infinite"),
+        ("y ~ s(w) + x", {}, "oops", "'x' holds 'oops'"),
+        ("y ~ s(w) + log(x)", {}, 0, r"log\(x\) is infinite, as column 'x' is 0"),
+        ("y ~ s(w) + sqrt(x)", {}, -1, "undefined, as column 'x' is -1"),
+        ("y ~ s(w)", {"weights": "x"}, -1, "'x' is -1"),
+        ("x ~ s(w)", {"family": "binomial"}, 2, "'x' is 2"),
+        ("x ~ s(w)", {"family": "poisson"}, -1, "'x' is -1"),
+        ("y ~ s(x, range=(0, 1))", {}, 1.001, "'x' is 1.001"),
+    ],
+)
+def test_a_bad_value_is_named_with_its_row(read, frame, formula, options, value, message):
+    frame["x"] = [1] * 17 + [value] + [1] * 12
+    frame.loc[2, ["y", "w"]] = np.nan
+    with pytest.raises(CommonCurveError, match=f"{message}.* row 17 "):
+        read(frame, formula, options=options)
+
+
+def test_a_range_allows_rounding_and_periodic_wrapping(read, frame):
+    assert len(read(frame.assign(w=1 + 1e-12), "y ~ s(w, range=(0, 1))").columns["w"]) == 30
+    assert len(read(frame, "y ~ s(w, basis='periodic', range=(0, 1))").columns["w"]) == 30
+
+
+def test_a_date_is_not_a_number(read, frame):
+    with pytest.raises(CommonCurveError, match="'day' holds a date"):
+        read(frame.assign(day=pd.Timestamp("2020-01-01")), "y ~ s(w) + day")
+
+
+def test_kinds_follow_the_data_and_the_formula(read, frame):
+    frame = frame.assign(b=frame.y > 0, n=range(30), digits=["1", "2"] * 15, t=frame.w.astype(str))
+    found = read(frame, "b ~ s(w) + g + n + digits + t + C(y)", options={"family": "binomial"})
+    assert found.schema.factors == {"g", "digits", "C(y)"}
+    assert found.columns["b"] == frame.b.astype(float).tolist()
+    assert found.columns["t"] == frame.w.tolist()
+    assert read(frame, "g ~ s(w) + b", options={"family": "binomial"}).schema.factors == {"g", "b"}
+
+
+def test_a_late_word_among_digits_does_not_make_a_factor(read):
+    frame = pd.DataFrame({"y": 1, "w": 1, "site": 1, "g": ["5"] * 30_000 + ["unknown"]})
+    with pytest.raises(CommonCurveError, match=r"'g' holds 'unknown'.* row 30000 "):
+        read(frame)
+
+
+def test_columns_are_checked(read, frame):
+    with pytest.raises(CommonCurveError, match=r"no column 'sites'.*Did you mean 'site'"):
+        read(frame, site="sites")
+    with pytest.raises(CommonCurveError, match="More than one column is named 'g'"):
+        read(frame.assign(**{" g": 1}))
+    with pytest.raises(CommonCurveError, match="'snp' matches no column"):
+        read(frame, options={"sparse": ("snp",)})
+
+
+def test_sparse_patterns_leave_out_the_model_and_are_sorted(read, frame):
+    frame = frame.assign(**{"z": 1, "b[1]": 1, "a": 1})
+    assert read(frame, options={"sparse": ("*", "b[1]")}).schema.sparse == ("a", "b[1]", "z")
+
+
+def test_prediction_needs_only_predictors_and_takes_the_kinds_of_the_fit():
+    options = Options(formula="y ~ s(w, range=(0, 1)) + g", site="site", weights="n", cluster="c")
+    source = open_source(pd.DataFrame({"w": [5, np.nan, 6], "g": [1, 2, 3.0]}))
+    schema = prediction_schema(source, options, frozenset({"g"}), (), needs_site=False)
+    [chunk] = read_chunks(source.parts[0], schema)
+    assert chunk.rows.tolist() == [0, 2]
+    assert [chunk.factors["g"].labels[code] for code in chunk.factors["g"].codes] == ["1", "3"]
+    with pytest.raises(CommonCurveError, match="no column 'site'"):
+        prediction_schema(source, options, frozenset({"g"}), (), needs_site=True)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])
+def test_a_restricted_part_pickles_only_its_own_values(frame, kind, monkeypatch):
+    monkeypatch.setattr("commoncurve.data.frames.PART_ROWS", 100)
+    big = pd.concat([frame] * 100, ignore_index=True).assign(secret="unused text")
+    big["g"] = [f"a long label, number {i}" for i in range(len(big))]
+    source = open_source(TABLES[kind](big))
+    schema = resolve_schema(source, Options(formula="y ~ s(w) + g", site="site"))
+    sent = pickle.dumps(source.parts[3].restricted(schema))
+    assert b"number 300" in sent
+    assert b"number 2999" not in sent
+    assert b"unused text" not in sent
+    [chunk] = read_chunks(pickle.loads(sent), schema)
+    assert chunk.numbers["y"].tolist() == big.y[300:400].tolist()
