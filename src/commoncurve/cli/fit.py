@@ -78,7 +78,9 @@ def fit(
             cluster=cluster,
             family=family,
             weights=weights,
+            executor=executor,
             threads=threads,
+            progress=progress,
             seed=seed,
             read=read,
         )

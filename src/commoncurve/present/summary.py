@@ -47,9 +47,14 @@ def losses(facts: Facts) -> list[str]:
     if len(causes):
         reasons = some([f"{cause} ({amount:,})" for cause, amount in causes.items()], 6)
         lines.append(f"Dropped {causes.sum():,} of {count(rows['read'].sum(), 'row')}: {reasons}.")
-    vanished = rows["site"][(rows["used"] == 0) & rows["site"].notna()].tolist()
-    if vanished:
-        lines.append(f"No rows were used from {count(len(vanished), 'site')}: {some(vanished)}.")
+    vanished = rows[(rows["used"] == 0) & rows["site"].notna()]
+    if len(vanished):
+        why = [cause for cause in causes.index if vanished[cause].any()]
+        why += ["no rows to read"] * bool((vanished["read"] == 0).any())
+        names = some(vanished["site"].tolist())
+        lines.append(
+            f"No rows were used from {count(len(vanished), 'site')} ({some(why)}): {names}."
+        )
     return lines
 
 
@@ -137,7 +142,7 @@ def caveats(facts: Facts, table: pd.DataFrame) -> list[str]:
         for term, sites in noted.groupby("term", sort=False)["site"]:
             places.setdefault(_where(sites.dropna().tolist(), facts.sites), []).append(term)
         named = [some(terms, 3) + where for where, terms in places.items()]
-        lines.append(f"{note[0].upper()}{note[1:]}. This applies to {some(named, 4, '; ')}.")
+        lines.append(f"{note[0].upper()}{note[1:]}. This applies to {some(named, 3, '; ')}.")
     return lines
 
 

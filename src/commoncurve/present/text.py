@@ -66,6 +66,7 @@ def count(amount: int, noun: str) -> str:
 
 def some(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     """List the first few names, and count the rest."""
-    if len(names) > most:
-        return f"{separator.join(names[:most])}{separator}and {len(names) - most:,} more"
-    return separator.join(names) if len(names) != 2 or separator != ", " else " and ".join(names)
+    if len(names) > most + 1:
+        names = [*names[:most], f"{len(names) - most:,} more"]
+    last = " and " if separator == ", " else f"{separator}and "
+    return last.join(filter(None, [separator.join(names[:-1]), *names[-1:]]))

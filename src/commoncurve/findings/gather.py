@@ -1,9 +1,9 @@
-"""Gathers a fit's tables for `present`, which knows nothing of models."""
+"""From a fit to the plain tables that `present` shows."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,22 +13,17 @@ from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.model.design import shared_terms
 from commoncurve.model.formula import parse_formula
-from commoncurve.present.document import as_text
-from commoncurve.present.facts import Curve, Facts
-from commoncurve.present.summary import sections
+from commoncurve.present.facts import Curve, Facts, Tested, Tests
 
 if TYPE_CHECKING:
+    from commoncurve.inference.outcome import TestResult
     from commoncurve.result import Fit
 
 # A value to compare each curve with. None stands for the only curve.
 Reference = float | Mapping[str | None, float] | None
 
 CURVE_POINTS = 201
-BRIEF_POINTS = 10
-
-
-def summary(fit: Fit, level: float = 0.95, reference: Reference = None) -> str:
-    return as_text(sections(gather(fit, level, reference)))
+BRIEF_POINTS = 12
 
 
 def gather(fit: Fit, level: float = 0.95, reference: Reference = None) -> Facts:
@@ -68,6 +63,15 @@ def gather(fit: Fit, level: float = 0.95, reference: Reference = None) -> Facts:
     )
 
 
+def gather_tests(fit: Fit) -> Tests:
+    return Tests(
+        flat=[_tested(fit.test_curve, 0, name) for name in fit.smooths],
+        linear=[_tested(fit.test_curve, "linear", name) for name in fit.smooths],
+        common=[_tested(fit.test_common_curve, name) for name in fit.smooths],
+        heterogeneity=_tested(fit.test_heterogeneity),
+    )
+
+
 def reference_values(formula: str, reference: Reference) -> list[float | None]:
     """The reference value of each of a formula's curves."""
     names = [smooth.variable.label for smooth in parse_formula(formula).smooths]
@@ -83,6 +87,14 @@ def reference_values(formula: str, reference: Reference) -> list[float | None]:
                 f"The reference names {name!r}, which has no curve." + nearest(name, names)
             )
     return [reference.get(name, reference.get(None)) for name in names]
+
+
+def _tested(test: Callable[..., TestResult], *arguments: Any) -> Tested:
+    try:
+        result = test(*arguments)
+    except CommonCurveError as error:
+        return Tested(str(error))
+    return Tested(result.description, result.p_value, result.table, result.curves)
 
 
 def _curve(fit: Fit, s: int, level: float, reference: float | None) -> Curve:

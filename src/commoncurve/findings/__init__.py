@@ -1,0 +1,41 @@
+"""Joins a fit to `present`, which knows only tables.
+
+Matplotlib and the tests load only for what needs them, so a summary is quick.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from commoncurve.findings.gather import Reference, gather, gather_tests, reference_values
+from commoncurve.present.document import as_text
+from commoncurve.present.summary import sections
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from commoncurve.result import Fit
+
+__all__ = ["notebook", "plot", "reference_values", "report", "summary"]
+
+
+def summary(fit: Fit, level: float = 0.95, reference: Reference = None) -> str:
+    return as_text(sections(gather(fit, level, reference)))
+
+
+def report(fit: Fit, level: float = 0.95, reference: Reference = None) -> str:
+    from commoncurve.present import report
+
+    return report.report(gather(fit, level, reference), gather_tests(fit))
+
+
+def notebook(fit: Fit) -> str:
+    from commoncurve.present import report
+
+    return report.notebook(gather(fit))
+
+
+def plot(fit: Fit, kind: str, ax: Axes | None, **options: Any) -> Axes:
+    from commoncurve.findings import plotting
+
+    return plotting.plot(fit, kind, ax, options)

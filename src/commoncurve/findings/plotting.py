@@ -1,0 +1,115 @@
+"""The kinds of `Fit.plot`. Each one's keyword arguments are its options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from matplotlib.axes import Axes
+
+from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.findings.gather import gather
+from commoncurve.inference.curve import smooth_index
+from commoncurve.present import forest, plots
+from commoncurve.present.axes import new_axes
+from commoncurve.present.facts import INTERCEPT, Curve, Facts
+
+if TYPE_CHECKING:
+    from commoncurve.result import Fit
+
+
+def plot(fit: Fit, kind: str, ax: Axes | None, options: dict[str, Any]) -> Axes:
+    if kind not in KINDS:
+        raise CommonCurveError(
+            f"A plot is one of {listing(KINDS)}, not {kind!r}." + nearest(str(kind), KINDS)
+        )
+    known = KINDS[kind].__kwdefaults__ or {}
+    if unknown := [name for name in options if name not in known]:
+        raise CommonCurveError(
+            f"The {kind} plot has no option {unknown[0]!r}. It takes {listing(known)}."
+        )
+    return KINDS[kind](fit, ax, **options)
+
+
+def _curve(
+    fit: Fit,
+    ax: Axes | None,
+    *,
+    smooth: str | None = None,
+    reference: float | None = None,
+    level: float = 0.95,
+    color: str = "C0",
+    distribution: bool = True,
+) -> Axes:
+    facts, curve = _one_curve(fit, smooth, level, reference)
+    return plots.draw_curve(ax or new_axes(), facts, curve, color, distribution)
+
+
+def _forest(
+    fit: Fit, ax: Axes | None, *, term: str | None = None, level: float = 0.95, color: str = "C0"
+) -> Axes:
+    facts = gather(fit, level)
+    table = facts.coefficients
+    table = table[table["term"] == _term(table["term"].unique().tolist(), term)]
+    return forest.draw_forest(ax or new_axes(forest.height(len(table))), facts, table, color)
+
+
+def _departures(
+    fit: Fit, ax: Axes | None, *, smooth: str | None = None, level: float = 0.95
+) -> Axes:
+    facts, curve = _one_curve(fit, smooth, level)
+    test = fit.test_common_curve(smooth)
+    return plots.draw_departures(ax or new_axes(), facts, curve, test.table, test.curves)
+
+
+def _residuals(
+    fit: Fit,
+    ax: Axes | None,
+    *,
+    show: str = "mean",
+    smooth: str | None = None,
+    level: float = 0.95,
+    color: str = "C0",
+) -> Axes:
+    if show == "sites":
+        return plots.draw_site_spread(ax or new_axes(), gather(fit, level), color)
+    if show not in ("mean", "spread"):
+        raise CommonCurveError(f"show must be 'mean', 'spread' or 'sites', not {show!r}.")
+    facts, curve = _one_curve(fit, smooth, level)
+    if curve.residuals is None:
+        raise CommonCurveError(f"This fit, by method={facts.method!r}, kept no binned residuals.")
+    draw = plots.draw_residual_means if show == "mean" else plots.draw_residual_spread
+    return draw(ax or new_axes(), facts, curve, color)
+
+
+def _one_curve(
+    fit: Fit, smooth: str | None, level: float, reference: float | None = None
+) -> tuple[Facts, Curve]:
+    s = smooth_index(fit.estimate.model, smooth)
+    facts = gather(fit, level, None if reference is None else {fit.smooths[s]: reference})
+    return facts, facts.curves[s]
+
+
+def _term(names: list[str], wanted: str | None) -> str:
+    """By default the first term after the intercept. `sex` will do for `sex[T.Women]`."""
+    if not names:
+        raise CommonCurveError("The model has no linear terms to plot.")
+    if wanted is None:
+        return next((name for name in names if name != INTERCEPT), INTERCEPT)
+    if wanted in names:
+        return wanted
+    levels = [name for name in names if name.startswith((f"{wanted}[", f"C({wanted})["))]
+    if len(levels) == 1:
+        return levels[0]
+    raise CommonCurveError(
+        f"Set term= to one of {listing(levels or names)}, not {wanted!r}."
+        + ("" if levels else nearest(str(wanted), names))
+    )
+
+
+KINDS: dict[str, Callable[..., Axes]] = {
+    "curve": _curve,
+    "forest": _forest,
+    "departures": _departures,
+    "residuals": _residuals,
+}

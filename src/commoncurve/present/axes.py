@@ -1,0 +1,36 @@
+"""What the plots share."""
+
+from typing import TYPE_CHECKING
+
+from commoncurve.present.text import clip, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SIZE = (6.4, 4.0)
+GREY = "0.45"
+
+
+def new_axes(height: float = SIZE[1]) -> "Axes":
+    """Axes in a figure that pyplot knows, so that `plt.show()` and notebooks display it."""
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(SIZE[0], height), layout="constrained")[1]
+
+
+def literal(text: str, most: int = 70) -> str:
+    """A label that Matplotlib draws as it is written, and never as mathematics."""
+    from matplotlib import rcParams
+
+    shown = clip(plain(text), most)
+    return shown.replace("$", r"\$") if rcParams["text.parse_math"] else shown
+
+
+def finish(ax: "Axes", across: str, up: str) -> "Axes":
+    ax.set(xlabel=literal(across), ylabel=literal(up))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def zero_line(ax: "Axes", at: float = 0.0) -> None:
+    ax.axhline(at, color=GREY, linewidth=0.8, linestyle=":", zorder=1)

@@ -1,0 +1,89 @@
+"""The plots of a page, as SVG. They never touch pyplot, and so never open a window."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from commoncurve.present import forest, plots
+from commoncurve.present.document import Picture
+from commoncurve.present.facts import INTERCEPT, Curve, Facts, Tested
+from commoncurve.present.text import count, percent
+
+WIDTH = 8.0
+MOST_FORESTS = 6
+# The browser draws the text, with fonts for every script. The salt makes the bytes repeatable.
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "commoncurve", "svg.image_inline": True}
+
+
+def curve_picture(facts: Facts, curve: Curve) -> Picture:
+    draw = partial(plots.draw_curve, facts=facts, curve=curve)
+    caption = f"The curve in {curve.variable}. The grey histogram shows where the rows lie."
+    return Picture(_svg([draw], 4.2), caption)
+
+
+def forest_pictures(facts: Facts, order: Sequence[str]) -> list[Picture]:
+    """Forests of the terms that differ by site, with those in `order` first."""
+    own = facts.terms.dropna(subset="site")
+    found = own.dropna(subset="estimate")["term"].unique().tolist()
+    ranked = [t for t in dict.fromkeys([*order, *found]) if t in set(found) - {INTERCEPT}]
+    shown = ranked[:MOST_FORESTS] or found
+    if facts.sites < 2 or not shown:
+        return []
+    draws = [partial(forest.draw_forest, facts=facts, table=own[own["term"] == t]) for t in shown]
+    caption = "Each site's estimate."
+    if len(ranked) > len(shown):
+        which = "those with the most evidence of a difference" if order else "the first"
+        caption += f" Of {count(len(ranked), 'term')}, these are {which}."
+    if facts.sites >= 5 and own["se"].notna().any():
+        caption += " An interval much wider than the others may run off the edge."
+    return [Picture(_svg(draws, forest.height(facts.sites), 2), caption)]
+
+
+def departure_picture(facts: Facts, curve: Curve, test: Tested) -> Picture:
+    draw = partial(
+        plots.draw_departures, facts=facts, curve=curve, table=test.table, curves=test.curves
+    )
+    caption = (
+        f"Each site's departure from the common curve in {curve.variable}. The named sites have "
+        f"the least p-values, and are shaded with {percent(facts.level)} pointwise intervals."
+    )
+    return Picture(_svg([draw], 3.8), caption)
+
+
+def residual_pictures(facts: Facts) -> list[Picture]:
+    pictures = []
+    for curve in facts.curves:
+        if curve.residuals is not None and len(curve.residuals):
+            kinds = (plots.draw_residual_means, plots.draw_residual_spread)
+            caption = (
+                f"Residuals in bins of {curve.variable}. Means far from zero suggest a shape that "
+                "the curve misses; their bars take the rows as independent and equally weighted. "
+            ) + (
+                "Robust errors allow for a spread that varies."
+                if facts.vcov == "robust"
+                else "A spread that varies calls for robust errors."
+            )
+            draws = [partial(draw, facts=facts, curve=curve) for draw in kinds]
+            pictures.append(Picture(_svg(draws, 2.8, 2), caption))
+    if facts.spread["sd"].count() > 1:
+        caption = "The spread of the residuals at each site. Small sites scatter more by chance."
+        pictures.append(Picture(_svg([partial(plots.draw_site_spread, facts=facts)], 2.8), caption))
+    return pictures
+
+
+def _svg(draws: Sequence[Callable[[Axes], object]], height: float, across: int = 1) -> bytes:
+    """Draw a grid of panels, each `height` inches tall."""
+    across = min(across, len(draws))
+    down, stream = -(-len(draws) // across), io.BytesIO()
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((WIDTH, height * down), layout="constrained")
+        for place, draw in enumerate(draws, 1):
+            draw(figure.add_subplot(down, across, place))
+        figure.savefig(stream, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    return stream.getvalue()

@@ -1,0 +1,176 @@
+"""The report, and a fit's display in a notebook."""
+
+import pandas as pd
+
+from commoncurve.present import pictures, summary, wording
+from commoncurve.present.document import Part, Section, Table
+from commoncurve.present.facts import Curve, Facts, Tested, Tests
+from commoncurve.present.page import as_html
+from commoncurve.present.text import count, number, p_value, percent
+
+MOST_TERMS = 40
+SIDE_BY_SIDE = 5
+MOST_SELECTED = 20
+OPEN_ROWS = 15  # A longer table by site is folded away.
+MOST_ROWS = 2000  # A longer one is cut, so that the page stays quick to open.
+
+
+def report(facts: Facts, tests: Tests) -> str:
+    opening = [wording.model_in_words(facts), " ".join(summary.overview(facts))]
+    sections = [
+        Section(facts.formula, opening),
+        Section("Notes", facts.notes),
+        *(_curve(facts, curve) for curve in facts.curves),
+        Section("Tests", _tests(facts, tests)),
+        Section("Departures from the curve", _departures(facts, tests)),
+        Section("Linear terms", _terms(facts)),
+        Section("Differences between sites", _differences(facts, tests.heterogeneity)),
+        Section("Sparse columns", summary.selection_parts(facts, MOST_SELECTED)),
+        Section("Residuals", pictures.residual_pictures(facts)),
+        Section("Rows", _rows(facts)),
+        Section("Methods, to adapt", [wording.methods(facts, tests), *wording.sources(facts)]),
+    ]
+    return as_html(sections, whole_page=True)
+
+
+def notebook(facts: Facts) -> str:
+    """The summary, with a plot of each curve."""
+    sections = summary.sections(facts)
+    sections[1 : 1 + len(facts.curves)] = [_curve(facts, curve) for curve in facts.curves]
+    return as_html(sections, whole_page=False)
+
+
+def _curve(facts: Facts, curve: Curve) -> Section:
+    parts: list[Part] = [pictures.curve_picture(facts, curve), *summary.curve_parts(facts, curve)]
+    return Section(f"The curve in {curve.variable}", parts)
+
+
+def _tests(facts: Facts, tests: Tests) -> list[Part]:
+    asked = []
+    for curve, flat, linear, common in zip(
+        facts.curves, tests.flat, tests.linear, tests.common, strict=True
+    ):
+        name = f"The curve in {curve.variable}"
+        zero = facts.intercept == "common" and curve is facts.curves[0]
+        asked += [
+            (f"{name} is {'zero' if zero else 'flat'}", flat),
+            (f"{name} is a straight line", linear),
+            (f"{name} is the same at every site", common),
+        ]
+    asked.append(("Each linear term is the same at every site", tests.heterogeneity))
+    rows = [
+        [claim, "not tested" if test.p_value is None else p_value(test.p_value), test.description]
+        for claim, test in asked
+    ]
+    return [
+        "A small p-value is evidence against the hypothesis. With many rows, a difference too "
+        "slight to matter can have one, so read the tests beside the plots.",
+        Table(["hypothesis", "p", "test"], rows, (0, 2)),
+    ]
+
+
+def _departures(facts: Facts, tests: Tests) -> list[Part]:
+    parts: list[Part] = []
+    for curve, test in zip(facts.curves, tests.common, strict=True):
+        if test.table is None:
+            continue
+        table = test.table.sort_values("p_value", kind="stable")
+        rows = [
+            [
+                r.site,
+                f"{r.rows:,}",
+                number(r.departure),
+                number(r.largest),
+                p_value(r.p_value),
+                r.note,
+            ]
+            for r in table.iloc[:MOST_ROWS].itertuples()
+        ]
+        header = ["site", "rows", "typical departure", "largest", "p", "note"]
+        parts.append(pictures.departure_picture(facts, curve, test))
+        parts.append(_long(header, rows, len(table), "Departures by site, least p-value first"))
+    return parts
+
+
+def _terms(facts: Facts) -> list[Part]:
+    parts, table = summary.term_parts(facts, MOST_TERMS, SIDE_BY_SIDE), facts.terms
+    if len(table) and (facts.sites > 1 or len(table) > MOST_TERMS):
+        shown = table.iloc[:MOST_ROWS]
+        full = summary.full_table(shown, facts.level)
+        sites = shown["site"].fillna("all sites")
+        rows = [[s, *row, n] for s, row, n in zip(sites, full.rows, shown["note"], strict=True)]
+        header = ["site", *full.header, "note"]
+        parts.append(_long(header, rows, len(table), "Every coefficient", words=2, open_rows=0))
+    return parts
+
+
+def _differences(facts: Facts, test: Tested) -> list[Part]:
+    if test.table is None:
+        return [*pictures.forest_pictures(facts, [])]
+    table = test.table.sort_values(["p_value", "q_p_value"], kind="stable")
+    rows = [
+        [
+            r.term,
+            number(r.estimate, r.se) + ("" if pd.isna(r.se) else f" ({number(r.se, r.se)})"),
+            number(r.tau2**0.5, r.se),
+            "-" if pd.isna(r.i2) else percent(round(r.i2, 2)),
+            p_value(r.q_p_value),
+            p_value(r.p_value),
+            r.note,
+        ]
+        for r in table.iloc[:MOST_ROWS].itertuples()
+    ]
+    header = [
+        "term",
+        "combined (se)",
+        "SD between sites",
+        "I²",
+        "p, all sites",
+        "p, one site",
+        "note",
+    ]
+    return [
+        *pictures.forest_pictures(facts, table["term"].tolist()),
+        "I² is the share of the variation between the sites' estimates that is beyond chance. The "
+        "first p-value sums the evidence of all sites, and the second takes the most extreme.",
+        _long(header, rows, len(table), "Differences by term", open_rows=MOST_TERMS),
+    ]
+
+
+def _rows(facts: Facts) -> list[Part]:
+    table, causes = facts.rows, summary.dropped_by_cause(facts)
+    read = int(table["read"].sum())
+    parts: list[Part] = [f"Of {count(read, 'row')} read, {facts.used:,} were used."]
+    if len(causes):
+        parts[0] = f"{parts[0]} A row with several faults is counted under the first."
+        rows = [[cause, f"{n:,}", f"{n / read:.1%}"] for cause, n in causes.items()]
+        parts.append(Table(["dropped for", "rows", "share"], rows))
+    if len(table) > 1:
+        title = "Rows by site"
+        if len(table) > MOST_ROWS:
+            table = table.sort_values("dropped", ascending=False, kind="stable")
+            title += ", most dropped first"
+        rows = []
+        for site, *amounts in table.iloc[:MOST_ROWS].to_numpy():
+            lost = zip(table.columns[4:], amounts[3:], strict=True)
+            why = ", ".join(f"{cause} ({n:,})" for cause, n in lost if n)
+            name = "(no site)" if pd.isna(site) else site
+            rows.append([name, *(f"{n:,}" for n in amounts[:3]), why])
+        parts.append(_long(["site", "read", "used", "dropped", "causes"], rows, len(table), title))
+    return parts
+
+
+def _long(
+    header: list[str],
+    rows: list[list[str]],
+    total: int,
+    title: str,
+    words: int = 1,
+    open_rows: int = OPEN_ROWS,
+) -> Table:
+    """The first `rows` of `total`. Their last column is a remark, left out if it is all blank."""
+    left: tuple[int, ...] = (*range(words), len(header) - 1)
+    if not any(row[-1] for row in rows):
+        header, rows, left = header[:-1], [row[:-1] for row in rows], left[:-1]
+    size = f"the first {len(rows):,} of {total:,}" if total > len(rows) else f"{total:,}"
+    return Table(header, rows, left, f"{title} ({size})" if total > open_rows else None)

@@ -1,0 +1,160 @@
+"""`CommonCurveRegressor`: `fit` and `predict` behind scikit-learn's interface."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from commoncurve import api
+from commoncurve.arrays import Floats
+from commoncurve.errors import CommonCurveError
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.metrics import r2_score
+    from sklearn.utils import Tags
+    from sklearn.utils.validation import (
+        check_array,
+        check_consistent_length,
+        check_is_fitted,
+        column_or_1d,
+        validate_data,
+    )
+except ImportError as error:
+    raise ImportError(
+        "CommonCurveRegressor needs scikit-learn: pip install 'commoncurve[sklearn]'"
+    ) from error
+
+# The columns that hold what is passed beside X.
+TARGET, SITE, WEIGHT = "(y)", "(site)", "(sample_weight)"
+
+
+class CommonCurveRegressor(RegressorMixin, BaseEstimator):
+    """A curve common to all sites, plus linear terms that differ by site.
+
+    Args:
+        formula: The right-hand side, such as `"s(age) + sex"`. An array's columns are `x0`, `x1`
+            and so on. The default is a curve in the first column and a term for each other one.
+        site: The column of X that names each row's site. Or leave it out, and pass `site=` to
+            `fit`, `predict` and `score`, directly or by metadata routing.
+
+    The other arguments are those of `commoncurve.fit`.
+
+    Attributes:
+        result_: The `Fit`, with the curve, the coefficients and the tests.
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        *,
+        site: str | None = None,
+        splits: int = 1,
+        sparse: str | Sequence[str] | None = None,
+        shared: str | Sequence[str] | None = None,
+        intercept: str = "site",
+        method: str = "pooled",
+        vcov: str = "robust",
+        cluster: str | None = None,
+        family: str = "gaussian",
+        threads: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.formula = formula
+        self.site = site
+        self.splits = splits
+        self.sparse = sparse
+        self.shared = shared
+        self.intercept = intercept
+        self.method = method
+        self.vcov = vcov
+        self.cluster = cluster
+        self.family = family
+        self.threads = threads
+        self.seed = seed
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        site: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to the rows that have no missing value. `sample_weight` holds sampling weights."""
+        frame = self._frame(X, site, reset=True)
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        target = check_array(y, ensure_2d=False, input_name="y", dtype=np.float64)
+        beside = {TARGET: column_or_1d(target, warn=True)}
+        if sample_weight is not None:
+            beside[WEIGHT] = column_or_1d(sample_weight)
+        check_consistent_length(frame, *beside.values())
+        options = self.get_params() | {"site": self.site if site is None else SITE}
+        del options["formula"]
+        self.result_ = api.fit(
+            f"`{TARGET}` ~ {self._terms(frame)}",
+            frame.assign(**beside),
+            weights=None if sample_weight is None else WEIGHT,
+            progress=False,
+            **options,
+        )
+        return self
+
+    def predict(self, X: Any, site: ArrayLike | None = None) -> Floats:
+        """The mean of each row, which for the binomial family is a probability."""
+        check_is_fitted(self)
+        fitted = self.result_.estimate.model.options.site
+        if (fitted == SITE) != (site is not None):
+            raise CommonCurveError(
+                "Pass site= to predict and score if, and only if, it was passed to fit. With "
+                "metadata routing, use set_predict_request and set_score_request."
+            )
+        return self.result_.predict(self._frame(X, site, reset=False))
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        site: ArrayLike | None = None,
+    ) -> float:
+        """R² of the predictions."""
+        return float(r2_score(y, self.predict(X, site), sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _frame(self, X: Any, site: ArrayLike | None, reset: bool) -> pd.DataFrame:
+        """Tables keep their types, so that text and categories become factors."""
+        if hasattr(X, "columns"):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            frame = X if isinstance(X, pd.DataFrame) else pa.table(X).to_pandas()
+        else:
+            least = 3 if reset else 1
+            checks = {"ensure_all_finite": "allow-nan", "ensure_min_samples": least}
+            frame = pd.DataFrame(validate_data(self, X, reset=reset, **checks))
+        numbered = [f"x{i}" for i in range(frame.shape[1])]
+        frame = frame.set_axis(getattr(self, "feature_names_in_", numbered), axis=1)
+        if site is None:
+            return frame
+        if self.site is not None:
+            raise CommonCurveError(f"The sites are in column {self.site!r}, so leave out site=.")
+        check_consistent_length(frame, site)
+        return frame.assign(**{SITE: pd.Series(site).array})
+
+    def _terms(self, frame: pd.DataFrame) -> str:
+        if self.formula is not None:
+            if "~" in self.formula:
+                raise CommonCurveError("formula takes only the part after ~, since y is passed.")
+            return self.formula
+        if self.sparse is not None:
+            raise CommonCurveError("sparse= needs a formula, to say which columns are not sparse.")
+        names = [f"`{name}`" for name in frame if name not in (self.site, self.cluster, SITE)]
+        if not names:
+            raise CommonCurveError("X has no column for the curve.")
+        return " + ".join([f"s({names[0]})", *names[1:]])
