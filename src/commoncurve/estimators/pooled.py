@@ -4,6 +4,7 @@ from commoncurve.estimators.exchange import Exchange
 from commoncurve.estimators.iteration import least_squares
 from commoncurve.estimators.plan import Plan, make_plan
 from commoncurve.estimators.sandwich import conclude
+from commoncurve.estimators.selection_fit import pooled_sparse
 from commoncurve.estimators.system import Solution
 from commoncurve.model.estimate import Estimate
 from commoncurve.model.messages import Survey
@@ -11,6 +12,8 @@ from commoncurve.model.options import Options
 
 
 def pooled(options: Options, survey: Survey) -> Exchange[Estimate]:
+    if survey.sparse:
+        return (yield from pooled_sparse(options, survey))
     plan, solution = yield from plan_and_solve(options, survey)
     return (yield from conclude(plan, solution))
 

@@ -40,3 +40,9 @@ class SparseFit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     names: list[str]
     sites: list[SiteColumns]
     filled: int
+
+
+def standardisation(means: Floats, spreads: Floats, intercept: str) -> tuple[Floats, Floats]:
+    """Centres and scales. Centring would add a site intercept, so a common one forbids it."""
+    centres = means if intercept == "site" else np.zeros_like(means)
+    return centres, np.where(spreads > 0, np.hypot(spreads, means - centres), 1.0)
