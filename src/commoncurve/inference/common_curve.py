@@ -1,0 +1,212 @@
+"""Does one curve serve every site? Each site regresses its residuals on a few smooth functions."""
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.errors import CommonCurveError, listing
+from commoncurve.inference.outcome import TestResult
+from commoncurve.inference.quadratic import KNOWN, Linked, moment_tail, weighted_tail
+from commoncurve.inference.scores import (
+    BATCH_NUMBERS,
+    MIN_CLUSTERS,
+    Scores,
+    Units,
+    directions,
+    doubt,
+    make_units,
+    modelled,
+    nuisance,
+    site_clusters,
+    summaries_of,
+    unit_scores,
+)
+from commoncurve.model.estimate import Estimate, Summaries
+
+MAX_FUNCTIONS = 12
+ROWS_PER_FUNCTION = 5
+# A site is compared with the others only if they leave this share of its scores' variance.
+MIN_OVERLAP = 0.02
+# The share of the level that goes to the sum over sites. The rest goes to the most extreme site.
+SUM_SHARE = 0.8
+POINTS = 41
+
+
+def common_curve_test(estimate: Estimate, s: int) -> TestResult:
+    """Test smooth `s`. The statistic is the sum of the sites' squared scores over its null mean."""
+    summaries, model = summaries_of(estimate, "test_common_curve"), estimate.model
+    label = model.formula.smooths[s].variable.label
+    if len(estimate.names) < 2:
+        raise CommonCurveError("test_common_curve compares sites, and this fit has one. Set site=.")
+    units = make_units(estimate, summaries, by_piece=False)
+    none = np.zeros((model.design.common, 0))
+    spare = (units.rows - units.own.rank) // ROWS_PER_FUNCTION
+    counts = np.minimum(np.round(units.rows ** (2 / 9)).astype(int) + 1, spare)
+    columns = directions(summaries, units, s, none, None)[
+        :, : np.clip(counts.max(), 3, MAX_FUNCTIONS)
+    ]
+    columns /= np.sqrt(((units.matrix @ columns) * columns).sum(axis=0))
+    fitted = nuisance(summaries, units, None, none)
+    scores = unit_scores(units, columns, fitted, np.zeros(len(columns)))
+    roots = _roots(units, scores, counts)
+    notes = _reasons(estimate, units, fitted, scores, roots, counts)
+    tested = notes == ""
+    if not tested.any():
+        raise CommonCurveError(
+            f"No site's curve can be compared with the others'. For {listing(estimate.names)}: "
+            + "; ".join(dict.fromkeys(notes))
+            + "."
+        )
+    roots[~tested] = 0.0
+    linked = scores.covariance
+    if model.spanning:
+        # The sites' covariances with the pooled curve are not kept. Leaving them out errs high.
+        linked = Linked(linked.own, 0 * linked.cross, linked.loading, linked.shared)
+    floor = modelled(estimate, units, fitted, scores)
+    statistic, p_value, p_values = _p_values(estimate, units, scores, roots, tested, linked, floor)
+
+    inverse = roots.swapaxes(1, 2) @ roots
+    values = np.einsum("uij,uj->ui", inverse, scores.values)
+    covariance = inverse @ linked.blocks() @ inverse
+    weight, means, squares = _moments(estimate, units, s, columns)
+    excess = np.einsum("uij,uij->u", squares, values[:, :, None] * values[:, None] - covariance)
+
+    spline = model.splines[s]
+    grid = np.linspace(0, 1, POINTS)
+    basis = spline.unit_matrix(grid)
+    contrasts = (basis @ columns[model.design.smooths[s]]) - means[:, None]
+    departures = np.einsum("ugi,ui->ug", contrasts, values)
+    errors = np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(axis=2), 0))
+    shown = tested[:, None] & _covered(estimate, summaries, s, basis, contrasts, squares, weight)
+    clearest = np.where(shown, np.abs(departures) - 2 * errors, -np.inf).argmax(axis=1)
+    largest = np.abs(departures[np.arange(len(values)), clearest])
+    site, point = np.nonzero(shown)
+    curves = pd.DataFrame(
+        {
+            "site": np.array(estimate.names, object)[site],
+            "departure": departures[shown],
+            "se": errors[shown],
+        }
+    )
+    curves.insert(1, f"s({label})" if label in curves else label, spline.from_unit(grid)[point])
+    table = pd.DataFrame(
+        {
+            "site": estimate.names,
+            "rows": units.rows,
+            "departure": np.where(tested, np.sqrt(np.maximum(excess, 0)), np.nan),
+            "largest": np.where(shown.any(axis=1), largest, np.nan),
+            "p_value": p_values,
+            "note": np.where(tested, "", "not tested: " + notes),
+        }
+    )
+    typical = np.sqrt(max(np.average(excess[tested], weights=units.rows[tested]), 0.0))
+    unit = f"in {model.formula.response.label}" if model.family.linear else "on the link scale"
+    description = (
+        f"Test that one curve s({label}) serves {tested.sum():,} site(s), which depart from it by "
+        f"{typical:.3g} {unit} (root mean square)."
+    )
+    return TestResult(statistic, p_value, description, table, curves=curves)
+
+
+def _roots(units: Units, scores: Scores, counts: Ints) -> Floats:
+    """R_u with R_u'R_u the inverse of A_u, in those of its first functions that the site sees."""
+    used = np.arange(scores.values.shape[1]) < counts[:, None]
+    values, vectors = np.linalg.eigh(scores.information * used[:, :, None] * used[:, None])
+    least = 1e-6 * (units.rows / units.rows.sum())[:, None]
+    scale = np.where(values > least, np.maximum(values, least) ** -0.5, 0.0)
+    return scale[:, :, None] * vectors.swapaxes(1, 2) * used[:, None]
+
+
+def _reasons(
+    estimate: Estimate, units: Units, fitted: Floats, scores: Scores, roots: Floats, counts: Ints
+) -> np.ndarray:
+    """Why each site cannot be tested, or an empty string."""
+    notes = np.full(len(roots), "", object)
+    loading, cluster = roots @ scores.covariance.loading, estimate.model.options.cluster
+    rank = roots.any(axis=2).sum(axis=1)
+    shared = fitted.T @ units.matrix @ fitted
+    left = rank - ((2 * loading - loading @ shared) * loading).sum(axis=(1, 2))
+    notes[left < MIN_OVERLAP * rank] = "other sites have too few rows in its range"
+    if cluster:
+        few = site_clusters(estimate, scores.covariance.own) < MIN_CLUSTERS - 0.5
+        notes[few] = f"it has fewer than {MIN_CLUSTERS} clusters of {cluster!r}"
+    notes[rank == 0] = "the smooth's variable hardly varies there"
+    notes[counts < 1] = "it has too few rows"
+    return notes
+
+
+def _p_values(
+    estimate: Estimate,
+    units: Units,
+    scores: Scores,
+    roots: Floats,
+    tested: Bools,
+    linked: Linked,
+    floor: Linked | None,
+) -> tuple[float, float, Floats]:
+    """The statistic, its p-value, and each site's p-value adjusted by Holm's method."""
+    model, robust = estimate.model, estimate.model.options.vcov == "robust"
+    if robust and model.family.linear:  # So that the noisiest sites do not drown the others.
+        roots = (
+            roots / np.sqrt(np.fmax(estimate.sites.variance, 1e-6 * estimate.scale))[:, None, None]
+        )
+    squares = (np.einsum("uij,uj->ui", roots, scores.values) ** 2).sum(axis=1)
+    # A robust variance grows with the site's departure, which already allows for its error.
+    degrees = KNOWN if robust else estimate.residual_degrees
+    linked = linked.mapped(roots)
+    traces = linked.traces()
+    overall = moment_tail(squares.sum(), traces, degrees, doubt(estimate, units, linked))
+    alone = weighted_tail(squares[tested], np.linalg.eigvalsh(linked.blocks()[tested]), degrees)
+    if floor:
+        floor = floor.mapped(roots)
+        overall = max(overall, moment_tail(squares.sum(), floor.traces()))
+        weights = np.linalg.eigvalsh(floor.blocks()[tested])
+        alone = np.maximum(alone, weighted_tail(squares[tested], weights))
+    order, adjusted = np.argsort(alone), np.full(len(tested), np.nan)
+    stepped = np.maximum.accumulate(alone[order] * np.arange(len(order), 0, -1))
+    adjusted[np.flatnonzero(tested)[order]] = np.minimum(stepped, 1.0)
+    # The sum's distribution needs independent sites, and Holm's bound does not.
+    p_value = (
+        stepped[0] if model.spanning else min(overall / SUM_SHARE, stepped[0] / (1 - SUM_SHARE))
+    )
+    return float(squares.sum() / traces[0]), min(float(p_value), 1.0), adjusted
+
+
+def _moments(
+    estimate: Estimate, units: Units, s: int, columns: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Each site's weight, and the functions' origin and mean products about it over its rows.
+
+    The origin is their mean at the site, or zero where sites have no intercept to take it.
+    """
+    model = estimate.model
+    both = np.column_stack([np.zeros(len(columns)), columns])
+    both[model.design.smooths[s], 0] = 1.0  # B-splines sum to one.
+    step = max(1, BATCH_NUMBERS // len(both) ** 2)
+    parts = (units.gram[start : start + step] for start in range(0, len(units.gram), step))
+    sums = np.concatenate([both.T @ units.layout.leading(part, len(both)) @ both for part in parts])
+    weight = sums[:, 0, 0]
+    means = sums[:, 0, 1:] / weight[:, None] * (model.options.intercept == "site")
+    squares = sums[:, 1:, 1:] / weight[:, None, None] - means[:, :, None] * means[:, None]
+    return weight, means, squares
+
+
+def _covered(
+    estimate: Estimate,
+    summaries: Summaries,
+    s: int,
+    basis: Floats,
+    contrasts: Floats,
+    squares: Floats,
+    weight: Floats,
+) -> Bools:
+    """Whether each site has rows near each point.
+
+    It must have some under each B-spline there. Those may be wide, so the point's leverage in
+    the site's regression must also be one that a row could have.
+    """
+    totals = summaries.products.totals[:, :, estimate.model.design.smooths[s]].sum(axis=1)
+    ridge = 1e-9 * np.eye(squares.shape[1]) / weight.sum()
+    leverage = ((contrasts @ np.linalg.inv(squares + ridge)) * contrasts).sum(axis=2)
+    rows = summaries.products.rows.sum(axis=1)
+    return ((totals <= 0) @ basis.T < 0.05) & (leverage <= rows[:, None])

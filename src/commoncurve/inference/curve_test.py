@@ -1,0 +1,205 @@
+"""The penalised likelihood ratio tests of Cheng (2015), for one curve.
+
+The null curve is subtracted from the outcome, so each ratio is a quadratic form in the sites' b.
+"""
+
+from collections.abc import Callable
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from commoncurve.arrays import Floats
+from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.inference.outcome import TestResult
+from commoncurve.inference.quadratic import moment_tail, weighted_tail
+from commoncurve.inference.quantiles import square_root
+from commoncurve.inference.scores import (
+    MIN_CLUSTERS,
+    Scores,
+    Units,
+    directions,
+    doubt,
+    make_units,
+    modelled,
+    nuisance,
+    site_clusters,
+    summaries_of,
+    unit_scores,
+)
+from commoncurve.model.estimate import Estimate
+
+Null = float | str | Callable[[Floats], ArrayLike]
+
+STATISTICS = ("combined", "mean")
+# The basis must follow a null function to within this many standard errors (root mean square).
+MAX_MISFIT = 0.5
+# A fit at each site or split keeps at most this many functions, and fewer if the fits are many.
+MAX_DIRECTIONS = 60
+MAX_NUMBERS = 20_000_000
+
+
+def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestResult:
+    """Test smooth `s`. The statistic is in units of the dispersion."""
+    if statistic not in STATISTICS:
+        raise CommonCurveError(
+            f"statistic must be 'combined' or 'mean', not {statistic!r}."
+            + nearest(str(statistic), STATISTICS)
+        )
+    summaries, model = summaries_of(estimate, "test_curve"), estimate.model
+    smooth = model.formula.smooths[s]
+    theta, free, claim = _hypothesis(estimate, null, s, estimate.theta[0] - summaries.theta[0])
+    units = make_units(estimate, summaries, by_piece=True)
+    fitted = nuisance(summaries, units, s, free)
+    fixed = None if smooth.penalty is None else float(summaries.lambdas[s])
+    columns = directions(summaries, units, s, fitted, fixed)
+    if not columns.shape[1]:
+        raise CommonCurveError(
+            f"Under this null, the basis of s({smooth.variable.label}) leaves nothing to test."
+        )
+    degrees = estimate.curves[s].degrees
+    if len(units.rows) == 1 or (statistic == "combined" and model.options.method != "average"):
+        theta += fitted @ (fitted.T @ (units.vector - units.matrix @ theta))
+        score = columns.T @ (units.vector - units.matrix @ theta)
+        contrasts = columns - fitted @ (fitted.T @ units.matrix @ columns)
+        value, weights = (
+            score @ score,
+            np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts),
+        )
+        p_value = float(weighted_tail(np.array([value]), weights[None], degrees)[0])
+    else:
+        most = min(MAX_DIRECTIONS, int(np.sqrt(MAX_NUMBERS / len(units.rows))))
+        scores = unit_scores(units, columns[:, :most], fitted, theta)
+        if statistic == "combined":
+            value, p_value = _at_average(units, scores, degrees)
+        else:
+            _check_independent(estimate, scores)
+            value, p_value = _mean_of_ratios(estimate, units, fitted, scores)
+    kind = "the combined fit" if statistic == "combined" else "the mean of the separate fits"
+    return TestResult(
+        float(value / estimate.scale),
+        p_value,
+        f"Penalised likelihood ratio test that s({smooth.variable.label}) {claim}, from {kind}.",
+    )
+
+
+def _unit_roots(units: Units, scores: Scores) -> Floats:
+    """R_u with R_u'R_u the inverse of H_u = A_u + share * lambda S, where that exists."""
+    shares = (units.rows / units.rows.sum())[:, None, None]
+    penalty = np.eye(scores.values.shape[1]) - scores.information.sum(axis=0)
+    values, vectors = np.linalg.eigh(scores.information / shares + penalty)
+    scale = np.where(values > 1e-8, np.maximum(values, 1e-8) ** -0.5, 0.0)
+    return scale[:, :, None] * vectors.swapaxes(1, 2) / np.sqrt(shares)
+
+
+def _at_average(units: Units, scores: Scores, degrees: float) -> tuple[float, float]:
+    """2 theta'b - theta'H theta at the average theta, which is |b|**2 - |theta - b|**2 as H = I."""
+    roots, count = _unit_roots(units, scores), scores.values.shape[1]
+    gaps = (units.rows / units.rows.sum())[:, None, None] * (roots.swapaxes(1, 2) @ roots)
+    identity = np.broadcast_to(np.eye(count), gaps.shape)
+    maps = np.concatenate([identity, gaps - identity], axis=1)
+    signs = np.repeat([1.0, -1.0], count)
+    value = signs @ np.einsum("uij,uj->i", maps, scores.values) ** 2
+    root = square_root(scores.covariance.of_sum(maps))
+    weights = np.linalg.eigvalsh((root * signs) @ root)
+    return value, float(weighted_tail(np.array([value]), weights[None], degrees)[0])
+
+
+def _mean_of_ratios(
+    estimate: Estimate, units: Units, fitted: Floats, scores: Scores
+) -> tuple[float, float]:
+    """The mean over units of b_u' H_u^-1 b_u."""
+    roots = _unit_roots(units, scores)
+    total = float((np.einsum("uij,uj->ui", roots, scores.values) ** 2).sum())
+    linked = scores.covariance.mapped(roots)
+    degrees = estimate.residual_degrees
+    p_value = moment_tail(total, linked.traces(), degrees, doubt(estimate, units, linked))
+    if floor := modelled(estimate, units, fitted, scores):
+        p_value = max(p_value, moment_tail(total, floor.mapped(roots).traces()))
+    return total / len(roots), p_value
+
+
+def _check_independent(estimate: Estimate, scores: Scores) -> None:
+    """Refuse to combine separate fits where the clusters leave their spread unknown."""
+    cluster = estimate.model.options.cluster
+    advice = "Use statistic='combined'."
+    if estimate.model.spanning:
+        raise CommonCurveError(
+            f"Clusters of {cluster!r} span sites, so the sites' own fits are correlated. {advice}"
+        )
+    if cluster:
+        few = site_clusters(estimate, scores.covariance.own) < MIN_CLUSTERS - 0.5
+        if few.any():
+            raise CommonCurveError(
+                f"statistic='mean' needs {MIN_CLUSTERS} clusters of {cluster!r} at each site, and "
+                f"{listing(estimate.names[j] for j in np.flatnonzero(few))} have fewer. {advice}"
+            )
+
+
+def _hypothesis(estimate: Estimate, null: Null, s: int, base: float) -> tuple[Floats, Floats, str]:
+    """The null's coefficients, the columns that it leaves free, and the null in words.
+
+    The sums are of the outcome less `base`, which matters where the curve carries the level.
+    """
+    model = estimate.model
+    spline, columns = model.splines[s], model.design.smooths[s]
+    has_level = s == 0 and model.options.intercept == "common"
+    theta, free = np.zeros(model.design.common), np.zeros((model.design.common, 0))
+    if callable(null):
+        shape, level = _coefficients(estimate, null, s)
+        theta[columns] = shape + (level - base) * has_level
+        return theta, free, "is the given function" + ("" if has_level else ", up to a constant")
+    if isinstance(null, str) and null == "linear":
+        if spline.periodic:
+            raise CommonCurveError("A periodic curve is linear only if it is flat: use null=0.")
+        free = np.zeros((len(theta), 1 + has_level))
+        free[columns] = (spline.abscissae[:, None] - 0.5) ** np.arange(1 - has_level, 2)
+        return theta, free, "is a straight line"
+    if not isinstance(null, Real) or not np.isfinite(float(null)):
+        raise CommonCurveError(
+            f"null must be a number, 'linear' or a function of the smooth's variable, not {null!r}."
+        )
+    if not has_level:
+        return theta, free, "is flat"
+    theta[columns] = float(null) - base
+    return theta, free, f"is {float(null):g} everywhere"
+
+
+def _coefficients(
+    estimate: Estimate, function: Callable[[Floats], ArrayLike], s: int
+) -> tuple[Floats, float]:
+    """A function's B-spline coefficients about its mean, and that mean, where the rows are."""
+    model, density = estimate.model, estimate.curves[s].density
+    spline, columns = model.splines[s], model.design.smooths[s]
+    label = model.formula.smooths[s].variable.label
+    edges = np.union1d(spline.breaks, np.linspace(0, 1, len(density) + 1))
+    nodes, weights = np.polynomial.legendre.leggauss(spline.degree + 2)
+    half = np.diff(edges)[:, None] / 2
+    unit = (edges[:-1, None] + half * (nodes + 1)).ravel()
+    rows = density[np.minimum((unit * len(density)).astype(int), len(density) - 1)]
+    weights = (half * weights).ravel() * (rows + 1e-3 * density.mean())
+    weights /= weights.sum()
+    given = function(spline.from_unit(unit))
+    try:
+        values = np.broadcast_to(np.asarray(given, dtype=float), unit.shape)
+    except (TypeError, ValueError):
+        raise CommonCurveError(
+            f"The null function must return one number for each value of {label!r} in an array."
+        ) from None
+    if not np.isfinite(values).all():
+        raise CommonCurveError(
+            f"The null function is not finite at {label} = "
+            f"{spline.from_unit(unit)[~np.isfinite(values)][0]:g}, inside the curve's range."
+        )
+    level, basis = weights @ values, spline.unit_matrix(unit)
+    weighted = basis.T * weights
+    theta = np.linalg.lstsq(weighted @ basis, weighted @ (values - level), rcond=1e-14)[0]
+    misfit = np.sqrt(weights @ (values - level - basis @ theta) ** 2)
+    error = np.sqrt(((weighted @ basis) * estimate.covariance[columns, columns]).sum())
+    if misfit > MAX_MISFIT * error:
+        raise CommonCurveError(
+            f"The basis of s({label}) cannot represent the null function: it misses by "
+            f"{misfit:.3g}, beside a standard error of {error:.3g}. Fit with a larger k= or "
+            "another basis, or subtract the function with offset()."
+        )
+    return theta, float(level)

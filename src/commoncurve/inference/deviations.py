@@ -1,0 +1,179 @@
+"""Each site's deviation from the other sites, or from a given value, and the law of them all.
+
+A coefficient's error is its site's own part xi, plus `loading` @ delta from the common curve.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from commoncurve.arrays import Bools, Floats
+from commoncurve.inference.coefficients import Reported
+from commoncurve.inference.hypotheses import Hypothesis
+from commoncurve.inference.quadratic import Linked
+from commoncurve.inference.quantiles import square_root
+from commoncurve.inference.scores import BATCH_NUMBERS
+from commoncurve.model.estimate import Estimate
+
+# In the weights, a site's variance leans on the pooled one as if that gave it this many rows.
+PRIOR_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Deviations:
+    """Arrays by site and term, zero where not `used`.
+
+    `weights` sum to one over sites and give the `pooled` estimate. `centring` is the same, or
+    zero where deviations are from given values. `own` (sites, terms, terms) is Cov(xi) and
+    `cross` is Cov(xi, delta). With clusters that span sites, `effects` holds for each term a
+    matrix by site and cluster, whose rows add up to xi.
+    """
+
+    used: Bools
+    values: Floats
+    variances: Floats
+    degrees: Floats
+    weights: Floats
+    centring: Floats
+    pooled: Floats
+    pooled_variances: Floats
+    own: Floats
+    cross: Floats
+    loading: Floats
+    curve: Floats
+    effects: list[csr_array] | None
+
+    def linked(self, t: int) -> Linked:
+        """The covariance of one term's deviations, where sites are independent."""
+        own, cross, w = self.own[:, t, t], self.cross[:, t], self.centring[:, t]
+        shared = np.block([[w**2 @ own, w @ cross], [(w @ cross)[:, None], self.curve]])
+        loading = np.column_stack([self.used[:, t], -self.loading[:, t]])
+        crossed = np.column_stack([w * own, cross])
+        return Linked(own[:, None, None], crossed[:, None], loading[:, None], shared)
+
+    def draws(self, count: int, seed: int) -> Iterator[Floats]:
+        """Standardised deviations under the null, in batches of shape (sites, terms, draws).
+
+        They leave out `cross`, which is zero under equal noise and moves only the correlations.
+        """
+        generator, (m, n), w = np.random.default_rng(seed), self.used.shape, self.centring
+        factor = self.loading.reshape(m * n, -1) @ square_root(self.curve)
+        variances = _own_variances(self.own, w, self.effects) + (factor**2).sum(axis=1).reshape(
+            m, n
+        )
+        scale = (self.used / np.sqrt(np.where(self.used, variances, 1.0)))[:, :, None]
+        errors = np.sqrt(np.maximum(np.einsum("jii->ji", self.own), 1e-300))[:, :, None]
+        root = errors * square_root(self.own / errors / errors.swapaxes(1, 2))
+        clusters = self.effects[0].shape[1] if self.effects else 0
+        step = max(16, BATCH_NUMBERS // max(m * n, clusters))
+        for start in range(0, count, step):
+            size = min(step, count - start)
+            if self.effects:
+                shocks = generator.standard_normal((clusters, size))
+                draws = np.stack([effects @ shocks for effects in self.effects], axis=1)
+            else:
+                draws = root @ generator.standard_normal((m, n, size))
+            draws -= np.einsum("jt,jtb->tb", w, draws)
+            draws += (factor @ generator.standard_normal((len(self.curve), size))).reshape(m, n, -1)
+            draws *= scale
+            yield draws
+
+
+def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Bools) -> Deviations:
+    sites, cells = estimate.sites, np.ix_(asked.sites, asked.terms)
+    own_map = found.own_map[cells] * used[:, :, None]
+    loading = found.loading[cells] * used[:, :, None]
+    own = own_map @ sites.covariance[asked.sites] @ own_map.swapaxes(1, 2)
+    cross = own_map @ sites.cross[asked.sites]
+    effects = _effects(estimate, asked, own_map)
+    weights = _weights(estimate, asked, own_map, used)
+    estimates = np.where(used, found.values[cells], 0.0)
+    pooled = (weights * estimates).sum(axis=0)
+
+    mean_loading, mean_cross = (np.einsum("jt,jtk->tk", weights, a) for a in (loading, cross))
+    pooled_variances = ((mean_loading @ estimate.covariance + 2 * mean_cross) * mean_loading).sum(1)
+    pooled_variances += _mean_variances(own, weights, effects)
+
+    centring = weights * (asked.values is None)
+    if asked.values is None:
+        loading = (loading - mean_loading) * used[:, :, None]
+    from_curve = ((loading @ estimate.covariance) * loading).sum(axis=2)
+    crossed = ((cross - mean_cross * (asked.values is None)) * loading).sum(axis=2)
+    from_sites = _own_variances(own, centring, effects)
+    variances = np.maximum(from_sites + from_curve + 2 * crossed, 1e-6 * from_sites)
+
+    # Satterthwaite's degrees of freedom, from the sites' parts of each variance.
+    alone, degrees = np.einsum("jii->ji", own), np.where(used, found.degrees[cells], 1.0)
+    parts, mine = centring**2 * alone, (1 - centring) ** 2 * alone
+    total = mine + parts.sum(axis=0) - parts + from_curve
+    spread = (mine**2 - parts**2) / degrees + (parts**2 / degrees).sum(axis=0)
+    spread += from_curve**2 / min(curve.degrees for curve in estimate.curves)
+    combined = np.divide(total**2, spread, out=np.ones_like(total), where=used)
+    if effects:  # The sites' variances then rest on the same clusters, so they do not add up.
+        combined = np.minimum(combined, degrees)
+    return Deviations(
+        used=used,
+        values=np.where(used, estimates - (pooled if asked.values is None else asked.values), 0.0),
+        variances=variances * used,
+        degrees=np.minimum(combined, estimate.residual_degrees),
+        weights=weights,
+        centring=centring,
+        pooled=pooled,
+        pooled_variances=pooled_variances,
+        own=own,
+        cross=cross,
+        loading=loading,
+        curve=estimate.covariance,
+        effects=effects,
+    )
+
+
+def _weights(estimate: Estimate, asked: Hypothesis, own_map: Floats, used: Bools) -> Floats:
+    """Inverse model variances. Robust ones are too noisy to weight small sites by."""
+    sites, model = estimate.sites, estimate.model
+    variances = ((own_map @ sites.inverse[asked.sites]) * own_map).sum(axis=2)
+    if model.family.linear and model.options.vcov == "robust":
+        degrees = np.maximum(sites.residual_degrees[asked.sites], 0)
+        squares = degrees * np.nan_to_num(sites.variance[asked.sites])
+        variances *= ((squares + PRIOR_ROWS * estimate.scale) / (degrees + PRIOR_ROWS))[:, None]
+    weights = np.divide(1, variances, out=np.zeros_like(variances), where=used)
+    return weights / np.where(used.any(axis=0), weights.sum(axis=0), 1.0)
+
+
+def _effects(estimate: Estimate, asked: Hypothesis, own_map: Floats) -> list[csr_array] | None:
+    spanning = estimate.summaries.spanning if estimate.summaries else None
+    if spanning is None:
+        return None
+    place = np.full(len(estimate.names), -1)
+    place[asked.sites] = np.arange(len(asked.sites))
+    kept = place[spanning.site] >= 0
+    site, cluster, effects = (
+        place[spanning.site][kept],
+        spanning.cluster[kept],
+        spanning.effects[kept],
+    )
+    shape = (len(asked.sites), spanning.cluster.max() + 1)
+    return [
+        csr_array(((maps[site] * effects).sum(axis=1), (site, cluster)), shape)
+        for maps in own_map.swapaxes(0, 1)
+    ]
+
+
+def _mean_variances(own: Floats, weights: Floats, effects: list[csr_array] | None) -> Floats:
+    """The variance of each term's weighted mean of xi."""
+    if effects is None:
+        return (weights**2 * np.einsum("jii->ji", own)).sum(axis=0)
+    return np.array([((e.T @ w) ** 2).sum() for e, w in zip(effects, weights.T, strict=True)])
+
+
+def _own_variances(own: Floats, weights: Floats, effects: list[csr_array] | None) -> Floats:
+    """The variance of each xi less its term's weighted mean."""
+    alone = np.einsum("jii->ji", own)
+    if effects is None:
+        with_mean = weights * alone
+    else:
+        pairs = list(zip(effects, weights.T, strict=True))
+        with_mean = np.column_stack([e @ (e.T @ w) for e, w in pairs])
+    return np.maximum(alone - 2 * with_mean + _mean_variances(own, weights, effects), 1e-12 * alone)

@@ -1,0 +1,180 @@
+"""Do the linear coefficients differ across sites? The simultaneous test of Cheng (2015).
+
+Each deviation is studentised and turned into a normal score, and the statistic is the largest.
+A draw from the sandwich covariance has the law of the Gaussian multiplier bootstrap.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.arrays import Bools, Floats
+from commoncurve.errors import CommonCurveError, listing
+from commoncurve.inference.coefficients import Reported
+from commoncurve.inference.deviations import Deviations, deviations
+from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
+from commoncurve.inference.outcome import TestResult
+from commoncurve.inference.quadratic import moment_tail
+from commoncurve.inference.scores import summaries_of
+from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
+from commoncurve.model.estimate import Estimate, Summaries
+
+LEVEL = 0.05
+# A robust variance on fewer degrees of freedom is too unsteady for the far tail of a t.
+MIN_DEGREES = 3.5
+# A coefficient is not tested if rows that are fitted exactly give this share of its variance.
+MAX_ASSUMED = 0.2
+# With fewer degrees of freedom, clusters overstate the correlations, so a bound is used instead.
+MIN_DEGREES_TO_DRAW = 30
+MIN_DRAWS, MAX_DRAWS, DRAWN_NUMBERS = 1000, 4000, 500_000
+
+
+def heterogeneity_test(
+    estimate: Estimate,
+    found: Reported,
+    terms: str | Sequence[str] | None,
+    sites: Sequence[str] | None,
+    null: Null,
+) -> TestResult:
+    summaries = summaries_of(estimate, "test_heterogeneity")
+    asked = hypothesis(estimate, terms, sites, null)
+    names = np.array(estimate.names, object)[asked.sites]
+    labels = np.array(estimate.model.design.names, object)[asked.terms]
+    notes = _reasons(estimate, summaries, found, asked)
+    used = notes == ""
+    if not used.any():
+        raise CommonCurveError(
+            f"{listing(labels)} cannot be tested at {listing(names)}: "
+            + "; ".join(dict.fromkeys(notes.ravel()))
+            + "."
+        )
+    spread = deviations(estimate, found, asked, used)
+    errors = np.sqrt(np.where(used, spread.variances, np.nan))
+    scores = normal_scores(np.where(used, spread.values / errors, 0.0), spread.degrees)
+    adjusted, q_p_values = _p_values(estimate, spread, scores)
+
+    # The moment estimates of DerSimonian and Laird, for weights that need not be exact.
+    observed = (spread.weights * spread.values**2).sum(axis=0)
+    excess = np.maximum(observed - (spread.weights * spread.variances).sum(axis=0), 0)
+    tested = used.any(axis=0)
+    room = np.where(tested, (spread.weights * (1 - spread.centring)).sum(axis=0), np.nan)
+    numbers = {
+        "estimate": spread.pooled,
+        "se": np.sqrt(np.maximum(spread.pooled_variances, 0)),
+        "q": ((1 - spread.centring) * scores**2).sum(axis=0),
+        "df": used.sum(axis=0) - (null is None),
+        "q_p_value": q_p_values,
+        "i2": excess / np.maximum(observed, 1e-300),
+        "tau2": excess / room,
+        "p_value": adjusted.min(axis=0),
+    }
+    table = pd.DataFrame(
+        {"term": labels}
+        | {name: np.where(tested, column, np.nan) for name, column in numbers.items()}
+        | {
+            "sites_differing": [names[column < LEVEL].tolist() for column in adjusted.T],
+            "note": [_term_note(names, column) for column in notes.T],
+        }
+    )
+    cells = np.ix_(asked.sites, asked.terms)
+    by_site = {
+        "site": np.repeat(names, len(labels)),
+        "term": np.tile(labels, len(names)),
+        "estimate": np.where(found.missing[cells], np.nan, found.values[cells]),
+        "deviation": np.where(used, spread.values, np.nan),
+        "se": errors,
+        "z": np.where(used, scores, np.nan),
+        "p_value": np.where(used, adjusted, np.nan),
+        "note": np.where(used, "", "not tested: " + notes),
+    }
+    claim = "are equal across" if null is None else "have the given values at"
+    return TestResult(
+        float(np.abs(scores).max()),
+        float(adjusted.min()),
+        f"Simultaneous test that the coefficients of {listing(labels[tested])} {claim} "
+        f"{used.any(axis=1).sum():,} site(s).",
+        table,
+        sites=pd.DataFrame({name: column.ravel() for name, column in by_site.items()}),
+    )
+
+
+def _p_values(estimate: Estimate, spread: Deviations, scores: Floats) -> tuple[Floats, Floats]:
+    """Each score's p-value adjusted for all the others, and that of each term's Q."""
+    used, shares = spread.used, (1 - spread.centring) * spread.used
+    distinct = used.copy()  # Two sites mirror each other about their mean, and count once.
+    pairs = np.flatnonzero((used.sum(axis=0) == 2) & spread.centring.any(axis=0))
+    distinct[used[:, pairs].argmax(axis=0), pairs] = False
+    count, seed = int(distinct.sum()), estimate.model.options.seed
+    maximum, sums = Maximum(count), []
+    for draws in spread.draws(np.clip(DRAWN_NUMBERS // count, MIN_DRAWS, MAX_DRAWS), seed):
+        maximum.add(draws[distinct])
+        if spread.effects:
+            sums.append(np.einsum("jt,jtb->tb", shares, draws**2))
+    few = estimate.clusters and np.median(spread.degrees[used]) < MIN_DEGREES_TO_DRAW
+    adjusted = sidak(scores, count) if few else maximum.tail(scores)
+
+    q_p_values = np.ones(used.shape[1])
+    for t in np.flatnonzero(used.any(axis=0)):
+        if spread.effects:
+            drawn, mean = np.concatenate([part[t] for part in sums]), shares[:, t].sum()
+            second = max(drawn.var() / 2 * (mean / drawn.mean()) ** 2, mean)
+            traces = (mean, second, second**2 / mean)
+        else:
+            scale = np.sqrt(shares[:, t] / np.where(used[:, t], spread.variances[:, t], 1.0))
+            traces = spread.linked(t).mapped(scale[:, None, None]).traces()
+        q_p_values[t] = moment_tail(shares[:, t] @ scores[:, t] ** 2, traces)
+    return np.where(used, adjusted, 1.0), q_p_values
+
+
+def _reasons(
+    estimate: Estimate, summaries: Summaries, found: Reported, asked: Hypothesis
+) -> np.ndarray:
+    """Why each site's coefficient cannot be tested, or an empty string."""
+    options, cells = estimate.model.options, np.ix_(asked.sites, asked.terms)
+    notes = np.full((len(asked.sites), len(asked.terms)), "", object)
+    if options.vcov == "robust":
+        few = found.degrees[cells] < MIN_DEGREES
+        if options.cluster:
+            notes[few] = f"it rests on too few clusters of {options.cluster!r}"
+        else:
+            notes[few | _assumed(estimate, summaries, found, asked)] = "it rests on too few rows"
+    notes[(notes == "") & ~(found.errors[cells] > 0)] = "its residuals are all zero"
+    notes[found.separated[cells]] = "the outcome is separated"
+    notes[found.undetermined[cells]] = "it is not estimable"
+    if asked.values is not None:
+        notes[np.isnan(asked.values)] = "null gives no value"
+    else:
+        notes[(notes == "") & ((notes == "").sum(axis=0) == 1)] = "no other site can be compared"
+    return notes
+
+
+def _assumed(estimate: Estimate, summaries: Summaries, found: Reported, asked: Hypothesis) -> Bools:
+    """Mark coefficients that lean on rows fitted exactly, such as a level's only row.
+
+    Nothing measures the noise of such a row. It is a direction a of the site's columns in which
+    X a is zero elsewhere, so that the meat times a is a multiple of the cross-products times a.
+    """
+    design, marks = estimate.model.design, np.zeros((len(asked.sites), len(asked.terms)), bool)
+    for place in np.flatnonzero(estimate.sites.exact[asked.sites]):
+        j = asked.sites[place]
+        mixed, square = design.layout.trailing(
+            summaries.products.gram[j].sum(axis=0), design.common
+        )
+        noisy, meat = summaries.meat_layout.trailing(summaries.meat[j].sum(axis=0), design.common)
+        scale = np.where(np.diag(square) > 0, np.diag(square), 1.0) ** -0.5
+        values, vectors = np.linalg.eigh(square * np.outer(scale, scale))
+        root = scale[:, None] * vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
+        noise, vectors = np.linalg.eigh(root.T @ meat @ root)
+        axes, spline = root @ vectors, design.smooths[0]
+        expected = noise[:, None] * (axes.T @ mixed[:, spline])
+        gaps = np.abs(axes.T @ noisy[:, spline] - expected).sum(axis=1)
+        exact = gaps <= 1e-5 * np.abs(expected).sum(axis=1)
+        parts = (found.own_map[j, asked.terms] @ axes) ** 2
+        marks[place] = parts @ exact > MAX_ASSUMED * parts.sum(axis=1)
+    return marks
+
+
+def _term_note(names: np.ndarray, notes: np.ndarray) -> str:
+    reasons = [reason for reason in dict.fromkeys(notes) if reason]
+    return "; ".join(f"not tested at {listing(names[notes == r], 3)}: {r}" for r in reasons)

@@ -1,0 +1,111 @@
+"""The upper tail of a quadratic form in normal variables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import fdtrc, ndtr
+
+from commoncurve.arrays import Floats
+from commoncurve.inference.outcome import LEAST_P
+
+# Degrees of freedom that stand for a known variance.
+KNOWN = 1e7
+
+
+@dataclass(frozen=True)
+class Linked:
+    """The covariance of z_u = e_u - L_u g, for independent e_u and one g that all units share.
+
+    `own` (m, d, d) is Cov(e_u), `cross` (m, d, k) is Cov(e_u, g), `loading` (m, d, k) is L_u
+    and `shared` (k, k) is Cov(g).
+    """
+
+    own: Floats
+    cross: Floats
+    loading: Floats
+    shared: Floats
+
+    def mapped(self, maps: Floats) -> "Linked":
+        """The same for maps_u @ z_u."""
+        own = maps @ self.own @ maps.swapaxes(1, 2)
+        return Linked(own, maps @ self.cross, maps @ self.loading, self.shared)
+
+    def blocks(self) -> Floats:
+        """Each unit's Cov(z_u)."""
+        half = (self.loading @ self.shared / 2 - self.cross) @ self.loading.swapaxes(1, 2)
+        return self.own + half + half.swapaxes(1, 2)
+
+    def of_sum(self, maps: Floats) -> Floats:
+        """The covariance of the sum of maps_u @ z_u."""
+        own = np.tensordot(maps @ self.own, maps, ((0, 2), (0, 2)))
+        cross, loading = (
+            np.tensordot(maps, a, ((0, 2), (0, 1))) for a in (self.cross, self.loading)
+        )
+        return Linked(own[None], cross[None], loading[None], self.shared).blocks()[0]
+
+    def traces(self) -> tuple[float, float, float]:
+        """The traces of the whole covariance, its square and its cube, in time linear in m.
+
+        That covariance is D + U V', where D is block diagonal and U and V have 2k columns.
+        """
+        m, d, k = self.loading.shape
+        half = self.loading @ self.shared / 2 - self.cross
+        stacked = np.concatenate([half, self.loading], axis=2)
+        u = stacked.reshape(m * d, 2 * k)
+        v = np.roll(u, k, axis=1)
+        if m * d <= 2 * k:
+            whole = u @ v.T
+            whole.reshape(m, d, m, d)[np.arange(m), :, np.arange(m)] += self.own
+            return np.trace(whole), (whole**2).sum(), ((whole @ whole) * whole).sum()
+        moved = (self.own @ stacked).reshape(u.shape)
+        plain, once = v.T @ u, v.T @ moved
+        first = np.einsum("uii->", self.own) + np.trace(plain)
+        second = (self.own**2).sum() + 2 * np.trace(once) + (plain * plain.T).sum()
+        third = ((self.own @ self.own) * self.own).sum() + 6 * (moved[:, :k] * moved[:, k:]).sum()
+        return first, second, third + ((3 * once + plain @ plain) * plain.T).sum()
+
+
+def moment_tail(
+    value: float, traces: tuple[float, float, float], degrees: float = KNOWN, doubt: float = 0.0
+) -> float:
+    """P(z'z > value), from the shifted chi-square with the same three moments.
+
+    The variances rest on `degrees`, and `doubt` is a standard deviation for the error of the mean.
+    """
+    mean, second, third = traces
+    if not second > 0:
+        return 1.0
+    second += doubt**2 / 2
+    count = second**3 / max(third, 1e-4 * second**1.5) ** 2
+    ratio = 1 + (value - mean) / np.sqrt(second * count)
+    # The scale's error moves the whole statistic, and not only the part above the shift.
+    degrees = min(degrees * second * count / mean**2, KNOWN) if degrees < KNOWN else KNOWN
+    return max(float(fdtrc(count, degrees, max(ratio, 0.0))), LEAST_P)
+
+
+def weighted_tail(values: Floats, weights: Floats, degrees: float = KNOWN) -> Floats:
+    """For each row, P(sum(weights * chi2_1) > value * chi2_degrees / degrees).
+
+    This is the saddlepoint approximation, whose relative error stays small far into the tail.
+    """
+    degrees = min(degrees, KNOWN)
+    counts = np.append(np.ones(weights.shape[1]), degrees)
+    weights = np.column_stack([weights, -values / degrees])
+    weights /= np.maximum(np.abs(weights).max(axis=1, keepdims=True), 1e-300)
+    low = 0.5 / np.minimum(weights.min(axis=1), -1e-18)
+    high = 0.5 / np.maximum(weights.max(axis=1), 1e-18)
+    low, high = np.arcsinh(low * (1 - 1e-12)), np.arcsinh(high * (1 - 1e-12))
+    for _ in range(52):
+        middle = (low + high) / 2
+        point = np.sinh(middle)
+        tilted = weights / (1 - 2 * weights * point[:, None])
+        rising = tilted @ counts > 0
+        low, high = np.where(rising, low, middle), np.where(rising, middle, high)
+    root = np.sign(point) * np.sqrt(np.abs(np.log1p(-2 * weights * point[:, None]) @ counts))
+    curvature = np.maximum(2 * tilted**2 @ counts, 1e-200)
+    central = np.abs(root) < 1e-3
+    safe = np.where(central, 1.0, root)
+    step = np.log(np.where(central, 1.0, point * np.sqrt(curvature) / safe)) / safe
+    skew = 8 * (tilted**3 @ counts) / curvature**1.5
+    tail = np.maximum(ndtr(-root - np.where(central, skew / 6, step)), LEAST_P)
+    return np.where(weights.min(axis=1) >= 0, 1.0, tail)

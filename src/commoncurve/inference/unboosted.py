@@ -1,0 +1,59 @@
+"""Each site's coefficients with a curve of its own: what pooling the curve improves on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from commoncurve.arrays import Floats
+from commoncurve.inference.coefficients import Reported, reported, undetermined
+from commoncurve.inference.scores import BATCH_NUMBERS, summaries_of
+from commoncurve.model.estimate import Estimate
+from commoncurve.solvers.elimination import generalised_inverse
+from commoncurve.solvers.packed import Layout
+
+
+def unboosted(estimate: Estimate) -> Reported:
+    """Refit every site alone, with the penalty per row that was chosen for all (Cheng, 2015).
+
+    A site refits the shared terms too, but their rows keep the pooled values. Only the values,
+    the variances and the marks describe the refit: `own_map` and `loading` stay as pooled.
+    """
+    summaries, model = summaries_of(estimate, "boosted=False"), estimate.model
+    design, products, transform = model.design, summaries.products, summaries.transform
+    pooled, own, size = reported(estimate), slice(design.shared, None), transform.shape[1]
+    values, covariance = pooled.values.copy(), pooled.covariance.copy()
+    lost = pooled.undetermined.copy()
+    covariance[:, own, : design.shared] = covariance[:, : design.shared, own] = np.nan
+    shares = products.rows.sum(axis=1) / products.rows.sum()
+    penalty = np.pad(summaries.lambdas @ summaries.penalties, (0, design.size - design.common))
+    step = max(1, BATCH_NUMBERS // design.size**2)
+    for start in range(0, len(shares), step):
+        part = slice(start, start + step)
+        prior = shares[part, None, None] * np.diag(penalty)
+        gram = _joint(design.layout, products.gram[part].sum(axis=1), transform)
+        meat = _joint(summaries.meat_layout, summaries.meat[part].sum(axis=1), transform)
+        rhs = products.rhs[part].sum(axis=1)
+        rhs = np.hstack([rhs[:, : design.common] @ transform, rhs[:, design.common :]])
+        inverse, null, _ = generalised_inverse(gram + prior)
+        theta = np.einsum("jik,jk->ji", inverse[:, :size], rhs) @ transform.T
+        loading, own_map = pooled.loading[part, own], pooled.own_map[part, own]
+        values[part, own] += np.einsum("jnk,jk->jn", loading, theta - summaries.theta)
+        direct = (loading + own_map @ estimate.sites.gain[part]) @ transform
+        contrasts = np.concatenate([direct, own_map], axis=2)
+        lost[part, own] |= undetermined(contrasts, null)
+        influence = contrasts @ inverse
+        found = influence @ (meat + estimate.prior_scale * prior) @ influence.swapaxes(1, 2)
+        if not model.family.linear:  # With few events, residuals understate the variance.
+            floor = min(estimate.scale, 1.0) * (influence * contrasts).sum(axis=2)
+            diagonal = np.einsum("jii->ji", found)
+            diagonal[:] = np.maximum(diagonal, floor)
+        covariance[part, own, own] = found
+    return replace(pooled, values=values, covariance=covariance, undetermined=lost)
+
+
+def _joint(layout: Layout, packed: Floats, transform: Floats) -> Floats:
+    """Each site's dense [ZT X]' D [ZT X]."""
+    mixed, square = layout.trailing(packed, len(transform))
+    mixed = mixed @ transform
+    leading = transform.T @ layout.leading(packed, len(transform)) @ transform
+    return np.block([[leading, mixed.swapaxes(1, 2)], [mixed, square]])
