@@ -1,0 +1,1 @@
+"""The simulation studies of the two sources. Run `python -m reproduction --help`."""
