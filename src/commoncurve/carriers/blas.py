@@ -30,12 +30,19 @@ class _Limit:
             if not self._users:
                 self._first = limiter
             self._users += 1
+            self._hand_over()
 
     def leave(self) -> None:
         with self.lock:
             self._users -= 1
             if not self._users:
                 self._first.restore_original_limits()
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        """threadpoolctl ignores other threads until the one that set a limit ends a `with`."""
+        with self._controller.limit(limits=None):
+            pass
 
 
 _LIMIT = _Limit()

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import replace
@@ -62,17 +62,11 @@ class ClusterRunner(Runner):
         from distributed import KilledWorker
 
         waiting = deque(tasks)
-        new = [task.holding for task in waiting if task.holding.keep]
-        new = [holding for holding in new if holding not in self._held]
-        if new:
-            self._held.update(zip(new, self._client.compute(list(map(_load, new))), strict=True))
-        calls = [
-            _call("summarise", partial(perform, task.request, task.starts))(
-                self._held.get(task.holding) or _load(task.holding)
-            )
-            for task in waiting
-        ]
-        futures = deque(self._client.compute(calls))
+        kept = [task.holding for task in waiting if task.holding.keep]
+        if new := [holding for holding in kept if holding not in self._held]:
+            loads = [_on_rows("read", _keep, holding) for holding in new]
+            self._held.update(zip(new, self._client.compute(loads), strict=True))
+        futures = deque(self._client.compute([self._summary(task) for task in waiting]))
         try:
             while futures:
                 answers = futures[0].result()
@@ -93,30 +87,39 @@ class ClusterRunner(Runner):
         while self._held:
             self._held.popitem()[1].release()
 
+    def _summary(self, task: Task) -> Any:
+        work = partial(perform, task.request, task.starts)
+        if task.holding.keep:
+            return _delayed("summarise", work, self._held[task.holding])
+        return _on_rows("summarise", work, task.holding)
 
-def _call(name: str, function: Any) -> Any:
-    """Wrap a function for Dask, which must neither hash nor search what is bound to it."""
+
+def _delayed(name: str, work: Callable[..., Any], *inputs: Any) -> Any:
+    """Make a Dask task. What is bound to `work` is neither hashed nor searched for tasks."""
     from dask import delayed
 
-    key = f"commoncurve-{name}-{uuid4().hex}"
-    return partial(delayed(function, name=name, pure=False, traverse=False), dask_key_name=key)
+    call = delayed(work, name=name, pure=False, traverse=False)
+    return call(*inputs, dask_key_name=f"commoncurve-{name}-{uuid4().hex}")
 
 
-def _load(holding: Holding) -> Any:
-    """The holding as a Dask task, which depends on any partitions of a Dask DataFrame in it."""
+def _on_rows(name: str, work: Callable[[Holding], Any], holding: Holding) -> Any:
+    """Make a task that depends on any partitions of a Dask DataFrame in the holding."""
     frames = {i: part.delayed for i, part in enumerate(holding.parts) if part.delayed is not None}
     bare = holding.with_parts(
         replace(part, reader=replace(part.reader, delayed=None)) if i in frames else part  # type: ignore[type-var]
         for i, part in enumerate(holding.parts)
     )
-    return _call("read", partial(_arrive, bare, list(frames)))(*frames.values())
+    return _delayed(name, partial(_with_frames, work, bare, list(frames)), *frames.values())
 
 
-def _arrive(holding: Holding, places: list[int], *frames: Any) -> Holding:
+def _with_frames(
+    work: Callable[[Holding], Any], holding: Holding, places: list[int], *frames: Any
+) -> Any:
     bound = dict(zip(places, frames, strict=True))
-    holding = holding.with_parts(
-        part.bound(bound[i]) if i in bound else part for i, part in enumerate(holding.parts)
-    )
-    if holding.keep:
-        holding.load(unwatched)
+    parts = (part.bound(bound[i]) if i in bound else part for i, part in enumerate(holding.parts))
+    return work(holding.with_parts(parts))
+
+
+def _keep(holding: Holding) -> Holding:
+    holding.load(unwatched)
     return holding

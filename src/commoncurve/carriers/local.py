@@ -25,6 +25,7 @@ class ThreadRunner(Runner):
 
     def __init__(self, threads: int, pool: ThreadPoolExecutor | None = None) -> None:
         self._threads, self._pool = threads, pool
+        self._stopped = threading.Event()
 
     def lanes(self) -> int:
         return self._threads
@@ -37,10 +38,11 @@ class ThreadRunner(Runner):
             for task in tasks:
                 yield task, perform(task.request, task.starts, task.holding, meter.read)
             return
-        pool, over = self._pool or ThreadPoolExecutor(self._threads), threading.Event()
+        pool = self._pool or ThreadPoolExecutor(self._threads)
+        self._stopped.clear()
 
         def watch(rows: int) -> None:
-            if over.is_set():
+            if self._stopped.is_set():
                 raise CancelledError
             meter.read(rows)
 
@@ -52,7 +54,8 @@ class ThreadRunner(Runner):
             yield from in_order(submit, tasks, 2 * self._threads if bounded else count)
             finished = True
         finally:
-            over.set()
+            if not finished:
+                self._stopped.set()
             if self._pool is None:
                 pool.shutdown(wait=finished)
 
