@@ -1,0 +1,242 @@
+"""Memory and time on large Parquet data, against a bare PyArrow scan of the same columns.
+
+The data take 11 GB. They are written once to the folder in COMMONCURVE_SCALE_DATA, or else to a
+temporary one. `python -m benchmarks.scale PART...` runs some parts alone.
+"""
+
+import argparse
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
+
+import commoncurve as cc
+from benchmarks.common import best_of
+from commoncurve.carriers.choice import open_carrier
+from commoncurve.estimators.methods import run as run_estimator
+from commoncurve.model.options import make_options
+from commoncurve.model.stacks import Message, for_sites
+from commoncurve.model.wire import encode
+
+FORMULA = "y ~ s(w) + x0 + x1 + x2 + x3 + x4"
+MILLION = 1_000_000
+SITES = 100
+WIDE_ROWS, WIDE_COLUMNS, WIDE_GROUP = 200_000, 5_000, 20_000
+Lines = Iterator[tuple[str, str]]
+
+
+def narrow_table(site: np.ndarray, seed: int) -> pa.Table:
+    """Rows of the given sites, with five linear effects that differ by site."""
+    rng = np.random.default_rng(seed)
+    w, x = rng.random(len(site)), rng.standard_normal((5, len(site)))
+    y = np.sin(2 * np.pi * w) + (1 + site % 7 / 10) * x.sum(axis=0) + rng.standard_normal(len(w))
+    return pa.table({"site": site, "y": y, "w": w, **{f"x{j}": x[j] for j in range(5)}})
+
+
+def wide_table(site: int, rows: int, columns: int, seed: int) -> pa.Table:
+    """Rows of one site, where five of many float32 columns have an effect."""
+    rng = np.random.default_rng(seed)
+    w, x = rng.random(rows), rng.standard_normal((columns, rows), np.float32)
+    y = np.sin(2 * np.pi * w) + (1 + site / 2) * x[:5].sum(axis=0) + rng.standard_normal(rows)
+    wide = {f"x{j:04}": x[j] for j in range(columns)}
+    return pa.table({"site": np.full(rows, site), "y": y, "w": w, **wide})
+
+
+def narrow_files(folder: Path, millions: int, shuffled: bool = False) -> Path:
+    """Files of a million rows, with each site's rows together unless `shuffled`."""
+    path = folder / f"{'shuffled' if shuffled else 'narrow'}-{millions}"
+    path.mkdir(parents=True, exist_ok=True)
+    for i in range(millions):
+        if not (file := path / f"{i:03}.parquet").exists():
+            site = np.arange(i * MILLION, (i + 1) * MILLION) // (millions * MILLION // SITES)
+            if shuffled:
+                site = np.random.default_rng([i, 1]).integers(SITES, size=MILLION)
+            pq.write_table(narrow_table(site, i), folder / "unfinished")
+            (folder / "unfinished").replace(file)
+    return path
+
+
+def wide_file(folder: Path) -> Path:
+    """One file that holds both sites."""
+    if not (path := folder / "wide.parquet").exists():
+        schema = wide_table(0, 1, WIDE_COLUMNS, 0).schema
+        with pq.ParquetWriter(folder / "unfinished", schema, use_dictionary=False) as writer:
+            for start in range(0, WIDE_ROWS, WIDE_GROUP):
+                site = 2 * start // WIDE_ROWS
+                writer.write_table(wide_table(site, WIDE_GROUP, WIDE_COLUMNS, start))
+        (folder / "unfinished").replace(path)
+    return path
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_mb: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, peak {self.peak_mb:,.0f} MB"
+
+
+def peak_mb() -> float:
+    """This process's peak resident memory."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # On Linux `ru_maxrss` starts from the parent's.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def apart(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a fresh process."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def warm_up(sparse: bool) -> None:
+    """Load the compiled loops, or compile them."""
+    if sparse:
+        cc.fit("y ~ s(w)", wide_table(0, 500, 50, 0), sparse="x*", progress=False)
+    else:
+        cc.fit(FORMULA, narrow_table(np.arange(500) // 250, 0), site="site", progress=False)
+
+
+def fit_cost(path: Path, threads: int, rows: int, sparse: bool = False) -> Cost:
+    warm_up(sparse)
+    model = {"formula": "y ~ s(w)", "sparse": "x*"} if sparse else {"formula": FORMULA}
+    start = time.perf_counter()
+    fit = cc.fit(data=path, site="site", threads=threads, progress=False, **model)
+    cost = Cost(time.perf_counter() - start, peak_mb())
+    curve = fit.curve(at=[0.25, 0.75])["estimate"].to_numpy()
+    if fit.n_used != rows or abs(curve - [1, -1]).max() > 0.05:
+        raise RuntimeError(f"The fit of {path} is wrong: {fit.n_used} rows, and f = {curve}.")
+    return cost
+
+
+def scan_seconds(path: Path, threads: int) -> float:
+    """The quicker of PyArrow's two ways to decode every column. It also fills the page cache."""
+    pa.set_cpu_count(threads)
+    pa.set_io_thread_count(threads)
+
+    def count(file: Path) -> int:
+        return sum(map(len, pq.ParquetFile(file).iter_batches(use_threads=False)))
+
+    def by_file() -> int:
+        with ThreadPoolExecutor(threads) as pool:
+            return sum(pool.map(count, sorted(path.iterdir())))
+
+    def as_dataset() -> int:
+        return sum(map(len, pyarrow.dataset.dataset(path).to_batches(use_threads=threads > 1)))
+
+    return min(best_of(by_file, 1), best_of(as_dataset, 1))
+
+
+def exchanges(data: Any, **options: Any) -> list[tuple[Message, Message]]:
+    """The request and the reply of each round of a fit."""
+    frozen, rounds = make_options(FORMULA, site="site", **options), []
+    with open_carrier(data, cc.ReadOptions(), frozen, progress=False) as carrier:
+
+        def carry(request: Message) -> Message:
+            rounds.append((request, carrier(request)))
+            return rounds[-1][1]
+
+        run_estimator(frozen, carry)
+    return rounds
+
+
+def rows(folder: Path) -> Lines:
+    """10 and 100 million rows, and what they imply for 10 billion."""
+    small, large = narrow_files(folder, 10), narrow_files(folder, 100)
+    apart(warm_up, False)
+    yield "Passes over 10 million rows", str(len(apart(exchanges, small)))
+    fits = {}
+    for threads in (1, 2):
+        on = f"{threads} thread{'s' * (threads > 1)}"
+        apart(scan_seconds, small, threads)
+        few = apart(fit_cost, small, threads, 10 * MILLION)
+        scan = apart(scan_seconds, large, threads)
+        many = fits[threads] = apart(fit_cost, large, threads, 100 * MILLION)
+        yield f"10 million rows, {on}", str(few)
+        yield f"100 million rows, {on}", str(many)
+        yield "  Peak against 10 million", f"{many.peak_mb / few.peak_mb:.2f} times"
+        yield "  Time against 10 million", f"{many.seconds / few.seconds:.1f} times"
+        yield f"  Time against a bare scan of {scan:.1f} s", f"{many.seconds / scan:.1f} times"
+    yield "Speed of two threads against one", f"{fits[1].seconds / fits[2].seconds:.2f} times"
+    rate = 100 * MILLION / fits[1].seconds
+    stored = sum(file.stat().st_size for file in large.iterdir()) / (100 * MILLION)
+    yield "Rows fitted a second on one core", f"{rate / MILLION:.1f} million"
+    yield (
+        "Projection: 10 billion rows on 100 one-core workers, without scheduling or network",
+        f"{1e10 / 100 / rate:.0f} s, if storage gives each {3 * stored * rate / 1e6:.0f} MB/s",
+    )
+
+
+def shuffled(folder: Path) -> Lines:
+    """Every file holds every site, in random order."""
+    path = narrow_files(folder, 10, shuffled=True)
+    apart(warm_up, False)
+    scan, cost = apart(scan_seconds, path, 1), apart(fit_cost, path, 1, 10 * MILLION)
+    yield "10 million rows with the sites shuffled, 1 thread", str(cost)
+    yield f"  Time against a bare scan of {scan:.2f} s", f"{cost.seconds / scan:.1f} times"
+
+
+def wide(folder: Path) -> Lines:
+    """Sparse columns that take 4 GB."""
+    path = wide_file(folder)
+    apart(warm_up, True)
+    cost = apart(fit_cost, path, 2, WIDE_ROWS, True)
+    yield "200,000 rows of 5,000 float32 columns, 2 sites, 2 threads", str(cost)
+
+
+def sites(folder: Path) -> Lines:
+    """A million rows in memory, as one site and as many."""
+
+    def seconds(count: int) -> float:
+        table = narrow_table(np.arange(MILLION) // (MILLION // count), 0)
+        return best_of(lambda: cc.fit(FORMULA, table, site="site", threads=1, progress=False), 2)
+
+    one, many = seconds(1), seconds(10_000)
+    yield "One site of a million rows, 1 thread", f"{one:.2f} s"
+    yield "10,000 sites of 100 rows", f"{many:.2f} s, or {many / one:.1f} times"
+
+
+def messages(folder: Path) -> Lines:
+    """The JSON that one site receives and sends in each round."""
+    for count in (1_000, MILLION):
+        for request, reply in exchanges(narrow_table(np.zeros(count, int), 0)):
+            down, up = (len(encode(for_sites(message, ["0"]))) for message in (request, reply))
+            label = f"{type(reply).__name__} round, a site of {count:,} rows"
+            yield label, f"receives {down:,} bytes, sends {up:,}"
+
+
+PARTS = {part.__name__: part for part in (rows, shuffled, wide, sites, messages)}
+
+
+def measure(names: list[str]) -> Lines:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(os.environ.get("COMMONCURVE_SCALE_DATA") or temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            yield from PARTS[name](folder)
+
+
+def run() -> list[tuple[str, str]]:
+    """Each fit of files runs once, in a fresh process, after a small fit has loaded the code."""
+    return list(measure(list(PARTS)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=list(PARTS))
+    for label, figure in measure(parser.parse_args().parts):
+        print(f"{label}: {figure}", flush=True)

@@ -1,0 +1,111 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import pandas as pd
+import pytest
+
+import commoncurve as cc
+from carriers.support import FORMULA, assert_same_fit, make_rows, write_files
+
+SPARSE = {"sparse": "g0*"}
+MODELS = {
+    "gaussian": {},
+    "binomial": {"formula": "event ~ s(w) + x + group", "family": "binomial"},
+    "poisson": {"formula": "count ~ s(w) + x", "family": "poisson", "weights": "weight"},
+    "shared": {"shared": "group", "intercept": "common", "vcov": "model"},
+    "clusters": {"cluster": "family"},
+    "clusters across sites": {"cluster": "doctor"},
+    "average": {"method": "average", "splits": 2},
+    "sparse": SPARSE,
+    "sparse with clusters": SPARSE | {"cluster": "family"},
+    "projected": SPARSE | {"method": "projected", "splits": 2},
+    "plugin": SPARSE | {"method": "plugin"},
+    "naive": SPARSE | {"method": "naive"},
+    "projected without sparse": {"method": "projected"},
+}
+
+
+def fitter(model):
+    options = {"formula": FORMULA, "site": "site"} | MODELS[model]
+    return lambda data, **where: cc.fit(data=data, **options, **where)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_memory_files_pool_and_cluster_give_one_fit(model, frame, files, pool, client, request):
+    fit = fitter(model)
+    expected = fit(frame, threads=1)
+    assert_same_fit(fit(files, threads=2), expected)
+    assert_same_fit(fit(files, executor=client), expected)
+    request.getfixturevalue("streamed")
+    for where in ({"threads": 2}, {"executor": pool}, {"executor": client}):
+        assert_same_fit(fit(files, **where), expected)
+
+
+@pytest.mark.parametrize("model", ["average", "sparse", "projected"])
+def test_frames_travel_to_workers(model, frame, pool, client, monkeypatch):
+    fit = fitter(model)
+    expected = fit(frame, threads=1)
+    monkeypatch.setattr("commoncurve.data.frames.PART_ROWS", 500)
+    with ThreadPoolExecutor(2) as threads:
+        for executor in (threads, pool, client, client.get_executor()):
+            assert_same_fit(fit(frame, executor=executor), expected)
+
+
+@pytest.mark.parametrize("model", ["average", "sparse", "projected"])
+def test_a_dask_frame_needs_no_client_and_can_use_one(model, frame, pool, client):
+    dd = pytest.importorskip("dask.dataframe")
+    fit = fitter(model)
+    expected, lazy = fit(frame), dd.from_pandas(frame, npartitions=3)
+    for executor in (None, pool, client):
+        assert_same_fit(fit(lazy, executor=executor), expected)
+    assert_same_fit(fit(client.persist(lazy), executor=client), expected)
+
+
+def test_a_dask_frame_is_summarised_on_the_default_clients_workers(frame, client, monkeypatch):
+    dd = pytest.importorskip("dask.dataframe")
+    expected = fitter("gaussian")(frame)
+    monkeypatch.delattr("commoncurve.carriers.tasks.answer_part")
+    with type(client)(client.scheduler.address):
+        assert_same_fit(fitter("gaussian")(dd.from_pandas(frame, npartitions=2)), expected)
+
+
+@pytest.mark.parametrize("model", ["clusters", "sparse", "projected"])
+def test_the_number_of_threads_changes_no_bit(model, files):
+    one, three = (fitter(model)(files, threads=threads) for threads in (1, 3))
+    pd.testing.assert_frame_equal(one.curve(), three.curve(), check_exact=True)
+
+
+def test_workers_elsewhere_find_relative_paths_and_hive_folders(
+    frame, pool, client, tmp_path, monkeypatch
+):
+    fit = fitter("gaussian")
+    expected = fit(frame, executor=pool)
+    monkeypatch.chdir(tmp_path)
+    frame.to_parquet("visits", partition_cols=["site"], index=False)
+    for executor in (pool, client):
+        assert_same_fit(fit("visits", executor=executor), expected)
+
+
+def test_remote_files_stream(frame, files, streamed):
+    memory = fsspec.filesystem("memory")
+    memory.put(f"{files}/", "/carried/", recursive=True)
+    try:
+        assert_same_fit(fitter("gaussian")("memory://carried"), fitter("gaussian")(frame))
+    finally:
+        memory.rm("/carried", recursive=True)
+
+
+@pytest.mark.parametrize("model", ["average", "projected"])
+def test_small_files_that_share_tasks_give_the_same_fit(model, tmp_path, monkeypatch):
+    frame = make_rows().sort_values("site", kind="stable")
+    monkeypatch.setattr("commoncurve.carriers.batches.MANY_PARTS", 3)
+    assert_same_fit(fitter(model)(write_files(frame, tmp_path, 11)), fitter(model)(frame))
+
+
+@pytest.mark.filterwarnings("ignore:No rows were used")
+def test_a_file_whose_only_site_is_left_out_changes_nothing(frame, pool, tmp_path):
+    frame = frame.sort_values("site", kind="stable")
+    frame.loc[frame.site == "s3", "event"] = 0
+    fit = fitter("binomial")(write_files(frame, tmp_path), executor=pool)
+    assert fit.n_used == len(frame[frame.site != "s3"].dropna())
+    assert_same_fit(fit, fitter("binomial")(frame))
