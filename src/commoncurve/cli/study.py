@@ -1,0 +1,112 @@
+"""`commoncurve study`: a fit across sites that exchange only files."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from commoncurve.cli import options as o
+from commoncurve.cli.terminal import say
+
+app = Typer(
+    help="Fit across sites that share no rows, by exchanging files.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Study = Annotated[Path, Argument(help="The study's folder.")]
+Sites = Annotated[
+    list[str], Option("--sites", metavar="NAMES", help="The sites, such as north,south.")
+]
+Site = Annotated[str, Option("--site", metavar="NAME", help="This site's name in the study.")]
+AllowScores = Annotated[
+    bool, Option("--allow-scores", help="Send scores for sparse columns, which reveal more.")
+]
+Records = Annotated[
+    Path | None,
+    Option(
+        "--records",
+        metavar="FOLDER",
+        help="Where the site keeps its private records. By default, $COMMONCURVE_RECORDS or "
+        "~/.commoncurve/records.",
+    ),
+]
+Drop = Annotated[
+    list[str] | None,
+    Option("--drop", metavar="NAME", help="Go on without this site. May be repeated."),
+]
+
+
+@app.command()
+def init(
+    study: Study,
+    formula: o.Formula,
+    sites: Sites,
+    splits: o.Splits = 1,
+    sparse: o.Sparse = None,
+    shared: o.Shared = None,
+    intercept: o.Intercept = "site",
+    method: o.Method = "pooled",
+    vcov: o.Vcov = "robust",
+    cluster: o.Cluster = None,
+    family: o.Family = "gaussian",
+    weights: o.Weights = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Start a study, and write each site's first request."""
+    from commoncurve.study import init
+
+    started = init(
+        study,
+        formula,
+        sites=[name for names in sites for name in names.split(",")],
+        splits=splits,
+        sparse=sparse,
+        shared=shared,
+        intercept=intercept,
+        method=method,
+        vcov=vcov,
+        cluster=cluster,
+        family=family,
+        weights=weights,
+        seed=seed,
+    )
+    say(str(started))
+
+
+@app.command()
+def respond(
+    study: Study,
+    data: o.Data,
+    site: Site,
+    allow_scores: AllowScores = False,
+    records: Records = None,
+    encoding: o.Encoding = None,
+    delimiter: o.Delimiter = None,
+    decimal: o.Decimal = None,
+    skip: o.Skip = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    storage_option: o.StorageOption = None,
+) -> None:
+    """At a site, answer the latest request and say what the reply releases."""
+    from commoncurve.study import respond
+
+    read = o.read_options(encoding, delimiter, decimal, skip, sheet, missing, storage_option)
+    say(str(respond(study, data, site=site, allow_scores=allow_scores, records=records, read=read)))
+
+
+@app.command()
+def advance(study: Study, drop: Drop = None) -> None:
+    """Write the next requests or, at the end, fit.json."""
+    from commoncurve.study import advance
+
+    say(str(advance(study, drop=drop or ())))
+
+
+@app.command()
+def status(study: Study) -> None:
+    """Say who has answered, and what to do next."""
+    from commoncurve.study import status
+
+    say(str(status(study)))

@@ -1,0 +1,154 @@
+"""What the coordinator remembers of a study, and which replies it can accept."""
+
+import os
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from commoncurve.errors import CommonCurveError
+from commoncurve.model.messages import Survey
+from commoncurve.model.options import Options
+from commoncurve.model.stacks import for_sites
+from commoncurve.study.checks import MAX_MAGNITUDE, Checker
+from commoncurve.study.folder import Folder, read
+from commoncurve.study.letters import AnyMessage, Number, Reply, Request, Token, checksum
+from commoncurve.study.noise import KINDS
+from commoncurve.study.replies import check_reply
+
+
+class Closed(Struct, frozen=True, forbid_unknown_fields=True):
+    """A round whose replies were accepted, with the checksum of each."""
+
+    round: Number
+    replies: dict[str, Token]
+
+
+class Ledger(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="ledger"):
+    """`request` is that of the open `round`, and None once the study is done.
+
+    `closed` holds the rounds that count. `dropped` gives the round at which each site was dropped.
+    """
+
+    study: Token
+    options: Options
+    sites: list[str]
+    round: Number
+    request: AnyMessage | None
+    closed: list[Closed] = []
+    dropped: dict[str, int] = {}
+    declined: list[str] = []
+    restarts: int = 0
+
+    @property
+    def asked(self) -> list[str]:
+        """The sites whose replies the open round needs."""
+        if self.request is None:
+            return []
+        return [site for site in self.request.names or self.sites if site not in self.dropped]
+
+    def letter(self, site: str) -> Request:
+        assert self.request is not None
+        message = for_sites(self.request, [site]) if self.request.names else self.request
+        return Request(study=self.study, site=site, round=self.round, message=message)
+
+
+@dataclass
+class Post:
+    """The open round's valid replies, the sites yet to answer, and why any file is refused."""
+
+    replies: dict[str, Reply] = field(default_factory=dict)
+    waiting: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
+
+
+def load(folder: Folder) -> Ledger:
+    if not os.path.lexists(folder.state):
+        raise CommonCurveError(
+            f"{str(folder.root)!r} is not a study's folder, since it has no {folder.state.name}. "
+            "Start one with init."
+        )
+    return read(folder.state, Ledger, f"The study's file {str(folder.state)!r}")
+
+
+def accepted(folder: Folder, ledger: Ledger, closed: Closed) -> dict[str, Reply]:
+    """Read a closed round's replies again, from the sites that still take part."""
+    replies = {}
+    for site, expected in closed.replies.items():
+        if site not in ledger.dropped:
+            check = _checker(folder, site, closed.round)
+            try:
+                replies[site] = read(folder.reply(site, closed.round), Reply, check.source)
+                check.require(checksum(replies[site]) == expected, "it changed after it was used")
+            except CommonCurveError as error:
+                raise CommonCurveError(
+                    f"{error} The site puts it back by running respond again."
+                ) from None
+    return replies
+
+
+def collect(folder: Folder, ledger: Ledger) -> Post:
+    """Check everything that has come in. It changes nothing."""
+    post = Post()
+    numbers = range(1, ledger.round + 1)
+    known = {folder.reply(site, number).name for site in ledger.sites for number in numbers}
+    post.refused += [
+        f"The file {str(path)!r} is refused: it is a duplicate, or no site was asked for it. "
+        "Remove it."
+        for path in folder.replies()
+        if path.name not in known
+    ]
+    try:
+        firsts = accepted(folder, ledger, ledger.closed[0]) if ledger.closed else {}
+    except CommonCurveError as error:
+        return Post(waiting=ledger.asked, refused=[*post.refused, str(error)])
+    owners: dict[str, str] = {}
+    for site in ledger.asked:
+        if not os.path.lexists(folder.reply(site, ledger.round)):
+            post.waiting.append(site)
+            continue
+        try:
+            reply = _checked(folder, ledger, site, firsts.get(site))
+            if isinstance(survey := reply.message, Survey):
+                owner = owners.setdefault(_likeness(survey), site)
+                problem = f"it summarises the same rows as the reply of {owner!r}"
+                _checker(folder, site, 1).require(owner == site, problem)
+            post.replies[site] = reply
+        except CommonCurveError as error:
+            post.waiting.append(site)
+            post.refused.append(str(error))
+    return post
+
+
+def _checker(folder: Folder, site: str, number: int) -> Checker:
+    return Checker(f"The reply of {site!r} in {str(folder.reply(site, number))!r}")
+
+
+def _likeness(survey: Survey) -> str:
+    return checksum([survey.counts, survey.histograms, survey.outcomes])
+
+
+def _checked(folder: Folder, ledger: Ledger, site: str, first: Reply | None) -> Reply:
+    check, request = _checker(folder, site, ledger.round), ledger.letter(site)
+    reply = read(folder.reply(site, ledger.round), Reply, check.source)
+    check.require(reply.study == ledger.study, "it is from another study")
+    check.require(reply.site == site, f"it is a duplicate of a reply from {reply.site!r}")
+    check.require(reply.round == ledger.round, f"it is stale, from round {reply.round}")
+    check.require(reply.request == checksum(request), "it answers another request")
+    check.require(
+        first is None or reply.data == first.data, "the site's data changed since the first round"
+    )
+    if reply.message is None:
+        check.require(first is None, "it is empty")
+        return reply
+    survey = (first or reply).message
+    check.require(isinstance(survey, Survey), "it is of another kind than was asked for")
+    assert isinstance(survey, Survey)
+    check_reply(check, request.message, reply.message, site, survey)
+    check.require(
+        len(reply.moved) == len(survey.histograms)
+        and all(0 <= size < MAX_MAGNITUDE for size in reply.moved)
+        and reply.noise in (None, *KINDS)
+        and reply.data,
+        "its account of the guard is incomplete",
+    )
+    return reply

@@ -1,0 +1,113 @@
+"""The files of a study: sealed JSON that a person can read."""
+
+import json
+from hashlib import sha256
+from math import prod
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from msgspec import Meta, Raw, Struct
+
+from commoncurve.errors import CommonCurveError
+from commoncurve.model.stacks import Message
+from commoncurve.model.wire import decode, encode
+
+if TYPE_CHECKING:
+    AnyMessage = Message
+else:
+    from commoncurve.model.protocol import AnyMessage
+
+FORMAT = "commoncurve study"
+VERSION = 1
+
+Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
+Number = Annotated[int, Meta(ge=1, le=1000)]
+T = TypeVar("T")
+
+
+class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="request"):
+    study: Token
+    site: str
+    round: Number
+    message: AnyMessage
+
+
+class Reply(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="reply"):
+    """An answer to the request with the checksum `request`. A site that declines has no `message`.
+
+    `data` is the keyed fingerprint of the site's rows. `moved` is, for each smooth, the root mean
+    square of what grouping changed, and `noise` says how squared residuals were summed.
+    """
+
+    study: Token
+    site: str
+    round: Number
+    request: Token
+    data: Token | None = None
+    moved: list[float] = []
+    noise: str | None = None
+    message: AnyMessage | None = None
+
+
+class _Label(Struct):
+    format: str
+    version: int
+
+
+class _Sealed(_Label, forbid_unknown_fields=True):
+    about: list[str]
+    checksum: str
+    content: Raw
+
+
+def checksum(content: object) -> str:
+    """A hash of the values, so that mail may change line endings or spacing."""
+    return sha256(encode(content, order="sorted")).hexdigest()
+
+
+def seal(content: object, about: list[str]) -> bytes:
+    sealed = _Sealed(FORMAT, VERSION, about, checksum([about, content]), Raw(encode(content)))
+    return (_indented(json.loads(encode(sealed)), "") + "\n").encode()
+
+
+def unseal(text: bytes, kind: type[T], source: str) -> T:
+    label = decode(text, _Label, source)
+    if label.format != FORMAT:
+        raise CommonCurveError(f"{source} is damaged, or is not part of a commoncurve study.")
+    if label.version != VERSION:
+        raise CommonCurveError(
+            f"{source} has format version {label.version}, and this release reads version "
+            f"{VERSION}. Use the same release of commoncurve at every site."
+        )
+    sealed = decode(text, _Sealed, source)
+    content = decode(bytes(sealed.content), kind, source)
+    if checksum([sealed.about, content]) != sealed.checksum:
+        raise CommonCurveError(f"{source} is damaged: it does not match its checksum.")
+    return content
+
+
+def _indented(value: Any, margin: str, width: int = 0) -> str:
+    """One field or sentence to a line, and one row of an array, which has `width` numbers."""
+    inner = margin + "  "
+    if isinstance(value, dict) and value:
+        shape = value["shape"] if value.get("type") in ("numbers", "integers") else ()
+        row = shape[-1] if prod(shape[:-1]) > 1 else 0
+        lines = [
+            f"{_plain(key)}: {_indented(item, inner, row if key == 'values' else 0)}"
+            for key, item in value.items()
+        ]
+        return "{\n" + ",\n".join(inner + line for line in lines) + f"\n{margin}}}"
+    if not isinstance(value, list) or not value:
+        return _plain(value)
+    if width:
+        lines = [_plain(value[i : i + width])[1:-1] for i in range(0, len(value), width)]
+    elif isinstance(value[0], dict | list) or (isinstance(value[0], str) and len(value[0]) > 40):
+        lines = [_indented(item, inner) for item in value]
+    else:
+        return _plain(value)
+    return "[\n" + ",\n".join(inner + line for line in lines) + f"\n{margin}]"
+
+
+def _plain(value: object) -> str:
+    """Escape whatever would not show, such as marks that reverse the direction of text."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else json.dumps(value)
