@@ -1,5 +1,7 @@
 """The command line. Commands import the numerical libraries only when they run."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -43,6 +45,9 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. Bad input and warnings become plain lines on standard error."""
+    # The libraries' many objects live to the end, so searching them for garbage is wasted time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

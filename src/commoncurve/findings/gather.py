@@ -24,6 +24,8 @@ Reference = float | Mapping[str | None, float] | None
 
 CURVE_POINTS = 201
 BRIEF_POINTS = 12
+# Narrower bins would show false spikes where two whole-number values happen to share one.
+MERGED_BINS = 3
 
 
 def gather(fit: Fit, level: float = 0.95, reference: Reference = None) -> Facts:
@@ -110,7 +112,9 @@ def _curve(fit: Fit, s: int, level: float, reference: float | None) -> Curve:
         grid = np.union1d(grid, [reference])
     brief = _round_values(spline.low, spline.high)
     table = fit.curve(np.concatenate([grid, brief]), level, reference, smooth=name)
-    edges = np.linspace(spline.low, spline.high, len(fitted.density) + 1)
+    starts = np.arange(0, len(fitted.density), MERGED_BINS)
+    edges = spline.from_unit(np.append(starts / len(fitted.density), 1))
+    rows = np.add.reduceat(fitted.density, starts)
     residuals = None
     if fitted.residuals is not None:
         cuts = spline.from_unit(np.concatenate([[0], model.bins[s], [1]]))
@@ -125,7 +129,7 @@ def _curve(fit: Fit, s: int, level: float, reference: float | None) -> Curve:
         ratio=None if reference is None else model.family.ratio,
         table=table.iloc[: len(grid)],
         brief=table.iloc[len(grid) :],
-        density=pd.DataFrame({"left": edges[:-1], "right": edges[1:], "rows": fitted.density}),
+        density=pd.DataFrame({"left": edges[:-1], "right": edges[1:], "rows": rows}),
         residuals=residuals,
     )
 

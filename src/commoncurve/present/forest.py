@@ -30,14 +30,14 @@ def draw_forest(ax: Axes, facts: Facts, table: pd.DataFrame, color: str = "C0") 
     if term != INTERCEPT:
         ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":", zorder=1)
     _limit(ax, table)
-    for row in np.flatnonzero(table["estimate"].isna()):
+    for row in np.flatnonzero(table["estimate"].isna()).tolist():
         where = ax.get_yaxis_transform()
         ax.text(0.01, row, "no estimate", transform=where, va="center", color=GREY, size="small")
     named, side = rows, ""
     if many:
         named = np.unique(np.linspace(0, len(rows) - 1, min(NAMED_OF_MANY, len(rows))).round())
         named, side = named.astype(int), f"{count(len(rows), 'site')} by rank, some named"
-        side += f"; {total - len(rows):,} with no estimate" * (total > len(rows))
+        side += f"\n{total - len(rows):,} more with no estimate" * (total > len(rows))
     ax.set_yticks(named, [literal(name, 28) for name in names[named]], fontsize="small")
     margin = max(0.6, 0.02 * len(rows))
     ax.set_ylim(len(rows) - 1 + margin, -margin)
@@ -45,15 +45,18 @@ def draw_forest(ax: Axes, facts: Facts, table: pd.DataFrame, color: str = "C0") 
     ax.set_title(literal(term, 50), fontsize="medium")
     scale = "" if facts.family == "gaussian" else f" ({facts.link_scale})"
     interval = f" and {percent(facts.level)} interval" if table["lower"].notna().any() else ""
-    return finish(ax, f"estimate{interval}{scale}", side)
+    finish(ax, f"estimate{interval}{scale}", "").set_ylabel(side, fontsize="small")
+    return ax
 
 
 def _limit(ax: Axes, table: pd.DataFrame) -> None:
-    """Show every estimate, but let the few widest intervals run off the edge."""
-    widths = (table["upper"] - table["lower"]).dropna()
-    if len(widths) < 5 or not widths.median() > 0:
+    """Let the few widest intervals run off the edge and, among many sites, their estimates too."""
+    widths = table["upper"] - table["lower"]
+    if widths.count() < 5 or not widths.median() > 0:
         return
     room = 2 * widths.median()
     low, high = ax.get_xlim()
+    if len(table) > ALL_NAMED:
+        table = table[widths < 2 * room]
     ends = table["estimate"].min(), table["estimate"].max()
     ax.set_xlim(max(low, ends[0] - room), min(high, ends[1] + room))

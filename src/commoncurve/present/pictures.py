@@ -8,6 +8,7 @@ from functools import partial
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from commoncurve.present import forest, plots
 from commoncurve.present.document import Picture
@@ -30,7 +31,8 @@ def forest_pictures(facts: Facts, order: Sequence[str]) -> list[Picture]:
     """Forests of the terms that differ by site, with those in `order` first."""
     own = facts.terms.dropna(subset="site")
     found = own.dropna(subset="estimate")["term"].unique().tolist()
-    ranked = [t for t in dict.fromkeys([*order, *found]) if t in set(found) - {INTERCEPT}]
+    slopes = set(found) - {INTERCEPT}
+    ranked = [term for term in dict.fromkeys([*order, *found]) if term in slopes]
     shown = ranked[:MOST_FORESTS] or found
     if facts.sites < 2 or not shown:
         return []
@@ -39,8 +41,6 @@ def forest_pictures(facts: Facts, order: Sequence[str]) -> list[Picture]:
     if len(ranked) > len(shown):
         which = "those with the most evidence of a difference" if order else "the first"
         caption += f" Of {count(len(ranked), 'term')}, these are {which}."
-    if facts.sites >= 5 and own["se"].notna().any():
-        caption += " An interval much wider than the others may run off the edge."
     return [Picture(_svg(draws, forest.height(facts.sites), 2), caption)]
 
 
@@ -49,9 +49,14 @@ def departure_picture(facts: Facts, curve: Curve, test: Tested) -> Picture:
         plots.draw_departures, facts=facts, curve=curve, table=test.table, curves=test.curves
     )
     caption = (
-        f"Each site's departure from the common curve in {curve.variable}. The named sites have "
-        f"the least p-values, and are shaded with {percent(facts.level)} pointwise intervals."
+        f"Each site's departure from the common curve in {curve.variable}. Sites are named "
+        "by least p-value, then by largest departure."
     )
+    if test.table is not None and (test.table["p_value"] < 1 - facts.level).any():
+        caption += (
+            f" Up to {plots.NAMED_OF_MANY} with p < {1 - facts.level:.3g} are shaded with "
+            f"{percent(facts.level)} pointwise intervals."
+        )
     return Picture(_svg([draw], 3.8), caption)
 
 
@@ -82,7 +87,9 @@ def _svg(draws: Sequence[Callable[[Axes], object]], height: float, across: int =
     down, stream = -(-len(draws) // across), io.BytesIO()
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((WIDTH, height * down), layout="constrained")
+        figure = Figure(
+            (WIDTH, height * down), layout=ConstrainedLayoutEngine(hspace=0.07, wspace=0.06)
+        )
         for place, draw in enumerate(draws, 1):
             draw(figure.add_subplot(down, across, place))
         figure.savefig(stream, format="svg", dpi=160, metadata={"Date": None, "Creator": None})

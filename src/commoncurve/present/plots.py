@@ -2,6 +2,7 @@
 
 from statistics import NormalDist
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from commoncurve.present.summary import curve_meaning
 from commoncurve.present.text import count, percent
 
 STRIP = 0.1  # The share of the height that the histogram takes.
-HIGHLIGHTED = 5
+ALL_NAMED, NAMED_OF_MANY = 10, 5
 RASTER_ABOVE = 100  # With more lines than this, a vector file holds them as an image.
 
 
@@ -39,7 +40,7 @@ def draw_curve(
         zero_line(ax, 1.0 if curve.ratio else 0.0)
     if distribution:
         _distribution(ax, curve.density)
-    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
+    above: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
     ax.legend(ncols=4, frameon=False, fontsize="small", handlelength=1.2, columnspacing=1, **above)
     finish(ax, curve.variable, "")
     ax.set_ylabel(fill(literal(curve_meaning(facts, curve), 120), 42, break_long_words=False))
@@ -49,34 +50,37 @@ def draw_curve(
 def draw_departures(
     ax: Axes, facts: Facts, curve: Curve, table: pd.DataFrame, curves: pd.DataFrame
 ) -> Axes:
-    """Colour and name the sites with the least p-values, and draw the rest in grey."""
-    variable, z = curves.columns[1], _critical(facts)
-    by_site = dict(iter(curves.dropna(subset="departure").groupby("site", sort=False)))
-    ranked = [s for s in table.sort_values("p_value", kind="stable")["site"] if s in by_site]
-    handles, labels = [], []
-    for i, site in enumerate(ranked[:HIGHLIGHTED]):
-        at, value, error = by_site[site][[variable, "departure", "se"]].to_numpy().T
+    """Name every site if they are few, or else those that depart most. The rest are grey.
+
+    The first few are shaded with their intervals, if they depart significantly.
+    """
+    points, z = curves.iloc[:, 1:].to_numpy(), _critical(facts)
+    lines = {site: points[rows] for site, rows in curves.groupby("site").indices.items()}
+    ranked = table[table["site"].isin(lines)]
+    ranked = ranked.sort_values(["p_value", "departure"], ascending=[True, False])
+    departing = ranked["site"][ranked["p_value"] < 1 - facts.level].tolist()[:NAMED_OF_MANY]
+    named = ranked["site"].tolist()[: ALL_NAMED if len(ranked) <= ALL_NAMED else NAMED_OF_MANY]
+    handles, labels = [], [literal(site, 24) for site in named]
+    for i, site in enumerate(named):
+        at, value, error = lines.pop(site).T
         handles += ax.plot(at, value, color=f"C{i}", zorder=3)
-        ax.fill_between(at, value - z * error, value + z * error, color=f"C{i}", alpha=0.12, lw=0)
-        labels.append(literal(site, 24))
-    if others := [by_site[s][[variable, "departure"]].to_numpy() for s in ranked[HIGHLIGHTED:]]:
-        alpha = float(np.clip(3 / np.sqrt(len(others)) / 2, 0.04, 0.5))
-        lines = LineCollection(others, colors=GREY, linewidths=0.7, alpha=alpha, zorder=1)
-        lines.set_rasterized(len(others) > RASTER_ABOVE)
-        ax.add_collection(lines, autolim=len(others) < 20)  # Of many, some are always wild.
+        if site in departing:
+            ax.fill_between(at, value - z * error, value + z * error, fc=f"C{i}", alpha=0.12, lw=0)
+    if others := [line[:, :2] for line in lines.values()]:
+        alpha = float(np.clip(2 / np.sqrt(len(others)), 0.05, 0.6))
+        grey = LineCollection(others, colors=GREY, linewidths=0.7, alpha=alpha, zorder=1)
+        grey.set_rasterized(len(others) > RASTER_ABOVE)
+        ax.add_collection(grey, autolim=False)
+        across, up = np.concatenate(others).T
+        tail = 0.002 * (len(others) > RASTER_ABOVE)  # Of many small sites, some are always wild.
+        ax.update_datalim(np.c_[[across.min(), across.max()], np.quantile(up, [tail, 1 - tail])])
         ax.autoscale_view()
         handles += ax.plot([], [], color=GREY, linewidth=0.7)
         labels.append(count(len(others), "other"))
     zero_line(ax)
-    # Given outright, a label that starts with an underscore is not skipped.
-    legend = ax.legend(
-        handles,
-        ["site"] * len(labels),
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        fontsize="small",
-    )
+    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
+    # The labels go in afterwards, since a legend may skip one that starts with an underscore.
+    legend = ax.legend(handles, ["site"] * len(labels), frameon=False, **beside)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
     return finish(ax, curve.variable, f"departure in {facts.link_scale}")
@@ -108,7 +112,7 @@ def draw_site_spread(ax: Axes, facts: Facts, color: str = "C0") -> Axes:
     if sites["rows"].max() > 30 * sites["rows"].min():
         ax.set_xscale("log")
     else:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter("{x:,.0f}")
     _from_zero(ax)
     return finish(ax, "rows at the site", f"{_residual(facts)} SD")
@@ -141,12 +145,10 @@ def _ratio_axis(ax: Axes) -> None:
 
 def _distribution(ax: Axes, density: pd.DataFrame) -> None:
     """A histogram along the bottom, in room made for it below the bands."""
-    ax.use_sticky_edges = False
-    ax.margins(y=0.04)
     scale = ax.yaxis.get_transform()
     low, high = scale.transform(np.array(ax.get_ylim()))
     floor = scale.inverted().transform(np.array([low - (high - low) * STRIP / (1 - STRIP)]))
-    ax.set_ylim(bottom=floor[0], auto=None)
+    ax.set_ylim(bottom=floor[0])
     heights = STRIP * density["rows"] / density["rows"].max()
     heights = heights.where(heights == 0, heights.clip(lower=0.004))  # One row still shows.
     edges = [*density["left"], density["right"].iloc[-1]]

@@ -6,7 +6,7 @@ from commoncurve.present import pictures, summary, wording
 from commoncurve.present.document import Part, Section, Table
 from commoncurve.present.facts import Curve, Facts, Tested, Tests
 from commoncurve.present.page import as_html
-from commoncurve.present.text import count, number, p_value, percent
+from commoncurve.present.text import count, number, p_value, some
 
 MOST_TERMS = 40
 SIDE_BY_SIDE = 5
@@ -74,13 +74,14 @@ def _departures(facts: Facts, tests: Tests) -> list[Part]:
     for curve, test in zip(facts.curves, tests.common, strict=True):
         if test.table is None:
             continue
-        table = test.table.sort_values("p_value", kind="stable")
+        table = test.table.sort_values(["p_value", "departure"], ascending=[True, False])
+        unit = table["largest"].median()
         rows = [
             [
                 r.site,
                 f"{r.rows:,}",
-                number(r.departure),
-                number(r.largest),
+                number(r.departure, unit),
+                number(r.largest, unit),
                 p_value(r.p_value),
                 r.note,
             ]
@@ -89,6 +90,11 @@ def _departures(facts: Facts, tests: Tests) -> list[Part]:
         header = ["site", "rows", "typical departure", "largest", "p", "note"]
         parts.append(pictures.departure_picture(facts, curve, test))
         parts.append(_long(header, rows, len(table), "Departures by site, least p-value first"))
+    if parts:
+        parts.append(
+            "The typical departure is a root mean square over the site's rows, less what noise "
+            "would give. The p-values allow for the number of sites."
+        )
     return parts
 
 
@@ -113,28 +119,25 @@ def _differences(facts: Facts, test: Tested) -> list[Part]:
             r.term,
             number(r.estimate, r.se) + ("" if pd.isna(r.se) else f" ({number(r.se, r.se)})"),
             number(r.tau2**0.5, r.se),
-            "-" if pd.isna(r.i2) else percent(round(r.i2, 2)),
+            "-" if pd.isna(r.i2) else f"{r.i2:.0%}",
             p_value(r.q_p_value),
             p_value(r.p_value),
-            r.note,
+            some(r.sites_differing, 2),
         ]
-        for r in table.iloc[:MOST_ROWS].itertuples()
+        for r in table.itertuples()
     ]
-    header = [
-        "term",
-        "combined (se)",
-        "SD between sites",
-        "I²",
-        "p, all sites",
-        "p, one site",
-        "note",
-    ]
-    return [
+    header = ["term", "mean (se)", "SD", "I²", "p, sum", "p, max", "sites that differ"]
+    parts: list[Part] = [
         *pictures.forest_pictures(facts, table["term"].tolist()),
-        "I² is the share of the variation between the sites' estimates that is beyond chance. The "
-        "first p-value sums the evidence of all sites, and the second takes the most extreme.",
+        "The mean is a weighted mean over these sites. SD is the spread of the sites' true "
+        "coefficients, and I² the share of the estimates' variation that is beyond chance. The "
+        "first p-value sums the evidence of all sites. The second takes the most extreme site, "
+        "and allows for every site and term tested.",
         _long(header, rows, len(table), "Differences by term", open_rows=MOST_TERMS),
     ]
+    if notes := table.loc[table["note"] != "", ["term", "note"]].to_numpy().tolist():
+        parts.append(Table(["term", "note"], notes, (0, 1), "Sites left out of these tests"))
+    return parts
 
 
 def _rows(facts: Facts) -> list[Part]:

@@ -184,9 +184,11 @@ def _side_by_side(own: pd.DataFrame) -> Table:
 
 
 def _quantiles(own: pd.DataFrame) -> Table:
-    rows = []
+    rows, marks = [], {"least": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "most": 1}
+    if own["site"].nunique() > 100:  # The extremes would only show the smallest sites.
+        marks = {f"{share:.0%}": share for share in (0.05, 0.25, 0.5, 0.75, 0.95)}
     for term, group in own.groupby("term", sort=False):
         values, error = group["estimate"], group["se"].median()
-        found = [number(value, error) for value in values.quantile([0, 0.25, 0.5, 0.75, 1])]
+        found = [number(value, error) for value in values.quantile(list(marks.values()))]
         rows.append([term, f"{values.count():,}", *found])
-    return Table(["term", "sites", "least", "25%", "median", "75%", "most"], rows)
+    return Table(["term", "sites", *marks], rows)

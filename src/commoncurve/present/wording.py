@@ -43,7 +43,9 @@ def model_in_words(facts: Facts) -> str:
     if facts.offsets:
         sentences.append(f"It has an offset, {' + '.join(facts.offsets)}.")
     if facts.sparse:
-        sentences.append(f"It also adjusts for a selection from {count(facts.sparse, 'column')}.")
+        sentences.append(
+            f"The model also adjusts for a selection from {count(facts.sparse, 'column')}."
+        )
     return " ".join(sentences)
 
 
@@ -79,7 +81,7 @@ def methods(facts: Facts, tests: Tests) -> str:
         "whether coefficients differed between sites": [tests.heterogeneity],
     }
     if done := [what for what, group in ran.items() if any(t.p_value is not None for t in group)]:
-        sentences.append(f"We tested {'; '.join(done)}.")
+        sentences.append(f"We tested {some(done, separator='; ')}.")
     return " ".join([*sentences, f"Analyses used commoncurve {facts.version}."])
 
 

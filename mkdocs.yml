@@ -1,0 +1,32 @@
+site_name: commoncurve
+site_description: One smooth curve common to many sites, with linear effects that differ by site.
+
+theme:
+  name: readthedocs
+  highlightjs: false # It would be fetched from the network.
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - How to:
+      - Data and files: files.md
+      - Outcomes, weights and clusters: outcomes.md
+      - Tests: tests.md
+      - Plots and the report: figures.md
+      - Wide data: wide-data.md
+      - Big data: big-data.md
+      - Studies across institutions: studies.md
+      - scikit-learn: scikit-learn.md
+  - Background:
+      - Methods: methods.md
+      - From mgcv or glmnet: from-r.md
+      - What a study discloses: disclosure.md
+      - Reproducing the sources: reproduction.md
+      - Performance: performance.md
+  - Reference:
+      - Python: reference.md
+      - Command line: command-line.md

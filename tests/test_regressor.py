@@ -1,0 +1,80 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import commoncurve as cc
+from commoncurve import CommonCurveRegressor
+
+EXACT = "Its outcome is an exact linear function of X, which leaves no noise to judge a curve by."
+EXCEPTIONS = {
+    "check_sample_weights_shape": EXACT,
+    "check_sample_weights_not_overwritten": EXACT,
+    "check_sample_weight_equivalence_on_dense_data": (
+        "It has more terms than rows. Also, sampling weights are not repeats of rows."
+    ),
+}
+
+
+@parametrize_with_checks(
+    [CommonCurveRegressor(threads=1)], expected_failed_checks=lambda _: EXCEPTIONS
+)
+def test_it_follows_scikit_learns_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"w": rng.uniform(size=400), "x": rng.normal(size=400)})
+    table["clinic"] = rng.choice(["a", "b"], 400)
+    slope = np.where(table["clinic"] == "a", 1, -1)
+    table["y"] = np.sin(6 * table["w"]) + slope * table["x"] + rng.normal(0, 0.3, 400)
+    return table.set_axis(rng.permutation(400))
+
+
+def test_every_way_of_passing_sites_gives_the_librarys_fit(rows):
+    expected = cc.fit("y ~ s(w) + x", rows, site="clinic").predict(rows)
+    X, y, site = rows.drop(columns="y"), rows["y"], rows["clinic"]
+    for table in (X, pl.from_pandas(X)):
+        model = CommonCurveRegressor("s(w) + x", site="clinic").fit(table, y)
+        np.testing.assert_allclose(model.predict(table), expected, atol=1e-8)
+    for table in (X[["w", "x"]], X[["w", "x"]].to_numpy()):
+        model = CommonCurveRegressor().fit(table, y, site=site)
+        np.testing.assert_allclose(model.predict(table, site=site), expected, atol=1e-8)
+
+
+def test_sample_weights_are_the_librarys_weights_and_nothing_is_overwritten(rows):
+    rows = rows.assign(weight=1 + 5 * rows["w"])
+    X, weights = rows[["w", "x"]], rows["weight"].to_numpy(copy=True)
+    model = CommonCurveRegressor().fit(X, rows["y"], weights)
+    expected = cc.fit("y ~ s(w) + x", rows, weights="weight").predict(rows)
+    np.testing.assert_allclose(model.predict(X), expected, atol=1e-8)
+    assert list(X) == ["w", "x"]
+    np.testing.assert_array_equal(weights, rows["weight"])
+    with pytest.raises(ValueError, match="shape"):
+        model.fit(X, rows["y"], np.ones((400, 2)))
+
+
+def test_a_search_over_a_pipeline_routes_the_sites(rows):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = CommonCurveRegressor().set_fit_request(site=True).set_predict_request(site=True)
+        model.set_score_request(site=True, sample_weight=True)
+        pipeline = make_pipeline(SimpleImputer(), StandardScaler(), model)
+        grid = {"commoncurveregressor__shared": ["x1", None]}
+        search = GridSearchCV(pipeline, grid, cv=KFold(3), error_score="raise")
+        search.fit(rows[["w", "x"]], rows["y"], site=rows["clinic"])
+    assert search.best_params_ == {"commoncurveregressor__shared": None}
+    assert search.best_score_ > 0.9
+
+
+def test_forgetting_the_sites_is_an_error(rows):
+    model = CommonCurveRegressor().fit(rows[["w"]], rows["y"], site=rows["clinic"])
+    with pytest.raises(cc.CommonCurveError, match="Pass site="):
+        model.predict(rows[["w"]])
