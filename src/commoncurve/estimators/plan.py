@@ -239,7 +239,9 @@ def _setting(smooth: Smooth, counts: Histogram) -> Setting:
             f"{label!r} runs from {low:g} to {high:g}, but the middle half of its values span only "
             f"{middle:g}. Remove any code for missing values, or smooth its logarithm."
         )
-    return Setting(counts, low, high, smooth.k, smooth.order, smooth.degree, smooth.bandwidth)
+    return Setting(
+        counts, low, high, smooth.k, smooth.order, smooth.degree, smooth.bandwidth, smooth.penalty
+    )
 
 
 def _setup(model: Model, survey: Survey) -> tuple[SiteSetup, float]:

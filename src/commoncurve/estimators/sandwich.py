@@ -17,6 +17,7 @@ from commoncurve.model.estimate import CurveFacts, Estimate, SiteEstimates, Span
 from commoncurve.model.messages import Errors, ErrorsRequest, OwnInverse, SiteErrors, SiteNoise
 from commoncurve.solvers.elimination import summed_products
 from commoncurve.solvers.packed import Layout
+from commoncurve.solvers.reml import smoothness_covariance
 
 # A robust error at one point rests on about this multiple of rows / edf residuals.
 LOCAL_ROWS = 1.5
@@ -77,6 +78,8 @@ def conclude(
         covariance, cross = inverse @ spread.common @ inverse + prior, spread.mixed @ inverse
     else:
         covariance, cross = sandwich(sums.meat, prior_scale)
+    if robust:
+        covariance = covariance + _tuning_allowance(plan, solution, prior_scale)
     own_covariance = own.inverse @ spread.own @ own.inverse
     if robust and not model.family.linear:
         own_covariance = _at_least(own_covariance, min(scale, 1.0) * own.inverse)
@@ -127,6 +130,15 @@ def conclude(
         ),
         notes=[*plan.notes, *_basis_notes(plan, solution)],
     )
+
+
+def _tuning_allowance(plan: Plan, solution: Solution, scale: float) -> Floats:
+    """What to add to the covariance of theta for each smoothness that REML chose."""
+    system, total = solution.system, np.zeros_like(solution.solved.inverse)
+    for s, smooth in enumerate(plan.model.formula.smooths):
+        if smooth.penalty is None and system.penalties[s].any():
+            total += smoothness_covariance(system, solution.solved.lambdas, s, scale)
+    return solution.frame.transform @ total @ solution.frame.transform.T
 
 
 def _site_variances(plan: Plan, solution: Solution, theta: Floats) -> tuple[Floats, Floats]:
@@ -228,7 +240,7 @@ def _curves(
             degrees=degrees[s],
             density=plan.density(s),
             residuals=sums.bins[:, s, : len(plan.model.bins[s]) + 1].sum(axis=0),
-            bandwidth=basis.bandwidth,
+            variant=basis.variant,
         )
         for s, basis in enumerate(solution.frame.bases)
     ]

@@ -1,5 +1,6 @@
 """Combine the sites' cross-products into one penalised least-squares fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,20 +10,23 @@ from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.estimators.plan import Plan
 from commoncurve.model.messages import OwnCoefficients, Point, SiteProducts
-from commoncurve.smooths.basis import Basis
+from commoncurve.smooths.basis import Basis, Candidates
 from commoncurve.solvers.elimination import Elimination, eliminate, pooled_system
 from commoncurve.solvers.reml import Solved, System, solve
 
 # A basis is nearly used up when the curve takes this share of its degrees of freedom.
-USED_UP = 0.5
+USED_UP = 0.65
 MIN_DEGREES = 2
+
+# The ladder and the rung of each smooth's basis.
+Choices = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
 class Frame:
-    """The fitted basis, as in `Summaries`. `choices` says which candidate each smooth took."""
+    """The fitted basis, as in `Summaries`."""
 
-    choices: tuple[int, ...]
+    choices: Choices
     bases: list[Basis]
     transform: Floats
     widths: list[int]
@@ -88,7 +92,7 @@ def combine(
 ) -> Solution:
     """Choose each basis and its smoothness, and solve.
 
-    Nested bases start from the `earlier` solution's. With `hold`, its choices and lambdas stand.
+    Bases start from the `earlier` solution's. With `hold`, its choices and lambdas stand.
     """
     model, design = plan.model, plan.model.design
     gram, rhs = whole(products.gram), whole(products.rhs)
@@ -103,7 +107,7 @@ def combine(
     if hold and earlier:
         fixed = list(earlier.solved.lambdas)
 
-    def attempt(choices: tuple[int, ...]) -> Solution:
+    def attempt(choices: Choices) -> Solution:
         frame = make_frame(plan, choices, means)
         reduced = frame.transform.T @ matrix @ frame.transform
         free = frame.penalties[[value != 0 for value in fixed]].sum(axis=0) == 0
@@ -134,25 +138,36 @@ def combine(
                 "lower k=."
             ) from None
 
-    best = attempt(earlier.frame.choices if earlier else (0,) * len(plan.candidates))
+    best = attempt(earlier.frame.choices if earlier else ((0, 0),) * len(plan.candidates))
     for s, candidates in enumerate([] if hold else plan.candidates):
-        first = best.frame.choices[s]
-        for choice in range(len(candidates.bases)):
-            if choice == first or (candidates.nested and (choice < first or not best.used_up[s])):
-                continue
-            trial = attempt((*best.frame.choices[:s], choice, *best.frame.choices[s + 1 :]))
-            if candidates.nested or trial.solved.score < best.solved.score + candidates.slack:
-                best = trial
+        best = _choose(attempt, best, s, candidates)
     return best
 
 
-def make_frame(plan: Plan, choices: tuple[int, ...], means: Floats) -> Frame:
+def _choose(
+    attempt: Callable[[Choices], Solution], start: Solution, s: int, candidates: Candidates
+) -> Solution:
+    """Find the best basis for smooth s, never a coarser one than at the start."""
+    choices, tops = start.frame.choices, []
+    for number, ladder in enumerate(candidates.ladders):
+        for rung in range(choices[s][1], len(ladder)):
+            wanted = (*choices[:s], (number, rung), *choices[s + 1 :])
+            solution = start if wanted == choices else attempt(wanted)
+            if not solution.used_up[s]:
+                break
+        tops.append(solution)
+    scores = np.array([solution.solved.score for solution in tops])
+    near = np.flatnonzero(scores <= scores.min() + abs(candidates.slack))
+    return tops[near[-1] if candidates.slack > 0 else near[0]]
+
+
+def make_frame(plan: Plan, choices: Choices, means: Floats) -> Frame:
     """Join the bases. A curve that does not carry the level loses its constant, and is centred.
 
     `means` are the means of the design's columns over the rows.
     """
     design = plan.model.design
-    bases = [c.bases[choice]() for c, choice in zip(plan.candidates, choices, strict=True)]
+    bases = [c.ladders[i][j]() for c, (i, j) in zip(plan.candidates, choices, strict=True)]
     transforms, diagonals = [], []
     for s, (basis, columns) in enumerate(zip(bases, design.smooths, strict=True)):
         centred = s > 0 or plan.model.options.intercept == "site"

@@ -18,7 +18,7 @@ class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One smooth. `penalty` is per row, and `degrees` is for its t quantiles.
 
     `density` counts rows in equal bins of the range. `residuals` (bins, 3) holds the count, sum
-    and sum of squares of Pearson residuals in the model's bins.
+    and sum of squares of Pearson residuals in the model's bins. `variant` is the basis's.
     """
 
     edf: float
@@ -27,7 +27,7 @@ class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     degrees: float
     density: Floats
     residuals: Floats | None = None
-    bandwidth: float | None = None
+    variant: str = ""
 
 
 class SiteEstimates(PerSite, frozen=True, kw_only=True):

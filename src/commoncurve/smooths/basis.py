@@ -15,11 +15,12 @@ class Basis:
     """Functions with B-spline coefficients `transform`, and the diagonal of their penalty.
 
     The columns are orthonormal. The unpenalised ones come first, and the constant first of all.
+    `variant` says in words what was chosen among a kind's ladders.
     """
 
     transform: Floats
     penalty: Floats
-    bandwidth: float | None = None
+    variant: str = ""
 
     @property
     def size(self) -> int:
@@ -30,14 +31,13 @@ class Basis:
 class Candidates:
     """The spline that sites evaluate, and the bases that the coordinator may choose within it.
 
-    If `nested`, they run from coarse to fine, and the next is taken when one is nearly used up.
-    Otherwise they run from stiff to supple, and the later is taken unless its REML score is worse
-    by `slack`. `refinable` says that the spline was cut short to save memory.
+    Each ladder runs from coarse to fine, and is climbed while the fit nearly uses a basis up.
+    REML then compares the ladders. Among scores within `slack` of the best, it takes the last if
+    `slack` is positive, and else the first. `refinable` says that the spline was cut short to save memory.
     """
 
     spline: Spline
-    bases: Sequence[Callable[[], Basis]]
-    nested: bool = True
+    ladders: Sequence[Sequence[Callable[[], Basis]]]
     refinable: bool = False
     slack: float = 0.0
 
@@ -56,10 +56,11 @@ class Setting:
     order: int | None = None
     degree: int | None = None
     bandwidth: float | None = None
+    penalty: float | None = None
     thrift: int = 0
 
 
-def from_features(free: Floats, features: Floats, bandwidth: float | None = None) -> Basis:
+def from_features(free: Floats, features: Floats, variant: str = "") -> Basis:
     """The basis of `free` @ a + `features` @ b under the penalty b'b.
 
     Both hold B-spline coefficients, and `free` begins with the constant. Moving the spread of
@@ -69,4 +70,4 @@ def from_features(free: Floats, features: Floats, bandwidth: float | None = None
     left, values, _ = np.linalg.svd(features - free @ (free.T @ features), full_matrices=False)
     keep = values > 1e-14 * values.max(initial=0.0)
     penalty = np.concatenate([np.zeros(free.shape[1]), values[keep] ** -2.0])
-    return Basis(np.hstack([free, left[:, keep]]), penalty, bandwidth)
+    return Basis(np.hstack([free, left[:, keep]]), penalty, variant)

@@ -9,7 +9,9 @@ from commoncurve.smooths.basis import Basis, Candidates, Setting, from_features
 from commoncurve.smooths.spline import Spline
 
 # The bandwidths that REML compares, as shares of the range.
-BANDWIDTHS = (0.32, 0.16, 0.08, 0.04)
+BANDWIDTHS = (0.3, 0.2, 0.135, 0.09, 0.06, 0.04)
+# Too wide a kernel leaves a bias that no interval allows for, so near ties go to the narrower.
+SLACK = 10.0
 MIN_BANDWIDTH = 0.004
 # Quintic splines with this many intervals to a bandwidth follow the features closely.
 INTERVALS_PER_BANDWIDTH = 3.5
@@ -25,8 +27,8 @@ def gaussian(setting: Setting) -> Candidates:
         )
     intervals = max(40, round(INTERVALS_PER_BANDWIDTH / shares[-1]))
     spline = Spline(np.linspace(0, 1, intervals + 1), 5, setting.low, setting.high)
-    bases = [cache(partial(_basis, spline, share, setting.k)) for share in shares]
-    return Candidates(spline, bases, nested=False)
+    ladders = [[cache(partial(_basis, spline, share, setting.k))] for share in shares]
+    return Candidates(spline, ladders, slack=SLACK)
 
 
 def _basis(spline: Spline, share: float, k: int | None) -> Basis:
@@ -35,4 +37,5 @@ def _basis(spline: Spline, share: float, k: int | None) -> Basis:
     keep = values > 1e-11 * values[-1]
     kernel = np.exp(-(((spline.abscissae[:, None] - landmarks) / share) ** 2))
     features = spline.interpolate(kernel @ (vectors[:, keep] / np.sqrt(values[keep])))
-    return from_features(np.ones((spline.size, 1)), features, share * (spline.high - spline.low))
+    variant = f"a bandwidth of {share * (spline.high - spline.low):.3g}"
+    return from_features(np.ones((spline.size, 1)), features, variant)

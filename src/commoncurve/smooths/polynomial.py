@@ -15,7 +15,7 @@ DEGREES = (3, 6, 10)
 def polynomial(setting: Setting) -> Candidates:
     degrees = (setting.degree,) if setting.degree else DEGREES
     spline = Spline(np.array([0.0, 1.0]), degrees[-1], setting.low, setting.high)
-    return Candidates(spline, [cache(partial(_basis, spline.degree, d)) for d in degrees], False)
+    return Candidates(spline, [[cache(partial(_basis, spline.degree, d))] for d in degrees])
 
 
 def _basis(order: int, degree: int) -> Basis:
@@ -24,4 +24,4 @@ def _basis(order: int, degree: int) -> Basis:
         [comb(degree, j) ** 0.5 * comb(i, j) / comb(order, j) for j in range(1, degree + 1)]
         for i in range(order + 1)
     ]
-    return from_features(np.ones((order + 1, 1)), np.array(features))
+    return from_features(np.ones((order + 1, 1)), np.array(features), f"degree {degree}")

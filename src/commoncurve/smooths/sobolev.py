@@ -4,6 +4,7 @@ Splines of degree 2m - 1 with knots at the landmarks contain the order-m Sobolev
 features at those landmarks, and their cross-products are banded.
 """
 
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -18,10 +19,25 @@ from commoncurve.smooths.spline import Spline
 LADDER = (37, 74, 148)
 # By order, enough intervals to be indistinguishable from a knot at every row.
 LANDMARKS = {1: 996, 2: 148, 3: 74}
+# The weighted penalty is tried where knots are this much further apart in one place than in
+# another, and taken if it improves the REML score by this much, which is a Bayes factor of 150.
+UNEVEN = 5.0
+EVIDENCE = 10.0
 
 
 def bspline(setting: Setting) -> Candidates:
-    return _candidates(setting, 2, LADDER[: max(1, len(LADDER) - setting.thrift)], LADDER[-1])
+    """Cubic splines. Where the rows are very uneven, a second penalty competes with the plain one.
+
+    One lambda for a crowded stretch and a long tail smooths the first too much, if the curve
+    bends most where the rows are. The second penalty is weighted by the spacing of the knots.
+    """
+    ladder = LADDER[: max(1, len(LADDER) - setting.thrift)]
+    plain = _candidates(setting, 2, ladder, LADDER[-1])
+    spacing = np.diff(thin(plain.spline.breaks, 16))
+    if setting.penalty is not None or spacing.max() < UNEVEN * spacing.min():
+        return plain
+    weighted = _candidates(setting, 2, ladder, LADDER[-1], weighted=True)
+    return replace(plain, ladders=[*plain.ladders, *weighted.ladders], slack=-EVIDENCE)
 
 
 def sobolev(setting: Setting, periodic: bool = False) -> Candidates:
@@ -35,7 +51,12 @@ def periodic(setting: Setting) -> Candidates:
 
 
 def _candidates(
-    setting: Setting, order: int, ladder: tuple[int, ...], most: int, periodic: bool = False
+    setting: Setting,
+    order: int,
+    ladder: tuple[int, ...],
+    most: int,
+    periodic: bool = False,
+    weighted: bool = False,
 ) -> Candidates:
     degree = 2 * order - 1
     span = (setting.counts, setting.low, setting.high)
@@ -50,27 +71,36 @@ def _candidates(
     spline = Spline(breaks, degree, setting.low, setting.high, periodic)
     return Candidates(
         spline,
-        [cache(partial(roughness_basis, spline, order, intervals)) for intervals in rungs],
+        [[cache(partial(_basis, spline, order, intervals, weighted)) for intervals in rungs]],
         refinable=setting.k is None and len(breaks) - 1 == ladder[-1] < most,
     )
 
 
-def roughness_basis(spline: Spline, order: int, intervals: int) -> Basis:
+def _basis(spline: Spline, order: int, intervals: int, weighted: bool) -> Basis:
     """The splines on a subset of the knots, penalising their squared derivative `order`."""
     coarse = Spline(thin(spline.breaks, intervals), spline.degree)
-    free, features = _integrated(coarse, order)
+    weights = _spacing(coarse.breaks) ** 2 if weighted else 1.0
+    free, features = _integrated(coarse, order, weights)
     if spline.periodic:
         free, features = _wrapped(coarse, free, features)
     if coarse.size < spline.size:
         refine = spline.interpolate(coarse.unit_matrix(spline.abscissae))
         free, features = refine @ free, refine @ features
-    return from_features(free, features)
+    return from_features(free, features, "less smoothing where rows are dense" * weighted)
 
 
-def _integrated(spline: Spline, order: int) -> tuple[Floats, Floats]:
+def _spacing(breaks: Floats) -> Floats:
+    """The width of each interval relative to even ones, averaged with its neighbours'."""
+    logs = np.log(np.diff(breaks) * (len(breaks) - 1))
+    reach = max(1, len(logs) // 16)
+    window = np.full(2 * reach + 1, 1 / (2 * reach + 1))
+    return np.exp(np.convolve(np.pad(logs, reach, mode="edge"), window, "valid"))
+
+
+def _integrated(spline: Spline, order: int, weights: Floats | float) -> tuple[Floats, Floats]:
     """The polynomials below `order`, and the `order`-fold integrals of orthonormal splines."""
     level = Spline(spline.breaks, spline.degree - order)
-    columns = np.linalg.inv(np.linalg.cholesky(level.gram())).T
+    columns = np.linalg.inv(np.linalg.cholesky(level.gram(weights))).T
     for _ in range(order):
         knots, span = level.knots, level.degree + 1
         areas = (knots[span:] - knots[:-span]) / span

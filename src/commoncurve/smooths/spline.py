@@ -102,9 +102,9 @@ class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         """The coefficients of the functions that take these values at the abscissae."""
         return np.asarray(np.linalg.solve(self.unit_matrix(self.abscissae), values))
 
-    def gram(self) -> Floats:
-        """The integrals over (0, 1) of the products of the functions."""
-        nodes, weights = np.polynomial.legendre.leggauss(self.degree + 1)
+    def gram(self, weights: Floats | float = 1.0) -> Floats:
+        """The integrals over (0, 1) of the products of the functions, weighting each interval."""
+        nodes, masses = np.polynomial.legendre.leggauss(self.degree + 1)
         half = np.diff(self.breaks)[:, None] / 2
         matrix = self.unit_matrix((self.breaks[:-1, None] + half * (nodes + 1)).ravel())
-        return matrix.T @ (matrix * (half * weights).reshape(-1, 1))
+        return matrix.T @ (matrix * (np.outer(half[:, 0] * weights, masses)).reshape(-1, 1))

@@ -97,48 +97,86 @@ def _ratios(system: System, s: int) -> Floats:
     return -np.sort(-np.maximum(data, 1e-6 * data.mean())[penalty > 0] / penalty[penalty > 0])
 
 
-def _best(system: System, lambdas: Floats, s: int) -> float:
-    """Minimise over one lambda: search a grid, then find the root of the derivative.
+class _Line:
+    """The fit as one lambda is multiplied by exp(x), with the others held.
 
-    In coordinates where the present H is I and lambda_s S_s is diag(d), multiplying lambda_s by
-    exp(x) makes H diag(1 - d + d exp(x)), so each trial costs only a sum.
+    In the coordinates of `directions`, the present H is I and lambda_s S_s is diag(d). Then H at x
+    is diag(1 - d + d exp(x)), so each trial costs only a sum.
     """
-    penalised = np.flatnonzero(system.penalties[s])
-    hessian = system.matrix + np.diag(lambdas @ system.penalties)
-    root = cholesky(hessian, lower=True, check_finite=False)
-    inverse_root = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
-    half = inverse_root[:, penalised] * np.sqrt(lambdas[s] * system.penalties[s, penalised])
-    whitened = inverse_root @ system.vector
-    d, vectors = np.linalg.eigh(half.T @ half)
-    d = np.clip(d, 1e-300, 1.0)
-    loads = (vectors.T @ (half.T @ whitened)) ** 2  # d times the squared coordinates of b.
-    explained_now = whitened @ whitened
 
-    def terms(x: Floats) -> tuple[Floats, Floats]:
-        diagonal = 1 - d + d * np.exp(x)[:, None]
-        return diagonal, explained_now - np.expm1(x) * (loads / diagonal).sum(axis=1)
+    def __init__(self, system: System, lambdas: Floats, s: int) -> None:
+        self._system = system
+        penalised = np.flatnonzero(system.penalties[s])
+        hessian = system.matrix + np.diag(lambdas @ system.penalties)
+        root = cholesky(hessian, lower=True, check_finite=False)
+        self._whiten = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
+        self._half = self._whiten[:, penalised] * np.sqrt(
+            lambdas[s] * system.penalties[s, penalised]
+        )
+        whitened = self._whiten @ system.vector
+        d, self._vectors = np.linalg.eigh(self._half.T @ self._half)
+        self.d = np.clip(d, 1e-15, 1.0)
+        self.loads = self._vectors.T @ (self._half.T @ whitened)  # b's coordinates, times sqrt(d).
+        self._explained = whitened @ whitened
+        ratios = np.log(_ratios(system, s) / lambdas[s])
+        # Anchored to the data and not to the present lambda, so that every sweep sees one grid.
+        low = max(ratios[-1] - REACH, ratios[min(4, len(ratios) - 1)] - 25)
+        self.grid = np.arange(ratios[0] + REACH, low, -GRID_STEP)[::-1]
 
-    def slope(x: Floats) -> Floats:
-        diagonal, explained = terms(x)
-        weight = 1 / system.scale if system.scale else system.degrees / system.remainder(explained)
-        gain = np.exp(x) * (loads / diagonal**2).sum(axis=1)
-        return weight * gain - ((1 - d) / diagonal).sum(axis=1)
+    @property
+    def directions(self) -> Floats:
+        """The coordinates' directions in theta, times sqrt(d)."""
+        return self._whiten.T @ (self._half @ self._vectors)
 
-    ratios, now = np.log(_ratios(system, s)), np.log(lambdas[s])
-    # Anchored to the data and not to the present lambda, so that every sweep sees one grid.
-    low = max(ratios[-1] - REACH, ratios[min(4, len(ratios) - 1)] - 25)
-    grid = np.arange(ratios[0] + REACH, low, -GRID_STEP)[::-1] - now
-    diagonal, explained = terms(grid)
-    scores = system.misfit(explained) + np.log(diagonal).sum(axis=1) - len(d) * grid
+    def diagonal(self, x: Floats) -> Floats:
+        return 1 - self.d + self.d * np.exp(x)[:, None]
+
+    def explained(self, x: Floats) -> Floats:
+        return self._explained - np.expm1(x) * (self.loads**2 / self.diagonal(x)).sum(axis=1)
+
+    def score(self, x: Floats) -> Floats:
+        determinants = np.log(self.diagonal(x)).sum(axis=1) - len(self.d) * x
+        return self._system.misfit(self.explained(x)) + determinants
+
+    def slope(self, x: Floats) -> Floats:
+        system, diagonal = self._system, self.diagonal(x)
+        scale = system.scale or system.remainder(self.explained(x)) / system.degrees
+        gain = np.exp(x) * ((self.loads / diagonal) ** 2).sum(axis=1)
+        return gain / scale - ((1 - self.d) / diagonal).sum(axis=1)
+
+
+def _best(system: System, lambdas: Floats, s: int) -> float:
+    """Minimise over one lambda: search a grid, then find the root of the derivative."""
+    line = _Line(system, lambdas, s)
+    grid, scores = line.grid, line.score(line.grid)
     best = int(np.argmin(scores))
-    falling = slope(grid[best:]) < 0
-    if falling.all() or scores[-1] - scores[best] < 1e-5:  # Flat to the end: the least curvature.
-        return float(np.exp(now + grid[-1]))
-    if scores[0] - scores[best] < 1e-5:
-        return float(np.exp(now + grid[0]))
+    for end in (-1, 0):  # Where the score is flat to an end of the grid, take that end.
+        if scores[end] - scores[best] < 1e-5:
+            return float(lambdas[s] * np.exp(grid[end]))
     left, right = grid[best - 1], grid[best + 1]
     for _ in range(9):  # Each step narrows the bracket 32-fold.
         trial = np.linspace(left, right, 33)
-        crossing = min(max(int((slope(trial) < 0).sum()), 1), 32)
+        crossing = min(max(int((line.slope(trial) < 0).sum()), 1), 32)
         left, right = trial[crossing - 1], trial[crossing]
-    return float(np.exp(now + (left + right) / 2))
+    return float(lambdas[s] * np.exp((left + right) / 2))
+
+
+def smoothness_covariance(system: System, lambdas: Floats, s: int, scale: float) -> Floats:
+    """What not knowing lambda_s adds to the covariance of theta.
+
+    REML often takes a faint curve for a line, whose intervals allow no bend at all. So average
+    over lambda, weighted by its restricted likelihood and a flat prior on lambda**-0.5: both the
+    squared shift of theta, and the rise in `scale` * H^-1 in each direction where it rises.
+    The covariance holds `scale` * H^-1 lambda S H^-1 for bias already, so only the excess counts.
+    """
+    line = _Line(system, lambdas, s)
+    logs = -(line.score(line.grid) + line.grid) / 2
+    weights = np.exp(logs - logs.max())
+    weights /= weights.sum()
+    change = -np.expm1(line.grid)[:, None] / line.diagonal(line.grid)
+    shifts = change * line.loads * np.sqrt(weights)[:, None]
+    middle = shifts.T @ shifts + np.diag(scale * np.maximum(weights @ change, 0))
+    root = np.sqrt(line.d)
+    values, vectors = np.linalg.eigh(middle * np.outer(root, root) - np.diag(scale * line.d))
+    directions = (line.directions / root) @ vectors
+    return (directions * np.maximum(values, 0)) @ directions.T

@@ -1,18 +1,26 @@
 """Compiled sums over design rows that have few non-zero entries.
 
-Row i has `value[a, i]` in column `index[a, i]`, with the columns increasing in a. It belongs to
-`group[i]`, which picks the row of a stacked array that it reads or adds to. No index is checked.
+Row i has `value[a, i]` in column `index[a, i]`, with the columns increasing in the slot a. It
+belongs to `group[i]`, which picks the row of a stacked array that it reads or adds to. No index
+is checked.
+
+Rows go by in tiles that stay in cache. Within a tile the group is often steady, and so is the
+column of every numeric term. Sums over those are plain dot products, which vectorise.
 """
 
 import numpy as np
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.solvers.jit import compiled
 
-FUSED = {"contract"}
+FUSED = {"contract", "reassoc"}
+TILE = 256
+# Unsigned indices spare the test for negative ones.
+U = np.uint64
+ONE, TWO, THREE = U(1), U(2), U(3)
 
 
-@compiled(fastmath=FUSED, error_model="numpy")
+@compiled(fastmath={"contract"}, error_model="numpy")
 def fill_spline(
     unit: Floats,
     breaks: Floats,
@@ -23,27 +31,46 @@ def fill_spline(
     value: Floats,
 ) -> None:
     """Write the non-zero B-splines at each point, continued linearly outside (0, 1)."""
-    last, order, cells = len(breaks) - 2, pieces.shape[1], len(lookup) - 1
+    last, order, cells = U(len(breaks) - 2), pieces.shape[1], len(lookup) - 1
     for i in range(len(unit)):
         inside = min(max(unit[i], 0.0), 1.0)
-        interval = lookup[int(inside * cells)]
-        while interval < last and inside >= breaks[interval + 1]:
-            interval += 1
-        width = breaks[interval + 1] - breaks[interval]
-        t = (inside - breaks[interval]) / width
-        piece = pieces[interval]
+        k = U(lookup[U(int(inside * cells))])
+        while k < last and inside >= breaks[k + ONE]:
+            k += ONE
+        width = breaks[k + ONE] - breaks[k]
+        t = (inside - breaks[k]) / width
+        if order == 4 and inside == unit[i]:  # Unrolled for the default cubics.
+            for a in range(4):
+                high = pieces[k, a, 2] + t * pieces[k, a, 3]
+                value[a, i] = pieces[k, a, 0] + t * (pieces[k, a, 1] + t * high)
+                index[a, i] = start + a + int(k)
+            continue
         for a in range(order):
-            if order == 4:  # Unrolled for the default cubics.
-                total = piece[a, 0] + t * (piece[a, 1] + t * (piece[a, 2] + t * piece[a, 3]))
-            else:
-                total = 0.0
-                for p in range(order - 1, -1, -1):
-                    total = total * t + piece[a, p]
-            if inside != unit[i]:
-                for p in range(1, order):
-                    total += p * piece[a, p] * t ** (p - 1) * (unit[i] - inside) / width
-            index[a, i] = start + interval + a
-            value[a, i] = total
+            total = slope = 0.0
+            for p in range(order - 1, -1, -1):
+                slope, total = slope * t + total, total * t + pieces[k, a, p]
+            value[a, i] = total + slope * (unit[i] - inside) / width
+            index[a, i] = start + a + int(k)
+
+
+@compiled()
+def _survey_tile(group: Ints, index: Ints, start: int, stop: int, steady: Bools) -> int:
+    """Mark the slots whose group and column never change in a tile.
+
+    Return 4 if the first four slots move side by side, as cubic B-splines do, and else 0.
+    """
+    changes = 0
+    for i in range(U(start), U(stop)):
+        changes |= group[i] ^ group[start]
+    apart = np.int32(len(index) < 4)
+    for i in range(U(start), U(start if apart else stop)):
+        apart |= np.int32(index[3, i] - index[0, i] - 3)
+    for a in range(len(index)):
+        moves = np.int32(changes != 0)
+        for i in range(U(start), U(start if moves else stop)):
+            moves |= index[a, i] ^ index[a, start]
+        steady[a] = moves == 0
+    return 0 if apart or steady[0] else 4
 
 
 @compiled(fastmath=FUSED)
@@ -51,53 +78,109 @@ def add_outer(
     out: Floats, offsets: Ints, group: Ints, index: Ints, value: Floats, weight: Floats
 ) -> None:
     """Add weight * u u' to each group's packed matrix."""
-    count = len(index)
-    column, entry = np.empty(count, np.uint64), np.empty(count)
-    for i in range(len(group)):
-        target = out[group[i]]
-        for a in range(count):
-            column[a], entry[a] = index[a, i], value[a, i]
-        for a in range(count):
-            row, scaled = np.uint64(offsets[column[a]]), weight[i] * entry[a]
-            for b in range(a + 1):
-                target[row + column[b]] += scaled * entry[b]
+    count, flat, length = len(index), out.ravel(), out.shape[1]
+    steady = np.empty(count, np.bool_)
+    for start in range(0, len(group), TILE):
+        stop = min(start + TILE, len(group))
+        lead = _survey_tile(group, index, start, stop, steady)
+        for i in range(U(start), U(stop if lead else start)):
+            base = group[i] * length + index[0, i]
+            b0, b1 = weight[i] * value[0, i], weight[i] * value[1, i]
+            b2, b3 = weight[i] * value[2, i], weight[i] * value[3, i]
+            for a in range(4):
+                at, entry = U(base + offsets[U(index[a, i])]), value[a, i]
+                flat[at] += entry * b0
+                if a > 0:
+                    flat[at + ONE] += entry * b1
+                if a > 1:
+                    flat[at + TWO] += entry * b2
+                if a > 2:
+                    flat[at + THREE] += entry * b3
+            for a in range(U(4), U(count)):
+                at, entry = U(base + offsets[U(index[a, i])]), value[a, i]
+                flat[at] += entry * b0
+                flat[at + ONE] += entry * b1
+                flat[at + TWO] += entry * b2
+                flat[at + THREE] += entry * b3
+        for a in range(lead, count):
+            for b in range(lead, a + 1):
+                if steady[a] and steady[b]:
+                    total = 0.0
+                    for i in range(U(start), U(stop)):
+                        total += weight[i] * value[a, i] * value[b, i]
+                    out[group[start], offsets[index[a, start]] + index[b, start]] += total
+                    continue
+                for i in range(U(start), U(stop)):
+                    at = U(group[i] * length + offsets[U(index[a, i])] + index[b, i])
+                    flat[at] += weight[i] * value[a, i] * value[b, i]
 
 
 @compiled(fastmath=FUSED)
 def quadratic(matrices: Floats, offsets: Ints, group: Ints, index: Ints, value: Floats) -> Floats:
     """Return u' P u for each row, with its group's packed matrix P."""
-    count = len(index)
-    column, entry, out = np.empty(count, np.uint64), np.empty(count), np.empty(len(group))
-    for i in range(len(group)):
-        matrix, total = matrices[group[i]], 0.0
-        for a in range(count):
-            column[a], entry[a] = index[a, i], value[a, i]
-        for a in range(count):
-            row = np.uint64(offsets[column[a]])
-            inner = 0.5 * matrix[row + column[a]] * entry[a]
-            for b in range(a):
-                inner += matrix[row + column[b]] * entry[b]
-            total += inner * entry[a]
-        out[i] = 2.0 * total
+    count, flat, length = len(index), matrices.ravel(), matrices.shape[1]
+    steady, out = np.empty(count, np.bool_), np.zeros(len(group))
+    for start in range(0, len(group), TILE):
+        stop = min(start + TILE, len(group))
+        lead = _survey_tile(group, index, start, stop, steady)
+        for i in range(U(start), U(stop if lead else start)):
+            base, total = group[i] * length + index[0, i], 0.0
+            b0, b1, b2, b3 = value[0, i], value[1, i], value[2, i], value[3, i]
+            for a in range(4):
+                at = U(base + offsets[U(index[a, i])])
+                inner = 0.5 * flat[at + U(a)] * value[a, i]
+                if a > 0:
+                    inner += flat[at] * b0
+                if a > 1:
+                    inner += flat[at + ONE] * b1
+                if a > 2:
+                    inner += flat[at + TWO] * b2
+                total += inner * value[a, i]
+            for a in range(U(4), U(count)):
+                at = U(base + offsets[U(index[a, i])])
+                inner = flat[at] * b0 + flat[at + ONE] * b1
+                total += (inner + flat[at + TWO] * b2 + flat[at + THREE] * b3) * value[a, i]
+            out[i] = 2.0 * total
+        for a in range(lead, count):
+            for b in range(lead, a + 1):
+                times = 1.0 if a == b else 2.0
+                if steady[a] and steady[b]:
+                    times *= matrices[group[start], offsets[index[a, start]] + index[b, start]]
+                    for i in range(U(start), U(stop)):
+                        out[i] += times * value[a, i] * value[b, i]
+                    continue
+                for i in range(U(start), U(stop)):
+                    at = U(group[i] * length + offsets[U(index[a, i])] + index[b, i])
+                    out[i] += times * flat[at] * value[a, i] * value[b, i]
     return out
 
 
 @compiled(fastmath=FUSED)
 def add_rows(out: Floats, group: Ints, index: Ints, value: Floats, weight: Floats) -> None:
     """Add weight * u to each group's vector."""
-    for i in range(len(group)):
-        target = out[group[i]]
+    steady = np.empty(len(index), np.bool_)
+    for start in range(0, len(group), TILE):
+        stop = min(start + TILE, len(group))
+        _survey_tile(group, index, start, stop, steady)
         for a in range(len(index)):
-            target[np.uint64(index[a, i])] += weight[i] * value[a, i]
+            if steady[a]:
+                total = 0.0
+                for i in range(U(start), U(stop)):
+                    total += weight[i] * value[a, i]
+                out[group[start], index[a, start]] += total
+                continue
+            for i in range(U(start), U(stop)):
+                out[U(group[i]), U(index[a, i])] += weight[i] * value[a, i]
 
 
 @compiled(fastmath=FUSED)
 def dot_rows(vectors: Floats, group: Ints, index: Ints, value: Floats) -> Floats:
     """Return u'v for each row, with its group's vector v."""
     out = np.zeros(len(group))
-    for a in range(len(index)):
-        for i in range(len(group)):
-            out[i] += vectors[np.uint64(group[i]), np.uint64(index[a, i])] * value[a, i]
+    for start in range(0, len(group), TILE):
+        for a in range(len(index)):
+            for i in range(U(start), U(min(start + TILE, len(group)))):
+                out[i] += vectors[U(group[i]), U(index[a, i])] * value[a, i]
     return out
 
 
@@ -118,22 +201,40 @@ def add_influence(
     """With s = weight * (u' maps[site])**2, add s to `squares` and inflation * s**2 to `fourths`.
 
     Row r of a map belongs to column `first` + r. `squares` is by group and `fourths` by site,
-    and the results go to their entries from `place` on.
+    and the results go to their entries from `place` on. A group lies within one site.
     """
-    size = maps.shape[2]
-    total = np.empty(size)
-    for i in range(len(site)):
-        rows, square, fourth = maps[site[i]], squares[group[i], place:], fourths[site[i], place:]
-        for k in range(size):
-            total[k] = 0.0
-        for a in range(len(index)):
-            row, entry = np.uint64(index[a, i] - first), value[a, i]
+    size, steady = U(maps.shape[2]), np.empty(len(index), np.bool_)
+    across, along, shift = np.empty(size), np.empty(TILE), U(place)
+    for start in range(0, len(site), TILE):
+        stop = min(start + TILE, len(site))
+        _survey_tile(group, index, start, stop, steady)
+        if len(index) and steady.all():
+            at, rows = U(start), U(stop - start)
+            for k in range(size):  # Vectorised along the rows.
+                along[:] = 0.0
+                for a in range(len(index)):
+                    entry = maps[site[start], index[a, start] - first, k]
+                    for i in range(rows):
+                        along[i] += entry * value[a, at + i]
+                square = fourth = 0.0
+                for i in range(rows):
+                    share = weight[at + i] * along[i] * along[i]
+                    square += share
+                    fourth += inflation[at + i] * share * share
+                squares[group[start], shift + k] += square
+                fourths[site[start], shift + k] += fourth
+            continue
+        for i in range(U(start), U(stop)):  # Vectorised across the coefficients.
+            j, g = U(site[i]), U(group[i])
+            across[:] = 0.0
+            for a in range(len(index)):
+                row, entry = U(index[a, i] - first), value[a, i]
+                for k in range(size):
+                    across[k] += entry * maps[j, row, k]
             for k in range(size):
-                total[k] += entry * rows[row, k]
-        for k in range(size):
-            share = weight[i] * total[k] * total[k]
-            square[k] += share
-            fourth[k] += inflation[i] * share * share
+                share = weight[i] * across[k] * across[k]
+                squares[g, shift + k] += share
+                fourths[j, shift + k] += inflation[i] * share * share
 
 
 @compiled(fastmath=FUSED)
@@ -143,7 +244,7 @@ def add_moments(out: Floats, site: Ints, position: Floats, edges: Floats, values
         place = 0
         for edge in edges:  # There are few, and counting them has no branch to mispredict.
             place += position[i] >= edge
-        sums = out[site[i], place]
-        sums[0] += 1.0
-        sums[1] += values[i]
-        sums[2] += values[i] * values[i]
+        j, k = U(site[i]), U(place)
+        out[j, k, 0] += 1.0
+        out[j, k, 1] += values[i]
+        out[j, k, 2] += values[i] * values[i]
