@@ -1,7 +1,8 @@
 """How long `commoncurve demo` takes, beside importing the libraries that it uses.
 
-Each run is a new process, after a first run has compiled the bytecode and Numba's loops. The
-baseline imports only libraries that the demo loads too, so leaving one out earns the demo nothing.
+Each run is a new process, after a first run has compiled the bytecode and Numba's loops. There
+are two baselines: all the package's dependencies, and only those that the demo is seen to load.
+The command line collects garbage less often than Python's default, which the baselines keep.
 """
 
 import os
@@ -23,6 +24,7 @@ USED = (
     "msgspec",
     "threadpoolctl",
     "typer",
+    "pydantic.type_adapter",  # Recent releases of Typer load it.
 )
 # The required packages that the demo can do without.
 UNUSED = (
@@ -33,12 +35,7 @@ UNUSED = (
     "clevercsv",
     "charset_normalizer",
 )
-COMMANDS = {
-    "demo": ["-m", "commoncurve", "demo"],
-    "help": ["-m", "commoncurve", "--help"],
-    "used": ["-c", f"import {', '.join(USED)}"],
-    "all": ["-c", f"import {', '.join(USED + UNUSED)}"],
-}
+DEMO = ["-m", "commoncurve", "demo"]
 
 
 def _python(arguments: list[str], environment: dict[str, str]) -> tuple[float, float, str]:
@@ -56,19 +53,25 @@ def run() -> list[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as cache:
         environment = {"PYTHONPYCACHEPREFIX": cache} | os.environ
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        trace = _python(["-X", "importtime", *COMMANDS["demo"]], environment)[2]
+        trace = _python(["-X", "importtime", *DEMO], environment)[2]
         loaded = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
-        if unloaded := set(USED) - loaded:
-            raise RuntimeError(f"The baseline imports {unloaded}, which the demo does not.")
-        _python(COMMANDS["all"], environment)
-        runs = [{n: _python(c, environment) for n, c in COMMANDS.items()} for _ in range(REPEATS)]
-    wall, processor = ({n: min(r[n][kind] for r in runs) for n in COMMANDS} for kind in (0, 1))
+        used, unused = ", ".join(name for name in USED if name in loaded), ", ".join(UNUSED)
+        commands = {
+            "demo": DEMO,
+            "help": ["-m", "commoncurve", "--help"],
+            "used": ["-c", f"import {used}"],
+            "all": ["-c", f"import {used}, {unused}"],
+        }
+        _python(commands["all"], environment)
+        runs = [{n: _python(c, environment) for n, c in commands.items()} for _ in range(REPEATS)]
+    wall, processor = ({n: min(r[n][kind] for r in runs) for n in commands} for kind in (0, 1))
     return [
         ("commoncurve --help", f"{wall['help']:.2f} s"),
         ("commoncurve demo", f"{wall['demo']:.2f} s"),
-        (f"Importing what the demo uses: {', '.join(USED)}", f"{wall['used']:.2f} s"),
+        (f"Importing what the demo uses: {used}", f"{wall['used']:.2f} s"),
         ("The demo against those imports", f"{wall['demo'] / wall['used']:.2f} times"),
         ("The same, in processor time", f"{processor['demo'] / processor['used']:.2f} times"),
-        (f"Importing those and also {', '.join(UNUSED)}", f"{wall['all']:.2f} s"),
+        (f"Importing those and also {unused}", f"{wall['all']:.2f} s"),
         ("The demo against all dependencies", f"{wall['demo'] / wall['all']:.2f} times"),
+        ("The same, in processor time", f"{processor['demo'] / processor['all']:.2f} times"),
     ]

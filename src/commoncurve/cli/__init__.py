@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from commoncurve import __version__
+from commoncurve.cli import study
 from commoncurve.cli.demo import demo
 from commoncurve.cli.fit import fit
 from commoncurve.cli.terminal import complain, say
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 app.command()(fit)
 app.command()(demo)
+app.add_typer(study.app, name="study")
 
 
 def _version(wanted: bool) -> None:

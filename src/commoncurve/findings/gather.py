@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # A value to compare each curve with. None stands for the only curve.
 Reference = float | Mapping[str | None, float] | None
 
-CURVE_POINTS = 201
+CURVE_POINTS = 401
 BRIEF_POINTS = 12
 # Narrower bins would show false spikes where two whole-number values happen to share one.
 MERGED_BINS = 3
