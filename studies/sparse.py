@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 import commoncurve as cc
+from commoncurve.estimators.selection_fit import DIFFUSE
 from studies.sparse_designs import DESIGNS, PUBLISHED, Case, Draws, read_genotypes
 
 POINTS = np.arange(1, 10) / 10
@@ -50,6 +51,7 @@ def measure(case: Case, with_oracle: bool) -> dict[str, Any]:
     result: dict[str, Any] = {"seconds": time.process_time() - start, **curve_results(fit, case)}
     result["columns"] = len(fit.selected()) / len(fit.estimate.names)
     result["rows"] = fit.n_used
+    result["flagged"] = float(any(note.startswith(DIFFUSE) for note in fit.estimate.notes))
     if case.slopes:
         table = fit.coefficients().query("term == 't'").dropna(subset="se")
         truth = table["site"].map(case.slopes)
@@ -74,13 +76,14 @@ def tables(results: pd.DataFrame) -> str:
         error = (runs["mse"] - value * runs["oracle"]).sem() / runs["oracle"].mean()
         return f"{value:.2f} ± {error:.2f}"
 
-    head = "| Design | Runs | Intervals, % | Band, % | {} | Columns a site |\n" + "|---" * 6 + "|"
+    head = "| Design | Runs | Intervals, % | Band, % | {} | Columns a site | Flagged, % |"
+    head += "\n" + "|---" * 7 + "|"
     first, second = [head.format("MSE ÷ true columns'")], [head.format("Term `t`, %")]
     for name in DESIGNS:
         if len(runs := results[results["design"] == name]):
             last = ratio(runs) if name in PUBLISHED else percent(runs["term"])
             cells = [name, len(runs), percent(runs["coverage"]), percent(runs["band"]), last]
-            cells.append(f"{runs['columns'].mean():.1f}")
+            cells += [f"{runs['columns'].mean():.1f}", f"{100 * runs['flagged'].mean():.0f}"]
             (first if name in PUBLISHED else second).append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join([*first, "", *second])
 
@@ -106,7 +109,7 @@ def main(arguments: list[str] | None = None) -> None:
                 results.append({"design": name, "p": given.p, "run": run, **result})
                 with given.out.open("a") as file:
                     file.write(json.dumps(results[-1]) + "\n")
-    fields = ["design", "mse", "oracle", "coverage", "band", "term", "columns"]
+    fields = ["design", "mse", "oracle", "coverage", "band", "term", "columns", "flagged"]
     print(tables(pd.DataFrame(results, columns=fields)))
 
 

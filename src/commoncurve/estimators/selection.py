@@ -4,13 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commoncurve.arrays import Floats, Ints
-from commoncurve.errors import CommonCurveError, listing
+from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.errors import CommonCurveError
 from commoncurve.estimators.exchange import Exchange, ask
 from commoncurve.estimators.plan import MAX_SUMMARY_BYTES, Plan
 from commoncurve.estimators.selection_budget import Choice, allot
 from commoncurve.estimators.selection_steps import MAX_STEPS, forward
-from commoncurve.estimators.selection_tests import FALSE_CHOICES, joint_strength, weigh
+from commoncurve.estimators.selection_tests import (
+    FALSE_CHOICES,
+    joint_strength,
+    still_confounded,
+    weigh,
+)
 from commoncurve.model.sparse_messages import (
     NOTHING,
     Group,
@@ -24,6 +29,7 @@ from commoncurve.model.sparse_messages import (
     SiteScores,
     target_groups,
 )
+from commoncurve.solvers.scores import COLLINEAR, MIN_DEGREES
 
 # The most columns that each group of targets may add to the shortlist, in each cycle.
 SHORTLISTS = (60, 60, 120, 120, 240, 240)
@@ -31,17 +37,22 @@ SHORTLISTS = (60, 60, 120, 120, 240, 240)
 # often passes only once the strong ones have been taken out of the noise.
 ADMITTED = 8.0
 ADMITTED_APART = 1.0
-# A column that a polynomial in a smooth variable fits this closely is that variable again.
-REPEAT = 1e-5
+# A column repeats a smooth variable, or the outcome, if that leaves this share of its variance.
+SMOOTH_REPEAT = 1e-5
+OUTCOME_REPEAT = 1e-9
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Each site's choice. `settled` is false if columns were still passing at the limits."""
+    """Each site's choice. `settled` is false if columns were still passing at the limits.
+
+    `confounded` names the smooth variables and terms that unchosen columns still confound.
+    """
 
     choices: list[Choice]
     described: SiteDescriptions
     settled: bool
+    confounded: list[str]
 
 
 def select(plan: Plan) -> Exchange[Selection]:
@@ -53,10 +64,10 @@ def select(plan: Plan) -> Exchange[Selection]:
     choices = allot(plan, described, [], padded([[]] * sites))
     joint: list[int] = []
     tried = np.zeros((sites, count), bool)
-    for most in SHORTLISTS:
+    for most in (*SHORTLISTS, 0):
         common, apart, urgent = _candidates(scores, groups, tried, most)
-        if not urgent:
-            return Selection(choices, described, True)
+        if not (urgent and most):
+            break
         common = sorted({*common, *joint})
         shortlist = padded(
             [
@@ -80,12 +91,14 @@ def select(plan: Plan) -> Exchange[Selection]:
         tried[:] = False
         tried[np.nonzero(shortlist >= 0)[0], shortlist[shortlist >= 0]] = True
         chosen = padded([choice.columns for choice in choices])
-        if len(steps) == MAX_STEPS:
-            return Selection(choices, described, False)
-        if tried.all() or np.array_equal(chosen, before):
-            return Selection(choices, described, True)
+        urgent = len(steps) == MAX_STEPS
+        if np.array_equal(chosen, before):
+            break
+        if urgent or tried.all():
+            return Selection(choices, described, not urgent, [])
         scores = (yield from ask(_scores_request(plan, chosen, False), Scores)).sums
-    return Selection(choices, described, not _candidates(scores, groups, tried, most)[2])
+    confounded = [group.label for group in groups[:-1] if still_confounded(scores, group)]
+    return Selection(choices, described, not urgent, confounded)
 
 
 def padded(lists: list[list[int]]) -> Ints:
@@ -106,7 +119,7 @@ def _scores_request(plan: Plan, chosen: Ints, describe: bool) -> ScoresRequest:
 
 
 def _candidates(
-    sums: SiteScores, groups: list[Group], tried: np.ndarray, most: int
+    sums: SiteScores, groups: list[Group], tried: Bools, most: int
 ) -> tuple[set[int], list[set[int]], bool]:
     """The columns to shortlist for all sites and for each, and whether they are worth two rounds.
 
@@ -148,13 +161,17 @@ def _check_size(sites: int, targets: int, count: int) -> None:
 def _check_repeats(
     plan: Plan, overlaps: SiteOverlaps, places: list[int], common: list[int]
 ) -> None:
-    for s, smooth in enumerate(plan.model.formula.smooths):
-        largest = np.fmax.reduce(overlaps.repeats[:, s, places], axis=0)
-        found = [common[k] for k, share in zip(places, largest, strict=True) if share < REPEAT]
-        if found:
-            label = smooth.variable.label
-            raise CommonCurveError(
-                f"Among the sparse columns, {listing(plan.survey.sparse[c] for c in found)} is a "
-                f"function of {label!r}, so its effect cannot be told from s({label}). "
-                "Leave it out of sparse=."
-            )
+    """Refuse a chosen column that is the outcome, or a smooth variable, at every site."""
+    formula = plan.model.formula
+    squares = overlaps.outcome_gram[:, places, places]
+    scored = (squares > COLLINEAR) & (overlaps.degrees[:, -1:] >= MIN_DEGREES)
+    outcome = 1 - overlaps.cross[:, -1, places] ** 2 / np.where(scored, squares, np.nan)
+    checks = [(outcome, OUTCOME_REPEAT, f"repeats the outcome {formula.response.label!r}")]
+    for s, smooth in enumerate(formula.smooths):
+        label = smooth.variable.label
+        fault = f"is a function of {label!r}, so its effect cannot be told from s({label})"
+        checks.append((overlaps.repeats[:, s, places], SMOOTH_REPEAT, fault))
+    for shares, limit, fault in checks:
+        if len(found := np.flatnonzero(np.fmax.reduce(shares, axis=0) < limit)):
+            name = plan.survey.sparse[common[places[found[0]]]]
+            raise CommonCurveError(f"The sparse column {name!r} {fault}. Leave it out of sparse=.")

@@ -7,7 +7,8 @@ import numpy as np
 from commoncurve.arrays import Bools, Ints
 from commoncurve.estimators.plan import Plan
 from commoncurve.estimators.selection_steps import Step
-from commoncurve.model.sparse_messages import SiteDescriptions
+from commoncurve.model.sparse_messages import MIN_ROWS, SiteDescriptions
+from commoncurve.solvers.scores import MIN_DEGREES
 
 # The share of a site's room that may go to columns that guard against bias, and to all columns
 # once those that only lower the noise are added.
@@ -17,6 +18,8 @@ NOISE_SHARE = 1 / 2
 DOMINANT = 0.2
 # A site is sure to find such a factor if its rows times that share reach this.
 VISIBLE = 6.0
+# Sites too small to score a column may rely on the others' choice if they hold this share of rows.
+MAX_UNSCORED = 0.2
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def allot(
         return 0 if step.confounds else 1
 
     steps, choices = sorted(steps, key=rank), []
-    for j, blind in enumerate(_blind(plan, described)):
+    for j, blind in enumerate(_blind(plan, described) | _unscored(plan, described)):
         room, used = described.room[j], len(described.loadings[j])
         taken: dict[int, str] = {}
         missed: dict[int, int] = {}
@@ -68,6 +71,12 @@ def _blind(plan: Plan, described: SiteDescriptions) -> Bools:
         return found
     share = np.average(described.share[found], weights=plan.rows[found])
     return ~found & (share > DOMINANT) & (plan.rows * share < VISIBLE)
+
+
+def _unscored(plan: Plan, described: SiteDescriptions) -> Bools:
+    """The sites too small to score any column, if their confounders could then go unseen."""
+    small = (plan.rows < 2 * MIN_ROWS - 1) | (described.room < MIN_DEGREES)
+    return small & (plan.rows[small].sum() > MAX_UNSCORED * plan.rows.sum())
 
 
 def _reason(step: Step) -> str:

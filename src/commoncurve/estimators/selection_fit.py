@@ -17,6 +17,7 @@ from commoncurve.model.sparse_messages import COMPONENT
 from commoncurve.model.stacks import Directory
 
 TOO_SMALL = "too few rows to adjust for the sparse columns"
+DIFFUSE = "Many sparse columns, each too weak to choose, are related to"
 
 
 def pooled_sparse(options: Options, survey: Survey) -> Exchange[Estimate]:
@@ -26,7 +27,7 @@ def pooled_sparse(options: Options, survey: Survey) -> Exchange[Estimate]:
     small = [name for name, choice in zip(names, choices, strict=True) if choice.biased]
     if len(small) == len(names):
         raise CommonCurveError(
-            "No site has enough rows to adjust for the sparse columns that confound the fit: the "
+            "No site has enough rows to find and adjust for the sparse columns that matter: the "
             f"largest has {plan.rows.max():,}. Merge sites that share their coefficients, or pass "
             "a few summaries of the columns as formula terms."
         )
@@ -91,6 +92,11 @@ def _notes(
         notes.append(
             f"{listing(short)} had too few rows for every chosen column, and left out some that "
             "showed no sign of confounding."
+        )
+    if selection.confounded:
+        notes.append(
+            f"{DIFFUSE} {listing(selection.confounded)} and to the outcome. Between them they may "
+            "bias that estimate by more than its interval allows."
         )
     if not selection.settled:
         notes.append(

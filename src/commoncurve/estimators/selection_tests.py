@@ -7,13 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commoncurve.arrays import Bools, Floats
+from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.model.sparse_messages import Group, SiteScores
 from commoncurve.solvers.scores import excess
 
 # The number of columns that one test is expected to choose by chance.
 FALSE_CHOICES = 0.05
 # Without its strongest site, a column chosen for all must still pass at this level.
 ELSEWHERE = 1e-3
+# The level of the check for confounding that is left, and the most bundles of sites that it pairs.
+LEFT_OVER = 1e-3
+BUNDLES = 32
 
 
 @dataclass(frozen=True)
@@ -23,9 +27,9 @@ class Evidence:
     """
 
     alone: Floats
-    counts: np.ndarray
+    counts: Ints
     signed: Floats
-    width: np.ndarray
+    width: Ints
 
     def together(self, level: float) -> Floats:
         """Above 1 where either test over all sites passes."""
@@ -54,6 +58,26 @@ def joint_strength(scores: Floats, degrees: Floats, evidence: Evidence, level: f
     kept = np.zeros(len(strength), bool)
     kept[passing] = _widespread(scores[:, :, passing], degrees, evidence.alone[:, passing], level)
     return np.where(kept, strength, 0.0)
+
+
+def still_confounded(sums: SiteScores, group: Group) -> bool:
+    """Whether columns too weak to choose are, between them, related to a group and the outcome.
+
+    It multiplies one site's scores for the group by another's for the outcome, and sums over the
+    columns. With no confounding these sums have mean zero and are uncorrelated, however the
+    columns are correlated, so their squares give the variance of their total.
+    """
+    sites = len(sums.scores)
+    members = np.arange(min(sites, BUNDLES))[:, None] == np.arange(sites) % BUNDLES
+    weights = np.sqrt(np.maximum(sums.degrees, 0.0))
+    outcome = (members * weights[:, -1]) @ sums.scores[:, -1]
+    statistic, degrees = 0.0, 0
+    for t in range(group.targets.start, group.targets.stop):
+        pairs = (members * weights[:, t]) @ sums.scores[:, t] @ outcome.T
+        np.fill_diagonal(pairs, 0)
+        if pairs.any():
+            statistic, degrees = statistic + pairs.sum() ** 2 / (pairs**2).sum(), degrees + 1
+    return bool(excess(np.array([statistic]), np.array([degrees]), LEFT_OVER)[0] > 1)
 
 
 def _widespread(scores: Floats, degrees: Floats, alone: Floats, level: float) -> Bools:

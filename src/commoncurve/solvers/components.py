@@ -70,8 +70,9 @@ def leading_components(
             break
     turn = turn[:, kept] * np.sqrt(rows) / squares[kept]
     turn *= np.where(start[:, 0] @ loadings @ turn < 0, -1, 1)
-    share = float(squares[-1] / (rows * count)) if len(kept) else 0.0
-    return Components((values @ turn).T, (loadings @ turn).T, share, admitted)
+    values, loadings = (values @ turn).T, (loadings @ turn).T
+    share = values[0] @ values[0] / (loadings[0] @ loadings[0] * rows * count) if len(kept) else 0
+    return Components(values, loadings, float(share), admitted)
 
 
 def _iterate(
