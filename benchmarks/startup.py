@@ -24,7 +24,7 @@ USED = (
     "msgspec",
     "threadpoolctl",
     "typer",
-    "pydantic.type_adapter",  # Recent releases of Typer load it.
+    "pydantic",  # Recent releases of Typer load it.
 )
 # The required packages that the demo can do without.
 UNUSED = (

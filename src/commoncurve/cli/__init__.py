@@ -6,6 +6,7 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -52,8 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    once = cache(complain)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
         try:
             app(arguments, prog_name="commoncurve")
         except CommonCurveError as error:
