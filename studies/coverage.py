@@ -137,6 +137,9 @@ DESIGNS: dict[str, Callable[[int], Draw]] = {
     "clusters: 50 across sites": partial(clustered, clusters=50),
     "clusters: 40 within sites": partial(clustered, clusters=40, nested=True),
     "clusters: 60, w constant in each": partial(clustered, clusters=60, level_w=True),
+    "clusters: 400, w constant in each": partial(
+        clustered, clusters=400, nested=True, level_w=True
+    ),
     **{f"bumps, N = {n:,}": partial(bumps, n=n) for n in SIZES},
     **{
         f"bumps, N = {n:,}, average of {int(n**0.3)}": partial(

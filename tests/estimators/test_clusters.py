@@ -55,3 +55,12 @@ def test_a_site_that_is_one_cluster_has_no_intervals_but_the_curve_does():
     assert table.se.isna().all()
     assert table.note.str.contains("single cluster").all()
     assert (fit.curve().se > 0.01).all()
+
+
+def test_cluster_effects_are_not_taken_for_bends_in_the_curve():
+    rng = np.random.default_rng(0)
+    people = visits(n=200).assign(day=range(200))
+    data = people.loc[people.index.repeat(10)].assign(y=lambda d: d.y + rng.normal(size=2000) / 2)
+    plain, by_person = (cc.fit("y ~ s(w) + x", data, site="site", cluster=c) for c in (None, "day"))
+    assert plain.edf > 30
+    assert by_person.edf == pytest.approx(cc.fit("y ~ s(w) + x", people, site="site").edf, abs=3)

@@ -1,7 +1,7 @@
 """The last round, and the covariances that follow from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from msgspec import structs
@@ -11,7 +11,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.estimators.exchange import Exchange, ask, check_rows
 from commoncurve.estimators.iteration import site_weights
 from commoncurve.estimators.plan import MIN_CLUSTERS, Plan
-from commoncurve.estimators.system import Solution, whole
+from commoncurve.estimators.system import Solution, combine, whole
 from commoncurve.model.clustered import Scores, reduce_cells
 from commoncurve.model.estimate import CurveFacts, Estimate, SiteEstimates, Spanning, Summaries
 from commoncurve.model.messages import Errors, ErrorsRequest, OwnInverse, SiteErrors, SiteNoise
@@ -21,6 +21,10 @@ from commoncurve.solvers.reml import smoothness_covariance
 
 # A robust error at one point rests on about this multiple of rows / edf residuals.
 LOCAL_ROWS = 1.5
+# The smoothness is chosen again if clusters raise the noise in the curve's bends by more than this.
+MAX_EFFECT = 1.75
+# If the first curve had more than this leverage in a typical cluster, the errors are asked for again.
+MAX_LEVERAGE = 0.2
 
 # From the meat and the prior's scale, to Cov(delta) and each site's Cov(X'We, delta).
 Sandwich = Callable[[Floats, float], tuple[Floats, Floats]]
@@ -72,6 +76,16 @@ def conclude(
     assert sums.meat is not None
     layout = Layout(design.size) if model.options.cluster else design.layout
     spread = _spread(layout, whole(sums.meat), own.gain, scores)
+    clusters, curve_degrees = _curve_degrees(plan, solution, sums)
+    if clusters and (effect := _cluster_effect(plan, solution, spread, prior_scale)) > MAX_EFFECT:
+        plan = replace(plan, design_effect=plan.design_effect * effect)
+        solution, rough = combine(plan, solution.products), sum(solution.edfs)
+        assert sums.cluster_sums is not None
+        if sums.cluster_sums[:, 3].sum() > MAX_LEVERAGE * clusters:
+            return (yield from conclude(plan, solution))
+        # The scores estimate Cov(b) whatever lambda they were taken at, so they still serve.
+        point, inverse, prior_scale = solution.point(), solution.inverse, prior_scale * effect
+        curve_degrees = _curve_degrees(plan, solution, sums, sum(solution.edfs) / rough)[1]
     if sandwich is None:
         root = solution.frame.transform @ solution.solved.inverse
         prior = prior_scale * (root * solution.penalty) @ root.T
@@ -88,7 +102,6 @@ def conclude(
     level[design.smooths[0]] = plan.level
     if model.options.intercept == "site":
         values[:, 0] += plan.setup.base
-    clusters, curve_degrees = _curve_degrees(plan, solution, sums)
     return Estimate(
         model=model,
         names=plan.names,
@@ -130,6 +143,21 @@ def conclude(
         ),
         notes=[*plan.notes, *_basis_notes(plan, solution)],
     )
+
+
+def _cluster_effect(plan: Plan, solution: Solution, spread: Spread, scale: float) -> float:
+    """How much noisier b is than REML took it to be, in the directions that decide lambda.
+
+    Where w barely varies within clusters, REML mistakes their effects for bends in the curve.
+    """
+    chosen = [smooth.penalty is None for smooth in plan.model.formula.smooths]
+    penalty = (solution.solved.lambdas * chosen) @ solution.frame.penalties
+    if not penalty.any():
+        return 1.0
+    inverse, transform = solution.solved.inverse, solution.frame.transform
+    weights = (inverse * penalty) @ inverse
+    found = np.vdot(weights, transform.T @ spread.common @ transform)
+    return float(found / (scale * np.vdot(weights, solution.system.matrix)))
 
 
 def _tuning_allowance(plan: Plan, solution: Solution, scale: float) -> Floats:
@@ -208,9 +236,12 @@ def _coefficient_degrees(plan: Plan, solution: Solution, sums: SiteErrors) -> Fl
 
 
 def _curve_degrees(
-    plan: Plan, solution: Solution, sums: SiteErrors
+    plan: Plan, solution: Solution, sums: SiteErrors, shrinkage: float = 1.0
 ) -> tuple[int | None, list[float]]:
-    """The number of clusters, and each curve's degrees of freedom."""
+    """The number of clusters, and each curve's degrees of freedom.
+
+    `shrinkage` is the share of its edf that the curve has kept since the sums were taken.
+    """
     options, degrees = plan.model.options, solution.residual_degrees
     if options.vcov == "model":
         return None, [degrees] * len(solution.edfs)
@@ -225,7 +256,7 @@ def _curve_degrees(
             f"{MIN_CLUSTERS}. If they are places, pass the column as site= instead."
         )
     # Where w is constant within clusters, the curve's leverage in them adds up to its edf.
-    clustered = max((weight**2 / squares - 1) / max(leverage / LOCAL_ROWS, 1.0), 1.0)
+    clustered = max((weight**2 / squares - 1) / max(shrinkage * leverage / LOCAL_ROWS, 1.0), 1.0)
     return int(count), [min(value, float(clustered)) for value in local]
 
 

@@ -20,9 +20,9 @@ LADDER = (37, 74, 148)
 # By order, enough intervals to be indistinguishable from a knot at every row.
 LANDMARKS = {1: 996, 2: 148, 3: 74}
 # The weighted penalty is tried where knots are this much further apart in one place than in
-# another, and taken if it improves the REML score by this much, which is a Bayes factor of 150.
+# another, and taken if it improves the REML score by this much, which is a Bayes factor of 20.
 UNEVEN = 5.0
-EVIDENCE = 10.0
+EVIDENCE = 6.0
 
 
 def bspline(setting: Setting) -> Candidates:
