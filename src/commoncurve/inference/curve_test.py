@@ -63,7 +63,7 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
         score = columns.T @ (units.vector - units.matrix @ theta)
         contrasts = columns - fitted @ (fitted.T @ units.matrix @ columns)
         value, weights = (
-            score @ score,
+            float(score @ score),
             np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts),
         )
         p_value = float(weighted_tail(np.array([value]), weights[None], degrees)[0])

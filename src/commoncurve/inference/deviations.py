@@ -19,6 +19,9 @@ from commoncurve.model.estimate import Estimate
 
 # In the weights, a site's variance leans on the pooled one as if that gave it this many rows.
 PRIOR_ROWS = 10
+# Bell and McCaffrey's degrees of freedom assume equal noise. Where it lies mostly in the rows
+# that decide a coefficient, such as a rare level's, about this share of them is left.
+UNEQUAL_NOISE = 0.6
 
 
 @dataclass(frozen=True)
@@ -104,20 +107,23 @@ def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Boo
     from_sites = _own_variances(own, centring, effects)
     variances = np.maximum(from_sites + from_curve + 2 * crossed, 1e-6 * from_sites)
 
-    # Satterthwaite's degrees of freedom, from the sites' parts of each variance.
-    alone, degrees = np.einsum("jii->ji", own), np.where(used, found.degrees[cells], 1.0)
+    degrees = np.where(used, found.degrees[cells], 1.0)
+    options = estimate.model.options
+    if options.vcov == "robust" and not options.cluster and estimate.model.family.linear:
+        degrees *= UNEQUAL_NOISE
+    # Satterthwaite's degrees of freedom, but never more than the site's own: they would rise just
+    # when its variance is too low by chance.
+    alone = np.einsum("jii->ji", own)
     parts, mine = centring**2 * alone, (1 - centring) ** 2 * alone
     total = mine + parts.sum(axis=0) - parts + from_curve
     spread = (mine**2 - parts**2) / degrees + (parts**2 / degrees).sum(axis=0)
     spread += from_curve**2 / min(curve.degrees for curve in estimate.curves)
     combined = np.divide(total**2, spread, out=np.ones_like(total), where=used)
-    if effects:  # The sites' variances then rest on the same clusters, so they do not add up.
-        combined = np.minimum(combined, degrees)
     return Deviations(
         used=used,
         values=np.where(used, estimates - (pooled if asked.values is None else asked.values), 0.0),
         variances=variances * used,
-        degrees=np.minimum(combined, estimate.residual_degrees),
+        degrees=degrees if options.vcov == "model" else np.minimum(combined, degrees),
         weights=weights,
         centring=centring,
         pooled=pooled,

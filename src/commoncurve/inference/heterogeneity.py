@@ -15,7 +15,7 @@ from commoncurve.inference.coefficients import Reported
 from commoncurve.inference.deviations import Deviations, deviations
 from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
 from commoncurve.inference.outcome import TestResult
-from commoncurve.inference.quadratic import moment_tail
+from commoncurve.inference.quadratic import KNOWN, moment_tail
 from commoncurve.inference.scores import summaries_of
 from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
 from commoncurve.model.estimate import Estimate, Summaries
@@ -27,7 +27,7 @@ MIN_DEGREES = 3.5
 MAX_ASSUMED = 0.2
 # With fewer degrees of freedom, clusters overstate the correlations, so a bound is used instead.
 MIN_DEGREES_TO_DRAW = 30
-MIN_DRAWS, MAX_DRAWS, DRAWN_NUMBERS = 1000, 4000, 500_000
+MIN_DRAWS, MAX_DRAWS, DRAWN_NUMBERS = 1000, 2000, 500_000
 
 
 def heterogeneity_test(
@@ -114,8 +114,10 @@ def _p_values(estimate: Estimate, spread: Deviations, scores: Floats) -> tuple[F
     few = estimate.clusters and np.median(spread.degrees[used]) < MIN_DEGREES_TO_DRAW
     adjusted = sidak(scores, count) if few else maximum.tail(scores)
 
+    # With vcov="model" every score is divided by the same estimate of the noise.
+    degrees = estimate.residual_degrees if estimate.model.options.vcov == "model" else KNOWN
     q_p_values = np.ones(used.shape[1])
-    for t in np.flatnonzero(used.any(axis=0)):
+    for t in np.flatnonzero(used.any(axis=0)).tolist():
         if spread.effects:
             drawn, mean = np.concatenate([part[t] for part in sums]), shares[:, t].sum()
             second = max(drawn.var() / 2 * (mean / drawn.mean()) ** 2, mean)
@@ -123,7 +125,7 @@ def _p_values(estimate: Estimate, spread: Deviations, scores: Floats) -> tuple[F
         else:
             scale = np.sqrt(shares[:, t] / np.where(used[:, t], spread.variances[:, t], 1.0))
             traces = spread.linked(t).mapped(scale[:, None, None]).traces()
-        q_p_values[t] = moment_tail(shares[:, t] @ scores[:, t] ** 2, traces)
+        q_p_values[t] = moment_tail(float(shares[:, t] @ scores[:, t] ** 2), traces, degrees)
     return np.where(used, adjusted, 1.0), q_p_values
 
 

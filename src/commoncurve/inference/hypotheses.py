@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.model.design import INTERCEPT
 from commoncurve.model.estimate import Estimate
 
-Null = float | Mapping[Any, Any] | pd.DataFrame | None
+Null: TypeAlias = float | Mapping[Any, Any] | pd.DataFrame | None
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def moment_tail(
     return max(float(fdtrc(count, degrees, max(ratio, 0.0))), LEAST_P)
 
 
-def weighted_tail(values: Floats, weights: Floats, degrees: float = KNOWN) -> Floats:
+def weighted_tail(values: Floats, weights: np.ndarray, degrees: float = KNOWN) -> Floats:
     """For each row, P(sum(weights * chi2_1) > value * chi2_degrees / degrees).
 
     This is the saddlepoint approximation, whose relative error stays small far into the tail.

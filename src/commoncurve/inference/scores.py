@@ -70,7 +70,7 @@ class Units:
 
 def make_units(estimate: Estimate, summaries: Summaries, by_piece: bool) -> Units:
     design, products = estimate.model.design, summaries.products
-    arrays = (products.rows, products.gram, products.rhs, summaries.meat)
+    arrays: list[np.ndarray] = [products.rows, products.gram, products.rhs, summaries.meat]
     split = by_piece and products.rows.shape[1] > 1
     if split:
         site = np.nonzero(products.rows)[0]

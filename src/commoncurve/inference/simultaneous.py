@@ -3,12 +3,13 @@
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr
 
-from commoncurve.arrays import Floats
+from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.inference.outcome import LEAST_P
 
 # Draws are trusted as far into the tail as this many of them reach.
 MIN_EXCEEDING = 20
-# Scores are counted above the level that this many of them pass in an average draw.
+LEVELS = np.arange(0.0, 8.0, 0.05, dtype=np.float64)
+# Scores are counted only above the level that this many of them pass in an average draw.
 COUNTED = 3
 
 
@@ -28,32 +29,35 @@ def sidak(scores: Floats, count: int) -> Floats:
 class Maximum:
     """The distribution of the largest absolute score, from draws of all `count` of them.
 
-    How many scores pass a level on average is known exactly. The draws have only to say how
-    often they pass it together, which takes far fewer than a plain count would.
+    How many scores pass a level on average is known exactly. That number is a control variate,
+    which leaves the draws only to say how often scores pass together, so few draws are needed.
     """
 
     def __init__(self, count: int) -> None:
         self._count = count
-        self._floor = -ndtri(min(COUNTED / count, 1.0) / 2)
-        self._maxima: list[Floats] = []
-        self._passing: list[Floats] = []
+        self._floor = LEVELS[np.searchsorted(LEVELS, -ndtri(min(COUNTED / count, 1.0) / 2))]
+        self._reached: list[Bools] = []
+        self._passing: list[Ints] = []
 
     def add(self, draws: Floats) -> None:
-        """Take draws of shape (scores, draws). Rows of zeros are ignored."""
-        sizes = np.abs(draws)
-        self._maxima.append(sizes.max(axis=0))
-        self._passing.append(sizes[sizes > self._floor])
+        """Take draws of shape (scores, draws)."""
+        sizes, total = np.abs(draws), draws.shape[1]
+        self._reached.append(sizes.max(axis=0)[:, None] > LEVELS)
+        counted = np.flatnonzero(sizes > self._floor)
+        cell = counted % total * len(LEVELS) + np.searchsorted(LEVELS, sizes.flat[counted]) - 1
+        counts = np.bincount(cell, minlength=total * len(LEVELS)).reshape(total, -1)
+        self._passing.append(counts[:, ::-1].cumsum(axis=1)[:, ::-1])
 
     def tail(self, scores: Floats) -> Floats:
-        maxima, passing = (np.sort(np.concatenate(a)) for a in (self._maxima, self._passing))
-        levels = np.linspace(0, maxima[-MIN_EXCEEDING], 400)
-        reached = len(maxima) - np.searchsorted(maxima, levels)
-        counted = len(passing) - np.searchsorted(passing, levels)
-        tails = np.where(
-            levels > self._floor,
-            reached / counted * self._count * 2 * ndtr(-levels),
-            reached / len(maxima),
-        )
+        """P(the largest exceeds each score). Beyond the draws' reach, it is Sidak's bound."""
+        reached, passing = np.concatenate(self._reached), np.concatenate(self._passing)
+        expected = self._count * 2 * ndtr(-np.maximum(LEVELS, self._floor))
+        mean = passing.mean(axis=0)
+        covariance = (reached * passing).mean(axis=0) - reached.mean(axis=0) * mean
+        slope = covariance / np.maximum(passing.var(axis=0), 1e-12)
+        tails = reached.mean(axis=0) - slope * (mean - expected)
+        trusted = reached.sum(axis=0) >= MIN_EXCEEDING
+        tails = np.maximum(tails, sidak(LEVELS, 1))[trusted]
         tails = np.maximum.accumulate(tails[::-1])[::-1]
-        simulated = np.exp(np.interp(np.abs(scores), levels, np.log(tails)))
+        simulated = np.exp(np.interp(np.abs(scores), LEVELS[trusted], np.log(tails)))
         return np.clip(simulated, sidak(scores, 1), sidak(scores, self._count))
