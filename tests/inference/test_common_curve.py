@@ -28,6 +28,7 @@ def test_a_site_with_another_curve_is_found_and_measured(data, options):
     share = 2 * (1 - mine.mean())
     assert table.departure["s2"] == pytest.approx(share * bend(data.w[mine]).std(), rel=0.15)
     assert table.largest["s2"] == pytest.approx(share * 0.4, rel=0.35)
+    assert (table.largest >= table.departure).all()
     curve = result.curves.query("site == 's2'")
     truth = share * (bend(curve.w) - bend(data.w[mine]).mean())
     assert (np.abs(curve.departure - truth) < 3.5 * curve.se).all()

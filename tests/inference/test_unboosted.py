@@ -15,7 +15,10 @@ def test_a_site_alone_matches_a_dense_fit_to_its_rows():
     pooled = dense_fit(fit, data, by_site(data, own_columns(data)), PENALTY)
     alone = dense_fit(fit, data[mine], own_columns(data[mine]), PENALTY)
     variances = (pooled.residuals**2 / (1 - pooled.leverage))[mine]
-    meat = alone.design.T @ (alone.design * variances[:, None]) + pooled.scale * alone.penalty
+    meat = (
+        alone.design.T @ (alone.design * variances[:, None])
+        + pooled.scale * mine.mean() * alone.penalty
+    )
     table = fit.coefficients(boosted=False).query("site == 's1' and term != '(Intercept)'")
     assert table.estimate.to_numpy() == pytest.approx(alone.coefficients[-3:])
     errors = np.sqrt(np.diag(alone.inverse @ meat @ alone.inverse))

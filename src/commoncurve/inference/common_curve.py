@@ -30,6 +30,8 @@ MIN_OVERLAP = 0.02
 # The share of the level that goes to the sum over sites. The rest goes to the most extreme site.
 SUM_SHARE = 0.8
 POINTS = 41
+# The largest departure is sought where its error is within this multiple of the site's typical one.
+PRECISE = 2.0
 
 
 def common_curve_test(estimate: Estimate, s: int) -> TestResult:
@@ -68,19 +70,20 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     inverse = roots.swapaxes(1, 2) @ roots
     values = np.einsum("uij,uj->ui", inverse, scores.values)
     covariance = inverse @ linked.blocks() @ inverse
-    weight, means, squares = _moments(estimate, units, s, columns)
-    excess = np.einsum("uij,uij->u", squares, values[:, :, None] * values[:, None] - covariance)
+    means, squares = _moments(estimate, units, s, columns)
+    noise = np.einsum("uij,uij->u", squares, covariance)
+    excess = np.einsum("ui,uij,uj->u", values, squares, values) - noise
 
     spline = model.splines[s]
-    grid = np.linspace(0, 1, POINTS)
-    basis = spline.unit_matrix(grid)
-    contrasts = (basis @ columns[model.design.smooths[s]]) - means[:, None]
+    grid, places = _points(estimate, summaries, s)
+    functions = spline.unit_matrix(grid) @ columns[model.design.smooths[s]]
+    contrasts = functions[places] - means[:, None]
     departures = np.einsum("ugi,ui->ug", contrasts, values)
     errors = np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(axis=2), 0))
-    shown = tested[:, None] & _covered(estimate, summaries, s, basis, contrasts, squares, weight)
-    clearest = np.where(shown, np.abs(departures) - 2 * errors, -np.inf).argmax(axis=1)
-    largest = np.abs(departures[np.arange(len(values)), clearest])
-    site, point = np.nonzero(shown)
+    shown = tested[:, None] & (np.diff(places, prepend=-1) > 0) & _near(units, contrasts, squares)
+    precise = shown & (errors <= PRECISE * np.sqrt(np.maximum(noise, 0))[:, None])
+    largest = np.abs(departures * precise).max(axis=1)
+    site = np.nonzero(shown)[0]
     curves = pd.DataFrame(
         {
             "site": np.array(estimate.names, object)[site],
@@ -88,13 +91,15 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
             "se": errors[shown],
         }
     )
-    curves.insert(1, f"s({label})" if label in curves else label, spline.from_unit(grid)[point])
+    curves.insert(
+        1, f"s({label})" if label in curves else label, spline.from_unit(grid)[places[shown]]
+    )
     table = pd.DataFrame(
         {
             "site": estimate.names,
             "rows": units.rows,
             "departure": np.where(tested, np.sqrt(np.maximum(excess, 0)), np.nan),
-            "largest": np.where(shown.any(axis=1), largest, np.nan),
+            "largest": np.where(precise.any(axis=1), largest, np.nan),
             "p_value": p_values,
             "note": np.where(tested, "", "not tested: " + notes),
         }
@@ -172,10 +177,8 @@ def _p_values(
     return float(squares.sum() / traces[0]), min(float(p_value), 1.0), adjusted
 
 
-def _moments(
-    estimate: Estimate, units: Units, s: int, columns: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Each site's weight, and the functions' origin and mean products about it over its rows.
+def _moments(estimate: Estimate, units: Units, s: int, columns: Floats) -> tuple[Floats, Floats]:
+    """The functions' origin at each site, and their mean products about it over its rows.
 
     The origin is their mean at the site, or zero where sites have no intercept to take it.
     """
@@ -188,25 +191,25 @@ def _moments(
     weight = sums[:, 0, 0]
     means = sums[:, 0, 1:] / weight[:, None] * (model.options.intercept == "site")
     squares = sums[:, 1:, 1:] / weight[:, None, None] - means[:, :, None] * means[:, None]
-    return weight, means, squares
+    return means, squares
 
 
-def _covered(
-    estimate: Estimate,
-    summaries: Summaries,
-    s: int,
-    basis: Floats,
-    contrasts: Floats,
-    squares: Floats,
-    weight: Floats,
-) -> Bools:
-    """Whether each site has rows near each point.
+def _points(estimate: Estimate, summaries: Summaries, s: int) -> tuple[Floats, Ints]:
+    """A fine grid, and places in it that span the knot intervals in which each site has rows."""
+    spline = estimate.model.splines[s]
+    reached = summaries.products.totals[:, :, estimate.model.design.smooths[s]].sum(axis=1) != 0
+    last = len(spline.breaks) - 1
+    low = spline.breaks[np.minimum(reached.argmax(axis=1), last)]
+    high = spline.breaks[np.maximum(last - reached[:, ::-1].argmax(axis=1), 0)]
+    grid = np.union1d(spline.breaks, np.linspace(0, 1, 10 * (POINTS - 1) + 1))
+    wanted = np.linspace(low, np.maximum(low, high), POINTS, axis=1)
+    return grid, np.searchsorted(grid, wanted - 1e-12)
 
-    It must have some under each B-spline there. Those may be wide, so the point's leverage in
-    the site's regression must also be one that a row could have.
-    """
-    totals = summaries.products.totals[:, :, estimate.model.design.smooths[s]].sum(axis=1)
-    ridge = 1e-9 * np.eye(squares.shape[1]) / weight.sum()
-    leverage = ((contrasts @ np.linalg.inv(squares + ridge)) * contrasts).sum(axis=2)
-    rows = summaries.products.rows.sum(axis=1)
-    return ((totals <= 0) @ basis.T < 0.05) & (leverage <= rows[:, None])
+
+def _near(units: Units, contrasts: Floats, squares: Floats) -> Bools:
+    """Whether each point has a leverage, in its site's regression, that one of the rows could."""
+    size = np.einsum("uii->u", squares)[:, None, None]
+    inverse = np.linalg.inv(
+        squares + (1e-9 * size.clip(0) + 1e-12 * size.max()) * np.eye(squares.shape[1])
+    )
+    return ((contrasts @ inverse) * contrasts).sum(axis=2) <= units.rows[:, None]

@@ -36,7 +36,7 @@ STATISTICS = ("combined", "mean")
 MAX_MISFIT = 0.5
 # A fit at each site or split keeps at most this many functions, and fewer if the fits are many.
 MAX_DIRECTIONS = 60
-MAX_NUMBERS = 20_000_000
+MAX_NUMBERS = 5_000_000
 
 
 def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestResult:

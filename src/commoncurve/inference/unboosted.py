@@ -42,7 +42,9 @@ def unboosted(estimate: Estimate) -> Reported:
         contrasts = np.concatenate([direct, own_map], axis=2)
         lost[part, own] |= undetermined(contrasts, null)
         influence = contrasts @ inverse
-        found = influence @ (meat + estimate.prior_scale * prior) @ influence.swapaxes(1, 2)
+        # The curve is as rough as the whole penalty says, and a site applies only its share.
+        bias = estimate.prior_scale * shares[part, None, None] * prior
+        found = influence @ (meat + bias) @ influence.swapaxes(1, 2)
         if not model.family.linear:  # With few events, residuals understate the variance.
             floor = min(estimate.scale, 1.0) * (influence * contrasts).sum(axis=2)
             diagonal = np.einsum("jii->ji", found)
