@@ -70,7 +70,7 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     inverse = roots.swapaxes(1, 2) @ roots
     values = np.einsum("uij,uj->ui", inverse, scores.values)
     covariance = inverse @ linked.blocks() @ inverse
-    means, squares = _moments(estimate, units, s, columns)
+    weight, means, squares = _moments(estimate, units, s, columns)
     noise = np.einsum("uij,uij->u", squares, covariance)
     excess = np.einsum("ui,uij,uj->u", values, squares, values) - noise
 
@@ -80,7 +80,9 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     contrasts = functions[places] - means[:, None]
     departures = np.einsum("ugi,ui->ug", contrasts, values)
     errors = np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(axis=2), 0))
-    shown = tested[:, None] & (np.diff(places, prepend=-1) > 0) & _near(units, contrasts, squares)
+    # Knots may be far apart, so a point must also have a leverage that one of the rows could have.
+    leverage = ((contrasts @ inverse) * contrasts).sum(axis=2) * (weight / units.rows)[:, None]
+    shown = tested[:, None] & (np.diff(places, prepend=-1) > 0) & (leverage <= 1)
     precise = shown & (errors <= PRECISE * np.sqrt(np.maximum(noise, 0))[:, None])
     largest = np.abs(departures * precise).max(axis=1)
     site = np.nonzero(shown)[0]
@@ -177,8 +179,10 @@ def _p_values(
     return float(squares.sum() / traces[0]), min(float(p_value), 1.0), adjusted
 
 
-def _moments(estimate: Estimate, units: Units, s: int, columns: Floats) -> tuple[Floats, Floats]:
-    """The functions' origin at each site, and their mean products about it over its rows.
+def _moments(
+    estimate: Estimate, units: Units, s: int, columns: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Each site's weight, and the functions' origin and mean products about it over its rows.
 
     The origin is their mean at the site, or zero where sites have no intercept to take it.
     """
@@ -191,7 +195,7 @@ def _moments(estimate: Estimate, units: Units, s: int, columns: Floats) -> tuple
     weight = sums[:, 0, 0]
     means = sums[:, 0, 1:] / weight[:, None] * (model.options.intercept == "site")
     squares = sums[:, 1:, 1:] / weight[:, None, None] - means[:, :, None] * means[:, None]
-    return means, squares
+    return weight, means, squares
 
 
 def _points(estimate: Estimate, summaries: Summaries, s: int) -> tuple[Floats, Ints]:
@@ -204,12 +208,3 @@ def _points(estimate: Estimate, summaries: Summaries, s: int) -> tuple[Floats, I
     grid = np.union1d(spline.breaks, np.linspace(0, 1, 10 * (POINTS - 1) + 1))
     wanted = np.linspace(low, np.maximum(low, high), POINTS, axis=1)
     return grid, np.searchsorted(grid, wanted - 1e-12)
-
-
-def _near(units: Units, contrasts: Floats, squares: Floats) -> Bools:
-    """Whether each point has a leverage, in its site's regression, that one of the rows could."""
-    size = np.einsum("uii->u", squares)[:, None, None]
-    inverse = np.linalg.inv(
-        squares + (1e-9 * size.clip(0) + 1e-12 * size.max()) * np.eye(squares.shape[1])
-    )
-    return ((contrasts @ inverse) * contrasts).sum(axis=2) <= units.rows[:, None]
