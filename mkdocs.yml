@@ -27,6 +27,7 @@ nav:
       - What a study discloses: disclosure.md
       - Reproducing the sources: reproduction.md
       - Performance: performance.md
+      - Design: design.md
   - Reference:
       - Python: reference.md
       - Command line: command-line.md

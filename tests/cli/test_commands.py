@@ -80,6 +80,12 @@ def test_several_curves_share_one_file(earlier, run):
         np.testing.assert_allclose(table[table["smooth"] == name][["at", "estimate"]], expected)
 
 
+def test_show_repeats_a_saved_fits_summary(rows, run):
+    cc.fit("y ~ s(w) + x", rows, site="site").save("fit.json")
+    assert run("show", "fit.json", "--reference", "0.5") == run(*MODEL, "--reference", "0.5")
+    assert "would replace the input" in run("show", "fit.json", "--out", ".")[2]
+
+
 def test_every_argument_of_the_library_has_an_option():
     wanted = {*inspect.signature(cc.fit).parameters}
     wanted |= {field.name for field in dataclasses.fields(cc.ReadOptions)}

@@ -15,6 +15,7 @@ from commoncurve import __version__
 from commoncurve.cli import study
 from commoncurve.cli.demo import demo
 from commoncurve.cli.fit import fit
+from commoncurve.cli.show import show
 from commoncurve.cli.terminal import complain, say
 from commoncurve.errors import CommonCurveError
 
@@ -26,6 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(fit)
+app.command()(show)
 app.command()(demo)
 app.add_typer(study.app, name="study")
 

@@ -137,7 +137,7 @@ def _curve(fit: Fit, s: int, level: float, reference: float | None) -> Curve:
 def _round_values(low: float, high: float) -> Floats:
     """A few evenly spaced round numbers within a range."""
     least = (high - low) / (BRIEF_POINTS - 1)
-    steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(least))
+    steps = np.array([1, 2, 2.5, 5, 10]) * 10 ** np.floor(np.log10(least))
     step = steps[steps >= least * (1 - 1e-9)][0]
     return np.arange(np.ceil(low / step - 1e-9), np.floor(high / step + 1e-9) + 1) * step
 
