@@ -33,7 +33,7 @@ UNUSED = (
     "rich.progress",
     "fsspec",
     "clevercsv",
-    "charset_normalizer",
+    "chardet",
 )
 DEMO = ["-m", "commoncurve", "demo"]
 

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
     from commoncurve.inference.outcome import TestResult
 
+Reference = float | Mapping[str, float] | None
+
 
 class Fit:
     """A fitted model. It holds summaries and no rows, so it can be saved and shared."""
@@ -182,11 +184,11 @@ class Fit:
         totals = {"site": sites, "read": used + dropped, "used": used, "dropped": dropped}
         return pd.DataFrame(totals | causes)
 
-    def summary(self) -> str:
-        """The fit in words and short tables."""
+    def summary(self, level: float = 0.95, reference: Reference = None) -> str:
+        """The fit in words and short tables. `reference` may map each curve to its own value."""
         from commoncurve.findings import summary
 
-        return summary(self)
+        return summary(self, level, reference)
 
     def plot(self, kind: str = "curve", *, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw the `"curve"`, a `"forest"` of a term, sites' `"departures"` or `"residuals"`."""
@@ -194,12 +196,14 @@ class Fit:
 
         return plot(self, kind, ax, **options)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
+    def report(
+        self, path: str | os.PathLike[str], level: float = 0.95, reference: Reference = None
+    ) -> None:
         """Write one self-contained HTML file."""
         from commoncurve.files import write_atomically
         from commoncurve.findings import report
 
-        write_atomically(path, report(self).encode())
+        write_atomically(path, report(self, level, reference).encode())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, which `commoncurve.load` reads."""

@@ -59,6 +59,11 @@ class Plan:
     def density(self, smooth: int) -> Floats:
         counts, spline = self.survey.histograms[smooth], self.model.splines[smooth]
         unit = np.clip(spline.to_unit(counts.centres), 0, 1)
+        if len(unit) > DENSITY_BINS / 3 and not spline.periodic:
+            # Spread each value's rows to its neighbours, or whole numbers would beat with the bins.
+            edges = np.concatenate([unit[:1], (unit[1:] + unit[:-1]) / 2, unit[-1:]])
+            below = np.concatenate([[0], np.cumsum(counts.counts)])
+            return np.diff(np.interp(np.linspace(0, 1, DENSITY_BINS + 1), edges, below))
         return np.histogram(unit, DENSITY_BINS, (0, 1), weights=counts.counts * 1.0)[0]
 
 

@@ -171,6 +171,9 @@ def smoothness_covariance(system: System, lambdas: Floats, s: int, scale: float)
     """
     line = _Line(system, lambdas, s)
     logs = -(line.score(line.grid) + line.grid) / 2
+    # The prior stops where the data have all but their way, or few values of w would not tame it.
+    edfs = ((1 - line.d) / line.diagonal(line.grid)).sum(axis=1)
+    logs[(edfs > edfs[0] - 0.25) & (line.grid < -2)] = -np.inf
     weights = np.exp(logs - logs.max())
     weights /= weights.sum()
     change = -np.expm1(line.grid)[:, None] / line.diagonal(line.grid)
