@@ -65,10 +65,10 @@ def select(plan: Plan) -> Exchange[Selection]:
     joint: list[int] = []
     tried = np.zeros((sites, count), bool)
     for most in (*SHORTLISTS, 0):
-        common, apart, urgent = _candidates(scores, groups, tried, most)
+        found, apart, urgent = _candidates(scores, groups, tried, most)
         if not (urgent and most):
             break
-        common = sorted({*common, *joint})
+        common = sorted({*found, *joint})
         shortlist = padded(
             [
                 common + sorted({*own, *choice.columns}.difference(common))

@@ -46,7 +46,7 @@ class Table:
     def room(self) -> int:
         """How many more columns would use up the site's information."""
         rows, family = len(self.y), self.model.options.family
-        events = np.count_nonzero(self.y)
+        events = int(np.count_nonzero(self.y))
         rarer = {"gaussian": rows, "poisson": events, "binomial": min(events, rows - events)}
         return int(min(rows - span(self.own).shape[1], ROWS_PER_EVENT * rarer[family]))
 
