@@ -68,13 +68,16 @@ def literal_piece(y, z, x, own, folds, free):
     e, room = off @ (y - x @ beta), n - own.shape[1] - z.shape[1]
     degrees = room - np.count_nonzero(np.abs(beta) > 1e-9)
     noise = (room * e**2 + np.diag(hat(own) + hat(z)) * (e @ e)) / degrees
+    chosen = x[:, np.abs(beta) > 1e-9]
+    through_beta = chosen @ inv(chosen.T @ off @ chosen) @ chosen.T @ off
+    influence = inv(r.T @ z) @ r.T @ (np.eye(n) - through_beta)
     return {
         "rows": n,
         "projected": inv(r.T @ z) @ r.T @ (y - x @ beta),
         "plugin": inv(z.T @ z) @ z.T @ (y - x @ beta),
         "naive": inv(r.T @ r) @ r.T @ y,
         "model": inv(r.T @ r),  # (3.7)
-        "robust": inv(r.T @ z) @ r.T @ np.diag(noise) @ r @ inv(z.T @ r),
+        "robust": influence @ np.diag(noise) @ influence.T,
         "squares": e @ e,
         "degrees": degrees,
     }
@@ -112,7 +115,10 @@ def test_one_site_without_sparse_columns_is_least_squares(data, intercept):
     fits = [cc.fit(FORMULA.replace("6", "4"), data, method=m, **options) for m in METHODS]
     for fit in fits:
         np.testing.assert_allclose(fit.predict(data), pooled.predict(data), atol=1e-8)
-    pd.testing.assert_frame_equal(fits[0].curve(), pooled.curve(), rtol=1e-6)
+    np.testing.assert_allclose(fits[0].estimate.covariance, pooled.estimate.covariance, rtol=1e-6)
+    # The bands follow from that covariance, but by different random draws.
+    found, expected = (fit.curve().loc[:, :"upper"] for fit in (fits[0], pooled))
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-6)
     pd.testing.assert_frame_equal(fits[0].coefficients(), pooled.coefficients(), rtol=1e-6)
 
 
@@ -183,6 +189,16 @@ def test_intervals_cover_at_unlike_sites_with_unequal_noise():
         terms.append((slopes["lower"] < [0, 1, 2]) & (slopes["upper"] > [0, 1, 2]))
     assert 0.93 < np.mean(curve) < 0.98
     assert 0.93 < np.mean(terms) < 0.98
+
+
+def test_robust_intervals_allow_for_the_noise_of_small_sites_lassos():
+    covered = []
+    for seed in range(25):
+        sim = cc.simulate("paper", n=400, sites=4, p=300, seed=seed)
+        fit = cc.fit(sim.formula, sim.data, **sim.options, method="projected", threads=1)
+        curve = fit.curve(GRID)
+        covered.append((curve["lower"] < sim.curve(GRID)) & (sim.curve(GRID) < curve["upper"]))
+    assert np.mean(covered) > 0.9
 
 
 def test_the_default_takes_fewer_knots_only_where_a_site_needs_it():

@@ -233,7 +233,13 @@ def _interval_notes(plan: Plan) -> list[str]:
         return [f"method={options.method!r} has no intervals. 'projected' and 'pooled' do."]
     if not plan.survey.sparse:
         return []
-    return [
+    notes = [
         "The intervals assume that each site's lasso finds the columns that confound the curve. "
-        "They cover too rarely when sites are many and small; method='pooled' selects jointly."
+        "A small site can miss them; method='pooled' selects columns jointly."
     ]
+    if options.vcov == "model":
+        notes.append(
+            "The paper's errors (vcov='model') leave out the lassos' own noise, and are too small "
+            "at small sites. vcov='robust' includes it."
+        )
+    return notes

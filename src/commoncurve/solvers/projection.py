@@ -20,7 +20,7 @@ _BLOCK_CELLS = 1 << 17
 
 @dataclass(frozen=True)
 class Projected:
-    """What needs R = Z - X gamma. The projected estimate is `influence` @ (y - X beta)."""
+    """What needs R = Z - X gamma. `influence` is the derivative of `theta` with respect to y."""
 
     theta: Floats
     naive: Floats
@@ -104,9 +104,13 @@ def fit_piece(
     projected = None
     if project:
         spanning, factor = np.linalg.qr(left[1:].T @ free)
-        influence = free @ np.linalg.solve(spanning.T @ profile @ triangle, spanning.T)
-        root = free @ np.linalg.inv(factor)
-        projected = Projected(influence @ left[0], root @ (y @ spanning), influence, root @ root.T)
+        weights = free @ np.linalg.solve(spanning.T @ profile @ triangle, spanning.T)
+        # beta moves with y too, as least squares on the selected columns does. The paper's limit
+        # drops this term, but at a site of 100 rows it can be most of the variance.
+        selected = columns[coefficients[0] != 0].T
+        through_beta = np.linalg.lstsq(_without(profile, selected).T, (weights @ selected).T, 1e-7)
+        influence, root = weights - through_beta[0].T, free @ np.linalg.inv(factor)
+        projected = Projected(weights @ left[0], root @ (y @ spanning), influence, root @ root.T)
     plugin = free @ np.linalg.solve(triangle, left[0] @ profile)
     return PieceFit(coefficients[0] / scales, plugin, squares, degrees, noise, projected)
 
