@@ -30,6 +30,11 @@ THEIRS = "projected, paper's knots"
 OURS = "projected, default knots"
 ROBUST = "projected, default knots, robust errors"
 POOLED = "pooled (our default)"
+PLUGIN = "plug-in, paper's knots"
+NAIVE = "naive, paper's knots"
+CENTRAL = "centralised, paper's knots"
+KNOWN = "pooled, true columns known"
+STYLES = (POOLED, PLUGIN, THEIRS, NAIVE, OURS, ROBUST, CENTRAL, KNOWN)
 
 
 @dataclass(frozen=True)
@@ -95,15 +100,13 @@ def wide(seed: int, design: str, beta: str, rows: int, columns: int, sites: int)
     ours = _replayed(sim, sim.formula, {"vcov": "robust"})
     known = " + ".join([sim.formula, *sim.support])
     fits = {
-        "plug-in, paper's knots": theirs[1],
-        "naive, paper's knots": theirs[2],
+        PLUGIN: theirs[1],
+        NAIVE: theirs[2],
         THEIRS: theirs[0],
         OURS: ours[0],
         ROBUST: ours[1],
         POOLED: cc.fit(sim.formula, sim.data, **sim.options, threads=1, progress=False),
-        "pooled, true columns known": cc.fit(
-            known, sim.data, site="site", intercept="common", threads=1, progress=False
-        ),
+        KNOWN: cc.fit(known, sim.data, site="site", intercept="common", threads=1, progress=False),
     }
     return {name: _measure(fit, sim) for name, fit in fits.items()}
 
@@ -171,6 +174,7 @@ def _error_chart(setting: str, results: Results, design: str) -> Chart:
         "The integral over (0, 1) of the squared error. The centralised estimator is the projected "
         "one on a data set with one site.",
         len(BETAS),
+        STYLES,
     )
     for (axis, x, size, _), beta in product(sizes.sweeps(), BETAS):
         panel = Panel(f"{BETAS[beta]}, {fixed[axis]}", axis, "MSE", log=True)
@@ -178,7 +182,7 @@ def _error_chart(setting: str, results: Results, design: str) -> Chart:
             if name != ROBUST and (axis == "m" or size[2] > 1):
                 chart.add(panel, name, x, errors.mean(found**2))
             if name == THEIRS and size[2] == 1:
-                chart.add(panel, "centralised, paper's knots", x, errors.mean(found**2))
+                chart.add(panel, CENTRAL, x, errors.mean(found**2))
     return chart
 
 
@@ -189,13 +193,14 @@ def _bias_chart(setting: str, results: Results) -> Chart:
         "Both are root mean squares over (0, 1), and their squares add up to the MSE. A bias too "
         "small for the runs to see is given as 0.",
         2,
+        STYLES,
     )
     for design, beta in product(DESIGNS, BETAS):
         for sites, cell in _by_sites(setting, design, beta):
             for name, found in results.measure(cell, "errors").items():
                 for label, statistic in (("bias", errors.bias), ("standard error", errors.spread)):
                     if name != ROBUST:
-                        panel = Panel(f"{BETAS[beta]}, {DESIGNS[design]}", "m", label)
+                        panel = Panel(f"{BETAS[beta]}, {DESIGNS[design]}", "m", label, log=True)
                         chart.add(panel, name, sites, statistic(found))
     return chart
 
@@ -204,10 +209,10 @@ def _pointwise_chart(setting: str, results: Results, design: str) -> Chart:
     chart = Chart(
         f"pointwise-{design}",
         f"Figure 3, {DESIGNS[design]}: coverage of 95% intervals along w",
-        "The projected intervals are those of (3.7). The pooled ones are the default robust ones.",
+        "Projected intervals are those of (3.7), unless marked robust. Pooled ones are robust.",
         len(BETAS),
     )
-    for name, beta in product((THEIRS, OURS, POOLED), BETAS):
+    for name, beta in product((THEIRS, OURS, ROBUST, POOLED), BETAS):
         panel = Panel(f"{BETAS[beta]}, {name}", "w", "coverage", level=0.95)
         for sites, cell in _by_sites(setting, design, beta):
             if (covered := results.measure(cell, "covered").get(name)) is not None:
@@ -223,6 +228,7 @@ def _coverage_chart(setting: str, results: Results) -> Chart:
         "Pointwise coverage is the mean over w = 0.1, …, 0.9. A band covers if it holds the whole "
         "curve.",
         2,
+        STYLES,
     )
     kinds = (
         ("covered", "pointwise coverage", errors.mean),

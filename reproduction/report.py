@@ -20,7 +20,7 @@ MARKERS = "os^vDPX*"
 
 @dataclass(frozen=True)
 class Panel:
-    """One pair of axes. `level` is the nominal value, drawn as a line."""
+    """One pair of axes. A panel of proportions has their nominal `level`, drawn as a line."""
 
     title: str
     x: str
@@ -31,12 +31,16 @@ class Panel:
 
 @dataclass
 class Chart:
-    """Panels, in rows of `columns`. Each maps a series to its points."""
+    """Panels, in rows of `columns`. Each maps a series to its points.
+
+    `styles` lists series that keep one colour from chart to chart.
+    """
 
     name: str
     title: str
     caption: str
     columns: int
+    styles: tuple[str, ...] = ()
     panels: dict[Panel, dict[str, dict[float, Measured]]] = field(default_factory=dict)
 
     def add(self, panel: Panel, series: str, x: float, point: Measured) -> None:
@@ -94,25 +98,32 @@ def _draw(chart: Chart) -> bytes:
     rows = -(-len(chart.panels) // columns)
     figure = Figure((max(4.4 * columns, 7), 3.0 * rows + 1.1), layout="constrained")
     names = list(dict.fromkeys(name for series in chart.panels.values() for name in series))
+    styles = list(dict.fromkeys([*chart.styles, *names]))
     handles: dict[str, Any] = {}
     for place, (panel, series) in enumerate(chart.panels.items()):
         axes = figure.add_subplot(rows, columns, place + 1)
         if panel.level is not None:
             axes.axhline(panel.level, color="0.5", linestyle=":", linewidth=1)
         for name, points in series.items():
-            xs, style = sorted(points), names.index(name) % len(COLOURS)
+            xs, style = sorted(points), styles.index(name) % len(COLOURS)
             values, errors, _ = np.array([points[x] for x in xs]).T
+            top = np.inf if panel.level is None else 1.0
             handles[name] = axes.errorbar(
                 xs,
                 values,
-                errors,
+                np.minimum(errors, [values, top - values]),
                 color=COLOURS[style],
                 marker=MARKERS[style],
                 markersize=4,
                 linewidth=1.3,
                 elinewidth=0.7,
             )
-        axes.set(xlabel=panel.x, ylabel=panel.y, yscale="log" if panel.log else "linear")
+        axes.set(xlabel=panel.x, ylabel=panel.y)
+        if panel.log and all(p.value != 0 for points in series.values() for p in points.values()):
+            axes.set_yscale("log")
+        elif panel.log:
+            axes.set_yscale("symlog", linthresh=0.1)
+            axes.set_ylim(bottom=0)
         axes.set_title(panel.title, fontsize=10)
         axes.grid(alpha=0.25)
     figure.suptitle(chart.title)

@@ -1,6 +1,7 @@
 """The figures of Cheng (2015): divide and conquer, efficiency boosting and the curve tests."""
 
 from dataclasses import dataclass
+from itertools import product
 from math import log
 from typing import Any
 
@@ -19,6 +20,8 @@ GRID = (np.arange(100) + 0.5) / 100
 POINTS = np.arange(1, 20) / 20
 MIDDLE = 9
 RATIO = "log s / log N"
+ORACLE_WIDTH = "oracle's width"
+OWN_WIDTH = "own width"
 # The sizes at which the talk shows coverage along w.
 ALONG = (512, 1024)
 SITE_ROWS = 100
@@ -42,7 +45,7 @@ class Setting:
 _TENTHS = tuple(tenths / 10 for tenths in range(8))
 SETTINGS = {
     "quick": Setting(ALONG, (0.0, 0.3, 0.5, 0.7), (1, 4, 16), (2, 5, 20), (8,), 5, 3),
-    "hour": Setting((*ALONG, 4096), _TENTHS, (1, 4, 16, 64), (2, 5, 10, 20, 50), (4, 32), 150, 30),
+    "hour": Setting((*ALONG, 4096), _TENTHS, (1, 4, 16, 64), (2, 5, 10, 20, 50), (4, 32), 100, 30),
     "full": Setting(
         (256, *ALONG, 2048, 4096, 8192),
         _TENTHS,
@@ -92,8 +95,13 @@ def split(seed: int, rows: int, splits: int) -> Measures:
     fit = _fit(sim.formula, sim.data, site="site", method="average")
     values, half = _curve(fit, POINTS)
     measures = _squared_errors(sim, {"average": _curve(fit, GRID)[0]})
-    measures["average"]["covered"] = np.abs(values - sim.curve(POINTS)) <= half
-    return measures
+    distances, oracle_half = np.abs(values - sim.curve(POINTS)), half
+    if splits > 1:
+        oracle_half = _curve(_fit(sim.formula, sim.data), POINTS)[1]
+    return measures | {
+        ORACLE_WIDTH: {"covered": distances <= oracle_half},
+        OWN_WIDTH: {"covered": distances <= half, "width": 2 * half.mean()},
+    }
 
 
 def apart(seed: int, rows: int, splits: int) -> Measures:
@@ -171,27 +179,26 @@ def _split_charts(results: Results) -> list[Chart]:
     phase = Chart(
         "splits",
         "Coverage and error against the number of splits",
-        "The average of s fits to the bumps, with its default 95% intervals. One split gives the "
-        "pooled fit, which is the oracle here. Mean coverage is over w = 0.05, 0.1, …, 0.95.",
+        "The average of s fits to the bumps, with 95% intervals. The talk's oracle rule gives it "
+        "the width of the fit to all rows. Our own width also allows for the bias that splitting "
+        "adds. Mean coverage is over w = 0.05, 0.1, …, 0.95.",
         3,
     )
-    along = Chart("along", "Coverage along w", "The same intervals, at each point.", 2)
-    for cell in results.cells(split):
+    along = Chart("along", "Coverage along w", "The same intervals, at each point.", len(ALONG))
+    for kind, cell in product((ORACLE_WIDTH, OWN_WIDTH), results.cells(split)):
+        if (covered := results.measure(cell, "covered").get(kind)) is None:
+            continue
         rows, ratio = cell.arguments[0], _ratio(cell)
-        for covered in results.measure(cell, "covered").values():
-            mse, name = results.measure(cell, "mse")["average"], f"N = {rows:,}"
-            for panel, point in (
-                (
-                    Panel("At w = 0.5", RATIO, "coverage", level=0.95),
-                    errors.share(covered[:, MIDDLE]),
-                ),
-                (Panel("Over w", RATIO, "mean coverage", level=0.95), errors.mean(covered)),
-                (Panel("Error", RATIO, "MSE", log=True), errors.mean(mse)),
-            ):
-                phase.add(panel, name, ratio, point)
-            for w, events in zip(POINTS, covered.T, strict=True) if rows in ALONG else ():
-                panel = Panel(name, "w", "coverage", level=0.95)
-                along.add(panel, f"{RATIO} = {ratio:.1f}", w, errors.share(events))
+        name, middle = f"N = {rows:,}", errors.share(covered[:, MIDDLE])
+        phase.add(Panel(f"At w = 0.5, {kind}", RATIO, "coverage", level=0.95), name, ratio, middle)
+        panel = Panel(f"Over w, {kind}", RATIO, "mean coverage", level=0.95)
+        phase.add(panel, name, ratio, errors.mean(covered))
+        measure, label = ("mse", "MSE") if kind == ORACLE_WIDTH else ("width", "mean width")
+        (found,) = results.measure(cell, measure).values()
+        phase.add(Panel("The average", RATIO, label, log=True), name, ratio, errors.mean(found))
+        for w, events in zip(POINTS, covered.T, strict=True) if rows in ALONG else ():
+            panel = Panel(f"{name}, {kind}", "w", "coverage", level=0.95)
+            along.add(panel, f"{RATIO} = {ratio:.1f}", w, errors.share(events))
     return [phase, along]
 
 

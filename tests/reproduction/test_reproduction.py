@@ -58,6 +58,7 @@ def test_a_refused_run_is_counted(tmp_path):
     assert Results(plan, tmp_path).refusals.total() == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*outside the fitted range")
 def test_replayed_estimators_are_those_that_users_get():
     measures = paper.wide(3, "same_signs", "strong", 300, 150, 2)
     sim = cc.simulate("same_signs", n=300, p=150, sites=2, seed=3)
