@@ -23,9 +23,8 @@ from commoncurve.model.estimate import Estimate
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from commoncurve.findings.gather import Reference
     from commoncurve.inference.outcome import TestResult
-
-Reference = float | Mapping[str, float] | None
 
 
 class Fit:
