@@ -22,7 +22,7 @@ from commoncurve.model.expression import evaluate
 from commoncurve.model.formula import parse_formula
 from commoncurve.model.options import Options
 from commoncurve.model.terms import Formula, Term
-from commoncurve.study.exposure import Columns, Projection, cells, products
+from commoncurve.study.exposure import ONE_ROW, Columns, Projection, cells, products
 from commoncurve.study.grouping import grouped, outlying
 from commoncurve.study.rules import MIN_PEOPLE, MIN_ROWS, POOL_ROWS, ROWS_PER_PARAMETER, followers
 
@@ -30,8 +30,9 @@ from commoncurve.study.rules import MIN_PEOPLE, MIN_ROWS, POOL_ROWS, ROWS_PER_PA
 FEW_VALUES = 4
 # Two outcomes with more than this share of the sum of squares could be read from it.
 DOMINANT = 0.95
-# Events, counts and clusters take larger groups, up to this size, while a site has POOL_ROWS groups.
+# Events, counts and clusters take larger groups, up to this size, if that leaves MIN_GROUPS.
 LARGE_GROUP = 12
+MIN_GROUPS = 20
 # Exact robust sums are worth withholding this share of the rows, and checking this many columns.
 EXACT_COST = 0.05
 EXACT_COLUMNS = 2500
@@ -164,7 +165,10 @@ class Guard:
         if sum(part.width for part in design[len(formula.smooths) :]) > 2 * MAX_COLUMNS:
             raise DeclinedError("the formula has too many columns to check")
         self._check_site(chunk)
-        yield "high leverage", Projection(design, chunk.weights).exposed()
+        projection = Projection(design, chunk.weights)
+        # Pairs come second, since one odd row makes a pair of the two left in its group.
+        yield "high leverage", projection.leverage > ONE_ROW
+        yield "high leverage", projection.exposed()
         if exact:
             yield "rare combination of values", Projection(products(design)).exposed()
 
@@ -181,7 +185,7 @@ class Guard:
         if _people(chunk, y != values[counts.argmax()]) < MIN_PEOPLE or (
             self.options.family == "binomial" and counts.min() < MIN_PEOPLE
         ):
-            raise DeclinedError(f"fewer than {MIN_PEOPLE} outcomes differ from the commonest")
+            raise DeclinedError(f"fewer than {MIN_PEOPLE} people have its rarer outcomes")
 
     def _could_be_exact(self, chunk: Chunk) -> bool:
         options, design = self.options, self.design(chunk)
@@ -232,7 +236,7 @@ class Guard:
         if chunk.weights is not None:
             size += MIN_PEOPLE
         if self.options.family != "gaussian" or chunk.cluster is not None:
-            size = max(size, min(len(chunk) // POOL_ROWS, LARGE_GROUP))
+            size = max(size, min(len(chunk) // MIN_GROUPS, LARGE_GROUP))
         return size
 
 

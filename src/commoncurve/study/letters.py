@@ -89,7 +89,7 @@ def _indented(value: Any, margin: str, width: int = 0) -> str:
     """One field or sentence to a line, and one row of an array, which has `width` numbers."""
     inner = margin + "  "
     if isinstance(value, dict) and value:
-        shape = value["shape"] if value.get("type") in ("numbers", "integers") else ()
+        shape = value["shape"] if value.get("type") in ("numbers", "integers") else []
         row = shape[-1] if prod(shape[:-1]) > 1 else 0
         lines = [
             f"{_plain(key)}: {_indented(item, inner, row if key == 'values' else 0)}"

@@ -2,10 +2,9 @@
 
 The robust sum of e**2 u u' holds e**2 summed over every pair of columns, such as the one man in a
 group. It goes out as it is only where the guard has checked those pairs. Elsewhere each row takes
-the variance of a pool of similar rows or, with clusters, the sum is blurred at random.
+its variance from pools of similar rows or, with clusters, the sum is blurred at random.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,13 +19,17 @@ from commoncurve.sites.errors import _hat_matrices
 from commoncurve.sites.rows import design_rows, outcome, stacked
 from commoncurve.solvers.sparse_rows import quadratic
 from commoncurve.study.checks import Checker
-from commoncurve.study.exposure import Projection
+from commoncurve.study.exposure import Columns, Projection, cells
+from commoncurve.study.grouping import grouped
 from commoncurve.study.guard import Guard
 from commoncurve.study.requests import check_spread
 from commoncurve.study.rules import MIN_PEOPLE, POOL_ROWS
 
 EXACT, POOLED, BLURRED, MODEL = KINDS = ("exact", "pooled", "blurred", "model")
-MAX_POOLS = 256
+MAX_POOLS = 40
+MAX_CUTS = 30
+DEGREES_PER_POOL = 4
+RAKES = 5
 # A fit further than this many standard deviations from the site's own could magnify one residual.
 MAX_MISFIT = 4.0
 
@@ -44,7 +47,8 @@ def release_errors(
     model, family = request.model, request.model.family
     blocks = list(design_rows(request, [chunk]))
     y = np.concatenate([outcome(model, rows.chunk) for rows in blocks])
-    mean = family.mean(np.concatenate([rows.predictor(stacked(request.point)) for rows in blocks]))
+    eta = np.concatenate([rows.predictor(stacked(request.point)) for rows in blocks])
+    mean = family.mean(eta)
     offset = np.concatenate([rows.offset for rows in blocks])
     sampling, variance = np.concatenate([rows.weights for rows in blocks]), family.variance(mean)
     design = guard.design(chunk)
@@ -57,13 +61,15 @@ def release_errors(
         leverage = sampling * np.concatenate(forms)
         possible = (leverage > -1e-4) & (leverage < local.leverage + 1e-4)
         check.require(possible.all(), "its leverages are impossible")
-        residuals = y - offset - local.fitted(y - offset)
-        squares, room = sampling**2 * residuals**2, sampling**2 * (1 - local.leverage)
+        plain = local if chunk.weights is None else Projection(design)
+        residuals = y - offset - plain.fitted(y - offset)
+        squares, room = residuals**2, 1 - plain.leverage
         misfit = np.abs(y - mean - residuals).max()
         first = first and misfit <= MAX_MISFIT * np.sqrt(squares.sum() / room.sum())
     else:
-        check_spread(check, variance / family.variance(family.mean(offset)), design[0].codes)
-        squares, room = (sampling * (y - mean)) ** 2, sampling**2 * variance
+        relative = variance / family.variance(family.mean(offset))
+        check_spread(check, eta - offset, relative, design[0].codes)
+        squares, room = (y - mean) ** 2, variance
 
     sums = _sums(request, chunk)
     bins = _safe_bins(request, chunk, sums.bins, variance) if first else np.zeros_like(sums.bins)
@@ -78,17 +84,19 @@ def release_errors(
         scale = np.full(len(chunk), family.scale or request.noise.variance[0])
         sums, kind = _with_variances(request, chunk, sums, scale, len(chunk), len(chunk)), MODEL
     else:
-        scale, degrees = np.empty(len(chunk)), len(chunk) - local.rank
-        pools = list(_pools(guard, chunk))
-        for pool in pools:
-            scale[pool] = squares[pool].sum() / room[pool].sum()
-            if not family.linear:  # These residuals follow the request, so they stay coarse.
-                spread = _effective(variance[pool]) >= POOL_ROWS / 4
-                scale[pool] = request.noise.variance[0]
-                if spread:
-                    left = 1 - guard.parameters(chunk) / len(chunk)
-                    scale[pool] = rounded(squares[pool].sum() / room[pool].sum() / left, 2)
-        sums = _with_variances(request, chunk, sums, scale, degrees / len(pools), degrees)
+        degrees = len(chunk) - local.rank
+        pools = _pools(guard, chunk, degrees)
+        totals = [np.bincount(pool, squares) for pool in pools]
+        if not family.linear:  # These residuals follow the request, so their sums stay coarse.
+            left = 1 - guard.parameters(chunk) / len(chunk)
+            for pool, total in zip(pools, totals, strict=True):
+                sizes = np.bincount(pool, variance)
+                even = sizes**2 >= POOL_ROWS / 4 * np.bincount(pool, variance**2)
+                total[:] = np.where(even, rounded(total / left, 2), request.noise.variance * sizes)
+        scale = _raked(pools, totals, room)
+        sums = _with_variances(
+            request, chunk, sums, scale, degrees / max(map(len, totals)), degrees
+        )
         kind = POOLED
     sums = structs.replace(sums, squares=rounded(sums.squares, 3), fourths=rounded(sums.fourths, 3))
     return Errors(names=request.names, sums=sums), kind
@@ -125,26 +133,36 @@ def _safe_bins(request: ErrorsRequest, chunk: Chunk, bins: Floats, variance: Flo
     return safe
 
 
-def _pools(guard: Guard, chunk: Chunk) -> Iterator[Ints]:
-    """Cut the rows near the median of each predictor in turn, the smooths' first."""
+def _pools(guard: Guard, chunk: Chunk, degrees: int) -> list[Ints]:
+    """Cut the rows into pools by each predictor in turn.
+
+    Each pool's sum is one more equation in the residuals, which have these `degrees` of freedom.
+    So a cut is passed over if it makes too many, or differs from earlier cuts by a row or two.
+    """
     keys = [
-        chunk.factors[v.label].codes if v.label in chunk.factors else chunk.numbers[v.label]
+        chunk.factors[v.label].codes * 1.0 if v.label in chunk.factors else chunk.numbers[v.label]
         for v in guard.formula.predictors
     ]
-    size = max(POOL_ROWS, len(chunk) // MAX_POOLS)
-    waiting = [(np.arange(len(chunk)), 0)]
-    while waiting:
-        rows, turn = waiting.pop()
-        for step in range(len(keys)) if len(rows) >= 2 * size else ():
-            key = keys[(turn + step) % len(keys)][rows]
-            values, counts = np.unique(key, return_counts=True)
-            smaller = np.minimum(np.cumsum(counts), len(rows) - np.cumsum(counts))
-            if smaller.max() >= size:
-                below = key <= values[smaller.argmax()]
-                waiting += [(rows[below], turn + step + 1), (rows[~below], turn + step + 1)]
-                break
-        else:
-            yield rows
+    keys += [] if chunk.weights is None else [chunk.weights]
+    rows = len(chunk)
+    cuts = [Columns(np.zeros(rows, np.int64), np.ones(rows))]
+    for key in keys[:MAX_CUTS]:
+        pool = cells(rows, grouped(key, max(POOL_ROWS, rows // MAX_POOLS)))
+        cut = Columns(pool, np.ones(rows))
+        sums = Projection([*cuts, cut])
+        if sums.rank * DEGREES_PER_POOL <= degrees and not sums.exposed().any():
+            cuts.append(cut)
+    return [cut.codes for cut in cuts]
+
+
+def _raked(pools: list[Ints], totals: list[Floats], room: Floats) -> Floats:
+    """Dispersions, with one factor for each pool, such that `room` times them has these totals."""
+    scale = np.ones(len(room))
+    for _ in range(RAKES):
+        for pool, total in zip(pools, totals, strict=True):
+            found = np.bincount(pool, scale * room)
+            scale *= np.divide(total, found, out=np.ones_like(total), where=found > 0)[pool]
+    return scale
 
 
 def _with_variances(

@@ -19,7 +19,7 @@ from commoncurve.model.messages import (
 )
 from commoncurve.model.stacks import Message
 from commoncurve.sites.answer import answer_part
-from commoncurve.sites.products import Working
+from commoncurve.sites.products import Working, products_part
 from commoncurve.sites.rows import design_rows, stacked
 from commoncurve.study.checks import Checker
 from commoncurve.study.guard import Guard
@@ -29,6 +29,9 @@ from commoncurve.study.rules import MIN_PEOPLE
 from commoncurve.study.sparse import release_sparse, with_safe_extra
 
 SMALL_CAUSES = f"causes of under {MIN_PEOPLE} rows each"
+START_STEPS = 4
+START_RIDGE = 0.5
+START_MOVE = 3.0
 
 
 @dataclass(frozen=True)
@@ -81,18 +84,16 @@ def _survey(request: SurveyRequest, chunk: Chunk, sparse: tuple[str, ...]) -> Me
 def _products(check: Checker, request: ProductsRequest, guard: Guard, chunk: Chunk) -> Message:
     """For events and counts, make every round depend on the outcomes through the same U'y.
 
-    The usual start weights each row by its own outcome, so this one is the site's mean. The sum
+    The usual start weights each row by its own outcome, so the site takes its own. The sum
     of squares would be a new equation each round, so its Pearson part is replaced: for events by
     its expectation, and for counts by a rounded sum in which no two rows stand out.
     """
     model = request.model
     if model.family.linear:
         return answer_part(request, [chunk])
-    design = model.design
-    own = OwnCoefficients(values=np.zeros((1, design.size - design.common)))
-    start = Point(np.zeros(design.common), own)
-    point = request.point or start
-    request = structs.replace(request, point=point, previous=request.previous or start)
+    point = request.point or _start(request, chunk)
+    previous = request.previous or (request.leverage and _start(request, chunk))
+    request = structs.replace(request, point=point, previous=previous)
     blocks, working = list(design_rows(request, [chunk])), Working(request)
     response, weights = np.hstack([working(rows) for rows in blocks])
     eta = np.concatenate([rows.predictor(stacked(point)) - rows.offset for rows in blocks])
@@ -100,7 +101,7 @@ def _products(check: Checker, request: ProductsRequest, guard: Guard, chunk: Chu
     sampling = np.concatenate([rows.weights for rows in blocks])
     check.require((weights > 0).all(), "its leverages are impossible")
     baseline = sampling * model.family.variance(model.family.mean(offset))
-    check_spread(check, weights / baseline, guard.design(chunk)[0].codes)
+    check_spread(check, eta, weights / baseline, guard.design(chunk)[0].codes)
     if model.family.scale:
         pearson = sampling.sum() * (1 - guard.parameters(chunk) / len(chunk))
     else:
@@ -111,3 +112,24 @@ def _products(check: Checker, request: ProductsRequest, guard: Guard, chunk: Chu
     assert isinstance(reply, Products)
     squares = np.full((1, 1), (weights * eta * (2 * response - eta)).sum() + pearson)
     return structs.replace(reply, sums=structs.replace(reply.sums, squares=squares))
+
+
+def _start(request: ProductsRequest, chunk: Chunk) -> Point:
+    """A rough fit to the site alone, by short ridge steps, which see the outcomes only as U'y."""
+    design = request.model.design
+    rows = list(design_rows(request, [chunk]))
+    values, ridge = np.zeros(design.size), None
+
+    def point() -> Point:
+        return Point(values[: design.common], OwnCoefficients(values=values[None, design.common :]))
+
+    for _ in range(START_STEPS):
+        sums = products_part(structs.replace(request, point=point(), leverage=None), rows).sums
+        gram = design.layout.leading(sums.gram[0, 0], design.size)
+        if ridge is None:
+            ridge = np.diag(gram) / len(chunk) + 1e-100
+            ridge[: design.linear] = START_RIDGE
+        step = np.linalg.solve(gram + np.diag(ridge), sums.rhs[0, 0]) - values
+        move = max(np.abs(block.predictor(step[None]) - block.offset).max() for block in rows)
+        values = values + step * min(START_MOVE / max(move, 1e-100), 1.0)
+    return point()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from commoncurve.arrays import Floats
+from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk
 from commoncurve.estimators.plan import MAX_COMMON_COLUMNS, RESIDUAL_BINS
 from commoncurve.model.design import MAX_COLUMNS, Model
@@ -16,6 +16,8 @@ from commoncurve.study.rules import MIN_PEOPLE
 MAX_DEGREE = 30
 # Working weights are lopsided if two rows hold this share of a site's, or one row of most groups'.
 LOPSIDED = 0.99
+# On the link scale, how far the typical row may lie from the mean of its group.
+MAX_SPREAD = 10.0
 
 
 def check_request(check: Checker, request: ModelRequest, options: Options, chunk: Chunk) -> None:
@@ -48,12 +50,14 @@ def check_request(check: Checker, request: ModelRequest, options: Options, chunk
         check.require(noise.assumed[0] == assumed, "it asks for another kind of standard error")
 
 
-def check_spread(check: Checker, weights: Floats, groups: np.ndarray) -> None:
+def check_spread(check: Checker, predictor: Floats, weights: Floats, groups: Ints) -> None:
     """Refuse coefficients whose working weights would pick out single rows."""
+    within = predictor - (np.bincount(groups, predictor) / np.bincount(groups))[groups]
     heaviest = np.zeros(groups.max() + 1)
     np.maximum.at(heaviest, groups, weights)
     check.require(
-        np.sort(weights)[1 - MIN_PEOPLE :].sum() < LOPSIDED * weights.sum()
+        np.median(np.abs(within)) < MAX_SPREAD
+        and np.sort(weights)[1 - MIN_PEOPLE :].sum() < LOPSIDED * weights.sum()
         and np.mean(heaviest > LOPSIDED * np.bincount(groups, weights)) <= 0.5,
         "its coefficients put nearly all the weight on single rows",
     )

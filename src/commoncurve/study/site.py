@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -189,7 +190,7 @@ def _load(
     data: Any, site: str, options: Options, read: ReadOptions | None
 ) -> tuple[WholeSite, tuple[str, ...]]:
     """Read every complete row. It is the guard that withholds those outside a range."""
-    if isinstance(data, dict):
+    if isinstance(data, Mapping):
         raise CommonCurveError("A site answers from its own table or files, and not a mapping.")
     source = open_source({site: data}, read or ReadOptions())
     schema = replace(resolve_schema(source, options), ranges=())

@@ -38,7 +38,7 @@ def model(options: Options) -> str:
 
 def expected(options: Options) -> str:
     fewest, most = rounds(options)
-    return f"Expect {fewest if fewest == most else f'{fewest} to {most}'} rounds in all."
+    return f"Expect {fewest if fewest == most else f'{fewest} to {most}'} rounds, unless a site drops out."
 
 
 def about_request(options: Options, request: Request) -> list[str]:
