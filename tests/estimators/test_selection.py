@@ -10,6 +10,7 @@ from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
 from commoncurve.estimators.methods import run
 from commoncurve.estimators.selection_fit import DIFFUSE, TOO_SMALL
+from commoncurve.estimators.selection_tests import joint_strength, weigh
 from commoncurve.model.messages import SurveyRequest
 from commoncurve.model.options import make_options
 from commoncurve.model.protocol import decode_message
@@ -80,6 +81,14 @@ def test_sites_find_together_what_none_could_alone():
     data = draw(n=2000, sites=50, p=300).data
     data["y"] += 0.2 * data["x200"] + 0.4 * data["x100"] * (-1) ** data["site"]
     assert everywhere(fit(data)) == TRUE | {"x100", "x200"}
+
+
+@pytest.mark.parametrize(
+    ("scores", "joint"), [((3.3, 3.2), True), ((6.0, 2.5), True), ((9.0, 0.5), False)]
+)
+def test_a_column_that_passes_together_goes_to_all_unless_it_rests_on_one_site(scores, joint):
+    scores, degrees = np.reshape(scores, (2, 1, 1)), np.full((2, 1), 100.0)
+    assert (joint_strength(scores, degrees, weigh(scores, degrees), 1e-5) > 1) == joint
 
 
 def test_a_column_that_matters_at_one_site_is_chosen_there_alone():

@@ -13,8 +13,9 @@ from commoncurve.solvers.scores import excess
 
 # The number of columns that one test is expected to choose by chance.
 FALSE_CHOICES = 0.05
-# Without its strongest site, a column chosen for all must still pass at this level.
-ELSEWHERE = 1e-3
+# A column that one site can find alone goes to all if the others pass at this level over the
+# number of sites. More sites bring more such columns, and each costs every site a row.
+ELSEWHERE = 0.1
 # The level of the check for confounding that is left, and the most bundles of sites that it pairs.
 LEFT_OVER = 1e-3
 BUNDLES = 32
@@ -56,7 +57,7 @@ def joint_strength(scores: Floats, degrees: Floats, evidence: Evidence, level: f
     strength = evidence.together(level)
     passing = np.flatnonzero(strength > 1)
     kept = np.zeros(len(strength), bool)
-    kept[passing] = _widespread(scores[:, :, passing], degrees, evidence.alone[:, passing], level)
+    kept[passing] = _widespread(scores[:, :, passing], degrees, level)
     return np.where(kept, strength, 0.0)
 
 
@@ -80,8 +81,11 @@ def still_confounded(sums: SiteScores, group: Group) -> bool:
     return bool(excess(np.array([statistic]), np.array([degrees]), LEFT_OVER)[0] > 1)
 
 
-def _widespread(scores: Floats, degrees: Floats, alone: Floats, level: float) -> Bools:
-    if len(scores) == 1:
+def _widespread(scores: Floats, degrees: Floats, level: float) -> Bools:
+    sites = len(scores)
+    if sites == 1:
         return np.ones(scores.shape[2], bool)
-    others = np.arange(len(scores))[:, None] != alone.argmax(axis=0)
-    return weigh(scores * others[:, None], degrees).together(max(ELSEWHERE, level)) > 1
+    apart = weigh(scores, degrees).apart(level)
+    others = np.arange(sites)[:, None] != apart.argmax(axis=0)
+    elsewhere = weigh(scores * others[:, None], degrees).together(max(ELSEWHERE / sites, level))
+    return (elsewhere > 1) | (apart.max(axis=0) <= 1)

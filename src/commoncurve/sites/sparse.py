@@ -136,7 +136,8 @@ class _Scorer:
         last = first + targets.curve.shape[1]
         curve, cross = self._products[:, first:last], self._products[:, last:].T.copy()
         squares = np.maximum(self._moments[:, 0], 1e-300)
-        inflation = self._moments[:, 1:].T * (len(targets.root) / targets.unevenness)[:, None]
+        inflation = self._moments[:, 1:].T.copy()
+        inflation *= (len(targets.root) / targets.unevenness)[:, None]
         # A true correlation r raises the sum over rows by 1 + 2 r**2, which is no sign of outliers.
         inflation /= SLACK * (squares + 2 * cross**2) if self._clusters is None else squares
         less_curve = squares - np.einsum("ij,ij->i", curve, curve)
