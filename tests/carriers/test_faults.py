@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import count
 from multiprocessing import get_context
 
 import pandas as pd
@@ -91,6 +92,36 @@ def test_a_worker_notices_a_changed_file(frame, tmp_path, streamed):
 
     with pytest.raises(cc.CommonCurveError, match=r"001\.csv changed"):
         fit(write_files(frame, tmp_path), executor=Courier(change))
+
+
+def test_a_dask_frame_that_loses_rows_between_passes_is_refused(frame):
+    dd = pytest.importorskip("dask.dataframe")
+    lost = count()
+    lazy = dd.from_pandas(frame, 1).map_partitions(lambda rows: rows[next(lost) :], meta=frame[:0])
+    with pytest.raises(cc.CommonCurveError, match="changed during the fit: site"):
+        fit(lazy)
+
+
+@posix
+def test_ctrl_c_takes_the_fits_tasks_off_the_cluster(frame, client):
+    dd = pytest.importorskip("dask.dataframe")
+
+    def slow(rows, partition_info=None):
+        time.sleep(2 * (partition_info["number"] >= 20))  # The first are sampled for their types.
+        return rows
+
+    def tasks_left():
+        return client.run_on_scheduler(lambda dask_scheduler: list(map(str, dask_scheduler.tasks)))
+
+    def interrupt():
+        wait_until(lambda: any("summarise" in key for key in tasks_left()))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    lazy = dd.from_pandas(frame, 60).map_partitions(slow, meta=frame[:0])
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fit(lazy, executor=client)
+    assert wait_until(lambda: not tasks_left(), 10), caught
 
 
 def test_a_damaged_file_is_named(frame, pool, client, tmp_path):

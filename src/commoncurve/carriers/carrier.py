@@ -23,7 +23,8 @@ from commoncurve.carriers.tasks import (
 from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
 from commoncurve.data.whole import MEMORY_BUDGET
-from commoncurve.model.messages import Survey, SurveyRequest
+from commoncurve.errors import CommonCurveError
+from commoncurve.model.messages import Errors, Products, Survey, SurveyRequest
 from commoncurve.model.stacks import Directory, Fold, Message, take
 from commoncurve.sites.answer import finish, merge, needs_whole_sites
 
@@ -85,7 +86,20 @@ class Carrier:
         with closing(answers):
             for answer in answers:
                 fold.push(answer)
-        return finish(request, fold.result())
+        reply = finish(request, fold.result())
+        if isinstance(reply, Products | Errors):
+            self._check_rows(reply)
+        return reply
+
+    def _check_rows(self, reply: Products | Errors) -> None:
+        """A Dask DataFrame, unlike a file, shows no sign that it has changed."""
+        counts = reply.sums.rows.reshape(len(reply.names), -1).sum(axis=1)
+        for name, rows in zip(reply.names, counts.tolist(), strict=True):
+            if rows != self._rows[name]:
+                raise CommonCurveError(
+                    f"The data changed during the fit: site {name!r} had {self._rows[name]:,} "
+                    f"rows, and then {rows:,}. For a Dask DataFrame, call persist() first."
+                )
 
     def _survey(self, request: SurveyRequest) -> Generator[Message, None, None]:
         total = sum(bundle.size + 1 for bundle in self._bundles)

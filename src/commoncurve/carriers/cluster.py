@@ -1,5 +1,6 @@
 """Run tasks on a Dask cluster, whose scheduler places them and repeats those that are lost."""
 
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -69,7 +70,7 @@ class ClusterRunner(Runner):
         futures = deque(self._client.compute([self._summary(task) for task in waiting]))
         try:
             while futures:
-                answers = futures[0].result()
+                answers = _result(futures[0])
                 futures.popleft().release()
                 yield waiting.popleft(), answers
         except KilledWorker as error:
@@ -92,6 +93,15 @@ class ClusterRunner(Runner):
         if task.holding.keep:
             return _delayed("summarise", work, self._held[task.holding])
         return _on_rows("summarise", work, task.holding)
+
+
+def _result(future: Any) -> Any:
+    """Wait outside `result`, where Ctrl-C would leave a coroutine to log its traceback."""
+    if not future.done():
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
+        done.wait()
+    return future.result()
 
 
 def _delayed(name: str, work: Callable[..., Any], *inputs: Any) -> Any:
