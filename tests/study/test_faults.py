@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 import commoncurve as cc
+from commoncurve.model.messages import ProductsRequest
 from commoncurve.model.wire import decode, encode
 from commoncurve.study import folder as files
 from commoncurve.study.folder import Folder
@@ -328,3 +329,27 @@ def test_a_site_caps_the_rounds(stages):
         s.forge(study, structs.replace(letter, round=8))
         with pytest.raises(cc.CommonCurveError, match="as many rounds"):
             cc.study.respond(study, DATA["north"], site="north")
+
+
+def test_sparse_columns_cannot_single_out_a_row_or_use_up_a_site(tmp_path):
+    """Only row 0 has g0, and g1 and g2 differ only in row 1."""
+    rows = s.hospital(0)
+    genes = np.random.default_rng(0).integers(0, 3, (30, 60))
+    genes[0], genes[2] = np.arange(60) == 0, genes[1] + (np.arange(60) == 1)
+    rows = rows.assign(**{f"g{i:02}": column for i, column in enumerate(genes)})
+    s.reach(tmp_path, {"north": rows}, 3, sparse="g*")
+    assert s.reply(tmp_path, "north", 2).message.described.means[0, 0] == 0
+    letter = s.request(tmp_path, "north", 3)
+
+    def selecting(columns):
+        model = structs.replace(letter.message.model, extra=len(columns))
+        setup = structs.replace(letter.message.setup, selected=np.array([columns]))
+        message = ProductsRequest(names=["north"], model=model, setup=setup)
+        s.forge(tmp_path, structs.replace(letter, message=message))
+        cc.study.respond(tmp_path, rows, site="north", allow_scores=True)
+        return s.reply(tmp_path, "north", 3).message.sums
+
+    for columns, problem in (([30], "does not have"), (list(range(18)), "for 3 rows")):
+        with pytest.raises(cc.CommonCurveError, match=problem):
+            selecting(columns)
+    assert (selecting([0, 1, 2, 3]).rhs[0, 0, -4:] != 0).tolist() == [False, True, False, True]

@@ -29,7 +29,7 @@ EXACT, POOLED, BLURRED, MODEL = KINDS = ("exact", "pooled", "blurred", "model")
 MAX_POOLS = 40
 MAX_CUTS = 30
 DEGREES_PER_POOL = 4
-RAKES = 5
+RAKES = 8
 # A fit further than this many standard deviations from the site's own could magnify one residual.
 MAX_MISFIT = 4.0
 
@@ -86,14 +86,14 @@ def release_errors(
     else:
         degrees = len(chunk) - local.rank
         pools = _pools(guard, chunk, degrees)
-        totals = [np.bincount(pool, squares) for pool in pools]
+        totals = [np.bincount(pool, squares).astype(float) for pool in pools]
         if not family.linear:  # These residuals follow the request, so their sums stay coarse.
             left = 1 - guard.parameters(chunk) / len(chunk)
             for pool, total in zip(pools, totals, strict=True):
                 sizes = np.bincount(pool, variance)
                 even = sizes**2 >= POOL_ROWS / 4 * np.bincount(pool, variance**2)
                 total[:] = np.where(even, rounded(total / left, 2), request.noise.variance * sizes)
-        scale = _raked(pools, totals, room)
+        scale = _raked(pools, totals, room, design[0].codes if family.linear else None)
         sums = _with_variances(
             request, chunk, sums, scale, degrees / max(map(len, totals)), degrees
         )
@@ -140,14 +140,14 @@ def _pools(guard: Guard, chunk: Chunk, degrees: int) -> list[Ints]:
     So a cut is passed over if it makes too many, or differs from earlier cuts by a row or two.
     """
     keys = [
-        chunk.factors[v.label].codes * 1.0 if v.label in chunk.factors else chunk.numbers[v.label]
+        chunk.factors[v.label].codes if v.label in chunk.factors else chunk.numbers[v.label]
         for v in guard.formula.predictors
     ]
     keys += [] if chunk.weights is None else [chunk.weights]
     rows = len(chunk)
     cuts = [Columns(np.zeros(rows, np.int64), np.ones(rows))]
     for key in keys[:MAX_CUTS]:
-        pool = cells(rows, grouped(key, max(POOL_ROWS, rows // MAX_POOLS)))
+        pool = cells(rows, grouped(key.astype(float), max(POOL_ROWS, rows // MAX_POOLS)))
         cut = Columns(pool, np.ones(rows))
         sums = Projection([*cuts, cut])
         if sums.rank * DEGREES_PER_POOL <= degrees and not sums.exposed().any():
@@ -155,12 +155,21 @@ def _pools(guard: Guard, chunk: Chunk, degrees: int) -> list[Ints]:
     return [cut.codes for cut in cuts]
 
 
-def _raked(pools: list[Ints], totals: list[Floats], room: Floats) -> Floats:
-    """Dispersions, with one factor for each pool, such that `room` times them has these totals."""
+def _raked(pools: list[Ints], totals: list[Floats], room: Floats, groups: Ints | None) -> Floats:
+    """Dispersions, with one factor for each pool, under which these totals are expected.
+
+    A squared residual is expected to be `room` times its dispersion. One from the mean of a group
+    of k rows takes a share 1 / k of that from the others in the group.
+    """
     scale = np.ones(len(room))
     for _ in range(RAKES):
         for pool, total in zip(pools, totals, strict=True):
-            found = np.bincount(pool, scale * room)
+            mixed = scale
+            if groups is not None:
+                size = np.bincount(groups)[groups]
+                others = (np.bincount(groups, scale)[groups] - scale) / (size - 1)
+                mixed = scale + (others - scale) / size
+            found = np.bincount(pool, mixed * room)
             scale *= np.divide(total, found, out=np.ones_like(total), where=found > 0)[pool]
     return scale
 

@@ -38,7 +38,8 @@ def model(options: Options) -> str:
 
 def expected(options: Options) -> str:
     fewest, most = rounds(options)
-    return f"Expect {fewest if fewest == most else f'{fewest} to {most}'} rounds, unless a site drops out."
+    count = fewest if fewest == most else f"{fewest} to {most}"
+    return f"Expect {count} rounds, unless a site drops out."
 
 
 def about_request(options: Options, request: Request) -> list[str]:
