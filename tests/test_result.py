@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from dense import assert_same_fit, visits
 from scipy.stats import t
 
 import commoncurve as cc
+from dense import assert_same_fit, visits
 
 
 @pytest.fixture(scope="module")
@@ -134,5 +134,5 @@ def test_a_damaged_or_newer_file_is_refused_by_name(tmp_path, fit, damage, messa
 
 
 def test_saving_to_a_missing_folder_names_it(tmp_path, fit):
-    with pytest.raises(cc.CommonCurveError, match="Cannot write.*nowhere"):
+    with pytest.raises(cc.CommonCurveError, match=r"Cannot write.*nowhere"):
         fit.save(tmp_path / "nowhere" / "fit.json")

@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dense import assert_same_fit, visits
 
 import commoncurve as cc
+from dense import assert_same_fit, visits
 
 FORMULA = "y ~ s(w) + x + g"
 BASES = ["bspline", "sobolev", "periodic", "gaussian", "polynomial"]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from dense import assert_same_fit, by_site, dense_fit, own_columns, splines, visits
 
 import commoncurve as cc
+from dense import assert_same_fit, by_site, dense_fit, own_columns, splines, visits
 
 FORMULA = "y ~ s(w, k=10, penalty=1e-5) + x + g"
 AT = np.linspace(25, 75, 6)

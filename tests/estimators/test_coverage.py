@@ -1,6 +1,7 @@
 """Coverage by seeded simulation. A target holds if it is met within two Monte Carlo errors."""
 
 import pytest
+
 from studies.coverage import study
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dense import assert_same_fit, by_site, dense_fit, own_columns, splines, visits
 from scipy.special import expit
 
 import commoncurve as cc
+from dense import assert_same_fit, by_site, dense_fit, own_columns, splines, visits
 
 LOGISTIC = "event ~ s(w) + x + g"
 
@@ -141,6 +141,6 @@ def test_whole_weights_give_the_estimates_of_repeated_rows():
 def test_each_curve_has_its_own_smoothness_and_must_be_named():
     fit = cc.fit("y ~ s(w) + s(z) + x + g", visits(n=2000), site="site")
     assert fit.edfs["w"] > 5 > 2.5 > fit.edfs["z"]
-    assert list(fit.curve(smooth="s(z)"))[0] == "z"
-    with pytest.raises(cc.CommonCurveError, match="smooth=.*'w', 'z'"):
+    assert fit.curve(smooth="s(z)").columns[0] == "z"
+    with pytest.raises(cc.CommonCurveError, match=r"smooth=.*'w', 'z'"):
         fit.curve()

@@ -115,3 +115,10 @@ def test_a_periodic_curve_repeats():
     np.testing.assert_allclose(
         fit.curve([0, 5]).estimate, later.curve([24, 29]).estimate, atol=1e-6
     )
+
+
+def test_the_summary_says_when_a_basis_cannot_follow_the_curve():
+    data = cc.simulate("bumps", n=4000, sites=1).data
+    assert "residuals still rise and fall" in cc.fit("y ~ s(w, penalty=1e-3)", data).notes[0]
+    assert "10 of its 11 functions" in cc.fit("y ~ s(w, basis='polynomial')", data).notes[0]
+    assert not cc.fit("y ~ s(w)", data).notes

@@ -5,13 +5,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from dense import assert_same_fit, by_site, dense_fit, own_columns, roughness, splines, visits
-from fixtures.cases import CASES, reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 
 import commoncurve as cc
+from dense import assert_same_fit, by_site, dense_fit, own_columns, roughness, splines, visits
+from fixtures.cases import CASES, reference
 
 FIXED = "y ~ s(w, k=12, penalty=1e-5) + x + g"
 AT = np.linspace(21, 79, 9)

@@ -35,6 +35,15 @@ def test_merged_histograms_equal_the_histogram_of_all_rows(seed, parts, offset, 
     np.testing.assert_array_equal(below, np.cumsum(whole.counts) - whole.counts)
 
 
+@pytest.mark.parametrize("centre", [0.0, 10.0, -10.0])
+def test_a_known_shift_does_not_change_the_histogram(centre):
+    values = np.random.default_rng(0).normal(centre, 1, 100_000)
+    whole = histogram(values)
+    again = histogram(values, whole.shift - 1)
+    assert (again.shift, again.low, again.high) == (whole.shift, whole.low, whole.high)
+    np.testing.assert_array_equal([again.values, again.counts], [whole.values, whole.counts])
+
+
 def test_breaks_from_a_coarsened_histogram_are_the_quantiles():
     values = np.random.default_rng(0).lognormal(size=100_000)
     counts = histogram(values)

@@ -86,7 +86,7 @@ def _convert(
         for name in schema.number_columns:
             stored = to_numbers(columns[name])
             numbers[name] = np.ascontiguousarray(stored, np.float64)
-            if stored.dtype.kind == "f" and not np.isfinite(stored).all():
+            if stored.dtype.kind == "f" and not _all_finite(numbers[name]):
                 if (infinite := np.isinf(stored)).any():
                     raise BadValueError(int(infinite.argmax()), "holds an infinite value")
                 gaps[name] = np.isnan(stored)
@@ -98,6 +98,12 @@ def _convert(
     except BadValueError as error:
         raise part.bad_value(name, start, error) from None
     return numbers, labels, gaps
+
+
+def _all_finite(values: Floats) -> bool:
+    """A finite sum of squares proves it, and is far quicker to get than a test of each value."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.isfinite(np.dot(values, values)) or np.isfinite(values).all())
 
 
 def _refuse_doubtful(factor: Factor, style: Style, numbers: list[Column]) -> None:

@@ -228,6 +228,8 @@ def _encode(values: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
         # Whole numbers in a short span need no hashing.
         numbers = values.to_numpy()
         low, high = int(numbers.min()), int(numbers.max())
+        if high == low:
+            return np.zeros(len(numbers), np.int32), values[:1]
         if high - low < MAX_SPAN:
             codes = np.empty(len(numbers), np.int32)
             np.subtract(numbers, np.int64(low), out=codes, casting="unsafe")

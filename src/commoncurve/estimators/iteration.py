@@ -83,5 +83,4 @@ def _restrained(plan: Plan, solution: Solution, before: Point, after: Point) -> 
 def site_weights(plan: Plan, solution: Solution) -> Floats:
     """The sum of the working weights at each site: all of Z'WZ, since B-splines sum to one."""
     layout = plan.model.design.layout
-    band = whole(solution.products.gram)[:, : layout.banded * layout.width]
-    return 2 * band.sum(axis=1) - band[:, layout.width - 1 :: layout.width].sum(axis=1)
+    return layout.band_sums(whole(solution.products.gram))[:, : layout.banded].sum(axis=1)

@@ -163,7 +163,8 @@ def _agreed_levels(formula: Formula, survey: Survey) -> dict[str, list[str]]:
     for label, found in survey.levels.items():
         levels, present = in_order(found), set(found)
         orders = [[x for x in order if x in present] for order in survey.orders.get(label, [])]
-        rank = {level: i for i, level in enumerate(max([*orders, []], key=len))}
+        longest: list[str] = max(orders, key=len) if orders else []
+        rank = {level: i for i, level in enumerate(longest)}
         if len(rank) == len(levels) and all(o == sorted(o, key=rank.__getitem__) for o in orders):
             levels = list(rank)
         if (ref := references.get(label)) is not None:

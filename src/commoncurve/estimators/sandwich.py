@@ -8,12 +8,13 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError
+from commoncurve.estimators.curves import curve_facts, curve_notes
 from commoncurve.estimators.exchange import Exchange, ask, check_rows
 from commoncurve.estimators.iteration import site_weights
 from commoncurve.estimators.plan import MIN_CLUSTERS, Plan
 from commoncurve.estimators.system import Solution, combine, whole
 from commoncurve.model.clustered import Scores, reduce_cells
-from commoncurve.model.estimate import CurveFacts, Estimate, SiteEstimates, Spanning, Summaries
+from commoncurve.model.estimate import Estimate, SiteEstimates, Spanning, Summaries
 from commoncurve.model.messages import Errors, ErrorsRequest, OwnInverse, SiteErrors, SiteNoise
 from commoncurve.solvers.elimination import summed_products
 from commoncurve.solvers.packed import Layout
@@ -23,7 +24,7 @@ from commoncurve.solvers.reml import smoothness_covariance
 LOCAL_ROWS = 1.5
 # The smoothness is chosen again if clusters raise the noise in the curve's bends by more than this.
 MAX_EFFECT = 1.75
-# If the first curve had more than this leverage in a typical cluster, the errors are asked for again.
+# The errors are asked for again if the first curve had more than this leverage in a mean cluster.
 MAX_LEVERAGE = 0.2
 
 # From the meat and the prior's scale, to Cov(delta) and each site's Cov(X'We, delta).
@@ -102,6 +103,7 @@ def conclude(
     level[design.smooths[0]] = plan.level
     if model.options.intercept == "site":
         values[:, 0] += plan.setup.base
+    curves = curve_facts(plan, solution, sums, curve_degrees)
     return Estimate(
         model=model,
         names=plan.names,
@@ -109,7 +111,7 @@ def conclude(
         accounts=plan.accounts,
         theta=point.theta + level,
         covariance=(covariance + covariance.T) / 2,
-        curves=_curves(plan, solution, sums, curve_degrees),
+        curves=curves,
         sites=SiteEstimates(
             values=values,
             gain=own.gain,
@@ -141,7 +143,7 @@ def conclude(
             theta=point.theta,
             spanning=_spanning(scores, own.inverse) if scores else None,
         ),
-        notes=[*plan.notes, *_basis_notes(plan, solution)],
+        notes=[*plan.notes, *curve_notes(plan, curves)],
     )
 
 
@@ -258,35 +260,3 @@ def _curve_degrees(
     # Where w is constant within clusters, the curve's leverage in them adds up to its edf.
     clustered = max((weight**2 / squares - 1) / max(shrinkage * leverage / LOCAL_ROWS, 1.0), 1.0)
     return int(count), [min(value, float(clustered)) for value in local]
-
-
-def _curves(
-    plan: Plan, solution: Solution, sums: SiteErrors, degrees: list[float]
-) -> list[CurveFacts]:
-    return [
-        CurveFacts(
-            edf=solution.edfs[s],
-            functions=basis.size,
-            penalty=float(solution.solved.lambdas[s] / plan.rows.sum()),
-            degrees=degrees[s],
-            density=plan.density(s),
-            residuals=sums.bins[:, s, : len(plan.model.bins[s]) + 1].sum(axis=0),
-            variant=basis.variant,
-        )
-        for s, basis in enumerate(solution.frame.bases)
-    ]
-
-
-def _basis_notes(plan: Plan, solution: Solution) -> list[str]:
-    return [
-        f"s({smooth.variable.label}) uses {edf:.0f} of its {basis.size} functions, so finer detail "
-        "may be missed. A larger k= or another basis allows it."
-        for smooth, edf, basis, counts in zip(
-            plan.model.formula.smooths,
-            solution.edfs,
-            solution.frame.bases,
-            plan.survey.histograms,
-            strict=True,
-        )
-        if edf > 0.8 * basis.size and basis.size < len(counts.values)
-    ]

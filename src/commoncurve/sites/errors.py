@@ -27,7 +27,7 @@ def errors_part(request: ErrorsRequest, blocks: Iterable[Rows]) -> Errors:
     model, noise = request.model, request.noise
     design, family, sites = model.design, model.family, len(request.names)
     offsets, named = design.layout.offsets, len(design.names)
-    coefficients, hat = stacked(request.point), _hat_matrices(request)
+    coefficients, hat = stacked(request.point), hat_matrices(request)
     shared_maps, own_maps = _influence_maps(request)
     cells = CellSums(request) if model.options.cluster else None
     classes = None if family.linear else Classes(model, sites)
@@ -38,8 +38,8 @@ def errors_part(request: ErrorsRequest, blocks: Iterable[Rows]) -> Errors:
     for rows in blocks:
         site, entries = rows.site, (rows.index, rows.value)
         y, mean = outcome(model, rows.chunk), family.mean(rows.predictor(coefficients))
-        residuals, variance = y - mean, family.variance(mean)
-        weights = rows.weights * variance
+        residuals = y - mean
+        weights = rows.weights if family.linear else rows.weights * family.variance(mean)
         left = 1 - weights * quadratic(hat, offsets, site, *entries)
         fitted = left < EXACT
         inflation = 1 / np.maximum(left, EXACT)
@@ -62,7 +62,7 @@ def errors_part(request: ErrorsRequest, blocks: Iterable[Rows]) -> Errors:
         add_influence(
             target, fourths, own_maps, design.common, design.shared, site, group, *own, *sizes
         )
-        pearson = residuals if family.linear else residuals / np.sqrt(variance)
+        pearson = residuals if family.linear else residuals / np.sqrt(family.variance(mean))
         for sums, smooth, spline, edges in zip(
             bins, model.formula.smooths, model.splines, model.bins, strict=True
         ):
@@ -105,7 +105,7 @@ def finish_errors(request: ErrorsRequest, errors: Errors) -> Errors:
     )
 
 
-def _hat_matrices(request: ErrorsRequest) -> Floats:
+def hat_matrices(request: ErrorsRequest) -> Floats:
     """Each site's block of the inverse of the whole penalised system, packed."""
     gain = request.leverage.gain
     assert gain is not None

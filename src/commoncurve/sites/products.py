@@ -7,7 +7,7 @@ import numpy as np
 from commoncurve.arrays import Floats
 from commoncurve.model.messages import Products, ProductsRequest, SiteProducts
 from commoncurve.sites.rows import Rows, outcome, stacked
-from commoncurve.solvers.sparse_rows import add_outer, add_rows, quadratic
+from commoncurve.solvers.sparse_rows import add_outer, add_rows, add_squares, quadratic
 
 
 def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
@@ -24,9 +24,11 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
         entries = (rows.group, rows.index, rows.value)
         add_outer(gram, offsets, *entries, weights)
         add_rows(rhs, *entries, weights * response)
-        add_rows(totals, *entries, rows.weights)
-        counts += np.bincount(rows.group, minlength=groups)
-        squares += np.bincount(rows.group, weights * response**2, groups)
+        add_squares(counts, squares, rows.group, response, weights)
+        if not model.family.linear:
+            add_rows(totals, *entries, rows.weights)
+    if model.family.linear:  # B-splines sum to one, so the totals are in the cross-products.
+        totals = layout.band_sums(gram)
     sums = SiteProducts(
         rows=counts.reshape(shape),
         gram=gram.reshape(*shape, layout.length),

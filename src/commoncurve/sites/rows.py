@@ -58,14 +58,14 @@ def outcome(model: Model, chunk: Chunk) -> Floats:
 def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
     """Give sites their place among `names` and factors the model's levels. Drop other sites."""
     places = names.places(chunk.site.labels)
-    site = places[chunk.site.codes]
+    site = np.full(len(chunk), places[0]) if len(places) == 1 else places.take(chunk.site.codes)
     if (places < 0).any() and (site < 0).any():
         kept = np.flatnonzero(site >= 0)
         chunk, site = chunk.take(kept), site[kept]
     factors = {}
     for label, factor in chunk.factors.items():
         levels = model.levels[label]
-        codes = Directory(levels).places(factor.labels).astype(np.int32)[factor.codes]
+        codes = Directory(levels).places(factor.labels).astype(np.int32).take(factor.codes)
         if len(codes) and codes.min() < 0:
             level = factor.labels[factor.codes[codes.argmin()]]
             raise CommonCurveError(
@@ -120,16 +120,22 @@ def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Row
             np.add(np.maximum(cell, 0), block.start, out=index[slot])
             value[slot] = cell >= 0
         else:
-            index[slot], value[slot] = block.start, 1.0
-        for label in block.numerics:
+            index[slot] = block.start
+            if not block.numerics:
+                value[slot] = 1.0
+        for place, label in enumerate(block.numerics):
             shift = setup.shifts[:, design.shifted.index(label)][where] if block.centred else 0.0
-            value[slot] *= chunk.numbers[label] - shift
+            if place or block.factors:
+                value[slot] *= chunk.numbers[label] - shift
+            else:
+                np.subtract(chunk.numbers[label], shift, out=value[slot])
         slot += 1
     if model.extra:
         assert chunk.extra is not None
         index[slot:] = np.arange(design.size - model.extra, design.size)[:, None]
         value[slot:] = chunk.extra.T
-    offset = sum((chunk.numbers[v.label] for v in model.formula.offsets), setup.base[site])
+    base = np.full(len(chunk), setup.base[where])
+    offset = sum((chunk.numbers[v.label] for v in model.formula.offsets), base)
     weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights / model.mean_weight
     return Rows(site, group, index, value, own, offset, weights, chunk)
 

@@ -33,7 +33,8 @@ class Candidates:
 
     Each ladder runs from coarse to fine, and is climbed while the fit nearly uses a basis up.
     REML then compares the ladders. Among scores within `slack` of the best, it takes the last if
-    `slack` is positive, and else the first. `refinable` says that the spline was cut short to save memory.
+    `slack` is positive, and else the first. `refinable` says that the spline was cut short to
+    save memory.
     """
 
     spline: Spline

@@ -32,6 +32,14 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
 
 def histogram(values: Floats, shift: int = 0) -> Histogram:
     """Count one or more values. `shift` is a lower bound, known from other rows."""
+    if shift:  # The bins may well be few enough to count directly, which is quicker than sorting.
+        low, high = values.min() + 0.0, values.max() + 0.0
+        first, last = _reflect(np.array([low, high]).view(np.int64)) >> shift
+        if last - first < len(values):
+            bits = values.view(np.int64) if low > 0 else _reflect((values + 0.0).view(np.int64))
+            counts = np.bincount((bits >> shift) - first)
+            floors = _reflect((np.flatnonzero(counts) + first) << shift).view(np.float64)
+            return _binned(floors, counts[counts > 0], shift, low, high)
     ordered = np.sort(values)
     ordered += 0.0  # Negative zero has other bits than zero.
     return _binned(ordered, None, shift, ordered[0], ordered[-1])

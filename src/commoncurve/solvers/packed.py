@@ -48,6 +48,16 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
         square = rows[..., size:]
         return rows[..., :size], square + np.triu(square.swapaxes(-1, -2), 1)
 
+    def band_sums(self, values: Floats) -> Floats:
+        """Each row's sum over the first `banded` columns."""
+        band = values[..., : self.banded * self.width]
+        band = band.reshape(*values.shape[:-1], self.banded, self.width)
+        sums = band.sum(axis=-1)
+        for gap in range(1, min(self.width, self.banded)):
+            sums[..., :-gap] += band[..., gap:, -1 - gap]
+        border = self._rows(values, self.banded)[..., : self.banded].sum(axis=-1)
+        return np.concatenate([sums, border], axis=-1)
+
     def pack(self, leading: Floats, mixed: Floats, square: Floats) -> Floats:
         """Join the three blocks, dropping what lies outside the band. `leading` may be shared."""
         size = leading.shape[-1]

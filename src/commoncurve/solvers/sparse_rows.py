@@ -11,6 +11,7 @@ column of every numeric term. Sums over those are plain dot products, which vect
 import numpy as np
 
 from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.solvers.fours import add_scaled, plus_scaled
 from commoncurve.solvers.jit import compiled
 
 FUSED = {"contract", "reassoc"}
@@ -43,14 +44,14 @@ def fill_spline(
             for a in range(4):
                 high = pieces[k, a, 2] + t * pieces[k, a, 3]
                 value[a, i] = pieces[k, a, 0] + t * (pieces[k, a, 1] + t * high)
-                index[a, i] = start + a + int(k)
+                index[a, i] = start + a + np.int64(k)
             continue
         for a in range(order):
             total = slope = 0.0
             for p in range(order - 1, -1, -1):
                 slope, total = slope * t + total, total * t + pieces[k, a, p]
             value[a, i] = total + slope * (unit[i] - inside) / width
-            index[a, i] = start + a + int(k)
+            index[a, i] = start + a + np.int64(k)
 
 
 @compiled()
@@ -73,35 +74,39 @@ def _survey_tile(group: Ints, index: Ints, start: int, stop: int, steady: Bools)
     return 0 if apart or steady[0] else 4
 
 
+@compiled()
+def _steady_rows(offsets: Ints, index: Ints, start: int, steady: Bools, rows: Ints) -> bool:
+    """Whether all slots after the first four are steady, in the packed `rows` that this fills."""
+    fixed = True
+    for a in range(4, len(index)):
+        rows[a], fixed = offsets[index[a, start]], fixed and steady[a]
+    return fixed
+
+
 @compiled(fastmath=FUSED)
 def add_outer(
     out: Floats, offsets: Ints, group: Ints, index: Ints, value: Floats, weight: Floats
 ) -> None:
     """Add weight * u u' to each group's packed matrix."""
     count, flat, length = len(index), out.ravel(), out.shape[1]
-    steady = np.empty(count, np.bool_)
+    steady, rows = np.empty(count, np.bool_), np.empty(count, np.int64)
     for start in range(0, len(group), TILE):
         stop = min(start + TILE, len(group))
-        lead = _survey_tile(group, index, start, stop, steady)
+        # The band is added to in runs that end at the diagonal, padded in front with zeros.
+        lead = _survey_tile(group, index, start, stop, steady) * (offsets[0] >= 3)
+        fixed = _steady_rows(offsets, index, start, steady, rows)
         for i in range(U(start), U(stop if lead else start)):
+            first = U(index[0, i])
             base = group[i] * length + index[0, i]
-            b0, b1 = weight[i] * value[0, i], weight[i] * value[1, i]
-            b2, b3 = weight[i] * value[2, i], weight[i] * value[3, i]
-            for a in range(4):
-                at, entry = U(base + offsets[U(index[a, i])]), value[a, i]
-                flat[at] += entry * b0
-                if a > 0:
-                    flat[at + ONE] += entry * b1
-                if a > 1:
-                    flat[at + TWO] += entry * b2
-                if a > 2:
-                    flat[at + THREE] += entry * b3
+            v0, v1, v2, v3 = value[0, i], value[1, i], value[2, i], value[3, i]
+            four = b0, b1, b2, _ = weight[i] * v0, weight[i] * v1, weight[i] * v2, weight[i] * v3
+            add_scaled(flat, base + offsets[first] - 3, v0, (0.0, 0.0, 0.0, b0))
+            add_scaled(flat, base + offsets[first + ONE] - 2, v1, (0.0, 0.0, b0, b1))
+            add_scaled(flat, base + offsets[first + TWO] - 1, v2, (0.0, b0, b1, b2))
+            add_scaled(flat, base + offsets[first + THREE], v3, four)
             for a in range(U(4), U(count)):
-                at, entry = U(base + offsets[U(index[a, i])]), value[a, i]
-                flat[at] += entry * b0
-                flat[at + ONE] += entry * b1
-                flat[at + TWO] += entry * b2
-                flat[at + THREE] += entry * b3
+                row = rows[a] if fixed else offsets[U(index[a, i])]
+                add_scaled(flat, base + row, value[a, i], four)
         for a in range(lead, count):
             for b in range(lead, a + 1):
                 if steady[a] and steady[b]:
@@ -119,28 +124,27 @@ def add_outer(
 def quadratic(matrices: Floats, offsets: Ints, group: Ints, index: Ints, value: Floats) -> Floats:
     """Return u' P u for each row, with its group's packed matrix P."""
     count, flat, length = len(index), matrices.ravel(), matrices.shape[1]
-    steady, out = np.empty(count, np.bool_), np.zeros(len(group))
+    steady, rows, out = np.empty(count, np.bool_), np.empty(count, np.int64), np.zeros(len(group))
     for start in range(0, len(group), TILE):
         stop = min(start + TILE, len(group))
         lead = _survey_tile(group, index, start, stop, steady)
+        fixed = _steady_rows(offsets, index, start, steady, rows)
         for i in range(U(start), U(stop if lead else start)):
-            base, total = group[i] * length + index[0, i], 0.0
+            first = U(index[0, i])
+            base = group[i] * length + index[0, i]
             b0, b1, b2, b3 = value[0, i], value[1, i], value[2, i], value[3, i]
-            for a in range(4):
-                at = U(base + offsets[U(index[a, i])])
-                inner = 0.5 * flat[at + U(a)] * value[a, i]
-                if a > 0:
-                    inner += flat[at] * b0
-                if a > 1:
-                    inner += flat[at + ONE] * b1
-                if a > 2:
-                    inner += flat[at + TWO] * b2
-                total += inner * value[a, i]
+            r0, r1 = U(base + offsets[first]), U(base + offsets[first + ONE])
+            r2, r3 = U(base + offsets[first + TWO]), U(base + offsets[first + THREE])
+            sums = (  # Entry k collects what multiplies B-spline k, with the diagonal halved.
+                0.5 * flat[r0] * b0 + flat[r1] * b1 + flat[r2] * b2 + flat[r3] * b3,
+                0.5 * flat[r1 + ONE] * b1 + flat[r2 + ONE] * b2 + flat[r3 + ONE] * b3,
+                0.5 * flat[r2 + TWO] * b2 + flat[r3 + TWO] * b3,
+                0.5 * flat[r3 + THREE] * b3,
+            )
             for a in range(U(4), U(count)):
-                at = U(base + offsets[U(index[a, i])])
-                inner = flat[at] * b0 + flat[at + ONE] * b1
-                total += (inner + flat[at + TWO] * b2 + flat[at + THREE] * b3) * value[a, i]
-            out[i] = 2.0 * total
+                row = rows[a] if fixed else offsets[U(index[a, i])]
+                sums = plus_scaled(flat, base + row, value[a, i], sums)
+            out[i] = 2.0 * (sums[0] * b0 + sums[1] * b1 + sums[2] * b2 + sums[3] * b3)
         for a in range(lead, count):
             for b in range(lead, a + 1):
                 times = 1.0 if a == b else 2.0
@@ -174,12 +178,31 @@ def add_rows(out: Floats, group: Ints, index: Ints, value: Floats, weight: Float
 
 
 @compiled(fastmath=FUSED)
+def add_squares(counts: Ints, squares: Floats, group: Ints, values: Floats, weight: Floats) -> None:
+    """Count each group's rows, and add weight * value**2. Runs of one group are summed first."""
+    first, total = 0, 0.0
+    for i in range(len(group)):
+        total += weight[i] * values[i] * values[i]
+        if i + 1 == len(group) or group[U(i + 1)] != group[i]:
+            counts[U(group[i])] += i + 1 - first
+            squares[U(group[i])] += total
+            first, total = i + 1, 0.0
+
+
+@compiled(fastmath=FUSED)
 def dot_rows(vectors: Floats, group: Ints, index: Ints, value: Floats) -> Floats:
     """Return u'v for each row, with its group's vector v."""
-    out = np.zeros(len(group))
+    steady, out = np.empty(len(index), np.bool_), np.zeros(len(group))
     for start in range(0, len(group), TILE):
+        stop = min(start + TILE, len(group))
+        _survey_tile(group, index, start, stop, steady)
         for a in range(len(index)):
-            for i in range(U(start), U(min(start + TILE, len(group)))):
+            if steady[a]:
+                entry = vectors[group[start], index[a, start]]
+                for i in range(U(start), U(stop)):
+                    out[i] += entry * value[a, i]
+                continue
+            for i in range(U(start), U(stop)):
                 out[i] += vectors[U(group[i]), U(index[a, i])] * value[a, i]
     return out
 

@@ -15,7 +15,7 @@ from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk
 from commoncurve.model.messages import Errors, ErrorsRequest, SiteErrors, SiteNoise
 from commoncurve.sites.answer import answer_part, finish
-from commoncurve.sites.errors import _hat_matrices
+from commoncurve.sites.errors import hat_matrices
 from commoncurve.sites.rows import design_rows, outcome, stacked
 from commoncurve.solvers.sparse_rows import quadratic
 from commoncurve.study.checks import Checker
@@ -56,7 +56,7 @@ def release_errors(
     own_weight = (sampling * variance).sum()
     check.require(request.total_weight > own_weight / 2, "its total weight is below the site's")
     if family.linear:
-        hat, offsets = _hat_matrices(request), model.design.layout.offsets
+        hat, offsets = hat_matrices(request), model.design.layout.offsets
         forms = [quadratic(hat, offsets, rows.site, rows.index, rows.value) for rows in blocks]
         leverage = sampling * np.concatenate(forms)
         possible = (leverage > -1e-4) & (leverage < local.leverage + 1e-4)

@@ -1,0 +1,54 @@
+"""What a fit says of each curve, and the signs that its basis is too stiff."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import chdtrc
+
+from commoncurve.estimators.plan import Plan
+from commoncurve.estimators.system import Solution
+from commoncurve.model.estimate import CurveFacts
+from commoncurve.model.messages import SiteErrors
+
+NEARLY_ALL = 0.8
+TREND_LEVEL = 1e-4
+
+
+def curve_facts(
+    plan: Plan, solution: Solution, sums: SiteErrors, degrees: list[float]
+) -> list[CurveFacts]:
+    return [
+        CurveFacts(
+            edf=solution.edfs[s],
+            functions=basis.size,
+            penalty=float(solution.solved.lambdas[s] / plan.rows.sum()),
+            degrees=degrees[s],
+            density=plan.density(s),
+            residuals=sums.bins[:, s, : len(plan.model.bins[s]) + 1].sum(axis=0),
+            variant=basis.variant,
+        )
+        for s, basis in enumerate(solution.frame.bases)
+    ]
+
+
+def curve_notes(plan: Plan, curves: list[CurveFacts]) -> Iterator[str]:
+    options, smooths = plan.model.options, plan.model.formula.smooths
+    for smooth, curve, counts in zip(smooths, curves, plan.survey.histograms, strict=True):
+        name = f"s({smooth.variable.label})"
+        if not (options.cluster or options.weights) and _trend(curve) < TREND_LEVEL:
+            yield (
+                f"The residuals still rise and fall along {name}, so finer detail is missed and "
+                "the intervals are too narrow. Use a larger k=, a lower penalty= or another basis."
+            )
+        elif curve.edf > NEARLY_ALL * curve.functions and curve.functions < len(counts.values):
+            yield (
+                f"{name} uses {curve.edf:.0f} of its {curve.functions} functions, so finer detail "
+                "may be missed. A larger k= or another basis allows it."
+            )
+
+
+def _trend(curve: CurveFacts) -> float:
+    """A conservative p-value for the binned residuals having mean zero, if they are independent."""
+    assert curve.residuals is not None
+    _, sums, squares = curve.residuals[curve.residuals[:, 2] > 0].T
+    return float(chdtrc(len(sums), np.sum(sums**2 / squares))) if len(sums) else 1.0
