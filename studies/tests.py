@@ -179,6 +179,13 @@ def other_models(share: float) -> Iterator[str]:
         "vcov='model', 5 x 100": Design(5, 100, options={"vcov": "model"}),
     }
     yield from _sizes(designs, round(300 * share))
+    closer = {
+        "logistic, 100 x 50": "combined",
+        "logistic with rare events, 20 x 200": "combined",
+        "vcov='model', 5 x 100": "equal",
+    }
+    for name, test in closer.items():  # These come nearest to rejecting too often.
+        yield from _sizes({name: designs[name]}, round(1000 * share), (test,))
 
 
 def found_one_site(runs: int) -> tuple[float, float]:

@@ -67,6 +67,10 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
             np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts),
         )
         p_value = float(weighted_tail(np.array([value]), weights[None], degrees)[0])
+        if not model.family.linear:  # Where events are few, residuals understate the variance.
+            floor = min(estimate.scale, 1.0) * contrasts.T @ units.matrix @ contrasts
+            tail = weighted_tail(np.array([value]), np.linalg.eigvalsh(floor)[None])
+            p_value = max(p_value, float(tail[0]))
     else:
         most = min(MAX_DIRECTIONS, int(np.sqrt(MAX_NUMBERS / len(units.rows))))
         scores = unit_scores(units, columns[:, :most], fitted, theta)
