@@ -144,3 +144,36 @@ def test_each_curve_has_its_own_smoothness_and_must_be_named():
     assert fit.curve(smooth="s(z)").columns[0] == "z"
     with pytest.raises(cc.CommonCurveError, match=r"smooth=.*'w', 'z'"):
         fit.curve()
+
+
+@pytest.mark.parametrize(
+    ("level", "lost"), [("c", {"g[T.c]"}), ("a", {"g[T.b]", "g[T.c]", "(Intercept)"})]
+)
+@pytest.mark.parametrize(("family", "outcome"), [("binomial", "event"), ("poisson", "count")])
+def test_a_separating_shared_term_prints_no_number(family, outcome, level, lost):
+    data = visits(n=1000)
+    data.loc[data.g == level, outcome] = 0
+    fit = cc.fit(f"{outcome} ~ s(w) + x + g", data, site="site", family=family, shared="g")
+    table = fit.coefficients()
+    assert set(table.term[table.estimate.isna()]) == lost
+    assert table.estimate.abs().max() < 3
+
+
+def test_the_event_can_be_chosen():
+    data = visits().assign(status=lambda d: d.event.map({0: "control", 1: "case"}))
+    chosen = logistic(data, "C(status, ref='control') ~ s(w) + x + g")
+    assert_same_fit(chosen, logistic(data))
+    assert "case" in chosen.summary()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_steep_line_in_counts_stays_nearly_a_line(seed):
+    data = visits(n=2000)
+    data["count"] = np.random.default_rng(seed).poisson(np.exp(data.w / 4 - 8))
+    assert cc.fit("count ~ s(w) + x", data, site="site", family="poisson").edf < 6
+
+
+def test_matched_pairs_are_refused_where_their_bias_would_show():
+    data = visits(n=4000).assign(site=lambda d: d.index // 2)
+    with pytest.raises(cc.CommonCurveError, match=r"too large.*cluster="):
+        logistic(data, "event ~ s(w)")

@@ -194,3 +194,12 @@ def test_events_counts_and_two_curves_agree_with_mgcv(name):
         curve = fit.curve(expected["grid"], smooth=smooth)
         assert (abs(curve.estimate - expected["f"]) < expected["f_se"]).all()
         np.testing.assert_allclose(curve.se, expected["f_se"], rtol=0.15)
+
+
+@pytest.mark.parametrize("k", ["", ", k=150"])
+def test_a_line_is_never_fitted_as_a_wiggle(k):
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        w = rng.lognormal(0, 0.5, 1000)
+        data = pd.DataFrame({"w": w, "y": rng.normal(w)})
+        assert cc.fit(f"y ~ s(w{k})", data).edf < 7

@@ -31,11 +31,11 @@ def curve_facts(
     ]
 
 
-def curve_notes(plan: Plan, curves: list[CurveFacts]) -> Iterator[str]:
+def curve_notes(plan: Plan, curves: list[CurveFacts], scale: float) -> Iterator[str]:
     options, smooths = plan.model.options, plan.model.formula.smooths
     for smooth, curve, counts in zip(smooths, curves, plan.survey.histograms, strict=True):
         name = f"s({smooth.variable.label})"
-        if not (options.cluster or options.weights) and _trend(curve) < TREND_LEVEL:
+        if not (options.cluster or options.weights) and _trend(curve, scale) < TREND_LEVEL:
             yield (
                 f"The residuals still rise and fall along {name}, so finer detail is missed and "
                 "the intervals are too narrow. Use a larger k=, a lower penalty= or another basis."
@@ -47,8 +47,9 @@ def curve_notes(plan: Plan, curves: list[CurveFacts]) -> Iterator[str]:
             )
 
 
-def _trend(curve: CurveFacts) -> float:
+def _trend(curve: CurveFacts, scale: float) -> float:
     """A conservative p-value for the binned residuals having mean zero, if they are independent."""
     assert curve.residuals is not None
-    _, sums, squares = curve.residuals[curve.residuals[:, 2] > 0].T
+    counts, sums, squares = curve.residuals[curve.residuals[:, 0] > 0].T
+    squares = np.maximum(squares, counts * scale)
     return float(chdtrc(len(sums), np.sum(sums**2 / squares))) if len(sums) else 1.0

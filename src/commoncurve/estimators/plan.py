@@ -158,7 +158,9 @@ def check_size(model: Model, survey: Survey) -> None:
 
 def _agreed_levels(formula: Formula, survey: Survey) -> dict[str, list[str]]:
     """Each factor's levels, baseline first. A declared order holds if no part disputes it."""
-    references = {variable.label: variable.ref for variable in formula.predictors}
+    references = {
+        variable.label: variable.ref for variable in (formula.response, *formula.predictors)
+    }
     agreed = {}
     for label, found in survey.levels.items():
         levels, present = in_order(found), set(found)

@@ -50,7 +50,7 @@ def conclude(
     brings its own `theta` and `sandwich`.
     """
     model, design, own = plan.model, plan.model.design, solution.own
-    point, inverse = solution.point(theta), solution.inverse
+    point, inverse, runaway = solution.point(theta), solution.inverse, solution.runaway
     scale = model.family.scale or solution.solved.residual_squares / solution.residual_degrees
     prior_scale = scale * plan.design_effect
     robust = model.options.vcov == "robust"
@@ -80,7 +80,8 @@ def conclude(
     clusters, curve_degrees = _curve_degrees(plan, solution, sums)
     if clusters and (effect := _cluster_effect(plan, solution, spread, prior_scale)) > MAX_EFFECT:
         plan = replace(plan, design_effect=plan.design_effect * effect)
-        solution, rough = combine(plan, solution.products), sum(solution.edfs)
+        rough = sum(solution.edfs)
+        solution = replace(combine(plan, solution.products), runaway=runaway)
         assert sums.cluster_sums is not None
         if sums.cluster_sums[:, 3].sum() > MAX_LEVERAGE * clusters:
             return (yield from conclude(plan, solution))
@@ -93,6 +94,8 @@ def conclude(
         covariance, cross = inverse @ spread.common @ inverse + prior, spread.mixed @ inverse
     else:
         covariance, cross = sandwich(sums.meat, prior_scale)
+    if robust and not model.family.linear:
+        covariance = _at_least_modelled(covariance, solution, scale)
     if robust:
         covariance = covariance + _tuning_allowance(plan, solution, prior_scale)
     own_covariance = own.inverse @ spread.own @ own.inverse
@@ -104,6 +107,9 @@ def conclude(
     if model.options.intercept == "site":
         values[:, 0] += plan.setup.base
     curves = curve_facts(plan, solution, sums, curve_degrees)
+    separated = np.zeros(sums.squares.shape, int) if sums.separated is None else sums.separated
+    if runaway is not None:
+        separated = separated | runaway
     return Estimate(
         model=model,
         names=plan.names,
@@ -120,9 +126,7 @@ def conclude(
             cross=own.inverse @ cross,
             null=own.null,
             degrees=_coefficient_degrees(plan, solution, sums),
-            separated=np.zeros(sums.squares.shape, int)
-            if sums.separated is None
-            else sums.separated,
+            separated=separated,
             exact=sums.exact,
             variance=variance,
             residual_degrees=site_degrees,
@@ -143,7 +147,7 @@ def conclude(
             theta=point.theta,
             spanning=_spanning(scores, own.inverse) if scores else None,
         ),
-        notes=[*plan.notes, *curve_notes(plan, curves)],
+        notes=[*plan.notes, *curve_notes(plan, curves, scale)],
     )
 
 
@@ -215,6 +219,15 @@ def _at_least(covariance: Floats, floor: Floats) -> Floats:
     return covariance + outer * (
         (vectors * np.maximum(values, 0)[:, None]) @ vectors.swapaxes(1, 2)
     )
+
+
+def _at_least_modelled(covariance: Floats, solution: Solution, scale: float) -> Floats:
+    """The same for theta, with the floor `scale` * H^-1, in coordinates where that is round."""
+    transform = solution.frame.transform
+    upper = np.linalg.cholesky(solution.system.matrix + np.diag(solution.penalty)).T
+    root, whiten = transform @ np.linalg.inv(upper), upper @ np.linalg.pinv(transform)
+    floor = scale * np.eye(len(whiten))
+    return root @ _at_least((whiten @ covariance @ whiten.T)[None], floor[None])[0] @ root.T
 
 
 def _spanning(scores: Scores, inverse: Floats) -> Spanning:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from commoncurve.arrays import Floats
+from commoncurve.arrays import Bools, Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.estimators.plan import Plan
 from commoncurve.model.messages import OwnCoefficients, Point, SiteProducts
@@ -40,7 +40,10 @@ class Frame:
 
 @dataclass(frozen=True)
 class Solution:
-    """A fit to one round of cross-products. `degrees` is rows less the sites' own ranks."""
+    """A fit to one round of cross-products. `degrees` is rows less the sites' own ranks.
+
+    `runaway` marks the named coefficients, by site, that a shared term is driving to infinity.
+    """
 
     products: SiteProducts
     own: Elimination
@@ -48,6 +51,7 @@ class Solution:
     system: System
     solved: Solved
     degrees: float
+    runaway: Bools | None = None
 
     @property
     def theta(self) -> Floats:
@@ -115,7 +119,7 @@ def combine(
         _check_identified(plan, frame, reduced, unprojected, free)
         if (
             squares
-            <= 1e-22 * (total * np.mean(plan.setup.base**2)) + 1e-14 * products.squares.sum()
+            <= 1e-29 * (total * np.mean(plan.setup.base**2)) + 1e-14 * products.squares.sum()
         ):
             raise CommonCurveError(
                 f"The outcome {model.formula.response.label!r} is constant at each site, or the "
@@ -208,4 +212,6 @@ def _check_identified(
         raise CommonCurveError(
             f"The data do not determine {listing(dict.fromkeys(involved))}. Either it does not "
             "vary within sites, or other terms repeat it, or it has penalty=0 and too large a k."
+            + " Centre any term that is nearly constant."
+            * (plan.model.options.intercept == "common")
         )

@@ -10,15 +10,17 @@ from commoncurve.arrays import Floats
 
 @dataclass(frozen=True)
 class Family:
-    """`mean` inverts `link`. `scale` is the dispersion, or None where it is estimated.
+    """`mean` inverts `link`. `start` gives a row's first mean from its outcome and its site's mean.
 
-    Bias is reduced by adding to a row, for each unit of its leverage, half an event over
-    `added_trials` further trials. `ratio` names the exponential of a difference on the link scale.
+    `scale` is the dispersion, or None where it is estimated. Bias is reduced by adding to a row,
+    for each unit of its leverage, half an event over `added_trials` further trials. `ratio` names
+    the exponential of a difference on the link scale.
     """
 
     link: Callable[[Floats], Floats]
     mean: Callable[[Floats], Floats]
     variance: Callable[[Floats], Floats]
+    start: Callable[[Floats, Floats], Floats] = lambda y, typical: (y + typical) / 2
     scale: float | None = None
     added_trials: float = 0.0
     ratio: str | None = None
@@ -42,6 +44,7 @@ FAMILIES = {
         link=np.log,
         mean=lambda eta: np.exp(np.clip(eta, -200, 200)),
         variance=np.asarray,
+        start=lambda y, typical: y + np.minimum(typical, 1.0) / 2,
         ratio="rate ratio",
     ),
 }

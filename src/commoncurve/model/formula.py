@@ -65,7 +65,7 @@ def _atom(group: list[Token]) -> Atom:
 def _response(tokens: list[Token]) -> Variable:
     groups = group_calls(tokens)
     atom = _atom(tokens) if len(groups) == 1 and tokens[0].kind in ("name", "quoted") else None
-    if not isinstance(atom, Variable) or atom.factor:
+    if not isinstance(atom, Variable):
         raise CommonCurveError(
             "The response must be one column, or arithmetic such as log(y) or I(a - b), "
             f"not {spell(tokens)!r}. {_BACKTICKS}"

@@ -75,10 +75,10 @@ class Working:
         return response, rows.weights * trials * variance
 
     def _evaluate(self, rows: Rows, y: Floats, point: Floats | None) -> tuple[Floats, Floats]:
-        """The linear predictor and mean. The start is halfway from the site's mean to the row."""
+        """The linear predictor and mean at a point, or at the start."""
         family = self._request.model.family
         if point is None:
-            mean = (y + self._request.setup.typical[rows.site]) / 2
+            mean = family.start(y, self._request.setup.typical[rows.site])
             return family.link(mean), mean
         eta = rows.predictor(point)
         return eta, family.mean(eta)

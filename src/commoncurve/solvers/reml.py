@@ -19,6 +19,9 @@ MAX_SWEEPS = 200
 GRID_STEP = 0.25
 # The search ends where the penalty outweighs the data in every direction, or in none, by this.
 REACH = np.log(1e7)
+# How far from its anchor a `_Line` is good enough to search, and to give the root in full.
+FARTHEST = 25.0
+NEAR = 6.0
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def solve(system: System, fixed: Sequence[float | None]) -> Solved:
         [_balanced(system, s) if value is None else value for s, value in enumerate(fixed)]
     )
     free = [s for s, value in enumerate(fixed) if value is None and system.penalties[s].any()]
-    for _ in range(MAX_SWEEPS if len(free) > 1 else 2):  # A second sweep polishes the first.
+    for _ in range(MAX_SWEEPS if len(free) > 1 else 1):
         before = lambdas.copy()
         for s in free:
             lambdas[s] = _best(system, lambdas, s)
@@ -98,14 +101,15 @@ def _ratios(system: System, s: int) -> Floats:
 
 
 class _Line:
-    """The fit as one lambda is multiplied by exp(x), with the others held.
+    """The fit at lambda_s = `anchor` * exp(x), with the other lambdas held.
 
-    In the coordinates of `directions`, the present H is I and lambda_s S_s is diag(d). Then H at x
-    is diag(1 - d + d exp(x)), so each trial costs only a sum.
+    In the coordinates of `directions`, H at the anchor is I and lambda_s S_s is diag(d). Then H at x
+    is diag(1 - d + d exp(x)), so each trial costs only a sum. Its rounding error grows as exp|x|.
     """
 
-    def __init__(self, system: System, lambdas: Floats, s: int) -> None:
-        self._system = system
+    def __init__(self, system: System, lambdas: Floats, s: int, anchor: float) -> None:
+        self._system, self.anchor = system, anchor
+        lambdas = np.where(np.arange(len(lambdas)) == s, anchor, lambdas)
         penalised = np.flatnonzero(system.penalties[s])
         hessian = system.matrix + np.diag(lambdas @ system.penalties)
         root = cholesky(hessian, lower=True, check_finite=False)
@@ -118,10 +122,6 @@ class _Line:
         self.d = np.clip(d, 1e-15, 1.0)
         self.loads = self._vectors.T @ (self._half.T @ whitened)  # b's coordinates, times sqrt(d).
         self._explained = whitened @ whitened
-        ratios = np.log(_ratios(system, s) / lambdas[s])
-        # Anchored to the data and not to the present lambda, so that every sweep sees one grid.
-        low = max(ratios[-1] - REACH, ratios[min(4, len(ratios) - 1)] - 25)
-        self.grid = np.arange(ratios[0] + REACH, low, -GRID_STEP)[::-1]
 
     @property
     def directions(self) -> Floats:
@@ -147,18 +147,29 @@ class _Line:
 
 def _best(system: System, lambdas: Floats, s: int) -> float:
     """Minimise over one lambda: search a grid, then find the root of the derivative."""
-    line = _Line(system, lambdas, s)
-    grid, scores = line.grid, line.score(line.grid)
+    line = _Line(system, lambdas, s, _balanced(system, s))
+    grid = _grid(system, s)
+    scores = line.score(grid)
     best = int(np.argmin(scores))
     for end in (-1, 0):  # Where the score is flat to an end of the grid, take that end.
         if scores[end] - scores[best] < 1e-5:
-            return float(lambdas[s] * np.exp(grid[end]))
+            return float(line.anchor * np.exp(grid[end]))
     left, right = grid[best - 1], grid[best + 1]
+    if abs(grid[best]) > NEAR:
+        line = _Line(system, lambdas, s, line.anchor * np.exp(grid[best]))
+        left, right = -GRID_STEP, GRID_STEP
     for _ in range(9):  # Each step narrows the bracket 32-fold.
         trial = np.linspace(left, right, 33)
         crossing = min(max(int((line.slope(trial) < 0).sum()), 1), 32)
         left, right = trial[crossing - 1], trial[crossing]
-    return float(lambdas[s] * np.exp((left + right) / 2))
+    return float(line.anchor * np.exp((left + right) / 2))
+
+
+def _grid(system: System, s: int) -> Floats:
+    """The values of x to search, about the balanced lambda."""
+    ratios = np.log(_ratios(system, s) / _balanced(system, s))
+    high, low = min(ratios[0] + REACH, FARTHEST), max(ratios[-1] - REACH, -FARTHEST)
+    return np.arange(high, low, -GRID_STEP)[::-1]
 
 
 def smoothness_covariance(system: System, lambdas: Floats, s: int, scale: float) -> Floats:
@@ -169,17 +180,19 @@ def smoothness_covariance(system: System, lambdas: Floats, s: int, scale: float)
     squared shift of theta, and the rise in `scale` * H^-1 in each direction where it rises.
     The covariance holds `scale` * H^-1 lambda S H^-1 for bias already, so only the excess counts.
     """
-    line = _Line(system, lambdas, s)
-    logs = -(line.score(line.grid) + line.grid) / 2
+    line, grid = _Line(system, lambdas, s, _balanced(system, s)), _grid(system, s)
+    chosen = np.log(lambdas[[s]] / line.anchor)
+    diagonal, fitted = line.diagonal(grid), line.diagonal(chosen)[0]
+    logs = -(line.score(grid) + grid) / 2
     # The prior stops where the data have all but their way, or few values of w would not tame it.
-    edfs = ((1 - line.d) / line.diagonal(line.grid)).sum(axis=1)
-    logs[(edfs > edfs[0] - 0.25) & (line.grid < -2)] = -np.inf
+    edfs = ((1 - line.d) / diagonal).sum(axis=1)
+    logs[(edfs > edfs[0] - 0.25) & (grid < chosen - 2)] = -np.inf
     weights = np.exp(logs - logs.max())
     weights /= weights.sum()
-    change = -np.expm1(line.grid)[:, None] / line.diagonal(line.grid)
-    shifts = change * line.loads * np.sqrt(weights)[:, None]
-    middle = shifts.T @ shifts + np.diag(scale * np.maximum(weights @ change, 0))
-    root = np.sqrt(line.d)
-    values, vectors = np.linalg.eigh(middle * np.outer(root, root) - np.diag(scale * line.d))
-    directions = (line.directions / root) @ vectors
+    # From here on, in coordinates where the fitted H is I.
+    change = (np.exp(chosen) - np.exp(grid))[:, None] / diagonal
+    shifts = change * line.loads * np.sqrt(line.d / fitted) * np.sqrt(weights)[:, None]
+    rise = line.d * (np.maximum(weights @ change, 0) - np.exp(chosen) / fitted)
+    values, vectors = np.linalg.eigh(shifts.T @ shifts + np.diag(scale * rise))
+    directions = (line.directions / np.sqrt(line.d * fitted)) @ vectors
     return (directions * np.maximum(values, 0)) @ directions.T
