@@ -72,6 +72,6 @@ def fit(
     with open_carrier(data, read or ReadOptions(), options, executor, threads, progress) as carrier:
         estimate = run(options, carrier)
     if unused := [name for name, count in estimate.accounts.used.items() if not count]:
-        message = f"No rows were used from {listing(unused)}. See rows for the causes."
+        message = f"No rows were used from {listing(unused)}. The table of rows gives the causes."
         warnings.warn(message, CommonCurveWarning, stacklevel=2)
     return Fit(estimate)

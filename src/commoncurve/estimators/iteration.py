@@ -31,7 +31,8 @@ RUNAWAY_GROWTH = 1.8
 
 def least_squares(plan: Plan, start: Point | None = None) -> Exchange[Solution]:
     """Fit the plan's model, by iteratively reweighted least squares where its family needs."""
-    point, previous, solution = start, None, None
+    point, previous = start, None
+    solution: Solution | None = None
     curve, hold, brakes = np.inf, False, _Brakes(plan)
     for step in range(MAX_STEPS):
         request = ProductsRequest(

@@ -104,7 +104,8 @@ class _Line:
     """The fit at lambda_s = `anchor` * exp(x), with the other lambdas held.
 
     In the coordinates of `directions`, H at the anchor is I and lambda_s S_s is diag(d). Then H at x
-    is diag(1 - d + d exp(x)), so each trial costs only a sum. Its rounding error grows as exp|x|.
+    is diag(1 - d + d exp(x)), so each trial costs only a sum. Its rounding error grows with
+    the exponential of |x|.
     """
 
     def __init__(self, system: System, lambdas: Floats, s: int, anchor: float) -> None:
