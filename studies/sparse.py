@@ -76,13 +76,14 @@ def tables(results: pd.DataFrame) -> str:
         error = (runs["mse"] - value * runs["oracle"]).sem() / runs["oracle"].mean()
         return f"{value:.2f} ± {error:.2f}"
 
-    head = "| Design | Runs | Intervals, % | Band, % | {} | Columns a site | Flagged, % |"
+    head = "| Design | Runs | Intervals, % | Band, % | {} | Columns a site | Withheld, % |"
     head += "\n" + "|---" * 7 + "|"
     first, second = [head.format("MSE ÷ true columns'")], [head.format("Term `t`, %")]
     for name in DESIGNS:
         if len(runs := results[results["design"] == name]):
-            last = ratio(runs) if name in PUBLISHED else percent(runs["term"])
-            cells = [name, len(runs), percent(runs["coverage"]), percent(runs["band"]), last]
+            given = runs[runs["flagged"] == 0]  # The other fits have no intervals.
+            last = ratio(runs) if name in PUBLISHED else percent(given["term"])
+            cells = [name, len(runs), percent(given["coverage"]), percent(given["band"]), last]
             cells += [f"{runs['columns'].mean():.1f}", f"{100 * runs['flagged'].mean():.0f}"]
             (first if name in PUBLISHED else second).append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join([*first, "", *second])

@@ -283,13 +283,19 @@ def test_intervals_cover_at_many_small_sites_where_ignoring_the_columns_fails():
 
 
 @pytest.mark.parametrize("effect", [0.0, 0.15])
-def test_confounding_by_many_weak_columns_is_flagged(effect):
+def test_confounding_by_many_weak_columns_withholds_the_intervals(effect):
     rng = np.random.default_rng(1)
     data = pd.DataFrame(rng.standard_normal((2000, 400))).add_prefix("x")
     total, noise = data.iloc[:, :300].sum(axis=1), rng.standard_normal((2, 2000))
     data = data.assign(w=total + 17 * noise[0], y=effect * total + 3 * noise[1])
-    notes = fit(data.assign(site=data.index % 10)).estimate.notes
-    assert any(note.startswith(f"{DIFFUSE} 'w'") for note in notes) == bool(effect)
+    found = fit(data.assign(site=data.index % 10))
+    assert any(note.startswith(f"{DIFFUSE} 'w'") for note in found.notes) == bool(effect)
+    assert found.curve().lower.isna().all() == bool(effect)
+    assert ("no intervals or tests" in " ".join(found.summary().split())) == bool(effect)
+    if effect:
+        assert found.coefficients().se.isna().all()
+        with pytest.raises(cc.CommonCurveError, match="not be valid"):
+            found.test_curve()
 
 
 def test_the_study_resumes_without_repeating_a_fit(tmp_path, capsys):

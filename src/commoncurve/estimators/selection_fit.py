@@ -43,6 +43,9 @@ def pooled_sparse(options: Options, survey: Survey) -> Exchange[Estimate]:
         filled=int(described.filled[kept].sum()),
     )
     notes = _notes(plan, selection, kept, sparse, small)
+    if selection.confounded:  # The bias is of unknown size, so no interval or test would hold.
+        unknown = np.full_like(estimate.covariance, np.nan)
+        estimate = structs.replace(estimate, covariance=unknown, summaries=None)
     return structs.replace(estimate, sparse=sparse, notes=[*estimate.notes, *notes])
 
 
@@ -75,8 +78,7 @@ def _notes(
     plan: Plan, selection: Selection, kept: list[int], sparse: SparseFit, small: list[str]
 ) -> list[str]:
     choices = [selection.choices[j] for j in kept]
-    chosen = {column for choice in choices for column in choice.columns}
-    notes = [f"Of {len(sparse.names):,} sparse columns, {len(chosen):,} are used: see selected()."]
+    notes = []
     if components := max(len(site.loadings) for site in sparse.sites):
         notes.append(f"Each site also adjusts for up to {components} principal component(s).")
     if sparse.filled:
@@ -96,7 +98,8 @@ def _notes(
     if selection.confounded:
         notes.append(
             f"{DIFFUSE} {listing(selection.confounded)} and to the outcome. Between them they may "
-            "bias that estimate by more than its interval allows."
+            "bias the fit by any amount, so it has no intervals or tests. Add a score that sums "
+            "them, with weights from other data, as a formula term."
         )
     if not selection.settled:
         notes.append(

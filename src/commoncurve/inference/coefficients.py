@@ -148,7 +148,7 @@ def _notes(estimate: Estimate, found: Reported) -> np.ndarray:
         notes[found.degrees < MIN_DEGREES] = "no interval: it rests on a single cluster"
     elif options.vcov == "robust":
         own[sites.exact > 0] = "a row is fitted exactly, so its noise is taken from the others"
-    notes[np.isnan(found.errors)] = f"no interval: method={options.method!r} gives none here"
+    notes[np.isnan(found.errors)] = "no interval: see the fit's notes"
     notes[found.undetermined] = (
         "not estimable: constant, or collinear with other terms, at this site"
     )

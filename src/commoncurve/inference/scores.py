@@ -23,6 +23,8 @@ MIN_CLUSTERS = 3
 
 
 def summaries_of(estimate: Estimate, what: str) -> Summaries:
+    if estimate.summaries is None and estimate.model.options.method == "pooled":
+        raise CommonCurveError(f"{what} would not be valid, for the reason in the fit's notes.")
     if estimate.summaries is None:
         raise CommonCurveError(
             f"{what} needs sums that method={estimate.model.options.method!r} does not keep. "

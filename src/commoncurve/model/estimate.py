@@ -93,7 +93,7 @@ class Accounts(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A fit to the sites in `names`. The covariance is NaN where a method gives no intervals.
+    """A fit to the sites in `names`. The covariance is NaN where no intervals would be valid.
 
     `scale` is the dispersion. `prior_scale` times a lambda-weighted penalty is the allowance
     for smoothing bias in the covariance of b. `notes` are sentences for the summary.

@@ -76,7 +76,7 @@ def curve_parts(facts: Facts, curve: Curve) -> list[Part]:
     )
     if not curve.has_intervals:
         rows = [[exact(at), number(value)] for at, value in table.iloc[:, :2].to_numpy()]
-        closing = f"The {facts.method} method gives no intervals."
+        closing = "This fit gives no intervals: see the notes."
         return [f"{opening} {closing}", Table([curve.variable, "estimate"], rows, ())]
     rows = []
     for at, value, error, *limits in table.to_numpy():

@@ -61,7 +61,7 @@ class Standard:
 def with_extra(request: ModelRequest, site: WholeSite) -> Chunk:
     """The site's rows with its components, then its chosen columns, then zeros."""
     assert request.setup.selected is not None
-    standard, selected = _standard(request.model.options, site), request.setup.selected[0]
+    standard, selected = standardised(request.model.options, site), request.setup.selected[0]
     extra = standard.columns(selected)
     extra[:, selected == COMPONENT] = standard.components.values.T
     return replace(site.chunk, extra=extra)
@@ -74,7 +74,7 @@ def answer_sparse(request: ModelRequest, site: WholeSite) -> Message:
     return _overlaps(request, site)
 
 
-def _standard(options: Options, site: WholeSite) -> Standard:
+def standardised(options: Options, site: WholeSite) -> Standard:
     key, wide, rows = (Standard, options.intercept, options.seed), site.wide, len(site.chunk)
     if not isinstance(found := site.cache.get(key), Standard):
         assert wide is not None
@@ -145,7 +145,7 @@ class _Scorer:
 
 
 def _scores(request: ScoresRequest, site: WholeSite) -> Scores:
-    standard, table = _standard(request.model.options, site), read_table(request, site.chunk)
+    standard, table = standardised(request.model.options, site), read_table(request, site.chunk)
     given, wide = standard.with_components(request.chosen.columns[0]), standard.wide
     targets = make_targets(table, given, given)
     scorer = _Scorer(targets, site.chunk.cluster, len(wide.means))
@@ -177,7 +177,7 @@ def _scores(request: ScoresRequest, site: WholeSite) -> Scores:
 
 
 def _overlaps(request: OverlapsRequest, site: WholeSite) -> Overlaps:
-    standard, table = _standard(request.model.options, site), read_table(request, site.chunk)
+    standard, table = standardised(request.model.options, site), read_table(request, site.chunk)
     fitted = standard.with_components(request.chosen.columns[0])
     targets = make_targets(table, standard.components.values.T, fitted)
     shortlist = request.shortlist.columns[0]

@@ -103,8 +103,8 @@ def _ratios(system: System, s: int) -> Floats:
 class _Line:
     """The fit at lambda_s = `anchor` * exp(x), with the other lambdas held.
 
-    In the coordinates of `directions`, H at the anchor is I and lambda_s S_s is diag(d). Then H at x
-    is diag(1 - d + d exp(x)), so each trial costs only a sum. Its rounding error grows with
+    In the coordinates of `directions`, H at the anchor is I and lambda_s S_s is diag(d). Then H
+    at x is diag(1 - d + d exp(x)), so each trial costs only a sum. Its rounding error grows with
     the exponential of |x|.
     """
 

@@ -21,7 +21,7 @@ from commoncurve.model.sparse_messages import (
 )
 from commoncurve.model.stacks import Message
 from commoncurve.sites.answer import answer_site
-from commoncurve.sites.sparse import _standard, with_extra
+from commoncurve.sites.sparse import standardised, with_extra
 from commoncurve.study.checks import Checker
 from commoncurve.study.exposure import Projection
 from commoncurve.study.folder import MAX_BYTES
@@ -67,7 +67,7 @@ def with_safe_extra(check: Checker, request: ModelRequest, guard: Guard, site: W
     check.shapes(request.setup, selected=(1, extra))
     assert selected is not None
     _check_list(check, selected, site, COMPONENT)
-    components = len(_standard(guard.options, site).components.values)
+    components = len(standardised(guard.options, site).components.values)
     check.require((selected == COMPONENT).sum() == components, "it miscounts the components")
     _check_room(check, guard, site, int((selected != NOTHING).sum()))
     chunk = with_extra(request, site)
