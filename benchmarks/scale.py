@@ -124,7 +124,10 @@ def fit_cost(path: Path, threads: int, rows: int, sparse: bool = False) -> Cost:
 
 
 def scan_seconds(path: Path, threads: int) -> float:
-    """The quicker of PyArrow's two ways to decode every column. It also fills the page cache."""
+    """The quicker of PyArrow's two ways to decode every column. It also fills the page cache.
+
+    The dataset scanner reads on one thread while it decodes on another, so it needs at least two.
+    """
     pa.set_cpu_count(threads)
     pa.set_io_thread_count(threads)
 
@@ -138,7 +141,7 @@ def scan_seconds(path: Path, threads: int) -> float:
     def as_dataset() -> int:
         return sum(map(len, pyarrow.dataset.dataset(path).to_batches(use_threads=threads > 1)))
 
-    return min(best_of(by_file, 1), best_of(as_dataset, 1))
+    return min(best_of(scan, 1) for scan in (by_file, as_dataset)[:threads])
 
 
 def exchanges(data: Any, **options: Any) -> list[tuple[Message, Message]]:

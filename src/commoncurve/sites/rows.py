@@ -12,7 +12,7 @@ from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.model.design import Block, Model
 from commoncurve.model.messages import ModelRequest, Point, SiteSetup
 from commoncurve.model.stacks import Directory
-from commoncurve.solvers.sparse_rows import dot_rows, fill_spline
+from commoncurve.solvers.sparse_rows import TILE, dot_rows, fill_spline
 
 # Rows are built this many at a time, so that they stay in cache. Not a power of two, whose
 # strides would compete for the same cache lines.
@@ -92,9 +92,19 @@ def design_rows(
     splitter = Splitter(request.names, model.pieces, model.options.seed, starts or {})
     for chunk in chunks:
         chunk = recode(model, names, chunk)
+        order = _by_site(chunk.site.codes, len(request.names))
         for start in range(0, len(chunk), BLOCK_ROWS):
-            block = chunk.take(slice(start, start + BLOCK_ROWS))
+            rows = slice(start, start + BLOCK_ROWS)
+            block = chunk.take(rows if order is None else order[rows])
             yield build_rows(model, request.setup, block, splitter.groups(block.site.codes))
+
+
+def _by_site(site: Ints, sites: int) -> Ints | None:
+    """An order that brings each site's rows together, if sums over such runs would repay it."""
+    runs = len(site) // TILE
+    if sites == 1 or sites > runs // 2 or np.count_nonzero(site[1:] != site[:-1]) < runs:
+        return None
+    return np.argsort(site.astype(np.min_scalar_type(sites)), kind="stable")
 
 
 def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Rows:
