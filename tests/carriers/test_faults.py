@@ -137,6 +137,7 @@ def test_a_damaged_file_is_named(frame, pool, client, tmp_path):
 def test_ctrl_c_stops_endless_parts_and_starts_no_more(
     method, frame, tmp_path, monkeypatch, streamed
 ):
+    pytest.importorskip("polars")  # Its signal handler makes a plain wait sleep through Ctrl-C.
     for name, rows in frame.groupby("site"):
         rows.to_parquet(tmp_path / f"{name}.parquet")
     started, batches, finish = [], ParquetReader.batches, carrier.finish

@@ -1,6 +1,5 @@
 """Run tasks on a Dask cluster, whose scheduler places them and repeats those that are lost."""
 
-import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 from uuid import uuid4
 
 from commoncurve.carriers.carrier import Results, Runner
+from commoncurve.carriers.pool import awaited
 from commoncurve.carriers.progress import Meter
 from commoncurve.carriers.tasks import Holding, Task, perform, unwatched
 from commoncurve.errors import CommonCurveError, CommonCurveWarning
@@ -70,7 +70,7 @@ class ClusterRunner(Runner):
         futures = deque(self._client.compute([self._summary(task) for task in waiting]))
         try:
             while futures:
-                answers = _result(futures[0])
+                answers = awaited(futures[0])
                 futures.popleft().release()
                 yield waiting.popleft(), answers
         except KilledWorker as error:
@@ -93,15 +93,6 @@ class ClusterRunner(Runner):
         if task.holding.keep:
             return _delayed("summarise", work, self._held[task.holding])
         return _on_rows("summarise", work, task.holding)
-
-
-def _result(future: Any) -> Any:
-    """Wait outside `result`, where Ctrl-C would leave a coroutine to log its traceback."""
-    if not future.done():
-        done = threading.Event()
-        future.add_done_callback(lambda _: done.set())
-        done.wait()
-    return future.result()
 
 
 def _delayed(name: str, work: Callable[..., Any], *inputs: Any) -> Any:

@@ -46,8 +46,13 @@ class ThreadRunner(Runner):
                 raise CancelledError
             meter.read(rows)
 
+        def work(task: Task) -> list[Message]:
+            if self._stopped.is_set():  # Ctrl-C may have come before its future could be cancelled.
+                raise CancelledError
+            return perform(task.request, task.starts, task.holding, watch)
+
         def submit(task: Task) -> Future[list[Message]]:
-            return submitted(pool, perform, task.request, task.starts, task.holding, watch)
+            return submitted(pool, work, task)
 
         finished = False
         try:

@@ -1,5 +1,6 @@
 """Run tasks on a `concurrent.futures.Executor`."""
 
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -13,6 +14,19 @@ from commoncurve.errors import CommonCurveError, CommonCurveWarning
 from commoncurve.model.stacks import Message
 
 MAX_REPLACEMENTS = 2
+
+
+def awaited(future: Any) -> Any:
+    """The result of an executor's or Dask's future, in a way that Ctrl-C can interrupt.
+
+    An endless wait sleeps through the signal on Windows, and wherever Polars has been imported.
+    Inside Dask's `result`, the signal would leave a coroutine to log its traceback.
+    """
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    while not (future.done() or done.wait(0.1)):
+        pass
+    return future.result()
 
 
 def in_order(
@@ -36,7 +50,7 @@ def in_order(
             try:
                 while len(futures) < len(waiting):
                     futures.append(submit(waiting[len(futures)]))
-                answers = futures[0].result()
+                answers = awaited(futures[0])
             except BrokenExecutor as error:
                 if recover is None:
                     raise
