@@ -25,7 +25,10 @@ nav:
       - Methods: methods.md
       - From mgcv or glmnet: from-r.md
       - What a study discloses: disclosure.md
-      - Reproducing the sources: reproduction.md
+      - Reproducing the sources:
+          - Findings and method: reproduction.md
+          - The paper's figures: reproduction/paper.md
+          - The talk's figures: reproduction/talk.md
       - Performance: performance.md
       - Design: design.md
   - Reference:

@@ -141,7 +141,7 @@ def scan_seconds(path: Path, threads: int) -> float:
     def as_dataset() -> int:
         return sum(map(len, pyarrow.dataset.dataset(path).to_batches(use_threads=threads > 1)))
 
-    return min(best_of(scan, 1) for scan in (by_file, as_dataset)[:threads])
+    return min(best_of(scan, 3) for scan in (by_file, as_dataset)[:threads])
 
 
 def exchanges(data: Any, **options: Any) -> list[tuple[Message, Message]]:
