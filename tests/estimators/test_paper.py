@@ -9,7 +9,8 @@ from scipy.linalg import null_space
 from sklearn.linear_model import Lasso
 
 import commoncurve as cc
-from commoncurve.carriers.local import LocalCarrier
+from commoncurve.carriers.carrier import Carrier
+from commoncurve.carriers.local import ThreadRunner
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
 from commoncurve.estimators.methods import advance
@@ -137,7 +138,7 @@ def test_parts_and_threads_leave_the_fit_unchanged(data, tmp_path):
 def test_replies_survive_json_and_serve_all_three_methods(data):
     options = make_options(FORMULA, method="projected", **WIDE)
     source = open_source(data, cc.ReadOptions())
-    carrier, replies = LocalCarrier(source, resolve_schema(source, options), 1), []
+    carrier, replies = Carrier(source, resolve_schema(source, options), ThreadRunner(1)), []
     while isinstance(step := advance(options, replies), Message):
         reply = carrier(decode_message(encode(step), "request"))
         replies.append(decode_message(encode(reply), "reply"))

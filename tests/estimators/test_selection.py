@@ -4,7 +4,8 @@ import pytest
 from msgspec import structs
 
 import commoncurve as cc
-from commoncurve.carriers.local import LocalCarrier
+from commoncurve.carriers.carrier import Carrier
+from commoncurve.carriers.local import ThreadRunner
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
@@ -46,7 +47,7 @@ def exchange(data, fresh=False, formula="y ~ s(w)", **given):
     options = make_options(formula, site="site", sparse="x*", **given)
     source = open_source(data, ReadOptions())
     schema, replies = resolve_schema(source, options), []
-    carrier = LocalCarrier(source, schema, 1)
+    carrier = Carrier(source, schema, ThreadRunner(1))
 
     def carry(request):
         request = decode_message(encode(request), "request")

@@ -5,12 +5,10 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
-from commoncurve.carriers.carrier import Carrier, Results, Runner
+from commoncurve.carriers.carrier import Results, Runner
 from commoncurve.carriers.pool import in_order, submitted
 from commoncurve.carriers.progress import Meter
 from commoncurve.carriers.tasks import Task, perform
-from commoncurve.data.schema import Schema
-from commoncurve.data.sources import Source
 from commoncurve.model.stacks import Message
 
 
@@ -63,10 +61,3 @@ class ThreadRunner(Runner):
                 self._stopped.set()
             if self._pool is None:
                 pool.shutdown(wait=finished)
-
-
-class LocalCarrier(Carrier):
-    """A carrier over `threads` threads of this process."""
-
-    def __init__(self, source: Source, schema: Schema, threads: int) -> None:
-        super().__init__(source, schema, ThreadRunner(threads))

@@ -29,9 +29,10 @@ MAX_BIAS = 0.5
 RUNAWAY_GROWTH = 1.8
 
 
-def least_squares(plan: Plan, start: Point | None = None) -> Exchange[Solution]:
+def least_squares(plan: Plan) -> Exchange[Solution]:
     """Fit the plan's model, by iteratively reweighted least squares where its family needs."""
-    point, previous = start, None
+    point: Point | None = None
+    previous: Point | None = None
     solution: Solution | None = None
     curve, hold, brakes = np.inf, False, _Brakes(plan)
     for step in range(MAX_STEPS):
@@ -46,10 +47,8 @@ def least_squares(plan: Plan, start: Point | None = None) -> Exchange[Solution]:
         products = (yield from ask(request, Products)).sums
         check_rows(plan.names, products.rows.sum(axis=1), plan.rows)
         hold = hold or step >= FREE_STEPS[bool(curve > 1)]
-        earlier, solution = (
-            solution,
-            combine(plan, products, solution if hold or curve < FAR else None, hold),
-        )
+        earlier = solution
+        solution = combine(plan, products, earlier if hold or curve < FAR else None, hold)
         if plan.model.family.linear:
             return solution
         previous, point = point, solution.point()
@@ -77,8 +76,7 @@ def _runaway(plan: Plan, before: Solution, after: Solution) -> Bools | None:
     maps, variances = design.uncentre(plan.setup.shifts), []
     own_map = maps[:, :, design.shared :]
     for solution in (before, after):
-        loading = -own_map @ solution.own.gain
-        loading[:, :, design.linear :] += maps[:, :, : design.shared]
+        loading = design.loading(maps, solution.own.gain)
         own = ((own_map @ solution.own.inverse) * own_map).sum(axis=2)
         variances.append(own + ((loading @ solution.inverse) * loading).sum(axis=2))
     growing = variances[1] > RUNAWAY_GROWTH * variances[0]

@@ -55,8 +55,7 @@ def reported(estimate: Estimate) -> Reported:
     shared_map, own_map = maps[:, :, : design.shared], maps[:, :, design.shared :]
     values = shared_map @ estimate.theta[design.linear :]
     values += np.einsum("jnq,jq->jn", own_map, sites.values)
-    loading = -own_map @ sites.gain
-    loading[:, :, design.linear :] += shared_map
+    loading = design.loading(maps, sites.gain)
     crossed = own_map @ sites.cross @ loading.swapaxes(1, 2)
     covariance = own_map @ sites.covariance @ own_map.swapaxes(1, 2) + crossed
     covariance += crossed.swapaxes(1, 2) + loading @ estimate.covariance @ loading.swapaxes(1, 2)

@@ -97,6 +97,12 @@ class Design:
                     maps[:, place[numerics - removed, levels], place[numerics, levels]] = factor
         return maps
 
+    def loading(self, maps: Floats, gain: Floats) -> Floats:
+        """How the reported coefficients move with theta, given `uncentre` and (X'X)^- X'Z."""
+        loading = -maps[:, :, self.shared :] @ gain
+        loading[:, :, self.linear :] += maps[:, :, : self.shared]
+        return loading
+
 
 class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=True):
     """What every site must know to build the same columns.

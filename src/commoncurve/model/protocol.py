@@ -1,13 +1,12 @@
 """Any request or reply, to and from JSON."""
 
 from functools import reduce
-from hashlib import sha256
 from operator import or_
 from typing import Any
 
 from commoncurve.model import messages, paper_messages, sparse_messages
 from commoncurve.model.stacks import Message
-from commoncurve.model.wire import decode, encode
+from commoncurve.model.wire import decode
 
 KINDS = [
     kind
@@ -22,8 +21,3 @@ AnyMessage: Any = reduce(or_, KINDS)
 def decode_message(text: bytes, source: str) -> Message:
     message: Message = decode(text, AnyMessage, source)
     return message
-
-
-def digest(message: Message) -> str:
-    """A hash that names a message, and survives the trip through JSON."""
-    return sha256(encode(message, order="sorted")).hexdigest()
