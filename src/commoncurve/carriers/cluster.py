@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -106,10 +105,7 @@ def _delayed(name: str, work: Callable[..., Any], *inputs: Any) -> Any:
 def _on_rows(name: str, work: Callable[[Holding], Any], holding: Holding) -> Any:
     """Make a task that depends on any partitions of a Dask DataFrame in the holding."""
     frames = {i: part.delayed for i, part in enumerate(holding.parts) if part.delayed is not None}
-    bare = holding.with_parts(
-        replace(part, reader=replace(part.reader, delayed=None)) if i in frames else part  # type: ignore[type-var]
-        for i, part in enumerate(holding.parts)
-    )
+    bare = holding.with_parts(part.detached() for part in holding.parts)
     return _delayed(name, partial(_with_frames, work, bare, list(frames)), *frames.values())
 
 
