@@ -11,8 +11,8 @@ from scipy.interpolate import BSpline
 
 from benchmarks.common import best_of, run_r
 from commoncurve.arrays import Floats, Ints
+from commoncurve.published.lasso import LassoFit, cross_validated_lasso
 from commoncurve.simulation import simulate
-from commoncurve.solvers.lasso import LassoFit, cross_validated_lasso
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,10 @@ import pyarrow.parquet as pq
 import commoncurve as cc
 from benchmarks.common import best_of
 from commoncurve.carriers.choice import open_carrier
-from commoncurve.estimators.methods import run as run_estimator
+from commoncurve.dispatch.methods import run as run_estimator
 from commoncurve.model.options import make_options
-from commoncurve.model.stacks import Message, for_sites
-from commoncurve.model.wire import encode
+from commoncurve.protocol.stacks import Message, for_sites
+from commoncurve.protocol.wire import encode
 
 FORMULA = "y ~ s(w) + x0 + x1 + x2 + x3 + x4"
 MILLION = 1_000_000

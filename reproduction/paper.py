@@ -11,11 +11,11 @@ from msgspec import structs
 
 import commoncurve as cc
 from commoncurve.carriers.choice import open_carrier
-from commoncurve.estimators.methods import advance
-from commoncurve.model.estimate import Estimate
+from commoncurve.dispatch.methods import advance
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.model.options import make_options
-from commoncurve.model.stacks import Message
-from reproduction import errors
+from commoncurve.protocol.stacks import Message
+from reproduction import accuracy
 from reproduction.report import Chart, Panel
 from reproduction.runs import Cell, Measures, Plan, Results
 
@@ -180,9 +180,9 @@ def _error_chart(setting: str, results: Results, design: str) -> Chart:
         panel = Panel(f"{BETAS[beta]}, {fixed[axis]}", axis, "MSE", log=True)
         for name, found in results.measure(_cell(setting, design, beta, size), "errors").items():
             if name != ROBUST and (axis == "m" or size[2] > 1):
-                chart.add(panel, name, x, errors.mean(found**2))
+                chart.add(panel, name, x, accuracy.mean(found**2))
             if name == THEIRS and size[2] == 1:
-                chart.add(panel, CENTRAL, x, errors.mean(found**2))
+                chart.add(panel, CENTRAL, x, accuracy.mean(found**2))
     return chart
 
 
@@ -198,7 +198,10 @@ def _bias_chart(setting: str, results: Results) -> Chart:
     for design, beta in product(DESIGNS, BETAS):
         for sites, cell in _by_sites(setting, design, beta):
             for name, found in results.measure(cell, "errors").items():
-                for label, statistic in (("bias", errors.bias), ("standard error", errors.spread)):
+                for label, statistic in (
+                    ("bias", accuracy.bias),
+                    ("standard error", accuracy.spread),
+                ):
                     if name != ROBUST:
                         panel = Panel(f"{BETAS[beta]}, {DESIGNS[design]}", "m", label, log=True)
                         chart.add(panel, name, sites, statistic(found))
@@ -217,7 +220,7 @@ def _pointwise_chart(setting: str, results: Results, design: str) -> Chart:
         for sites, cell in _by_sites(setting, design, beta):
             if (covered := results.measure(cell, "covered").get(name)) is not None:
                 for w, events in zip(POINTS, covered.T, strict=True):
-                    chart.add(panel, f"m = {sites}", w, errors.share(events))
+                    chart.add(panel, f"m = {sites}", w, accuracy.share(events))
     return chart
 
 
@@ -231,8 +234,8 @@ def _coverage_chart(setting: str, results: Results) -> Chart:
         STYLES,
     )
     kinds = (
-        ("covered", "pointwise coverage", errors.mean),
-        ("band", "band coverage", errors.share),
+        ("covered", "pointwise coverage", accuracy.mean),
+        ("band", "band coverage", accuracy.share),
     )
     for design, beta, (measure, label, statistic) in product(DESIGNS, BETAS, kinds):
         panel = Panel(f"{BETAS[beta]}, {DESIGNS[design]}", "m", label, level=0.95)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from commoncurve.files import write_atomically
-from reproduction.errors import Measured
+from commoncurve.atomic import write_atomically
+from reproduction.accuracy import Measured
 from reproduction.runs import Results
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from commoncurve import CommonCurveError, CommonCurveWarning
 from commoncurve.arrays import Floats
-from commoncurve.files import write_atomically
+from commoncurve.atomic import write_atomically
 
 # For each estimator, each measure's number or array.
 Measures = dict[str, dict[str, Any]]

@@ -11,7 +11,7 @@ import pandas as pd
 import commoncurve as cc
 from commoncurve.arrays import Floats
 from commoncurve.inference.quantiles import t_critical
-from reproduction import errors
+from reproduction import accuracy
 from reproduction.report import Chart, Panel
 from reproduction.runs import Cell, Measures, Plan, Results
 
@@ -189,16 +189,16 @@ def _split_charts(results: Results) -> list[Chart]:
         if (covered := results.measure(cell, "covered").get(kind)) is None:
             continue
         rows, ratio = cell.arguments[0], _ratio(cell)
-        name, middle = f"N = {rows:,}", errors.share(covered[:, MIDDLE])
+        name, middle = f"N = {rows:,}", accuracy.share(covered[:, MIDDLE])
         phase.add(Panel(f"At w = 0.5, {kind}", RATIO, "coverage", level=0.95), name, ratio, middle)
         panel = Panel(f"Over w, {kind}", RATIO, "mean coverage", level=0.95)
-        phase.add(panel, name, ratio, errors.mean(covered))
+        phase.add(panel, name, ratio, accuracy.mean(covered))
         measure, label = ("mse", "MSE") if kind == ORACLE_WIDTH else ("width", "mean width")
         (found,) = results.measure(cell, measure).values()
-        phase.add(Panel("The average", RATIO, label, log=True), name, ratio, errors.mean(found))
+        phase.add(Panel("The average", RATIO, label, log=True), name, ratio, accuracy.mean(found))
         for w, events in zip(POINTS, covered.T, strict=True) if rows in ALONG else ():
             panel = Panel(f"{name}, {kind}", "w", "coverage", level=0.95)
-            along.add(panel, f"{RATIO} = {ratio:.1f}", w, errors.share(events))
+            along.add(panel, f"{RATIO} = {ratio:.1f}", w, accuracy.share(events))
     return [phase, along]
 
 
@@ -214,7 +214,7 @@ def _oracle_chart(results: Results) -> Chart:
         for cell in results.cells(trial):
             panel = Panel(f"{title}, N = {cell.arguments[0]:,}", RATIO, "MSE", log=True)
             for name, found in results.measure(cell, "mse").items():
-                chart.add(panel, name, _ratio(cell), errors.mean(found))
+                chart.add(panel, name, _ratio(cell), accuracy.mean(found))
     return chart
 
 
@@ -233,7 +233,7 @@ def _inference_charts(results: Results) -> list[Chart]:
     for cell in results.cells(boosting):
         for measure, panel in panels.items():
             for name, found in results.measure(cell, measure).items():
-                boosted.add(panel, name, cell.arguments[0], errors.mean(found))
+                boosted.add(panel, name, cell.arguments[0], accuracy.mean(found))
     tests = Chart(
         "power",
         "Power of the two likelihood ratios",
@@ -247,5 +247,5 @@ def _inference_charts(results: Results) -> list[Chart]:
             f"N = {POWER_ROWS:,}, s = {splits}", "amplitude", "rejection rate", level=0.05
         )
         for name, found in results.measure(cell, "rejected").items():
-            tests.add(panel, name, amplitude, errors.share(found))
+            tests.add(panel, name, amplitude, accuracy.share(found))
     return [boosted, tests]

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import commoncurve as cc
-from commoncurve.estimators.selection_fit import DIFFUSE
+from commoncurve.selection.fit import DIFFUSE
 from studies.sparse_designs import DESIGNS, PUBLISHED, Case, Draws, read_genotypes
 
 POINTS = np.arange(1, 10) / 10

@@ -6,8 +6,8 @@ from typing import Any
 
 from commoncurve.carriers.choice import open_carrier
 from commoncurve.data.sources import ReadOptions
+from commoncurve.dispatch.methods import check_supported, run
 from commoncurve.errors import CommonCurveWarning, listing
-from commoncurve.estimators.methods import check_supported, run
 from commoncurve.model.options import make_options
 from commoncurve.result import Fit
 

@@ -14,13 +14,13 @@ from commoncurve.data.schema import Schema, prediction_schema
 from commoncurve.data.sources import Part, Source
 from commoncurve.data.whole import read_wide_rows
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import undetermined
 from commoncurve.inference.curve import outside_range
 from commoncurve.inference.linear import mean_errors
 from commoncurve.inference.quantiles import check_level, t_critical
-from commoncurve.model.estimate import Estimate
-from commoncurve.model.messages import OwnCoefficients, Point
-from commoncurve.model.stacks import Directory
+from commoncurve.protocol.messages import OwnCoefficients, Point
+from commoncurve.protocol.stacks import Directory
 from commoncurve.sites.rows import BLOCK_ROWS, build_rows, recode, stacked
 
 
@@ -67,6 +67,7 @@ class _Predictor:
         self._schema: Schema = prediction_schema(
             source,
             model.options,
+            model.formula.predictors,
             frozenset(model.levels),
             tuple(sparse.names[i] for i in self._wide) if sparse else (),
             self._by_site,

@@ -16,9 +16,9 @@ from commoncurve.arrays import Floats
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.values import label
 from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference import coefficients as tables
 from commoncurve.inference.curve import curve_table, smooth_index
-from commoncurve.model.estimate import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -199,7 +199,7 @@ class Fit:
         self, path: str | os.PathLike[str], level: float = 0.95, reference: Reference = None
     ) -> None:
         """Write one self-contained HTML file."""
-        from commoncurve.files import write_atomically
+        from commoncurve.atomic import write_atomically
         from commoncurve.findings import report
 
         write_atomically(path, report(self, level, reference).encode())

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec import Raw, Struct
 
+from commoncurve.atomic import write_atomically
 from commoncurve.errors import CommonCurveError
-from commoncurve.files import write_atomically
-from commoncurve.model.estimate import Estimate
-from commoncurve.model.wire import decode, encode
+from commoncurve.fitting.estimate import Estimate
+from commoncurve.protocol.wire import decode, encode
 
 FORMAT = "commoncurve fit"
 VERSION = 1

@@ -13,6 +13,7 @@ from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import prediction_schema, resolve_schema
 from commoncurve.data.sources import open_source
 from commoncurve.errors import CommonCurveError, CommonCurveWarning
+from commoncurve.formula.parser import parse_formula
 from commoncurve.model.options import Options
 
 TABLES = {
@@ -176,12 +177,13 @@ def test_sparse_patterns_leave_out_the_model_and_are_sorted(read, frame):
 def test_prediction_needs_only_predictors_and_takes_the_kinds_of_the_fit():
     options = Options(formula="y ~ s(w, range=(0, 1)) + g", site="site", weights="n", cluster="c")
     source = open_source(pd.DataFrame({"w": [5, np.nan, 6], "g": [1, 2, 3.0]}))
-    schema = prediction_schema(source, options, frozenset({"g"}), (), needs_site=False)
+    predictors = parse_formula(options.formula).predictors
+    schema = prediction_schema(source, options, predictors, frozenset({"g"}), (), needs_site=False)
     [chunk] = read_chunks(source.parts[0], schema)
     assert chunk.rows.tolist() == [0, 2]
     assert [chunk.factors["g"].labels[code] for code in chunk.factors["g"].codes] == ["1", "3"]
     with pytest.raises(CommonCurveError, match="no column 'site'"):
-        prediction_schema(source, options, frozenset({"g"}), (), needs_site=True)
+        prediction_schema(source, options, predictors, frozenset({"g"}), (), needs_site=True)
 
 
 @pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])

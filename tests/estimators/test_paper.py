@@ -13,13 +13,13 @@ from commoncurve.carriers.carrier import Carrier
 from commoncurve.carriers.local import ThreadRunner
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
-from commoncurve.estimators.methods import advance
+from commoncurve.dispatch.kinds import decode_message
+from commoncurve.dispatch.methods import advance
 from commoncurve.model.options import make_options
-from commoncurve.model.protocol import decode_message
-from commoncurve.model.stacks import Message
-from commoncurve.model.wire import encode
+from commoncurve.protocol.stacks import Message
+from commoncurve.protocol.wire import encode
+from commoncurve.published.lasso import cross_validated_lasso
 from commoncurve.sites.rows import deal, site_key
-from commoncurve.solvers.lasso import cross_validated_lasso
 
 METHODS = ("projected", "plugin", "naive")
 GRID = np.linspace(0.1, 0.9, 9)

@@ -122,11 +122,11 @@ def test_splits_leave_the_pooled_fit_unchanged():
 COORDINATOR = """
 import pathlib, sys
 from commoncurve import storage
-from commoncurve.estimators.methods import advance
-from commoncurve.model.estimate import Estimate
+from commoncurve.dispatch.methods import advance
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.model.options import Options
-from commoncurve.model.protocol import decode_message
-from commoncurve.model.wire import encode
+from commoncurve.dispatch.kinds import decode_message
+from commoncurve.protocol.wire import encode
 
 folder = pathlib.Path(sys.argv[1])
 replies = [decode_message(p.read_bytes(), p.name) for p in sorted(folder.glob("reply*"))]
@@ -142,9 +142,9 @@ from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
 from commoncurve.model.options import Options
-from commoncurve.model.protocol import decode_message
-from commoncurve.model.wire import encode
-from commoncurve.sites.answer import answer_part, finish, merge
+from commoncurve.dispatch.kinds import decode_message
+from commoncurve.protocol.wire import encode
+from commoncurve.dispatch.answers import answer_part, finish, merge
 
 folder = pathlib.Path(sys.argv[1])
 request = decode_message((folder / "request").read_bytes(), "request")

@@ -9,16 +9,16 @@ from commoncurve.carriers.local import ThreadRunner
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
-from commoncurve.estimators.methods import run
-from commoncurve.estimators.selection_fit import DIFFUSE, TOO_SMALL
-from commoncurve.estimators.selection_tests import joint_strength, weigh
-from commoncurve.model.messages import SurveyRequest
+from commoncurve.dispatch.answers import answer_site, finish, merge
+from commoncurve.dispatch.kinds import decode_message
+from commoncurve.dispatch.methods import run
 from commoncurve.model.options import make_options
-from commoncurve.model.protocol import decode_message
-from commoncurve.model.sparse_messages import Overlaps, Scores
-from commoncurve.model.stacks import Fold, for_sites
-from commoncurve.model.wire import encode
-from commoncurve.sites.answer import answer_site, finish, merge
+from commoncurve.protocol.messages import SurveyRequest
+from commoncurve.protocol.stacks import Fold, for_sites
+from commoncurve.protocol.wire import encode
+from commoncurve.selection.evidence import joint_strength, weigh
+from commoncurve.selection.fit import DIFFUSE, TOO_SMALL
+from commoncurve.selection.messages import Overlaps, Scores
 from studies.sparse import main
 
 AT = np.arange(1, 10) / 10

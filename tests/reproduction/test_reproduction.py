@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import commoncurve as cc
-from reproduction import errors, paper, talk
+from reproduction import accuracy, paper, talk
 from reproduction.__main__ import main
 from reproduction.runs import Cell, Results, execute, pending
 
@@ -70,7 +70,7 @@ def test_replayed_estimators_are_those_that_users_get():
 
 def test_monte_carlo_errors_match_the_scatter_between_studies():
     studies = np.random.default_rng(0).normal(1.0, 2.0, (150, 20, 10))
-    for statistic, truth in ((errors.mean, 1.0), (errors.bias, 1.0), (errors.spread, 2.0)):
+    for statistic, truth in ((accuracy.mean, 1.0), (accuracy.bias, 1.0), (accuracy.spread, 2.0)):
         values, claimed, _ = np.array([statistic(study) for study in studies]).T
         assert values.mean() == pytest.approx(truth, abs=0.04)
         assert claimed.mean() == pytest.approx(values.std(), rel=0.2)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from commoncurve.solvers.components import leading_components
+from commoncurve.selection.components import leading_components
 
 
 def components(x, most=50, admitted=None):

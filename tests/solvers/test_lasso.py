@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Lasso, lasso_path
 
 from commoncurve.errors import CommonCurveError
-from commoncurve.solvers.lasso import cross_validated_lasso, lasso, optimality_gap
+from commoncurve.published.lasso import cross_validated_lasso, lasso, optimality_gap
 
 
 def correlated(n, p, seed=0):

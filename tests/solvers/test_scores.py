@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from commoncurve.solvers.scores import excess, normal_scores
+from commoncurve.selection.scores import excess, normal_scores
 
 
 @pytest.mark.parametrize("degrees", [20, 100, 5000])

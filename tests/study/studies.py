@@ -12,11 +12,11 @@ import commoncurve as cc
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
 from commoncurve.data.whole import load_sites
-from commoncurve.estimators import methods
+from commoncurve.dispatch import methods
+from commoncurve.dispatch.answers import answer_part, merge
+from commoncurve.dispatch.answers import finish as complete
 from commoncurve.model.options import make_options
-from commoncurve.model.stacks import for_sites
-from commoncurve.sites.answer import answer_part, merge
-from commoncurve.sites.answer import finish as complete
+from commoncurve.protocol.stacks import for_sites
 from commoncurve.study.checks import Checker
 from commoncurve.study.folder import Folder
 from commoncurve.study.guard import DeclinedError, Guard

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.linalg import null_space
 
 import commoncurve as cc
-from commoncurve.model.wire import encode
+from commoncurve.protocol.wire import encode
 from commoncurve.study.checks import numbers
 from commoncurve.study.exposure import TWO_ROWS, Columns, Projection
 from commoncurve.study.grouping import grouped

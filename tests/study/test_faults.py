@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 import commoncurve as cc
-from commoncurve.model.messages import ProductsRequest
-from commoncurve.model.wire import decode, encode
+from commoncurve.protocol.messages import ProductsRequest
+from commoncurve.protocol.wire import decode, encode
 from commoncurve.study import folder as files
 from commoncurve.study.folder import Folder
 from study import studies as s

@@ -23,10 +23,10 @@ from commoncurve.carriers.tasks import (
 from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
 from commoncurve.data.whole import MEMORY_BUDGET
+from commoncurve.dispatch.answers import finish, merge, needs_whole_sites
 from commoncurve.errors import CommonCurveError
-from commoncurve.model.messages import Errors, Products, Survey, SurveyRequest
-from commoncurve.model.stacks import Directory, Fold, Message, take
-from commoncurve.sites.answer import finish, merge, needs_whole_sites
+from commoncurve.protocol.messages import Errors, Products, Survey, SurveyRequest
+from commoncurve.protocol.stacks import Directory, Fold, Message, take
 
 # Of whole sites' formula columns, a task loads about this much and a process keeps this much.
 BATCH_BYTES = 128 << 20

@@ -9,7 +9,7 @@ from commoncurve.carriers.carrier import Results, Runner
 from commoncurve.carriers.pool import in_order, submitted
 from commoncurve.carriers.progress import Meter
 from commoncurve.carriers.tasks import Task, perform
-from commoncurve.model.stacks import Message
+from commoncurve.protocol.stacks import Message
 
 
 def usable_cores() -> int:

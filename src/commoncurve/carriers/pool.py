@@ -11,7 +11,7 @@ from commoncurve.carriers.carrier import Results, Runner
 from commoncurve.carriers.progress import Meter
 from commoncurve.carriers.tasks import Task, perform
 from commoncurve.errors import CommonCurveError, CommonCurveWarning
-from commoncurve.model.stacks import Message
+from commoncurve.protocol.stacks import Message
 
 MAX_REPLACEMENTS = 2
 

@@ -14,9 +14,9 @@ from commoncurve.data.part import Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
 from commoncurve.data.whole import load_sites
-from commoncurve.model.messages import ModelRequest, SurveyRequest
-from commoncurve.model.stacks import Message, take
-from commoncurve.sites.answer import answer_part, answer_site
+from commoncurve.dispatch.answers import answer_part, answer_site
+from commoncurve.protocol.messages import ModelRequest, SurveyRequest
+from commoncurve.protocol.stacks import Message, take
 
 # Called often with the number of rows just read. It raises to stop the task.
 Watch = Callable[[int], None]

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from commoncurve.atomic import write_atomically
 from commoncurve.cli.terminal import say
 from commoncurve.errors import CommonCurveError
-from commoncurve.files import write_atomically
 
 if TYPE_CHECKING:
     from commoncurve.result import Fit

@@ -22,8 +22,9 @@ from commoncurve.data.values import (
     to_numbers,
     used_only,
 )
-from commoncurve.model.expression import evaluate
-from commoncurve.model.terms import Variable
+from commoncurve.formula.expression import evaluate
+from commoncurve.formula.syntax import Variable
+from commoncurve.likelihoods import LIKELIHOODS
 
 # How far a smooth's variable may stray from its range, as a share of the range's width.
 ROUNDING = 1e-6
@@ -178,12 +179,9 @@ class _Checker:
     ) -> None:
         if weights is not None:
             self._refuse(schema.weights, weights, weights < 0, "Weights cannot be negative.")
-        y = values.get(schema.response or "")
-        if y is not None and schema.family == "binomial":
-            advice = "A binomial outcome must be 0 or 1, a boolean, or text with two values."
-            self._refuse(schema.response, y, (y != 0) & (y != 1), advice)
-        if y is not None and schema.family == "poisson":
-            self._refuse(schema.response, y, y < 0, "A Poisson outcome cannot be negative.")
+        if (y := values.get(schema.response or "")) is not None:
+            likelihood = LIKELIHOODS[schema.family]
+            self._refuse(schema.response, y, likelihood.impossible(y), likelihood.domain)
         for name, low, high in schema.ranges:
             w, slack = values[name], ROUNDING * (high - low)
             advice = f"That is outside the smooth's range=({low:.10g}, {high:.10g})."

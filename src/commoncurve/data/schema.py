@@ -9,9 +9,10 @@ from commoncurve.data.kinds import survey, warn_of_labels, warn_of_numbers
 from commoncurve.data.sources import Source
 from commoncurve.data.values import label
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.model.formula import parse_formula
+from commoncurve.formula.parser import parse_formula
+from commoncurve.formula.syntax import Formula, Variable
+from commoncurve.likelihoods import LIKELIHOODS
 from commoncurve.model.options import Options
-from commoncurve.model.terms import Formula, Variable
 
 # Where to look for the sites of new rows, when a mapping named the sites of the fit.
 DEFAULT_SITE_COLUMN = "site"
@@ -70,7 +71,7 @@ def resolve_schema(source: Source, options: Options) -> Schema:
             f"The mapping names the sites already, so leave out site={options.site!r}."
         )
     response = formula.response
-    if response.factor and options.family != "binomial":
+    if response.factor and not LIKELIHOODS[options.family].two_valued:
         raise CommonCurveError(f"The response {response.label!r} needs family='binomial'.")
     variables = (response, *(v for v in formula.predictors if v.label != response.label))
     schema = Schema(
@@ -109,6 +110,7 @@ def resolve_schema(source: Source, options: Options) -> Schema:
 def prediction_schema(
     source: Source,
     options: Options,
+    variables: tuple[Variable, ...],
     factors: frozenset[str],
     sparse: tuple[str, ...],
     needs_site: bool,
@@ -122,7 +124,6 @@ def prediction_schema(
                 "Predictions differ by site. Pass a mapping from site name to rows, or add a "
                 f"column {site!r}."
             )
-    variables = parse_formula(options.formula).predictors
     kept = frozenset(variable.label for variable in variables) & factors
     schema = Schema(variables, kept, tuple(sparse), family=options.family, site=site)
     _require(source, schema.columns)
@@ -143,7 +144,7 @@ def _require(source: Source, names: tuple[str, ...]) -> None:
 def _undecided(formula: Formula, family: str) -> set[str]:
     """The bare columns, whose kind follows from what they hold."""
     variables = [variable for term in formula.terms for variable in term.variables]
-    if family == "binomial":
+    if LIKELIHOODS[family].two_valued:
         variables.append(formula.response)
     numbers = {v.label for v in (*formula.offsets, *(s.variable for s in formula.smooths))}
     return {v.label for v in variables if v.expression == v.label and not v.factor} - numbers

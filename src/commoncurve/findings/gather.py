@@ -11,8 +11,8 @@ import pandas as pd
 from commoncurve import __version__
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.formula.parser import parse_formula
 from commoncurve.model.design import shared_terms
-from commoncurve.model.formula import parse_formula
 from commoncurve.present.facts import Curve, Facts, Tested, Tests
 
 if TYPE_CHECKING:

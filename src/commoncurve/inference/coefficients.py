@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.arrays import Bools, Floats
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.quantiles import check_level, t_critical, t_p_value
-from commoncurve.model.estimate import Estimate
-from commoncurve.model.stacks import Directory
+from commoncurve.protocol.stacks import Directory
 
 # With fewer degrees of freedom, a clustered coefficient rests on one cluster.
 MIN_DEGREES = 0.9

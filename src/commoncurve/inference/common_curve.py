@@ -5,6 +5,7 @@ import pandas as pd
 
 from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.errors import CommonCurveError, listing
+from commoncurve.fitting.estimate import Estimate, Summaries
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import KNOWN, Linked, moment_tail, weighted_tail
 from commoncurve.inference.scores import (
@@ -21,7 +22,6 @@ from commoncurve.inference.scores import (
     summaries_of,
     unit_scores,
 )
-from commoncurve.model.estimate import Estimate, Summaries
 
 MAX_FUNCTIONS = 12
 ROWS_PER_FUNCTION = 5

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.quantiles import band_critical, check_level, t_critical
 from commoncurve.model.design import Model
-from commoncurve.model.estimate import Estimate
 
 DEFAULT_POINTS = 101
 # Beyond the range by less than this share of it, a value is on the edge.

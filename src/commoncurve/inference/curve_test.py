@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import moment_tail, weighted_tail
 from commoncurve.inference.quantiles import square_root
@@ -27,7 +28,6 @@ from commoncurve.inference.scores import (
     summaries_of,
     unit_scores,
 )
-from commoncurve.model.estimate import Estimate
 
 Null = float | str | Callable[[Floats], ArrayLike]
 

@@ -10,12 +10,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commoncurve.arrays import Bools, Floats
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported
 from commoncurve.inference.hypotheses import Hypothesis
 from commoncurve.inference.quadratic import Linked
 from commoncurve.inference.quantiles import square_root
 from commoncurve.inference.scores import BATCH_NUMBERS
-from commoncurve.model.estimate import Estimate
 
 # In the weights, a site's variance leans on the pooled one as if that gave it this many rows.
 PRIOR_ROWS = 10

@@ -11,6 +11,7 @@ import pandas as pd
 
 from commoncurve.arrays import Bools, Floats
 from commoncurve.errors import CommonCurveError, listing
+from commoncurve.fitting.estimate import Estimate, Summaries
 from commoncurve.inference.coefficients import Reported
 from commoncurve.inference.deviations import Deviations, deviations
 from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
@@ -18,7 +19,6 @@ from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import KNOWN, moment_tail
 from commoncurve.inference.scores import summaries_of
 from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
-from commoncurve.model.estimate import Estimate, Summaries
 
 LEVEL = 0.05
 # A robust variance on fewer degrees of freedom is too unsteady for the far tail of a t.

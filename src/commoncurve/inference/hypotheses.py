@@ -10,8 +10,8 @@ import pandas as pd
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.model.design import INTERCEPT
-from commoncurve.model.estimate import Estimate
 
 Null: TypeAlias = float | Mapping[Any, Any] | pd.DataFrame | None
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from commoncurve.arrays import Floats
-from commoncurve.model.estimate import Estimate
+from commoncurve.fitting.estimate import Estimate
 
 
 def mean_errors(

@@ -9,10 +9,10 @@ import numpy as np
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.estimate import Estimate, Summaries
 from commoncurve.inference.quadratic import Linked
-from commoncurve.model.estimate import Estimate, Summaries
-from commoncurve.solvers.elimination import Elimination, eliminate, pooled_system, summed_products
-from commoncurve.solvers.packed import Layout
+from commoncurve.linalg.arrow import Elimination, eliminate, pooled_system, summed_products
+from commoncurve.linalg.packed import Layout
 
 BATCH_NUMBERS = 2_000_000
 # Curves that are not under test take this share of their penalty, so that they leave no bias.

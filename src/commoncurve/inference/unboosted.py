@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from commoncurve.arrays import Floats
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported, reported, undetermined
 from commoncurve.inference.scores import BATCH_NUMBERS, summaries_of
-from commoncurve.model.estimate import Estimate
-from commoncurve.solvers.elimination import generalised_inverse
-from commoncurve.solvers.packed import Layout
+from commoncurve.linalg.arrow import generalised_inverse
+from commoncurve.linalg.packed import Layout
 
 
 def unboosted(estimate: Estimate) -> Reported:

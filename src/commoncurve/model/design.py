@@ -15,12 +15,12 @@ from msgspec import Struct
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.formula.parser import parse_formula, parse_terms
+from commoncurve.formula.syntax import Formula, Term
+from commoncurve.linalg.packed import Layout
 from commoncurve.model.families import FAMILIES, Family
-from commoncurve.model.formula import parse_formula, parse_terms
 from commoncurve.model.options import Options
-from commoncurve.model.terms import Formula, Term
 from commoncurve.smooths.spline import Spline
-from commoncurve.solvers.packed import Layout
 
 INTERCEPT = "(Intercept)"
 MAX_COLUMNS = 2000

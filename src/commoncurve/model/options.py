@@ -1,18 +1,19 @@
 """What the user asked for, frozen so that it can travel in a message."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from numbers import Integral
 from typing import Any
 
 from msgspec import Struct
 
 from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.likelihoods import LIKELIHOODS
 
-CHOICES = {
+CHOICES: dict[str, Collection[str]] = {
     "intercept": ("site", "common"),
     "method": ("pooled", "projected", "plugin", "naive", "average"),
     "vcov": ("robust", "model"),
-    "family": ("gaussian", "binomial", "poisson"),
+    "family": LIKELIHOODS,
 }
 MAX_SPLITS = 100_000
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.model.messages import Cells, ErrorsRequest
+from commoncurve.linalg.sparse_rows import add_rows
+from commoncurve.protocol.messages import Cells, ErrorsRequest
 from commoncurve.sites.rows import Rows
-from commoncurve.solvers.sparse_rows import add_rows
 
 
 class CellSums:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from commoncurve.arrays import Floats
-from commoncurve.model.messages import Products, ProductsRequest, SiteProducts
+from commoncurve.linalg.sparse_rows import add_outer, add_rows, add_squares, quadratic
+from commoncurve.protocol.messages import Products, ProductsRequest, SiteProducts
 from commoncurve.sites.rows import Rows, outcome, stacked
-from commoncurve.solvers.sparse_rows import add_outer, add_rows, add_squares, quadratic
 
 
 def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:

@@ -9,10 +9,10 @@ import numpy as np
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.linalg.sparse_rows import TILE, dot_rows, fill_spline
 from commoncurve.model.design import Block, Model
-from commoncurve.model.messages import ModelRequest, Point, SiteSetup
-from commoncurve.model.stacks import Directory
-from commoncurve.solvers.sparse_rows import TILE, dot_rows, fill_spline
+from commoncurve.protocol.messages import ModelRequest, Point, SiteSetup
+from commoncurve.protocol.stacks import Directory
 
 # Rows are built this many at a time, so that they stay in cache. Not a power of two, whose
 # strides would compete for the same cache lines.

@@ -8,9 +8,9 @@ from math import prod
 import numpy as np
 
 from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.sparse_rows import dot_rows
 from commoncurve.model.design import INTERCEPT, Block, Model
 from commoncurve.sites.rows import Rows
-from commoncurve.solvers.sparse_rows import dot_rows
 
 
 def _own_blocks(model: Model) -> tuple[list[Block], list[Block]]:

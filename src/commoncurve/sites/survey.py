@@ -11,10 +11,10 @@ from pandas.util import hash_array
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.model.formula import parse_formula
-from commoncurve.model.messages import SiteCounts, Survey, SurveyRequest
-from commoncurve.model.stacks import Fold, add
-from commoncurve.model.terms import Formula
+from commoncurve.formula.parser import parse_formula
+from commoncurve.formula.syntax import Formula
+from commoncurve.protocol.messages import SiteCounts, Survey, SurveyRequest
+from commoncurve.protocol.stacks import Fold, add
 from commoncurve.smooths.histogram import histogram, merge_histograms
 
 MAX_LEVELS = 1000

@@ -13,12 +13,12 @@ from msgspec import structs
 from threadpoolctl import threadpool_limits
 
 from commoncurve import storage
+from commoncurve.dispatch import methods
+from commoncurve.dispatch.answers import merge
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.estimators import methods
-from commoncurve.model.estimate import Estimate
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.model.options import Options, make_options
-from commoncurve.model.stacks import Message
-from commoncurve.sites.answer import merge
+from commoncurve.protocol.stacks import Message
 from commoncurve.study import wording
 from commoncurve.study.folder import Folder, check_size, write
 from commoncurve.study.ledger import Closed, Ledger, accepted, collect, load

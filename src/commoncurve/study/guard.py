@@ -17,11 +17,11 @@ from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.data.reading import ROUNDING
 from commoncurve.errors import CommonCurveError
+from commoncurve.formula.expression import evaluate
+from commoncurve.formula.parser import parse_formula
+from commoncurve.formula.syntax import Formula, Term
 from commoncurve.model.design import MAX_CENTRED_VARIABLES, MAX_COLUMNS, shared_terms
-from commoncurve.model.expression import evaluate
-from commoncurve.model.formula import parse_formula
 from commoncurve.model.options import Options
-from commoncurve.model.terms import Formula, Term
 from commoncurve.study.exposure import ONE_ROW, Columns, Projection, cells, products
 from commoncurve.study.grouping import grouped, outlying
 from commoncurve.study.rules import MIN_PEOPLE, MIN_ROWS, POOL_ROWS, ROWS_PER_PARAMETER, followers

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from commoncurve.errors import CommonCurveError
-from commoncurve.model.messages import Survey
 from commoncurve.model.options import Options
-from commoncurve.model.stacks import for_sites
+from commoncurve.protocol.messages import Survey
+from commoncurve.protocol.stacks import for_sites
 from commoncurve.study.checks import MAX_MAGNITUDE, Checker
 from commoncurve.study.folder import Folder, read
 from commoncurve.study.letters import AnyMessage, Number, Reply, Request, Token, checksum

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from msgspec import Meta, Raw, Struct
 
 from commoncurve.errors import CommonCurveError
-from commoncurve.model.stacks import Message
-from commoncurve.model.wire import decode, encode
+from commoncurve.protocol.stacks import Message
+from commoncurve.protocol.wire import decode, encode
 
 if TYPE_CHECKING:
     AnyMessage = Message
 else:
-    from commoncurve.model.protocol import AnyMessage
+    from commoncurve.dispatch.kinds import AnyMessage
 
 FORMAT = "commoncurve study"
 VERSION = 1

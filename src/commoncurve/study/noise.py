@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk
-from commoncurve.model.messages import Errors, ErrorsRequest, SiteErrors, SiteNoise
-from commoncurve.sites.answer import answer_part, finish
-from commoncurve.sites.errors import hat_matrices
+from commoncurve.dispatch.answers import answer_part, finish
+from commoncurve.linalg.sparse_rows import quadratic
+from commoncurve.protocol.messages import Errors, ErrorsRequest, SiteErrors, SiteNoise
+from commoncurve.sites.residuals import hat_matrices
 from commoncurve.sites.rows import design_rows, outcome, stacked
-from commoncurve.solvers.sparse_rows import quadratic
 from commoncurve.study.checks import Checker
 from commoncurve.study.exposure import Columns, Projection, cells
 from commoncurve.study.grouping import grouped

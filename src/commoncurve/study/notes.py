@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.errors import listing
-from commoncurve.model.estimate import Accounts, Estimate
+from commoncurve.fitting.estimate import Accounts, Estimate
 from commoncurve.study.ledger import Ledger
 from commoncurve.study.letters import Reply
 from commoncurve.study.noise import BLURRED, POOLED

@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from commoncurve.data.chunk import WholeSite
 from commoncurve.errors import CommonCurveError
-from commoncurve.model.messages import ErrorsRequest
 from commoncurve.model.options import Options
-from commoncurve.model.wire import encode
+from commoncurve.protocol.messages import ErrorsRequest
+from commoncurve.protocol.wire import encode
 from commoncurve.study.folder import read, read_bytes, stem, write
 from commoncurve.study.guard import Verdict
 from commoncurve.study.letters import Token, seal

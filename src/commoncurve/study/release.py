@@ -7,7 +7,8 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.data.chunk import Chunk, WholeSite
-from commoncurve.model.messages import (
+from commoncurve.dispatch.answers import answer_part
+from commoncurve.protocol.messages import (
     ErrorsRequest,
     ModelRequest,
     OwnCoefficients,
@@ -17,8 +18,7 @@ from commoncurve.model.messages import (
     Survey,
     SurveyRequest,
 )
-from commoncurve.model.stacks import Message
-from commoncurve.sites.answer import answer_part
+from commoncurve.protocol.stacks import Message
 from commoncurve.sites.products import Working, products_part
 from commoncurve.sites.rows import design_rows, stacked
 from commoncurve.study.checks import Checker

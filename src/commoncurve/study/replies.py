@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from commoncurve.model.formula import parse_formula
-from commoncurve.model.messages import (
+from commoncurve.formula.parser import parse_formula
+from commoncurve.protocol.messages import (
     Errors,
     ErrorsRequest,
     Products,
@@ -11,7 +11,7 @@ from commoncurve.model.messages import (
     Survey,
     SurveyRequest,
 )
-from commoncurve.model.stacks import Message
+from commoncurve.protocol.stacks import Message
 from commoncurve.smooths.histogram import Histogram
 from commoncurve.study.checks import Checker
 from commoncurve.study.rules import MIN_ROWS

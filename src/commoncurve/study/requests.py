@@ -4,10 +4,10 @@ import numpy as np
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk
-from commoncurve.estimators.plan import MAX_COMMON_COLUMNS, RESIDUAL_BINS
+from commoncurve.fitting.plan import MAX_COMMON_COLUMNS, RESIDUAL_BINS
 from commoncurve.model.design import MAX_COLUMNS, Model
-from commoncurve.model.messages import ErrorsRequest, ModelRequest, Point, ProductsRequest
 from commoncurve.model.options import Options
+from commoncurve.protocol.messages import ErrorsRequest, ModelRequest, Point, ProductsRequest
 from commoncurve.sites.survey import MAX_LEVELS
 from commoncurve.study.checks import Checker
 from commoncurve.study.folder import MAX_BYTES

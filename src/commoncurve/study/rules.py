@@ -1,11 +1,11 @@
 """The limits of a study. They are constants, so that no request can change them."""
 
 from commoncurve.data.values import label
+from commoncurve.dispatch.methods import check_supported
 from commoncurve.errors import CommonCurveError
-from commoncurve.estimators.methods import check_supported
-from commoncurve.model.formula import parse_formula
+from commoncurve.formula.parser import parse_formula
+from commoncurve.formula.syntax import Formula, Variable
 from commoncurve.model.options import Options
-from commoncurve.model.terms import Formula, Variable
 
 MIN_ROWS = 20
 MIN_PEOPLE = 3

@@ -18,8 +18,8 @@ from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
 from commoncurve.errors import CommonCurveError
-from commoncurve.model.messages import SurveyRequest
 from commoncurve.model.options import Options
+from commoncurve.protocol.messages import SurveyRequest
 from commoncurve.study import wording
 from commoncurve.study.checks import Checker
 from commoncurve.study.folder import Folder, check_size, write

@@ -8,9 +8,11 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, WholeSite, Wide
-from commoncurve.estimators.selection_budget import GUARDING_SHARE
-from commoncurve.model.messages import ModelRequest
-from commoncurve.model.sparse_messages import (
+from commoncurve.dispatch.answers import answer_site
+from commoncurve.protocol.messages import ModelRequest
+from commoncurve.protocol.stacks import Message
+from commoncurve.selection.budget import GUARDING_SHARE
+from commoncurve.selection.messages import (
     COMPONENT,
     NOTHING,
     Overlaps,
@@ -19,9 +21,7 @@ from commoncurve.model.sparse_messages import (
     ScoresRequest,
     target_groups,
 )
-from commoncurve.model.stacks import Message
-from commoncurve.sites.answer import answer_site
-from commoncurve.sites.sparse import standardised, with_extra
+from commoncurve.selection.site import standardised, with_extra
 from commoncurve.study.checks import Checker
 from commoncurve.study.exposure import Projection
 from commoncurve.study.folder import MAX_BYTES

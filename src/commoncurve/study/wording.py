@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from commoncurve.errors import listing
-from commoncurve.model.formula import parse_formula
-from commoncurve.model.messages import Errors, Products, Survey
+from commoncurve.formula.parser import parse_formula
 from commoncurve.model.options import Options
+from commoncurve.protocol.messages import Errors, Products, Survey
 from commoncurve.study.checks import numbers
 from commoncurve.study.letters import Reply, Request
 from commoncurve.study.noise import BLURRED, EXACT, MODEL, POOLED

@@ -1,0 +1,1 @@
+"""Which estimator a method names, and which function answers each request."""

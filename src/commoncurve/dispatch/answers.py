@@ -1,0 +1,73 @@
+"""The three steps of every answer: map a part, merge, and finish the sites."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from commoncurve.data.chunk import Chunk, WholeSite
+from commoncurve.protocol.messages import (
+    Errors,
+    ErrorsRequest,
+    ModelRequest,
+    ProductsRequest,
+    Survey,
+    SurveyRequest,
+)
+from commoncurve.protocol.stacks import Message, add, for_sites
+from commoncurve.sites.products import products_part
+from commoncurve.sites.residuals import errors_part, finish_errors, merge_errors
+from commoncurve.sites.rows import design_rows
+from commoncurve.sites.survey import merge_surveys, survey_part
+
+
+def needs_whole_sites(request: Message) -> bool:
+    """Whether `answer_site` must answer, because the work does not add over parts."""
+    if isinstance(request, ProductsRequest | ErrorsRequest):
+        return request.model.extra > 0
+    return not isinstance(request, SurveyRequest)
+
+
+def answer_part(
+    request: Message,
+    chunks: Iterable[Chunk],
+    sparse: Sequence[str] = (),
+    starts: Mapping[str, int] | None = None,
+) -> Message:
+    """Summarise some rows of any sites.
+
+    `sparse` names the sparse columns of the data, and `starts` counts each site's rows in earlier
+    parts. Rows of sites that the request does not name are passed over.
+    """
+    if isinstance(request, SurveyRequest):
+        return survey_part(request, chunks, sparse)
+    if isinstance(request, ProductsRequest):
+        return products_part(request, design_rows(request, chunks, starts))
+    assert isinstance(request, ErrorsRequest)
+    return errors_part(request, design_rows(request, chunks, starts))
+
+
+def answer_site(request: ModelRequest, site: WholeSite) -> Message:
+    """Summarise one whole site, given its slice of the request."""
+    if request.model.options.method != "pooled":
+        from commoncurve.published.site import answer_paper
+
+        return answer_paper(request, site)
+    from commoncurve.selection.site import answer_sparse, with_extra
+
+    if isinstance(request, ProductsRequest | ErrorsRequest):
+        return answer_part(request, [with_extra(request, site)])
+    return answer_sparse(request, site)
+
+
+def merge(one: Message, other: Message) -> Message:
+    """Combine two answers to one request. It is associative."""
+    if isinstance(one, Survey) and isinstance(other, Survey):
+        return merge_surveys(one, other)
+    if isinstance(one, Errors) and isinstance(other, Errors):
+        return merge_errors(one, other)
+    return add(one, other)
+
+
+def finish(request: Message, answer: Message) -> Message:
+    """Make the reply from the merged answers of all of some sites' parts."""
+    if isinstance(request, ErrorsRequest) and isinstance(answer, Errors):
+        return finish_errors(for_sites(request, answer.names), answer)
+    return answer

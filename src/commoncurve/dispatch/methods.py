@@ -1,0 +1,79 @@
+"""The estimators by name, and what each supports."""
+
+from collections.abc import Callable, Iterable
+
+from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.estimate import Estimate
+from commoncurve.fitting.pooled import pooled
+from commoncurve.formula.parser import parse_formula
+from commoncurve.model.design import shared_terms
+from commoncurve.model.options import Options
+from commoncurve.protocol.exchange import Exchange, ask
+from commoncurve.protocol.messages import Survey, SurveyRequest
+from commoncurve.protocol.stacks import Message
+from commoncurve.published.average import average
+from commoncurve.published.projected import paper
+from commoncurve.selection.fit import pooled_sparse
+
+METHODS: dict[str, Callable[[Options, Survey], Exchange[Estimate]]] = {
+    "pooled": pooled,
+    "average": average,
+    "projected": paper,
+    "plugin": paper,
+    "naive": paper,
+}
+
+
+def check_supported(options: Options) -> None:
+    """Refuse, before any row is read, what the method cannot do. Only `pooled` does it all."""
+    formula, average = parse_formula(options.formula), options.method == "average"
+    smooth = formula.smooths[0]
+    asked = {
+        f"family={options.family!r}": options.family != "gaussian",
+        "weights=": options.weights is not None,
+        "cluster=": options.cluster is not None,
+        "several s() terms": len(formula.smooths) > 1,
+        "shared=": bool(shared_terms(options)),
+        "sparse=": average and bool(options.sparse),
+        f"basis={smooth.basis!r}": not average and smooth.basis != "bspline",
+        "penalty=": not average and bool(smooth.penalty),
+    }
+    for feature, wanted in asked.items():
+        if wanted and options.method != "pooled":
+            raise CommonCurveError(
+                f"method={options.method!r} does not support {feature}. Use method='pooled'."
+            )
+
+
+def estimator(options: Options) -> Exchange[Estimate]:
+    """The whole exchange for a fit."""
+    check_supported(options)
+    survey = yield from ask(SurveyRequest(names=[], options=options), Survey)
+    selects = options.method == "pooled" and survey.sparse
+    return (yield from (pooled_sparse if selects else METHODS[options.method])(options, survey))
+
+
+def run(options: Options, carry: Callable[[Message], Message]) -> Estimate:
+    """Fit, with `carry` taking each request to the sites and bringing back their reply."""
+    exchange = estimator(options)
+    step = next(exchange)
+    while True:
+        reply = carry(step)
+        try:
+            step = exchange.send(reply)
+        except StopIteration as finished:
+            estimate: Estimate = finished.value
+            return estimate
+
+
+def advance(options: Options, replies: Iterable[Message]) -> Message | Estimate:
+    """From the replies so far, make the next request or the estimate. It keeps no state."""
+    exchange = estimator(options)
+    step = next(exchange)
+    try:
+        for reply in replies:
+            step = exchange.send(reply)
+    except StopIteration as finished:
+        estimate: Estimate = finished.value
+        return estimate
+    return step

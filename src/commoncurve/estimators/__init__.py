@@ -1,1 +1,0 @@
-"""The coordinator's side of each method. Nothing here sees a row."""

@@ -1,0 +1,1 @@
+"""Model formulas: parsed, and never evaluated as Python."""

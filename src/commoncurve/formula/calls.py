@@ -1,0 +1,239 @@
+"""The calls in a formula: `s(...)`, `C(...)`, `offset(...)`, `I(...)` and functions of columns.
+
+Python's parser reads each call, with every token but the symbols replaced by its position.
+Nothing is run as Python.
+"""
+
+import ast
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.formula.expression import FUNCTIONS, columns_of, evaluate
+from commoncurve.formula.syntax import Expression, Smooth, Variable
+from commoncurve.formula.tokens import Token, spell
+
+MAX_CALL_TOKENS = 300
+BASES = {
+    "bspline": ("k",),
+    "sobolev": ("k", "order"),
+    "periodic": ("k", "order"),
+    "gaussian": ("k", "bandwidth"),
+    "polynomial": ("degree",),
+}
+_EVERY_BASIS = ("basis", "penalty", "range")
+_WHOLE_NUMBERS = {"k": (4, 1000), "order": (1, 3), "degree": (1, 10)}
+_SMOOTH_ARGUMENTS = (*_EVERY_BASIS, *_WHOLE_NUMBERS, "bandwidth")
+_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
+_WORDS = ("name", "quoted", "text", "number")
+
+ONE_VARIABLE = "A curve has one variable. Write s(a) + s(b) for two curves that add."
+ONE_CURVE = (
+    "One curve serves all rows. For a slope in w that differs by group, write "
+    "s(w) + group + w:group; for a curve for each group, fit the groups apart."
+)
+_ARGUMENT_ADVICE = {
+    "by": ONE_CURVE,
+    "bs": f"Write basis= with one of {listing(BASES)}, or leave it out for cubic splines.",
+    "sp": "Write penalty= to fix the smoothness.",
+    "fx": "Write penalty=0 for a curve with no penalty.",
+    "m": "Write basis='sobolev', order=2 to choose the derivative that is penalised.",
+    "df": "Write k= for the size of the basis.",
+}
+_FUNCTION_ADVICE = {
+    **dict.fromkeys(("te", "ti", "t2"), ONE_VARIABLE),
+    **dict.fromkeys(("factor", "as.factor", "ordered"), "Write C(x) for a factor."),
+    **dict.fromkeys(("bs", "ns", "cr", "rcs"), "Write s(w) for a spline."),
+    **{f"np.{name}": f"Write {name}(x)." for name in FUNCTIONS},
+    **dict.fromkeys(("relevel", "Treatment"), "Write C(x, ref='a') to choose the baseline."),
+    "poly": "Write x + I(x^2), or s(w, basis='polynomial', degree=2) for the curve.",
+    "cbind": "Give one row for each trial, with a 0/1 response and family='binomial'.",
+    "c": "Write C(x) for a factor, and a pair with no c, as in range=(18, 80).",
+    "Q": "Put the column's name in backticks.",
+}
+
+
+@dataclass(frozen=True)
+class Offset:
+    """An `offset(...)` term."""
+
+    variable: Variable
+
+
+def parse_call(tokens: list[Token]) -> Variable | Smooth | Offset:
+    """Read one call, from its name to its closing parenthesis."""
+    if len(tokens) > MAX_CALL_TOKENS:
+        raise CommonCurveError(
+            f"{spell(tokens[:8])}...) has more than {MAX_CALL_TOKENS} names, numbers and symbols. "
+            "Compute it as a column of the data."
+        )
+    try:
+        return _Call(tokens).read()
+    except CommonCurveError as error:
+        raise CommonCurveError(f"In {spell(tokens)}: {error}") from None
+
+
+class _Call:
+    """A call's tokens and their syntax tree, in which the name `_3` stands for token 3."""
+
+    def __init__(self, tokens: list[Token]) -> None:
+        self.tokens = tokens
+        self.pieces = [
+            f"_{i}" if token.kind in _WORDS else token.text.replace("^", "**")
+            for i, token in enumerate(tokens)
+        ]
+
+    def read(self) -> Variable | Smooth | Offset:
+        for token, following in zip(self.tokens, self.tokens[1:], strict=False):
+            if token.kind == "name" and following.kind == "(" and token.text in _FUNCTION_ADVICE:
+                raise CommonCurveError(
+                    f"{token.text}() is not supported. {_FUNCTION_ADVICE[token.text]}"
+                )
+            if token.kind not in (*_WORDS, *"+-*/^(),=[]"):
+                raise CommonCurveError(
+                    f"{token.text!r} is not supported. Arithmetic may use + - * / and ^; "
+                    "compute anything else as a column of the data."
+                )
+        try:
+            node = ast.parse(" ".join(self.pieces), mode="eval").body
+        except SyntaxError:
+            node = None
+        if not isinstance(node, ast.Call):
+            raise CommonCurveError(
+                "an operator, comma or value is missing or out of place. "
+                "A column's name that holds spaces or symbols goes in backticks."
+            )
+        match self.tokens[0].text:
+            case "s":
+                return self.smooth(node)
+            case "C":
+                return self.factor(node)
+            case "offset":
+                return Offset(self.variable(self.only_argument(node), spell(self.tokens)))
+        return self.variable(node, spell(self.tokens))
+
+    def token(self, node: ast.expr) -> Token:
+        """The token that a leaf stands for, or a blank one for any other node."""
+        return self.tokens[int(node.id[1:])] if isinstance(node, ast.Name) else Token("", "")
+
+    def label(self, node: ast.expr) -> str:
+        source = " ".join(self.pieces)
+        first = source.count(" ", 0, node.col_offset)
+        return spell(self.tokens[first : source.count(" ", 0, node.end_col_offset) + 1])
+
+    def keywords(self, node: ast.Call) -> dict[str, ast.expr]:
+        found = {}
+        for keyword in node.keywords:
+            name = self.tokens[int(keyword.arg[1:])].text if keyword.arg else "^"
+            if name in found:
+                raise CommonCurveError(f"{name}= is given twice.")
+            found[name] = keyword.value
+        return found
+
+    def only_argument(self, node: ast.Call) -> ast.expr:
+        if len(node.args) != 1 or node.keywords:
+            raise CommonCurveError(f"{self.token(node.func).text}() takes one argument.")
+        return node.args[0]
+
+    def expression(self, node: ast.expr) -> Expression:
+        kind, text = self.token(node)
+        if kind in ("name", "quoted"):
+            return text
+        if kind == "number":
+            return float(text)
+        match node:
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+                return (_OPERATORS[type(operator)], self.expression(left), self.expression(right))
+            case ast.UnaryOp(ast.USub(), operand):
+                return ("negate", self.expression(operand))
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self.expression(operand)
+            case ast.Call(ast.Name() as function):
+                name = self.token(function).text
+                if name in ("s", "C", "offset"):
+                    raise CommonCurveError(f"{name}() cannot stand inside another call.")
+                if name != "I" and name not in FUNCTIONS:
+                    raise CommonCurveError(
+                        f"{name}() is not a function of formulas, which have s, C, I, offset, "
+                        f"{', '.join(FUNCTIONS)}." + nearest(name, ("s", "I", "offset", *FUNCTIONS))
+                    )
+                inner = self.expression(self.only_argument(node))
+                return inner if name == "I" else (name, inner)
+        raise CommonCurveError(
+            f"{self.label(node)} is not arithmetic on columns. "
+            "A column's name goes bare or in backticks."
+        )
+
+    def variable(self, node: ast.expr, label: str) -> Variable:
+        expression = self.expression(node)
+        if not columns_of(expression):
+            raise CommonCurveError("no column is named. A name made of digits goes in backticks.")
+        return Variable(label, expression, columns_of(expression))
+
+    def factor(self, node: ast.Call) -> Variable:
+        keywords = self.keywords(node)
+        kind, column = self.token(node.args[0]) if len(node.args) == 1 else ("", "")
+        if kind not in ("name", "quoted") or keywords.keys() - {"ref"}:
+            raise CommonCurveError("write C(x) or C(x, ref='a'), where x is a column.")
+        ref = self.level(keywords["ref"]) if keywords else None
+        return Variable(f"C({column})", column, (column,), factor=True, ref=ref)
+
+    def level(self, node: ast.expr) -> str:
+        kind, text = self.token(node)
+        if kind == "text":
+            return text[1:-1]
+        signed = isinstance(node, ast.UnaryOp) and self.token(node.operand).kind == "number"
+        if kind == "number" or signed or text in ("True", "False"):
+            return self.label(node)
+        raise CommonCurveError("put the level in quotes, as in ref='a'.")
+
+    def number(self, name: str, node: ast.expr) -> float:
+        if self.token(node).kind != "text" and not isinstance(node, ast.Tuple | ast.List):
+            expression = self.expression(node)
+            if not columns_of(expression) and math.isfinite(value := evaluate(expression, {})):
+                return float(value)
+        raise CommonCurveError(f"{name}= needs a finite number, not {self.label(node)}.")
+
+    def smooth(self, node: ast.Call) -> Smooth:
+        if len(node.args) != 1:
+            raise CommonCurveError(f"{ONE_VARIABLE} Name any other argument, as in s(w, k=10).")
+        given = {name: self.setting(name, value) for name, value in self.keywords(node).items()}
+        smooth = Smooth(self.variable(node.args[0], self.label(node.args[0])), **given)
+        for name in given:
+            if name not in (*_EVERY_BASIS, *BASES[smooth.basis]):
+                bases = " or ".join(repr(basis) for basis in BASES if name in BASES[basis])
+                raise CommonCurveError(
+                    f"{name}= does not go with basis={smooth.basis!r}. It goes with {bases}."
+                )
+        return smooth
+
+    def setting(self, name: str, node: ast.expr) -> Any:
+        """The checked value of one argument of `s`."""
+        if name not in _SMOOTH_ARGUMENTS:
+            advice = f"It takes {', '.join(_SMOOTH_ARGUMENTS)}." + nearest(name, _SMOOTH_ARGUMENTS)
+            raise CommonCurveError(f"s() has no {name}=. {_ARGUMENT_ADVICE.get(name, advice)}")
+        if name == "basis":
+            basis = self.label(node).strip("'\"")
+            if basis not in BASES:
+                raise CommonCurveError(
+                    f"basis must be one of {listing(BASES)}, not {basis!r}." + nearest(basis, BASES)
+                )
+            return basis
+        if name == "range":
+            pair = node.elts if isinstance(node, ast.Tuple | ast.List) else []
+            ends = tuple(self.number(name, end) for end in pair)
+            if len(ends) != 2 or ends[0] >= ends[1]:
+                raise CommonCurveError("range= needs a low and a high end, as in range=(18, 80).")
+            return ends
+        value = self.number(name, node)
+        if name in _WHOLE_NUMBERS:
+            low, high = _WHOLE_NUMBERS[name]
+            if not value.is_integer() or not low <= value <= high:
+                raise CommonCurveError(f"{name} must be a whole number from {low} to {high}.")
+            return int(value)
+        if name == "bandwidth" and value <= 0:
+            raise CommonCurveError("bandwidth must be above 0, in the units of the variable.")
+        if value < 0:
+            raise CommonCurveError("penalty must be 0 or more.")
+        return value

@@ -1,0 +1,98 @@
+"""What the fit needs to know of an outcome: a link, a variance and a deviance."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.arrays import Bools, Floats
+
+# A trial step's linear predictor is held within this, so that the square of its exponential is
+# a finite number.
+LARGEST_PREDICTOR = 150.0
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How a family is spoken of. `{response}` and `{event}` stand for the outcome and its event.
+
+    `model` goes before the word "model", `predictor` says what the linear predictor is, `scale`
+    gives its units, and `ratio` names the exponential of a difference in it, if that has a name.
+    """
+
+    model: str = "generalised"
+    predictor: str = "a function of the mean of {response}"
+    scale: str = "linear predictor"
+    ratio: str | None = None
+
+
+class Likelihood(ABC):
+    """A quasi-likelihood for independent rows, with Var(y) = dispersion * variance(mean).
+
+    A subclass gives the five abstract methods. All methods work row by row, on arrays of one shape.
+
+    Attributes:
+        dispersion: Its value, or None where it is estimated.
+        quadratic: The loss is quadratic in the predictor, so one Newton step ends the fit.
+        counts_events: The outcome's sum is a number of events, which a term can separate.
+        two_valued: The outcome is 0 or 1, and may be given as two labels.
+        domain: A sentence on the values that `impossible` refuses.
+        small_site_bias: Sites of n rows and q coefficients inflate the curve by this * (q / n)**2.
+    """
+
+    dispersion: float | None = None
+    quadratic = False
+    counts_events = False
+    two_valued = False
+    domain = ""
+    small_site_bias = 0.0
+    wording = Wording()
+
+    @abstractmethod
+    def link(self, mean: Floats) -> Floats:
+        """The linear predictor eta that gives this mean."""
+
+    @abstractmethod
+    def mean(self, eta: Floats) -> Floats:
+        """The inverse of the link."""
+
+    @abstractmethod
+    def slope(self, eta: Floats) -> Floats:
+        """d mean / d eta."""
+
+    @abstractmethod
+    def variance(self, mean: Floats) -> Floats:
+        """The variance of y at a dispersion of 1."""
+
+    @abstractmethod
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        """Twice the integral of (y - t) / variance(t) from the mean to y."""
+
+    def impossible(self, y: Floats) -> Bools:
+        """Mark the values that the outcome cannot take."""
+        return np.zeros(y.shape, bool)
+
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        """Half the deviance, up to a term that does not involve eta."""
+        return self.deviance(y, eta) / 2
+
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """The score -d loss / d eta = (y - mean) slope / variance, and the Fisher information."""
+        mean, slope = self.mean(eta), self.slope(eta)
+        ratio = slope / self.variance(mean)
+        return (y - mean) * ratio, slope * ratio
+
+    def pseudo_row(self, y: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats]:
+        """What a row's score and information gain, for each unit of leverage, to reduce bias.
+
+        Firth's (1993) adjustment to the score is mean'' / (2 mean'). By default there is none.
+        """
+        return np.zeros(1), np.zeros(1)
+
+    def saturated(self, y: Floats) -> Floats:
+        """-2 log likelihood where the mean is y itself, or NaN for a quasi-likelihood."""
+        return np.full(1, np.nan)
+
+    def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
+        """Akaike's criterion, from the sums of `deviance` and `saturated` over the rows."""
+        return deviance + saturated + 2 * parameters

@@ -1,0 +1,54 @@
+"""Events, with a logit link."""
+
+import numpy as np
+
+from commoncurve.arrays import Bools, Floats
+from commoncurve.likelihoods.base import LARGEST_PREDICTOR, Likelihood, Wording
+
+
+class Binomial(Likelihood):
+    dispersion = 1.0
+    counts_events = True
+    two_valued = True
+    domain = "A binomial outcome must be 0 or 1, a boolean, or text with two values."
+    # Matched pairs, where q / n is a half, inflate a small log odds ratio by a third.
+    small_site_bias = 4 / 3
+    wording = Wording(
+        "logistic", "the log odds that {response} is {event}", "log odds", "odds ratio"
+    )
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(mean / (1 - mean))
+
+    def mean(self, eta: Floats) -> Floats:
+        return 1 / (1 + _odds_against(eta))
+
+    def slope(self, eta: Floats) -> Floats:
+        odds = _odds_against(eta)
+        return odds / (1 + odds) ** 2
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        against = (1 - 2 * y) * eta  # The log odds against what happened.
+        return 2 * (np.maximum(against, 0) + np.log(1 + _odds_against(np.abs(against))))
+
+    def impossible(self, y: Floats) -> Bools:
+        return (y != 0) & (y != 1)
+
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        odds = _odds_against(eta)
+        mean = 1 / (1 + odds)
+        return y - mean, odds * mean * mean
+
+    def pseudo_row(self, y: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats]:
+        """Half an event in one further trial."""
+        return score + (0.5 - y), information
+
+    def saturated(self, y: Floats) -> Floats:
+        return np.zeros(1)
+
+
+def _odds_against(eta: Floats) -> Floats:
+    return np.exp(-np.clip(eta, -LARGEST_PREDICTOR, LARGEST_PREDICTOR))

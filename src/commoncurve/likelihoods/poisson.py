@@ -1,0 +1,45 @@
+"""Counts, rates and other amounts whose variance is proportional to the mean, with a log link."""
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from commoncurve.arrays import Bools, Floats
+from commoncurve.likelihoods.base import LARGEST_PREDICTOR, Likelihood, Wording
+
+
+class Poisson(Likelihood):
+    counts_events = True
+    domain = "A Poisson outcome cannot be negative."
+    wording = Wording("Poisson", "the log of the mean of {response}", "log rate", "rate ratio")
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(mean)
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(np.clip(eta, -LARGEST_PREDICTOR, LARGEST_PREDICTOR))
+
+    def slope(self, eta: Floats) -> Floats:
+        return self.mean(eta)
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        return 2 * (self.loss(y, eta) + xlogy(y, y) - y)
+
+    def impossible(self, y: Floats) -> Bools:
+        return y < 0
+
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        return self.mean(eta) - y * eta
+
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        mean = self.mean(eta)
+        return y - mean, mean
+
+    def pseudo_row(self, y: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats]:
+        """Half an event, with no further exposure."""
+        return np.full(1, 0.5), np.zeros(1)
+
+    def saturated(self, y: Floats) -> Floats:
+        return 2 * (y - xlogy(y, y) + gammaln(y + 1))

@@ -1,0 +1,1 @@
+"""Linear algebra on stacked arrays, and compiled sums over rows."""

@@ -1,0 +1,1 @@
+"""The messages between a coordinator and its sites."""

@@ -1,0 +1,1 @@
+"""The estimators of the two sources, and their lasso."""

@@ -1,0 +1,212 @@
+"""The lasso for several responses on the same columns, with penalties fixed or cross-validated.
+
+Each response y minimises |y - Xb|² / 2n + penalty · |b|₁, with no intercept. Throughout, `columns`
+is X transposed, of shape (p, n) and already standardised, and `responses` has shape (r, n).
+`profile`, an (n, K) orthonormal basis, is projected out of X and y for the first response only.
+Of duplicate columns, the one with the lowest index takes the whole coefficient.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.arrays import Floats, Ints
+from commoncurve.errors import CommonCurveError
+from commoncurve.published.lasso_path import Columns, Walk, advance
+
+_PATH_LENGTH = 100
+# The penalty falls by about this factor between two checks of all the columns.
+_STRETCH_RATIO = 0.83
+# The same on the way to a fixed penalty, where nothing between the checks is wanted.
+_STRIDE_RATIO = 0.7
+# A gradient below this share of the largest that the data's scale allows is rounding error.
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class LassoFit:
+    """Cross-validated lassos, one row for each response.
+
+    A response that no column is correlated with has zero coefficients and a path of zeros.
+    """
+
+    coefficients: Floats
+    """Shape (r, p): the fit to all rows at the chosen penalty."""
+    penalties: Floats
+    """Shape (r,): the penalty with the least validation error, the largest if several tie."""
+    path: Floats
+    """Shape (r, 100): the penalties on offer, falling."""
+    validation_errors: Floats
+    """Shape (r, 100): the mean squared error on held-out rows; NaN past an early stop."""
+
+
+@dataclass(frozen=True)
+class _Target:
+    """A response with its profile projected out, divided by `scale` so that it is of order 1."""
+
+    values: Floats
+    profile: Floats
+    scale: float
+    top: float
+    """The least penalty at which no column enters; 0 if none ever does."""
+    tolerance: float
+
+    def walk(self, training: Floats, penalties: Floats, stretch: int) -> Walk:
+        return Walk(self.values, self.profile, training, penalties, stretch, self.tolerance)
+
+
+def cross_validated_lasso(
+    columns: Floats,
+    responses: Floats,
+    folds: Ints,
+    *,
+    profile: Floats | None = None,
+    early_stop: bool = True,
+) -> LassoFit:
+    """Choose each response's penalty by cross-validation, then fit it on all rows.
+
+    `folds` gives each row's fold. The path is glmnet's: 100 penalties, evenly spaced in logarithm
+    from the least that keeps every column out to 1/100 of that, or 1/10,000 if n ≥ p. With
+    `early_stop`, a path ends once its validation error has clearly turned upward. That can miss a
+    later minimum, as when effects of opposite sign on nearly equal columns hide each other. The
+    profile is projected out over all rows, before they are divided into folds.
+
+    The final fit is checked against every column. A fold's path is too, at every few penalties;
+    between those it is exact on the columns that were near to entering.
+    """
+    design = Columns.prepare(columns)
+    targets = _targets(design, responses, profile)
+    width, rows = design.exact.shape
+    labels = np.unique(folds)
+    if np.shape(folds) != (rows,) or labels.size < 2:
+        raise CommonCurveError(f"`folds` must divide the {rows} rows into at least two folds.")
+    trainings = [np.not_equal(folds, label).astype(np.float64) for label in labels]
+    shares = np.geomspace(1, 1e-2 if rows < width else 1e-4, _PATH_LENGTH)
+    stretch = round(math.log(_STRETCH_RATIO) / math.log(shares[1]))
+
+    errors = np.full((len(targets), _PATH_LENGTH), np.nan)
+    running = {}
+    for index, target in enumerate(targets):
+        if target.top:
+            running[index] = [target.walk(t, target.top * shares, stretch) for t in trainings]
+        else:
+            errors[index] = np.mean(np.square(target.values))
+    while running:
+        advance(design, [walk for walks in running.values() for walk in _hindmost(walks)])
+        for index, walks in list(running.items()):
+            reached = min(walk.position for walk in walks)
+            curve = np.sum([walk.errors[:reached] for walk in walks], axis=0) / rows
+            errors[index, :reached] = curve
+            if reached == _PATH_LENGTH or (
+                early_stop and _has_turned(curve, stretch, min(rows, width))
+            ):
+                del running[index]
+
+    chosen = np.argmax(errors <= np.nanmin(errors, axis=1, keepdims=True) * (1 + 1e-10), axis=1)
+    tops = np.array([target.top for target in targets])
+    scales = np.array([target.scale for target in targets])
+    return LassoFit(
+        coefficients=_fit(design, targets, tops * shares[chosen]),
+        penalties=scales * tops * shares[chosen],
+        path=np.outer(scales * tops, shares),
+        validation_errors=errors * np.square(scales)[:, None],
+    )
+
+
+def lasso(
+    columns: Floats, responses: Floats, penalties: Floats | float, *, profile: Floats | None = None
+) -> Floats:
+    """Return the (r, p) coefficients at one positive penalty for all responses, or one for each."""
+    design = Columns.prepare(columns)
+    targets = _targets(design, responses, profile)
+    if np.shape(penalties) not in ((), (len(targets),)) or not np.all(np.greater(penalties, 0)):
+        raise CommonCurveError("`penalties` must be one positive number, or one for each response.")
+    return _fit(design, targets, penalties / np.array([target.scale for target in targets]))
+
+
+def optimality_gap(
+    columns: Floats,
+    responses: Floats,
+    coefficients: Floats,
+    penalties: Floats | float,
+    *,
+    profile: Floats | None = None,
+) -> Floats:
+    """Return each response's worst breach of the optimality conditions, as a share of its penalty.
+
+    At the optimum, a column's mean product with the residuals equals the penalty times the sign of
+    its coefficient, or is at most the penalty in size where the coefficient is zero. With a penalty
+    of zero, the breach is returned as it is.
+    """
+    residuals = responses - coefficients @ columns
+    if profile is not None:
+        residuals[0] -= profile @ (residuals[0] @ profile)
+    slopes = residuals @ columns.T / columns.shape[1]
+    bounds = np.reshape(penalties, (-1, 1))
+    gaps = np.where(
+        coefficients == 0, np.abs(slopes) - bounds, np.abs(slopes - bounds * np.sign(coefficients))
+    )
+    worst: Floats = (gaps / np.where(bounds > 0, bounds, 1.0)).max(axis=1, initial=0.0)
+    return worst
+
+
+def _hindmost(walks: list[Walk]) -> list[Walk]:
+    """Keep a response's folds within a stretch of each other: work past its stop is wasted."""
+    least = min(walk.position for walk in walks)
+    return [walk for walk in walks if not walk.finished and walk.position <= least + walk.lead]
+
+
+def _has_turned(curve: Floats, stretch: int, rank: int) -> bool:
+    """Tell whether the validation error has risen too far, for too long, to come back.
+
+    With few rows the curve is rough: chance rises of up to about 15/n can precede a lower minimum.
+    With few columns the whole path is cheap. So the rise asked for grows as `rank`, the lesser of
+    the two, falls.
+    """
+    if curve.size == 0:
+        return False
+    best = int(curve.argmin())
+    rise = max(0.02, 20 / rank)
+    return bool(curve.size - best > 2 * stretch and curve[-1] > curve[best] * (1 + rise))
+
+
+def _targets(design: Columns, responses: Floats, profile: Floats | None) -> list[_Target]:
+    rows = design.exact.shape[1]
+    values = np.array(responses, dtype=np.float64, order="C")
+    if values.ndim != 2 or values.shape[1] != rows:
+        raise CommonCurveError(f"`responses` must have shape (r, {rows}), not {values.shape}.")
+    bases = [np.empty((0, rows))] * len(values)
+    if profile is not None:
+        if profile.ndim != 2 or len(profile) != rows:
+            raise CommonCurveError(f"`profile` must have shape ({rows}, K), not {profile.shape}.")
+        bases[0] = np.ascontiguousarray(profile.T, dtype=np.float64)
+    if not (np.isfinite(values).all() and np.isfinite(bases[0]).all()):
+        raise CommonCurveError("The lasso's `responses` and `profile` must be finite.")
+
+    scales = np.abs(values).max(axis=1)
+    scales[scales == 0] = 1.0
+    values /= scales[:, None]
+    floors = _ROUNDING * design.longest * np.linalg.norm(values, axis=1) / rows
+    values[0] -= (bases[0] @ values[0]) @ bases[0]
+    tops = np.abs(values @ design.exact.T).max(axis=1, initial=0.0) / rows
+    tops[tops <= floors] = 0.0
+    return [_Target(*parts) for parts in zip(values, bases, scales, tops, floors, strict=True)]
+
+
+def _fit(design: Columns, targets: list[_Target], penalties: Floats) -> Floats:
+    """Fit on all rows, coming down to each penalty (in its target's scale) by long strides."""
+    width, rows = design.exact.shape
+    walks = {}
+    for index, (target, penalty) in enumerate(zip(targets, penalties, strict=True)):
+        if penalty < target.top:
+            strides = math.ceil(math.log(penalty / target.top) / math.log(_STRIDE_RATIO))
+            path = np.geomspace(target.top, penalty, strides + 1)
+            walks[index] = target.walk(np.ones(rows), path, 1)
+    while unfinished := [walk for walk in walks.values() if not walk.finished]:
+        advance(design, unfinished)
+    coefficients = np.zeros((len(targets), width))
+    for index, walk in walks.items():
+        active, values = walk.solution()
+        coefficients[index, active] = values * targets[index].scale
+    return coefficients

@@ -1,0 +1,245 @@
+"""The estimators of Lian, Zhao and Lv (2019): each site fits alone, and the curves are averaged.
+
+One reply serves all three, and both kinds of error, unless it answers the plug-in method.
+"""
+
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+from msgspec import structs
+
+from commoncurve.arrays import Floats
+from commoncurve.errors import CommonCurveError, listing
+from commoncurve.fitting.estimate import CurveFacts, Estimate, SiteEstimates
+from commoncurve.fitting.plan import Plan, make_plan, with_extra
+from commoncurve.fitting.sandwich import LOCAL_ROWS
+from commoncurve.formula.syntax import Smooth
+from commoncurve.model.options import Options
+from commoncurve.model.sparse import SiteColumns, SparseFit
+from commoncurve.protocol.exchange import Exchange, ask, check_rows
+from commoncurve.protocol.messages import Survey
+from commoncurve.published.messages import (
+    LassoColumns,
+    SiteFits,
+    SiteFitsRequest,
+    Support,
+    SupportRequest,
+)
+from commoncurve.smooths.basis import Candidates, Setting
+from commoncurve.smooths.histogram import Histogram
+from commoncurve.smooths.knots import place_breaks
+from commoncurve.smooths.spline import Spline
+
+CUBIC = 4
+# A site that barely reaches a B-spline extrapolates wildly. The default takes fewer while the
+# average's variance exceeds this multiple of what the same rows would give as one site.
+MAX_INFLATION = 10.0
+
+
+def paper(options: Options, survey: Survey) -> Exchange[Estimate]:
+    plan = yield from _supported_plan(options, survey)
+    request = SiteFitsRequest(names=plan.names, model=plan.model, setup=plan.setup)
+    fits = yield from ask(request, SiteFits)
+    check_rows(plan.names, fits.curve.rows, plan.rows)
+    return _combine(plan, fits)
+
+
+def default_functions(rows: int) -> int:
+    """Twice the paper's interior knots, whose own number leaves more bias than the error shows."""
+    return CUBIC + ceil(2 * rows ** (1 / 9) - 1e-9)
+
+
+def _plan(options: Options, survey: Survey, functions: int) -> Plan:
+    """Cubic B-splines with knots at pooled quantiles: as many as k says, or else `functions`."""
+
+    def basis(smooth: Smooth, setting: Setting) -> Candidates:
+        size = setting.k or functions
+        breaks = place_breaks(setting.counts, setting.low, setting.high, size - CUBIC + 1, even=0)
+        return Candidates(Spline(breaks, CUBIC - 1, setting.low, setting.high), ())
+
+    return make_plan(options, survey, basis, thrifty=False)
+
+
+def _supported_plan(options: Options, survey: Survey) -> Exchange[Plan]:
+    """Find, in one round and before any lasso, the finest basis that every site can fit alone."""
+    total, centred = int(survey.counts.rows.sum()), options.intercept == "site"
+    plans = [_plan(options, survey, default_functions(total))]
+    first = plans[0]
+    most = first.model.design.common
+    if first.model.formula.smooths[0].k is None:
+        plans += [_plan(options, survey, size) for size in range(most - 1, CUBIC - 1, -1)]
+    splines, counts = [plan.model.splines[0] for plan in plans], first.survey.histograms[0]
+    moments, least = zip(*(_moments(spline, counts, centred) for spline in splines), strict=True)
+    request = SupportRequest(
+        names=first.names, model=first.model, setup=first.setup, splines=splines, moments=[*moments]
+    )
+    support = (yield from ask(request, Support)).sites
+    check_rows(first.names, support.rows, first.rows)
+    inflation = support.variances.sum(axis=0) / (total * np.array(least))
+    if np.isnan(inflation).all():
+        raise _unsupported(plans[-1], np.isnan(support.variances[:, -1]))
+    steady = np.flatnonzero(inflation <= MAX_INFLATION)
+    choice = int(steady[0] if len(steady) else np.nanargmin(inflation))
+    notes = list(first.notes)
+    if choice:
+        notes.append(
+            f"The curve has {splines[choice].size} B-splines, not {most}, since some sites cannot "
+            "fit more alone. Finer detail is missed, and the intervals do not allow for that; "
+            "method='pooled' has no such limit."
+        )
+    if not len(steady):
+        worst = first.names[int(support.variances[:, choice].argmax())]
+        notes.append(
+            f"Some sites, above all {worst!r}, have few rows over part of the range, so the curve "
+            f"is about {inflation[choice] ** 0.5:,.0f} times as noisy as all the rows allow. "
+            "Use method='pooled'."
+        )
+    return replace(plans[choice], notes=tuple(notes))
+
+
+def _moments(spline: Spline, counts: Histogram, centred: bool) -> tuple[Floats, float]:
+    """The mean of B(w)B(w)' over the data's range, and the mean variance there of one fit to all
+    rows, times their number.
+    """
+    rows, shares = spline.matrix(counts.centres), counts.counts / counts.counts.sum()
+    mean = centred * (shares @ rows)
+    grid = spline.matrix(np.linspace(counts.low, counts.high, 201)) - mean
+    moments, gram = grid.T @ grid / len(grid), ((rows - mean).T * shares) @ (rows - mean)
+    return moments, float(np.vdot(np.linalg.pinv(gram, 1e-13, hermitian=True), moments))
+
+
+def _unsupported(plan: Plan, lacking: np.ndarray) -> CommonCurveError:
+    options, size = plan.model.options, plan.model.design.common
+    sites = listing(plan.names[j] for j in np.flatnonzero(lacking))
+    remedies = ["a lower k="] * (size > CUBIC) + ["fewer splits"] * (options.splits > 1)
+    return CommonCurveError(
+        f"method={options.method!r} needs every {'split of a ' * (options.splits > 1)}site to fit "
+        f"all {size} B-splines alone, and {sites} cannot: the rows are too few, or miss part of "
+        f"the range of {plan.model.formula.smooths[0].variable.label!r}, or the linear terms "
+        f"repeat the curve. Use {', '.join(remedies) + ' or ' if remedies else ''}method='pooled'."
+    )
+
+
+def _combine(plan: Plan, fits: SiteFits) -> Estimate:
+    options, size = plan.model.options, plan.model.design.common
+    sums, total = fits.curve, plan.rows.sum()
+    degrees = float(sums.degrees.sum())
+    scale = float(sums.squares.sum()) / degrees
+    if scale <= 1e-26 * np.mean(plan.setup.typical**2):
+        raise CommonCurveError(
+            f"The outcome {plan.model.formula.response.label!r} is constant at each site, or the "
+            "model gives it exactly, so there is no noise to estimate."
+        )
+    centring, centred = np.eye(size), options.intercept == "site"
+    if centred:  # B-splines sum to one, so this takes the curve's mean from it.
+        centring -= sums.totals.sum(axis=0) / total
+    theta = centring @ getattr(sums, options.method).sum(axis=0) / total
+    covariance = np.full((size, size), np.nan)
+    if options.method == "projected":
+        assert sums.robust is not None and sums.model is not None
+        summed = (sums.robust if options.vcov == "robust" else scale * sums.model).sum(axis=0)
+        covariance = centring @ summed @ centring.T / total**2
+    sparse = None
+    if plan.survey.sparse:
+        sparse = _sparse_fit(plan, fits.lasso)
+        plan = with_extra(plan, _padded(fits.lasso.columns, -1))
+    local = max(LOCAL_ROWS * degrees / size, 1.0) if options.vcov == "robust" else degrees
+    return Estimate(
+        model=plan.model,
+        names=plan.names,
+        setup=structs.replace(plan.setup, base=np.zeros(len(plan.names))),
+        accounts=plan.accounts,
+        theta=theta,
+        covariance=(covariance + covariance.T) / 2,
+        curves=[
+            CurveFacts(
+                edf=float(size - centred),
+                functions=size,
+                penalty=0.0,
+                degrees=local,
+                density=plan.density(0),
+            )
+        ],
+        sites=_site_estimates(plan, fits, theta, centring / total, scale),
+        scale=scale,
+        prior_scale=scale,
+        residual_degrees=degrees,
+        sparse=sparse,
+        notes=[*plan.notes, *_interval_notes(plan)],
+    )
+
+
+def _padded(rows: list[np.ndarray], fill: float) -> np.ndarray:
+    width = max(map(len, rows))
+    return np.array([np.pad(row, (0, width - len(row)), constant_values=fill) for row in rows])
+
+
+def _sparse_fit(plan: Plan, lasso: LassoColumns) -> SparseFit:
+    sites = [
+        SiteColumns(
+            columns=columns,
+            means=means,
+            centres=np.zeros(len(columns)),
+            scales=np.ones(len(columns)),
+            loadings=np.zeros((0, len(columns))),
+            picked=np.arange(len(columns)),
+            reasons=["this site's lasso"] * len(columns),
+        )
+        for columns, means in zip(lasso.columns, lasso.means, strict=True)
+    ]
+    return SparseFit(names=plan.survey.sparse, sites=sites, filled=int(lasso.filled.sum()))
+
+
+def _site_estimates(
+    plan: Plan, fits: SiteFits, theta: Floats, averaging: Floats, scale: float
+) -> SiteEstimates:
+    """A lasso's shrinkage biases the terms beside it, so those get no errors."""
+    options, own, sums = plan.model.options, fits.own, fits.curve
+    values, degrees = own.alone - own.gain @ theta, float(sums.degrees.sum())
+    if options.intercept == "site":
+        values[:, 0] += plan.setup.base
+    robust, room = options.vcov == "robust", (0, plan.model.extra)
+
+    def square(matrices: Floats) -> Floats:
+        return np.pad(matrices, ((0, 0), room, room))
+
+    gain, inverse = np.pad(own.gain, ((0, 0), room, (0, 0))), square(own.inverse)
+    if own.cross is None or options.method != "projected":
+        covariance, cross = np.full(inverse.shape, np.nan), np.full(gain.shape, np.nan)
+    elif robust:
+        covariance, cross = own.covariance, own.cross @ averaging.T
+    else:
+        covariance, cross = scale * inverse, np.zeros(gain.shape)
+    most = np.maximum(sums.degrees[:, None], 1.0)
+    return SiteEstimates(
+        values=np.hstack([values, _padded(fits.lasso.values, 0.0)]),
+        gain=gain,
+        inverse=inverse,
+        covariance=covariance,
+        cross=cross,
+        null=square(own.null),
+        degrees=np.clip(own.degrees, 1.0, most) if robust else np.full(own.degrees.shape, degrees),
+        separated=np.zeros(own.degrees.shape, np.int64),
+        exact=own.exact,
+        variance=sums.squares / sums.degrees,
+        residual_degrees=sums.degrees,
+    )
+
+
+def _interval_notes(plan: Plan) -> list[str]:
+    options = plan.model.options
+    if options.method != "projected":
+        return [f"method={options.method!r} has no intervals. 'projected' and 'pooled' do."]
+    if not plan.survey.sparse:
+        return []
+    notes = [
+        "The intervals assume that each site's lasso finds the columns that confound the curve. "
+        "A small site can miss them; method='pooled' selects columns jointly."
+    ]
+    if options.vcov == "model":
+        notes.append(
+            "The paper's errors (vcov='model') leave out the lassos' own noise, and are too small "
+            "at small sites. vcov='robust' includes it."
+        )
+    return notes

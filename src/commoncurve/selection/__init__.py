@@ -1,0 +1,1 @@
+"""The choice among sparse columns, at the sites and at the coordinator."""
