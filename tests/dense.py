@@ -33,7 +33,7 @@ def visits(n=600, sites=4, seed=0):
 
 def splines(fit, values, smooth=0, derivative=0):
     """SciPy's cubic B-splines on the fit's knots, with the variable scaled to (0, 1)."""
-    spline = fit.estimate.model.splines[smooth]
+    spline = fit.estimate.model.smooths[smooth].spline
     knots = np.r_[[0] * 3, spline.breaks, [1] * 3]
     unit = (np.asarray(values) - spline.low) / (spline.high - spline.low)
     return BSpline(knots, np.eye(len(knots) - 4), 3)(unit, derivative)
@@ -41,7 +41,7 @@ def splines(fit, values, smooth=0, derivative=0):
 
 def roughness(fit, smooth=0):
     """The integral of f''**2 by Simpson's rule, which is exact for it."""
-    spline = fit.estimate.model.splines[smooth]
+    spline = fit.estimate.model.smooths[smooth].spline
     edges = spline.low + spline.breaks * (spline.high - spline.low)
     total = 0
     for points, weight in ((edges[:-1], 1), ((edges[:-1] + edges[1:]) / 2, 4), (edges[1:], 1)):

@@ -19,9 +19,9 @@ from commoncurve.inference.coefficients import undetermined
 from commoncurve.inference.curve import outside_range
 from commoncurve.inference.linear import mean_errors
 from commoncurve.inference.quantiles import check_level, t_critical
-from commoncurve.protocol.messages import OwnCoefficients, Point
+from commoncurve.protocol.messages import Point, SiteValues
 from commoncurve.protocol.stacks import Directory
-from commoncurve.sites.rows import BLOCK_ROWS, build_rows, recode, stacked
+from commoncurve.sites.rows import BLOCK_ROWS, build_rows, recode
 
 
 def predict(
@@ -34,18 +34,19 @@ def predict(
     values, errors, degrees = np.hstack([predictor.part(part) for part in source.parts])
     for message in predictor.surprises():
         warnings.warn(message, CommonCurveWarning, stacklevel=3)
-    family = estimate.model.family
-    shown = family.mean if scale == "response" else np.asarray
+    likelihood = estimate.model.likelihood
+    shown = likelihood.mean if scale == "response" else np.asarray
     if not interval:
         return shown(values)
     half = t_critical(level, degrees) * errors
-    slope = family.variance(shown(values)) if scale == "response" else 1.0
+    slope = np.abs(likelihood.slope(values)) if scale == "response" else 1.0
+    ends = shown(values - half), shown(values + half)
     return pd.DataFrame(
         {
             "estimate": shown(values),
             "se": errors * slope,
-            "lower": shown(values - half),
-            "upper": shown(values + half),
+            "lower": np.minimum(*ends),
+            "upper": np.maximum(*ends),
         }
     )
 
@@ -56,9 +57,9 @@ class _Predictor:
     def __init__(self, estimate: Estimate, source: Source, interval: bool) -> None:
         model, sparse = estimate.model, estimate.sparse
         self._estimate, self._interval, self._names = estimate, interval, Directory(estimate.names)
-        self._coefficients = stacked(
-            Point(estimate.theta, OwnCoefficients(values=estimate.sites.values))
-        )
+        self._coefficients = Point(
+            estimate.theta, SiteValues(values=estimate.sites.values)
+        ).stacked()
         used = [made.columns for made in sparse.sites] if sparse else []
         self._wide = np.unique(np.concatenate([np.zeros(0, int), *used]))
         one_site = len(estimate.accounts.used) == 1
@@ -72,7 +73,7 @@ class _Predictor:
             tuple(sparse.names[i] for i in self._wide) if sparse else (),
             self._by_site,
         )
-        self._outside: list[list[Floats]] = [[np.zeros(0)] for _ in model.splines]
+        self._outside: list[list[Floats]] = [[np.zeros(0)] for _ in model.smooths]
         self._unknowable: set[str] = set()
 
     def part(self, part: Part) -> Floats:
@@ -129,14 +130,14 @@ class _Predictor:
     def _block(self, chunk: Chunk) -> Floats:
         estimate, site = self._estimate, chunk.site.codes
         model, common = estimate.model, estimate.model.design.common
-        for kept, smooth, spline in zip(
-            self._outside, model.formula.smooths, model.splines, strict=True
-        ):
-            values = chunk.numbers[smooth.variable.label]
+        for kept, smooth in zip(self._outside, model.smooths, strict=True):
+            values, spline = chunk.numbers[smooth.label], smooth.spline
             kept.append(values[(values < spline.low) | (values > spline.high)])
         rows = build_rows(model, estimate.setup, chunk, site)
         result = np.zeros((3, len(chunk)))
-        result[0] = rows.predictor(self._coefficients)
+        result[0] = (
+            rows.offset + rows.times(self._coefficients) + estimate.sites.recalibration[site]
+        )
         present = np.unique(site)
         if not self._interval:
             present = present[estimate.sites.null[present].any(axis=(1, 2))]

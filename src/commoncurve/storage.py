@@ -8,10 +8,11 @@ from msgspec import Raw, Struct
 from commoncurve.atomic import write_atomically
 from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate
+from commoncurve.migration import MIGRATIONS, Json
 from commoncurve.protocol.wire import decode, encode
 
 FORMAT = "commoncurve fit"
-VERSION = 1
+VERSION = 2
 
 
 class _Saved(Struct):
@@ -36,12 +37,12 @@ def load(path: str | os.PathLike[str]) -> Estimate:
         raise CommonCurveError(f"{name} cannot be read: {error.strerror}.") from None
     if saved.format != FORMAT:
         raise CommonCurveError(f"{name} is not a commoncurve fit.")
-    if saved.version != VERSION:
+    if not 1 <= saved.version <= VERSION:
         raise CommonCurveError(
-            f"{name} has format version {saved.version}, and this release reads version {VERSION}. "
-            "Upgrade commoncurve."
+            f"{name} has format version {saved.version}, and this release reads up to version "
+            f"{VERSION}. Upgrade commoncurve."
         )
-    estimate = decode(bytes(saved.fit), Estimate, name)
+    estimate = decode(_migrated(saved, name), Estimate, name)
     design, sites = estimate.model.design, estimate.sites
     count, own = len(estimate.names), design.size - design.common
     shapes = (
@@ -49,9 +50,19 @@ def load(path: str | os.PathLike[str]) -> Estimate:
         (estimate.covariance, (design.common, design.common)),
         (estimate.setup.shifts, (count, len(design.shifted))),
         (sites.values, (count, own)),
-        (sites.gain, (count, own, design.common)),
+        (sites.z_on_x, (count, own, design.common)),
         (sites.covariance, (count, own, own)),
     )
     if any(array.shape != shape for array, shape in shapes):
         raise CommonCurveError(f"{name} is damaged: its arrays do not match its model.")
     return estimate
+
+
+def _migrated(saved: _Saved, name: str) -> bytes:
+    text = bytes(saved.fit)
+    for version in range(saved.version, VERSION):
+        try:
+            text = encode(MIGRATIONS[version](decode(text, Json, name), name))
+        except (LookupError, TypeError, AttributeError) as error:
+            raise CommonCurveError(f"{name} is damaged: {error!r}.") from None
+    return text

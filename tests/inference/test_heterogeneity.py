@@ -22,7 +22,7 @@ def fit(data):
 
 def weights_of(fit, term):
     sites = fit.estimate.sites
-    squares = sites.residual_degrees * sites.variance + 10 * fit.estimate.scale
+    squares = sites.residual_degrees * sites.dispersion + 10 * fit.estimate.dispersion
     weights = (sites.residual_degrees + 10) / squares / sites.inverse[:, term, term]
     return weights / weights.sum()
 

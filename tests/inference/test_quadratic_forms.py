@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.linalg import block_diag
 
-from commoncurve.inference.quadratic import Linked, moment_tail, weighted_tail
+from commoncurve.inference.quadratic import BlockPlusLowRank, moment_tail, weighted_tail
 from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
 
 
@@ -14,7 +14,7 @@ def test_traces_match_the_whole_covariance(units, shared):
     own = factors @ factors.swapaxes(1, 2)
     into, loading = rng.normal(size=(2, units, 3, shared))  # g is the sum of into_u' e_u.
     whole, flat = block_diag(*own), into.reshape(3 * units, shared)
-    linked = Linked(own, own @ into, loading, flat.T @ whole @ flat)
+    linked = BlockPlusLowRank(own, own @ into, loading, flat.T @ whole @ flat)
     residual = np.eye(3 * units) - loading.reshape(flat.shape) @ flat.T
     covariance = residual @ whole @ residual.T
     powers = [np.trace(np.linalg.matrix_power(covariance, power)) for power in (1, 2, 3)]

@@ -35,14 +35,14 @@ def design(asked, rows):
     levels = np.array(model.levels["sex"][1:])
     linear = [np.ones(len(rows)), rows["x"] - asked.setup.shifts[0, 0]]
     dummies = rows["sex"].to_numpy()[:, None] == levels
-    return np.column_stack([model.splines[0].matrix(rows["w"].to_numpy()), *linear, dummies])
+    return np.column_stack([model.smooths[0].spline.matrix(rows["w"].to_numpy()), *linear, dummies])
 
 
 def solved(asked, answered, rows):
     """The outcome of each row as U'U and U'y give it, which is exact where its leverage is 1."""
-    layout, sums = asked.model.design.layout, answered.sums
+    layout, sums = asked.model.design.layout, answered.local
     gram = layout.leading(sums.gram[0, 0], layout.size)
-    coefficients = np.linalg.lstsq(gram, sums.rhs[0, 0], rcond=1e-13)[0]
+    coefficients = np.linalg.lstsq(gram, sums.gradient[0, 0], rcond=1e-13)[0]
     return design(asked, rows) @ coefficients + asked.setup.base[0]
 
 
@@ -131,12 +131,12 @@ def test_robust_sums_give_the_only_man_of_an_age_unless_guarded(guarded):
     rows.loc[101:119, "sex"], rows.loc[100, "sex"] = "F", "M"
     asked, answered = s.in_memory({"north": rows}, guarded=guarded)[1]["north"][-1]
     layout, u = asked.model.design.layout, design(asked, rows)
-    men = layout.leading(answered.sums.meat[0, 0], layout.size)[-1, : asked.model.design.linear]
-    by_age = np.linalg.lstsq(asked.model.splines[0].matrix(np.arange(20.0)).T, men)[0]
+    men = layout.leading(answered.local.meat[0, 0], layout.size)[-1, : asked.model.design.linear]
+    by_age = np.linalg.lstsq(asked.model.smooths[0].spline.matrix(np.arange(20.0)).T, men)[0]
     z, x = np.split(u[100], [asked.model.design.common])
-    left = z - x @ asked.leverage.gain[0]
-    leverage = x @ asked.leverage.inverse[0] @ x + left @ asked.inverse @ left
-    fitted = z @ asked.point.theta + x @ asked.point.own.values[0] + asked.setup.base[0]
+    left = z - x @ asked.sites.z_on_x[0]
+    leverage = x @ asked.sites.inverse[0] @ x + left @ asked.inverse @ left
+    fitted = z @ asked.step.theta + x @ asked.step.own.values[0] + asked.setup.base[0]
     guesses = fitted + np.array([-1, 1]) * np.sqrt(abs(by_age[5]) * (1 - leverage))
     miss = abs(guesses - rows.loc[100, "y"]).min()
     assert miss > 0.1 if guarded else miss < SOLVED
@@ -217,7 +217,7 @@ def test_one_patients_visits_count_as_one_person(tmp_path):
     rows = cc.study.guarded_rows(tmp_path, table, site="north")
     assert "X" not in set(rows["sex"])
     assert rows.groupby("w")["patient"].nunique().min() >= 3
-    meat = s.reply(tmp_path, "north", 3).message.sums.meat
+    meat = s.reply(tmp_path, "north", 3).message.local.meat
     square = np.tril(meat.reshape(2 * [round(meat.size**0.5)]))
     assert np.linalg.matrix_rank(square + np.tril(square, -1).T) <= 19 // 3
 

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 import commoncurve as cc
+from commoncurve.formula.parser import parse_formula
 from commoncurve.protocol.messages import ProductsRequest
 from commoncurve.protocol.wire import decode, encode
 from commoncurve.study import folder as files
@@ -219,8 +220,8 @@ def linked(study, path):
         (linked, "not an ordinary file"),
         (lambda _, path: os.truncate(path, files.MAX_BYTES + 1), "over the limit"),
         (
-            lambda _, p: p.write_text(p.read_text().replace('"version": 1', '"version": 2')),
-            "version 2",
+            lambda _, p: p.write_text(p.read_text().replace('"version": 2', '"version": 3')),
+            "version 3",
         ),
     ],
 )
@@ -270,21 +271,27 @@ def changed(struct, path, change):
     )
 
 
+def first(path, change):
+    return lambda terms: [changed(terms[0], path, change), *terms[1:]]
+
+
 @pytest.mark.parametrize(
     ("name", "path", "change", "problem"),
     [
         ("asked2", "model.options.formula", lambda _: "y ~ s(w) + x", "not the one"),
         ("asked2", "model.levels", lambda _: {"sex": ["F"]}, "levels of 'sex'"),
-        ("asked2", "model.splines", lambda v: [changed(v[0], "breaks", np.flip)], "knots"),
-        ("asked2", "model.splines", lambda v: [changed(v[0], "high", lambda _: 30.0)], "range"),
+        ("asked2", "model.terms", first("spline.breaks", np.flip), "knots"),
+        ("asked2", "model.terms", first("spline.high", lambda _: 30.0), "range"),
+        ("asked2", "model.terms", lambda v: v[:-1], "terms are not those"),
+        ("asked2", "model.formula", lambda _: parse_formula("y ~ s(w) + x"), "another formula"),
         ("asked2", "model.spanning", lambda _: True, "inside a site"),
-        ("asked2", "model.extra", lambda _: 3, "extra columns"),
+        ("asked2", "model", lambda v: v.with_extra(3), "extra columns"),
         ("asked2", "setup.shifts", lambda v: v + 1, "site's mean"),
         ("answered2", "setup.base", lambda v: v + 1, "another request for round 2"),
-        ("asked3", "point.theta", lambda v: v[:-1], "shape"),
+        ("asked3", "step.theta", lambda v: v[:-1], "shape"),
         ("asked3", "inverse", lambda v: v * np.nan, "missing"),
-        ("asked3", "leverage.inverse", lambda v: v * 10, "leverages"),
-        ("asked3", "total_weight", lambda _: 1.0, "total weight"),
+        ("asked3", "sites.inverse", lambda v: v * 10, "leverages"),
+        ("asked3", "information", lambda _: 1.0, "total weight"),
     ],
 )
 def test_no_request_loosens_the_guard(stages, name, path, change, problem):
@@ -298,7 +305,9 @@ def test_no_request_loosens_the_guard(stages, name, path, change, problem):
 
 def test_coefficients_that_pick_out_rows_are_refused(tmp_path):
     s.reach(tmp_path, EVENTS, 3, family="binomial")
-    steep = changed(s.request(tmp_path, "north", 3), "message.point.own.values", lambda v: v * 300)
+    steep = changed(
+        s.request(tmp_path, "north", 3), "message.at.point.own.values", lambda v: v * 300
+    )
     s.forge(tmp_path, steep)
     with pytest.raises(cc.CommonCurveError, match="weight on single rows"):
         cc.study.respond(tmp_path, EVENTS["north"], site="north")
@@ -310,14 +319,14 @@ def test_a_far_off_fit_or_a_second_asking_gets_no_exact_sums(tmp_path):
         s.reach(tmp_path / name, data, 3)
         letter = changed(
             s.request(tmp_path / name, "north", 3),
-            "message.point.theta",
+            "message.step.theta",
             lambda v, by=shift: v + by,
         )
         for number, kind in enumerate(expected, start=3):
             s.forge(tmp_path / name, structs.replace(letter, round=number))
             cc.study.respond(tmp_path / name, data["north"], site="north")
             reply = s.reply(tmp_path / name, "north", number)
-            assert (reply.noise, reply.message.sums.bins.any()) == (kind, kind == "exact")
+            assert (reply.noise, reply.message.total.bins.any()) == (kind, kind == "exact")
 
 
 def test_a_site_caps_the_rounds(stages):
@@ -342,14 +351,16 @@ def test_sparse_columns_cannot_single_out_a_row_or_use_up_a_site(tmp_path):
     letter = s.request(tmp_path, "north", 3)
 
     def selecting(columns):
-        model = structs.replace(letter.message.model, extra=len(columns))
+        model = structs.replace(
+            letter.message.model, terms=letter.message.model.terms[:4]
+        ).with_extra(len(columns))
         setup = structs.replace(letter.message.setup, selected=np.array([columns]))
         message = ProductsRequest(names=["north"], model=model, setup=setup)
         s.forge(tmp_path, structs.replace(letter, message=message))
         cc.study.respond(tmp_path, rows, site="north", allow_scores=True)
-        return s.reply(tmp_path, "north", 3).message.sums
+        return s.reply(tmp_path, "north", 3).message.local
 
     for columns, problem in (([30], "does not have"), (list(range(18)), "for 3 rows")):
         with pytest.raises(cc.CommonCurveError, match=problem):
             selecting(columns)
-    assert (selecting([0, 1, 2, 3]).rhs[0, 0, -4:] != 0).tolist() == [False, True, False, True]
+    assert (selecting([0, 1, 2, 3]).gradient[0, 0, -4:] != 0).tolist() == [False, True, False, True]

@@ -25,7 +25,7 @@ from commoncurve.data.sources import Source
 from commoncurve.data.whole import MEMORY_BUDGET
 from commoncurve.dispatch.answers import finish, merge, needs_whole_sites
 from commoncurve.errors import CommonCurveError
-from commoncurve.protocol.messages import Errors, Products, Survey, SurveyRequest
+from commoncurve.protocol.messages import Products, Residuals, Survey, SurveyRequest
 from commoncurve.protocol.stacks import Directory, Fold, Message, take
 
 # Of whole sites' formula columns, a task loads about this much and a process keeps this much.
@@ -76,7 +76,7 @@ class Carrier:
         self._rows = Counter[str]()
 
     def __call__(self, request: Message) -> Message:
-        if isinstance(request, SurveyRequest):
+        if isinstance(request, SurveyRequest) and not request.names:
             answers = self._survey(request)
         elif needs_whole_sites(request):
             answers = self._by_site(request)
@@ -87,13 +87,13 @@ class Carrier:
             for answer in answers:
                 fold.push(answer)
         reply = finish(request, fold.result())
-        if isinstance(reply, Products | Errors):
+        if isinstance(reply, Products | Residuals):
             self._check_rows(reply)
         return reply
 
-    def _check_rows(self, reply: Products | Errors) -> None:
+    def _check_rows(self, reply: Products | Residuals) -> None:
         """A Dask DataFrame, unlike a file, shows no sign that it has changed."""
-        counts = reply.sums.rows.reshape(len(reply.names), -1).sum(axis=1)
+        counts = reply.local.rows.reshape(len(reply.names), -1).sum(axis=1)
         for name, rows in zip(reply.names, counts.tolist(), strict=True):
             if rows != self._rows[name]:
                 raise CommonCurveError(

@@ -4,23 +4,23 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from commoncurve.data.chunk import Chunk, WholeSite
 from commoncurve.protocol.messages import (
-    Errors,
-    ErrorsRequest,
     ModelRequest,
     ProductsRequest,
+    Residuals,
+    ResidualsRequest,
     Survey,
     SurveyRequest,
 )
 from commoncurve.protocol.stacks import Message, add, for_sites
 from commoncurve.sites.products import products_part
-from commoncurve.sites.residuals import errors_part, finish_errors, merge_errors
+from commoncurve.sites.residuals import finish_residuals, merge_residuals, residuals_part
 from commoncurve.sites.rows import design_rows
 from commoncurve.sites.survey import merge_surveys, survey_part
 
 
 def needs_whole_sites(request: Message) -> bool:
     """Whether `answer_site` must answer, because the work does not add over parts."""
-    if isinstance(request, ProductsRequest | ErrorsRequest):
+    if isinstance(request, ProductsRequest | ResidualsRequest):
         return request.model.extra > 0
     return not isinstance(request, SurveyRequest)
 
@@ -40,8 +40,8 @@ def answer_part(
         return survey_part(request, chunks, sparse)
     if isinstance(request, ProductsRequest):
         return products_part(request, design_rows(request, chunks, starts))
-    assert isinstance(request, ErrorsRequest)
-    return errors_part(request, design_rows(request, chunks, starts))
+    assert isinstance(request, ResidualsRequest)
+    return residuals_part(request, design_rows(request, chunks, starts))
 
 
 def answer_site(request: ModelRequest, site: WholeSite) -> Message:
@@ -52,7 +52,7 @@ def answer_site(request: ModelRequest, site: WholeSite) -> Message:
         return answer_paper(request, site)
     from commoncurve.selection.site import answer_sparse, with_extra
 
-    if isinstance(request, ProductsRequest | ErrorsRequest):
+    if isinstance(request, ProductsRequest | ResidualsRequest):
         return answer_part(request, [with_extra(request, site)])
     return answer_sparse(request, site)
 
@@ -61,13 +61,13 @@ def merge(one: Message, other: Message) -> Message:
     """Combine two answers to one request. It is associative."""
     if isinstance(one, Survey) and isinstance(other, Survey):
         return merge_surveys(one, other)
-    if isinstance(one, Errors) and isinstance(other, Errors):
-        return merge_errors(one, other)
+    if isinstance(one, Residuals) and isinstance(other, Residuals):
+        return merge_residuals(one, other)
     return add(one, other)
 
 
 def finish(request: Message, answer: Message) -> Message:
     """Make the reply from the merged answers of all of some sites' parts."""
-    if isinstance(request, ErrorsRequest) and isinstance(answer, Errors):
-        return finish_errors(for_sites(request, answer.names), answer)
+    if isinstance(request, ResidualsRequest) and isinstance(answer, Residuals):
+        return finish_residuals(for_sites(request, answer.names), answer)
     return answer

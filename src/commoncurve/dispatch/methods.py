@@ -3,20 +3,21 @@
 from collections.abc import Callable, Iterable
 
 from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.census import Census, take_census
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.pooled import pooled
 from commoncurve.formula.parser import parse_formula
-from commoncurve.model.design import shared_terms
+from commoncurve.model.coding import shared_terms
 from commoncurve.model.options import Options
-from commoncurve.protocol.exchange import Exchange, ask
-from commoncurve.protocol.messages import Survey, SurveyRequest
+from commoncurve.protocol.exchange import Exchange
+from commoncurve.protocol.messages import SurveyRequest
 from commoncurve.protocol.stacks import Message
 from commoncurve.published.average import average
 from commoncurve.published.projected import paper
 from commoncurve.selection.fit import pooled_sparse
 
-METHODS: dict[str, Callable[[Options, Survey], Exchange[Estimate]]] = {
-    "pooled": pooled,
+METHODS: dict[str, Callable[[Census], Exchange[Estimate]]] = {
+    "pooled": lambda census: pooled_sparse(census) if census.survey.sparse else pooled(census),
     "average": average,
     "projected": paper,
     "plugin": paper,
@@ -45,12 +46,10 @@ def check_supported(options: Options) -> None:
             )
 
 
-def estimator(options: Options) -> Exchange[Estimate]:
-    """The whole exchange for a fit."""
+def estimator(options: Options, few_rounds: bool = False) -> Exchange[Estimate]:
+    """The whole exchange for a fit. `few_rounds` is as in `Census`."""
     check_supported(options)
-    survey = yield from ask(SurveyRequest(names=[], options=options), Survey)
-    selects = options.method == "pooled" and survey.sparse
-    return (yield from (pooled_sparse if selects else METHODS[options.method])(options, survey))
+    return (yield from METHODS[options.method]((yield from take_census(options, few_rounds))))
 
 
 def run(options: Options, carry: Callable[[Message], Message]) -> Estimate:
@@ -66,13 +65,22 @@ def run(options: Options, carry: Callable[[Message], Message]) -> Estimate:
             return estimate
 
 
-def advance(options: Options, replies: Iterable[Message]) -> Message | Estimate:
-    """From the replies so far, make the next request or the estimate. It keeps no state."""
-    exchange = estimator(options)
+def advance(
+    options: Options,
+    replies: Iterable[Message],
+    resurvey: Callable[[list[str]], Message] | None = None,
+) -> Message | Estimate:
+    """From the replies so far, make the next request or the estimate. It keeps no state.
+
+    A carrier whose rounds are dear gives `resurvey`, which merges some sites' first replies again.
+    """
+    exchange = estimator(options, few_rounds=resurvey is not None)
     step = next(exchange)
     try:
         for reply in replies:
             step = exchange.send(reply)
+            while resurvey and isinstance(step, SurveyRequest):
+                step = exchange.send(resurvey(step.names))
     except StopIteration as finished:
         estimate: Estimate = finished.value
         return estimate

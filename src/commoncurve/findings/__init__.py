@@ -14,28 +14,28 @@ from commoncurve.present.summary import sections
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from commoncurve.result import Fit
+    from commoncurve.queries import Queries
 
 __all__ = ["notebook", "plot", "reference_values", "report", "summary"]
 
 
-def summary(fit: Fit, level: float = 0.95, reference: Reference = None) -> str:
+def summary(fit: Queries, level: float = 0.95, reference: Reference = None) -> str:
     return as_text(sections(gather(fit, level, reference)))
 
 
-def report(fit: Fit, level: float = 0.95, reference: Reference = None) -> str:
+def report(fit: Queries, level: float = 0.95, reference: Reference = None) -> str:
     from commoncurve.present import report
 
     return report.report(gather(fit, level, reference), gather_tests(fit))
 
 
-def notebook(fit: Fit) -> str:
+def notebook(fit: Queries) -> str:
     from commoncurve.present import report
 
     return report.notebook(gather(fit))
 
 
-def plot(fit: Fit, kind: str, ax: Axes | None, **options: Any) -> Axes:
+def plot(fit: Queries, kind: str, ax: Axes | None, **options: Any) -> Axes:
     from commoncurve.findings import plotting
 
     return plotting.plot(fit, kind, ax, options)

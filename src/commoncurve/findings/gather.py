@@ -12,12 +12,11 @@ from commoncurve import __version__
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.formula.parser import parse_formula
-from commoncurve.model.design import shared_terms
 from commoncurve.present.facts import Curve, Facts, Tested, Tests
 
 if TYPE_CHECKING:
     from commoncurve.inference.outcome import TestResult
-    from commoncurve.result import Fit
+    from commoncurve.queries import Queries
 
 # A value to compare each curve with. None stands for the only curve.
 Reference = float | Mapping[str | None, float] | None
@@ -28,19 +27,24 @@ BRIEF_POINTS = 12
 MERGED_BINS = 3
 
 
-def gather(fit: Fit, level: float = 0.95, reference: Reference = None) -> Facts:
+def gather(fit: Queries, level: float = 0.95, reference: Reference = None) -> Facts:
     estimate = fit.estimate
     model, options = estimate.model, estimate.model.options
-    formula, shared = model.formula, shared_terms(options)
+    formula, likelihood = model.formula, model.likelihood
+    terms = [term for term, _ in model.design.linear_terms if term.variables]
     response = formula.response.label
-    anchors = reference_values(options.formula, reference)
+    anchors = _reference_values(fit.smooths, reference)
     rows = [estimate.accounts.used[name] for name in estimate.names]
-    sd = np.where(estimate.sites.residual_degrees >= 1, estimate.sites.variance, np.nan) ** 0.5
+    sd = np.where(estimate.sites.residual_degrees >= 1, estimate.sites.dispersion, np.nan) ** 0.5
     return Facts(
         formula=" ".join(options.formula.split()),
         response=response,
-        event=model.levels.get(response, ["0", "1"])[1] if options.family == "binomial" else None,
+        event=model.levels.get(response, ["0", "1"])[1] if likelihood.two_valued else None,
         family=options.family,
+        wording=likelihood.wording,
+        least_squares=likelihood.quadratic,
+        bias_reduced=likelihood.counts_events and model.design.size > model.design.common,
+        statistics=fit.statistics,
         method=options.method,
         intercept=options.intercept,
         vcov=options.vcov,
@@ -49,8 +53,8 @@ def gather(fit: Fit, level: float = 0.95, reference: Reference = None) -> Facts:
         cluster=options.cluster,
         clusters=estimate.clusters,
         weights=options.weights,
-        own_terms=[term.label for term in formula.terms if term not in shared],
-        shared_terms=[term.label for term in shared],
+        own_terms=[term.label for term in terms if term.scope == "site"],
+        shared_terms=[term.label for term in terms if term.scope == "common"],
         offsets=[offset.label for offset in formula.offsets],
         baselines={name: found[0] for name, found in model.levels.items() if name != response},
         sparse=len(estimate.sparse.names) if estimate.sparse else 0,
@@ -65,7 +69,7 @@ def gather(fit: Fit, level: float = 0.95, reference: Reference = None) -> Facts:
     )
 
 
-def gather_tests(fit: Fit) -> Tests:
+def gather_tests(fit: Queries) -> Tests:
     return Tests(
         flat=[_tested(fit.test_curve, 0, name) for name in fit.smooths],
         linear=[_tested(fit.test_curve, "linear", name) for name in fit.smooths],
@@ -76,7 +80,10 @@ def gather_tests(fit: Fit) -> Tests:
 
 def reference_values(formula: str, reference: Reference) -> list[float | None]:
     """The reference value of each of a formula's curves."""
-    names = [smooth.variable.label for smooth in parse_formula(formula).smooths]
+    return _reference_values([s.variable.label for s in parse_formula(formula).smooths], reference)
+
+
+def _reference_values(names: list[str], reference: Reference) -> list[float | None]:
     if not isinstance(reference, Mapping):
         reference = {} if reference is None else {None: reference}
     for name in reference:
@@ -99,9 +106,9 @@ def _tested(test: Callable[..., TestResult], *arguments: Any) -> Tested:
     return Tested(result.description, result.p_value, result.table, result.curves)
 
 
-def _curve(fit: Fit, s: int, level: float, reference: float | None) -> Curve:
+def _curve(fit: Queries, s: int, level: float, reference: float | None) -> Curve:
     model, fitted, name = fit.estimate.model, fit.estimate.curves[s], fit.smooths[s]
-    spline, smooth = model.splines[s], model.formula.smooths[s]
+    spline, smooth = model.smooths[s].spline, model.formula.smooths[s]
     # Half the points follow the knots, which crowd where a skewed variable has its rows.
     even = np.linspace(0, 1, CURVE_POINTS // 2 + 1)
     crowded = np.interp(
@@ -117,7 +124,7 @@ def _curve(fit: Fit, s: int, level: float, reference: float | None) -> Curve:
     rows = np.add.reduceat(fitted.density, starts)
     residuals = None
     if fitted.residuals is not None:
-        cuts = spline.from_unit(np.concatenate([[0], model.bins[s], [1]]))
+        cuts = spline.from_unit(np.concatenate([[0], model.smooths[s].bins, [1]]))
         residuals = _binned(cuts, fitted.residuals)
     return Curve(
         variable=name,
@@ -126,7 +133,7 @@ def _curve(fit: Fit, s: int, level: float, reference: float | None) -> Curve:
         edf=fitted.edf,
         fixed_penalty=smooth.penalty is not None,
         reference=reference,
-        ratio=None if reference is None else model.family.ratio,
+        ratio=None if reference is None else model.likelihood.wording.ratio,
         table=table.iloc[: len(grid)],
         brief=table.iloc[len(grid) :],
         density=pd.DataFrame({"left": edges[:-1], "right": edges[1:], "rows": rows}),

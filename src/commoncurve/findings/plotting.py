@@ -15,10 +15,10 @@ from commoncurve.present.axes import new_axes
 from commoncurve.present.facts import INTERCEPT, Curve, Facts
 
 if TYPE_CHECKING:
-    from commoncurve.result import Fit
+    from commoncurve.queries import Queries
 
 
-def plot(fit: Fit, kind: str, ax: Axes | None, options: dict[str, Any]) -> Axes:
+def plot(fit: Queries, kind: str, ax: Axes | None, options: dict[str, Any]) -> Axes:
     if kind not in KINDS:
         raise CommonCurveError(
             f"A plot is one of {listing(KINDS)}, not {kind!r}." + nearest(str(kind), KINDS)
@@ -32,7 +32,7 @@ def plot(fit: Fit, kind: str, ax: Axes | None, options: dict[str, Any]) -> Axes:
 
 
 def _curve(
-    fit: Fit,
+    fit: Queries,
     ax: Axes | None,
     *,
     smooth: str | None = None,
@@ -46,7 +46,12 @@ def _curve(
 
 
 def _forest(
-    fit: Fit, ax: Axes | None, *, term: str | None = None, level: float = 0.95, color: str = "C0"
+    fit: Queries,
+    ax: Axes | None,
+    *,
+    term: str | None = None,
+    level: float = 0.95,
+    color: str = "C0",
 ) -> Axes:
     facts = gather(fit, level)
     table = facts.coefficients
@@ -55,7 +60,7 @@ def _forest(
 
 
 def _departures(
-    fit: Fit, ax: Axes | None, *, smooth: str | None = None, level: float = 0.95
+    fit: Queries, ax: Axes | None, *, smooth: str | None = None, level: float = 0.95
 ) -> Axes:
     facts, curve = _one_curve(fit, smooth, level)
     test = fit.test_common_curve(smooth)
@@ -63,7 +68,7 @@ def _departures(
 
 
 def _residuals(
-    fit: Fit,
+    fit: Queries,
     ax: Axes | None,
     *,
     show: str = "mean",
@@ -83,7 +88,7 @@ def _residuals(
 
 
 def _one_curve(
-    fit: Fit, smooth: str | None, level: float, reference: float | None = None
+    fit: Queries, smooth: str | None, level: float, reference: float | None = None
 ) -> tuple[Facts, Curve]:
     s = smooth_index(fit.estimate.model, smooth)
     facts = gather(fit, level, None if reference is None else {fit.smooths[s]: reference})

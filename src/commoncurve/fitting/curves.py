@@ -6,36 +6,38 @@ import numpy as np
 from scipy.special import chdtrc
 
 from commoncurve.fitting.estimate import CurveFacts
+from commoncurve.fitting.noise import design_effect
 from commoncurve.fitting.plan import Plan
-from commoncurve.fitting.working import Solution
-from commoncurve.protocol.messages import SiteErrors
+from commoncurve.fitting.solution import Solution
+from commoncurve.protocol.messages import ResidualTotals
 
+# A robust error at one point rests on about this multiple of rows / edf residuals.
+LOCAL_ROWS = 1.5
 NEARLY_ALL = 0.8
 TREND_LEVEL = 1e-4
 
 
-def curve_facts(
-    plan: Plan, solution: Solution, sums: SiteErrors, degrees: list[float]
-) -> list[CurveFacts]:
+def curve_facts(solution: Solution, total: ResidualTotals) -> list[CurveFacts]:
+    plan = solution.plan
     return [
         CurveFacts(
-            edf=solution.edfs[s],
+            edf=edf,
             functions=basis.size,
-            penalty=float(solution.solved.lambdas[s] / plan.rows.sum()),
-            degrees=degrees[s],
+            penalty=float(solution.fit.lambdas[s] / plan.rows.sum()),
+            degrees=_degrees(solution, total, edf),
             density=plan.density(s),
-            residuals=sums.bins[:, s, : len(plan.model.bins[s]) + 1].sum(axis=0),
+            residuals=total.bins[s, : len(plan.model.smooths[s].bins) + 1],
             variant=basis.variant,
         )
-        for s, basis in enumerate(solution.frame.bases)
+        for s, (basis, edf) in enumerate(zip(solution.basis.bases, solution.edfs, strict=True))
     ]
 
 
-def curve_notes(plan: Plan, curves: list[CurveFacts], scale: float) -> Iterator[str]:
-    options, smooths = plan.model.options, plan.model.formula.smooths
+def curve_notes(plan: Plan, curves: list[CurveFacts], dispersion: float) -> Iterator[str]:
+    options, smooths = plan.model.options, plan.model.smooths
     for smooth, curve, counts in zip(smooths, curves, plan.survey.histograms, strict=True):
-        name = f"s({smooth.variable.label})"
-        if not (options.cluster or options.weights) and _trend(curve, scale) < TREND_LEVEL:
+        name = f"s({smooth.label})"
+        if not (options.cluster or options.weights) and _trend(curve, dispersion) < TREND_LEVEL:
             yield (
                 f"The residuals still rise and fall along {name}, so finer detail is missed and "
                 "the intervals are too narrow. Use a larger k=, a lower penalty= or another basis."
@@ -47,9 +49,24 @@ def curve_notes(plan: Plan, curves: list[CurveFacts], scale: float) -> Iterator[
             )
 
 
-def _trend(curve: CurveFacts, scale: float) -> float:
-    """A conservative p-value for the binned residuals having mean zero, if they are independent."""
+def _degrees(solution: Solution, total: ResidualTotals, edf: float) -> float:
+    """The degrees of freedom of a curve's error at one point."""
+    degrees = solution.residual_degrees
+    if solution.plan.model.options.vcov == "model":
+        return degrees
+    local = min(degrees, LOCAL_ROWS * degrees / design_effect(solution.working) / max(edf, 1.0))
+    if total.clusters:  # Where w is constant within them, their leverages add up to the edf.
+        clusters = total.cluster_sizes**2 / total.cluster_squared_sizes - 1
+        local = min(local, clusters / max(total.cluster_leverage / LOCAL_ROWS, 1.0))
+    return max(local, 1.0)
+
+
+def _trend(curve: CurveFacts, dispersion: float) -> float:
+    """A conservative p-value for the bins of independent residuals having one mean."""
     assert curve.residuals is not None
     counts, sums, squares = curve.residuals[curve.residuals[:, 0] > 0].T
-    squares = np.maximum(squares, counts * scale)
-    return float(chdtrc(len(sums), np.sum(sums**2 / squares))) if len(sums) else 1.0
+    if len(counts) < 2:
+        return 1.0
+    variances = np.maximum(squares, counts * dispersion)
+    gaps = sums - counts * np.average(sums / counts, weights=counts**2 / variances)
+    return float(chdtrc(len(sums) - 1, np.sum(gaps**2 / variances)))

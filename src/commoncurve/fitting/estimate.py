@@ -4,13 +4,13 @@ Coefficients of the common columns are in the B-splines that the sites evaluated
 own are for its centred columns. Shapes are as in `messages`.
 """
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg.packed import Layout
 from commoncurve.model.design import Model
 from commoncurve.model.sparse import SparseFit
-from commoncurve.protocol.messages import SiteProducts, SiteSetup
+from commoncurve.protocol.messages import SiteSetup
 from commoncurve.protocol.stacks import PerSite
 
 
@@ -31,16 +31,18 @@ class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class SiteEstimates(PerSite, frozen=True, kw_only=True):
-    """Each site's own coefficients, whose error is xi - gain @ delta for an error delta in theta.
+    """Each site's own coefficients, whose error is xi - z_on_x @ delta for an error delta in theta.
 
-    `covariance` is that of xi, `cross` that of xi with delta, and `inverse` is (X'WX)^-. `null`
-    spans what the site's rows do not determine. `degrees` and `separated` have an entry for each
-    of the design's names. `exact` counts rows fitted exactly, and `variance` is the site's mean
-    squared Pearson residual, on `residual_degrees`.
+    Predictions add `recalibration` to the linear predictor. `covariance` is that of xi, `cross`
+    that of xi with delta, and `inverse` is (X'WX)^-. `null` spans what the site's rows do not
+    determine. `degrees` and `separated` have an entry for each of the design's names. `exact`
+    counts rows fitted exactly. The site's own `dispersion` rests on `residual_degrees`, and
+    `typical_weight` is its mean sampling weight where the noise lies.
     """
 
     values: Floats
-    gain: Floats
+    recalibration: Floats
+    z_on_x: Floats
     inverse: Floats
     covariance: Floats
     cross: Floats
@@ -48,7 +50,8 @@ class SiteEstimates(PerSite, frozen=True, kw_only=True):
     degrees: Floats
     separated: Ints
     exact: Ints
-    variance: Floats
+    dispersion: Floats
+    typical_weight: Floats
     residual_degrees: Floats
 
 
@@ -64,18 +67,22 @@ class Spanning(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Summaries(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The sums that tests need, from the last step of weighted least squares.
+    """The sums that tests need: the last working model, for each random piece of each site.
 
-    `transform` maps the fitted basis to the common columns. Each smooth has `widths[s]` of its
-    columns, in order, and the shared terms the rest. Row s of `penalties` is the diagonal of S_s
-    there, and `lambdas` multiplies it. `meat` is as in `SiteErrors`, packed by `meat_layout`.
-    `score_covariance` is that of b = Z'MWy over all sites, in the common columns. `theta` is the
-    fit to these sums, before any `base` is added back.
+    `gram` is U'WU packed and `rhs` its right-hand side. `meat` is as in `SiteResiduals`, packed by
+    `meat_layout`, and `kurtosis` (m,) is its `excess` over the squared `variance`.
+    `score_covariance` is Cov(b) over all sites. `transform` maps the fitted basis to the common
+    columns. Each curve has `widths[s]` of its columns, in order, and the shared terms the rest.
+    Row s of `penalties` is the diagonal of S_s there, and `lambdas` multiplies it. `theta` is the
+    fit to these sums, before the model's level is added back.
     """
 
-    products: SiteProducts
+    rows: Ints
+    gram: Floats
+    rhs: Floats
     meat: Floats
     meat_layout: Layout
+    kurtosis: Floats
     score_covariance: Floats
     transform: Floats
     widths: list[int]
@@ -92,11 +99,28 @@ class Accounts(Struct, frozen=True, forbid_unknown_fields=True):
     dropped: list[tuple[str | None, str, int]]
 
 
+class Deviance(Struct, frozen=True, forbid_unknown_fields=True):
+    """That of the fit, and of one intercept and the offsets. `saturated` is the likelihood's."""
+
+    fitted: float
+    null: float
+    saturated: float
+
+
+class Comparison(Struct, frozen=True, forbid_unknown_fields=True):
+    """The parts of an estimate that differ when it is one Newton step from pooled slopes."""
+
+    theta: Floats
+    covariance: Floats
+    sites: SiteEstimates
+    summaries: Summaries
+
+
 class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A fit to the sites in `names`. The covariance is NaN where no intervals would be valid.
 
-    `scale` is the dispersion. `prior_scale` times a lambda-weighted penalty is the allowance
-    for smoothing bias in the covariance of b. `notes` are sentences for the summary.
+    `noise` is Cov(b) over A as REML took it to be: the `dispersion`, times what weights and
+    clusters add. `notes` are sentences for the summary.
     """
 
     model: Model
@@ -107,10 +131,17 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     covariance: Floats
     curves: list[CurveFacts]
     sites: SiteEstimates
-    scale: float
-    prior_scale: float
+    dispersion: float
+    noise: float
     residual_degrees: float
+    events: float | None = None
+    deviance: Deviance | None = None
     clusters: int | None = None
     summaries: Summaries | None = None
+    comparison: Comparison | None = None
     sparse: SparseFit | None = None
     notes: list[str] = []
+
+    def for_comparing_sites(self) -> "Estimate":
+        """The estimate that tests between sites rest on. See `fitting.pooling`."""
+        return structs.replace(self, **structs.asdict(self.comparison)) if self.comparison else self

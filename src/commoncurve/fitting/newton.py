@@ -1,154 +1,161 @@
-"""The rounds of cross-products: one for a Gaussian outcome, else until the fit settles."""
+"""Newton's method on the penalised loss, with step halving. Least squares is its one-step case."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
+from msgspec import structs
 
-from commoncurve.arrays import Bools, Floats
+from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.fitting.plan import Plan
-from commoncurve.fitting.working import Solution, combine, whole
-from commoncurve.protocol.exchange import Exchange, ask, check_rows
-from commoncurve.protocol.messages import (
-    OwnCoefficients,
-    OwnInverse,
-    Point,
-    Products,
-    ProductsRequest,
-)
+from commoncurve.fitting.solution import Solution, solve
+from commoncurve.fitting.working import Working, expand, whole
+from commoncurve.linalg.arrow import SiteRegressions
+from commoncurve.protocol.exchange import Exchange
+from commoncurve.protocol.messages import BiasReduction, Linearisation, Point, SiteValues
 
 MAX_STEPS = 60
-# Choosing the smoothness anew can go round in circles. So it stands once the curve has moved by
-# under a standard error after the first number of steps, and in any case after the second.
-FREE_STEPS = (7, 30)
-# A basis taken while the curve's squared step was larger than this is chosen afresh.
-FAR = 100.0
-# Squared steps, in standard errors, below which the curve and a site's coefficients have settled.
-CURVE_TOLERANCE = 1e-3
+# Squared steps, in standard errors, below which theta and a site's coefficients have converged.
+THETA_TOLERANCE = 1e-3
 SITE_TOLERANCE = 1e-2
-# No coefficient moves a typical row's linear predictor by more than this in one step.
-MAX_MOVE = 4.0
-MIN_SHARE = 0.25
-# The most bias from small sites to accept, in standard errors of the curve.
-MAX_BIAS = 0.5
-# A separated coefficient's variance grows by a factor of e at each step.
-RUNAWAY_GROWTH = 1.8
+# A step is too long if a site keeps less than this share of its information, as a harmonic mean.
+LEAST_KEPT = 0.1
 
 
-def least_squares(plan: Plan) -> Exchange[Solution]:
-    """Fit the plan's model, by iteratively reweighted least squares where its family needs."""
-    point: Point | None = None
-    previous: Point | None = None
-    solution: Solution | None = None
-    curve, hold, brakes = np.inf, False, _Brakes(plan)
-    for step in range(MAX_STEPS):
-        request = ProductsRequest(
-            names=plan.names,
-            model=plan.model,
-            setup=plan.setup,
-            point=point,
-            previous=previous,
-            leverage=OwnInverse(inverse=solution.own.inverse) if solution else None,
-        )
-        products = (yield from ask(request, Products)).sums
-        check_rows(plan.names, products.rows.sum(axis=1), plan.rows)
-        hold = hold or step >= FREE_STEPS[bool(curve > 1)]
-        earlier = solution
-        solution = combine(plan, products, earlier if hold or curve < FAR else None, hold)
-        if plan.model.family.linear:
+def newton_step(solution: Solution) -> Linearisation:
+    return step_to(solution.point, solution, solution.working.newton.schur.sites)
+
+
+def step_to(point: Point, solution: Solution, sites: SiteRegressions) -> Linearisation:
+    """A step that reduces bias by the leverages of `sites`, from the point that it leaves."""
+    reduction = None
+    if sites.rank.any():
+        noise, shift = solution.site_noise.noise, recalibration(solution)
+        reduction = BiasReduction(inverse=sites.inverse, noise=noise, recalibration=shift)
+    return Linearisation(point, solution.working.point, reduction)
+
+
+def minimise(
+    solution: Solution,
+    tune: bool = True,
+    propose: Callable[[Solution], Linearisation] = newton_step,
+) -> Exchange[Solution]:
+    """Step from a solution until the next step is negligible.
+
+    Two things are chosen anew at each step, which could go round in circles. So each stands once
+    it has stopped mattering, or half the steps are spent, and the loss is then convex. With `tune`,
+    REML's smoothness stands once a step is under a standard error. The leverages that reduce bias
+    stand once theta and the average site have converged, which leaves only nearly separated sites.
+    """
+    if solution.plan.model.likelihood.quadratic:
+        return solution
+    step, settled = propose(solution), False
+    theta, sites = _squared_lengths(solution, step.point)
+    for count in range(MAX_STEPS):
+        working, late = (yield from _line_search(solution, step)), count >= MAX_STEPS // 2
+        tune = tune and not late and (count == 0 or theta + sites.mean() > 1)
+        solution = solve(working, solution.noise_factor, None if tune else solution)
+        # Leverages lag one step behind, so a share of the last step is still to be answered.
+        lag = _lag(solution) * (step.bias_reduction is not None and not settled)
+        pending = np.average(lag, weights=working.information) ** 2 * theta, lag**2 * sites
+        step, last = propose(solution), step
+        theta, sites = _squared_lengths(solution, step.point)
+        left, steady = np.maximum(sites, pending[1]), max(theta, pending[0]) < THETA_TOLERANCE
+        if steady and left.max() < SITE_TOLERANCE:
             return solution
-        previous, point = point, solution.point()
-        if previous is not None:
-            curve, sites = _squared_steps(plan, solution, previous)
-            if earlier and curve < CURVE_TOLERANCE and sites.max() < SITE_TOLERANCE:
-                _check_site_sizes(plan, solution)
-                return replace(solution, runaway=_runaway(plan, earlier, solution))
-            point = brakes(solution, previous, point)
-    slow = listing(plan.names[j] for j in np.flatnonzero(sites >= SITE_TOLERANCE))
+        if settled and step.bias_reduction is not None and last.bias_reduction is not None:
+            held = _recalibrated(last, step.bias_reduction.recalibration)
+            step = structs.replace(held, point=step.point)
+        settled = settled or late or (steady and left.mean() < SITE_TOLERANCE)
+    slow = listing(solution.plan.names[j] for j in np.flatnonzero(left >= SITE_TOLERANCE))
     raise CommonCurveError(
         f"The fit did not settle in {MAX_STEPS} steps{f', at the sites {slow}' if slow else ''}. "
         "The curve or a shared term may separate the outcome: set penalty=, or drop the term."
     )
 
 
-def _runaway(plan: Plan, before: Solution, after: Solution) -> Bools | None:
-    """Find what a separating shared term drives to infinity, since no bias reduction holds it.
+def recalibration(solution: Solution) -> Floats:
+    """The shift of each site's predictor that makes its fitted total the observed one.
 
-    Its rows lose weight at every step, so its variance goes on growing when all else has settled.
+    Bias reduction moves risks towards a half. So the intercept is also fitted without it, by
+    Newton steps of its own that ride along with the main ones.
     """
-    design = plan.model.design
-    if not design.shared:
-        return None
-    maps, variances = design.uncentre(plan.setup.shifts), []
-    own_map = maps[:, :, design.shared :]
-    for solution in (before, after):
-        loading = design.loading(maps, solution.own.gain)
-        own = ((own_map @ solution.own.inverse) * own_map).sum(axis=2)
-        variances.append(own + ((loading @ solution.inverse) * loading).sum(axis=2))
-    growing = variances[1] > RUNAWAY_GROWTH * variances[0]
-    return growing if growing[0, : design.shared].any() else None
-
-
-def _own_square(plan: Plan, solution: Solution) -> Floats:
-    design = plan.model.design
-    return design.layout.trailing(whole(solution.products.gram), design.common)[1]
-
-
-def _squared_steps(plan: Plan, solution: Solution, before: Point) -> tuple[float, Floats]:
-    """How far the curve, and each site's coefficients, moved from the point of linearisation."""
-    scale = plan.model.family.scale or max(
-        solution.solved.residual_squares / solution.residual_degrees, 1.0
+    working, model = solution.working, solution.plan.model
+    moments, reduction = working.sums.moments, working.at and working.at.bias_reduction
+    if moments is None or not reduction:
+        return np.zeros(len(solution.plan.names))
+    move = solution.point.stacked() - working.point.stacked()
+    gained = np.vecdot(working.column_sums, move)
+    sums = np.array(
+        [moments.recalibrated_score, moments.recalibrated_information, gained, working.information]
     )
-    curve = solution.solved.theta - np.linalg.lstsq(solution.frame.transform, before.theta)[0]
-    hessian = solution.system.matrix + np.diag(solution.penalty)
-    own = solution.point(before.theta).own.values - before.own.values
-    sites = np.einsum("ji,jik,jk->j", own, _own_square(plan, solution), own)
-    return float(curve @ hessian @ curve) / scale, sites / scale
+    if model.options.intercept == "common":
+        sums = sums.sum(axis=1, keepdims=True)
+    # Past one unit w may have changed by a factor of e, so the expansion says nothing there.
+    return reduction.recalibration + np.clip(sums[0] / sums[1] - sums[2] / sums[3], -1, 1)
 
 
-class _Brakes:
-    """Shortens the step of any site where Newton's method overshoots."""
+def _line_search(solution: Solution, step: Linearisation) -> Exchange[Working]:
+    """Expand the loss at the end of a step, shortened at each site where it overshoots.
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._shares = plan, np.ones(len(plan.names))
-        self._last: Floats | None = None
-
-    def __call__(self, solution: Solution, before: Point, after: Point) -> Point:
-        design = self._plan.model.design
-        diagonal = np.einsum("jii->ji", _own_square(self._plan, solution))
-        sizes = np.sqrt(diagonal / site_weights(self._plan, solution)[:, None])
-        for block in design.blocks:
-            if block.start >= design.common and not block.numerics:
-                sizes[:, block.start - design.common : block.columns.stop - design.common] = 1.0
-        step = after.own.values - before.own.values
-        move = step * sizes
-        if self._last is not None:  # A site that undoes most of a long step is swinging.
-            lengths = (self._last**2).sum(axis=1)
-            self._shares[((move * self._last).sum(axis=1) < -lengths / 2) & (lengths > 0.1)] /= 2
-        shares = self._shares * MAX_MOVE / np.abs(move).max(axis=1, initial=MAX_MOVE)
-        self._last = move * shares[:, None]
-        self._shares = np.maximum(self._shares, MIN_SHARE)
-        values = before.own.values + step * shares[:, None]
-        return Point(after.theta, OwnCoefficients(values=values))
-
-
-def _check_site_sizes(plan: Plan, solution: Solution) -> None:
-    """Refuse where sites are so small that even the reduced bias of odds ratios would show.
-
-    In simulation, sites with q coefficients and n rows inflate the curve by about 1.3 (q / n)**2.
+    Theta's step takes the mean of the sites' lengths, and is halved too if failures go on.
     """
-    inflation = 1.3 * np.average((solution.own.rank / plan.rows) ** 2, weights=plan.rows)
-    theta, system = solution.solved.theta, solution.system
-    strength = np.sqrt(theta @ system.matrix @ theta / solution.solved.influence.sum())
-    if plan.model.options.family == "binomial" and inflation * strength > MAX_BIAS:
-        raise CommonCurveError(
-            f"The sites have too few rows for coefficients of their own: log odds ratios would be "
-            f"about {inflation:.0%} too large. Merge sites, or name the terms in shared=. For "
-            "matched sets or repeated visits, pass that column as cluster=, not site=."
-        )
+    start, plan = solution.working, solution.plan
+    origin = start.point
+    theta = step.point.theta - origin.theta
+    following = -start.newton.schur.sites.z_on_x @ theta
+    own = step.point.own.values - origin.own.values - following
+    lengths, length = np.ones(len(plan.names)), 1.0
+    for failures in range(MAX_STEPS):
+        values = origin.own.values + length * following + lengths[:, None] * own
+        point = Point(origin.theta + length * theta, SiteValues(values=values))
+        trial = yield from expand(plan, structs.replace(step, point=point), start.means)
+        if not (failed := _overshoots(solution, trial)).any():
+            return trial
+        lengths[failed] /= 2 ** trial.sums.halvings[failed]
+        length = min(float(np.average(lengths, weights=start.information)), 0.5**failures)
+        if start.at is not None and start.at.bias_reduction is not None:
+            step = _recalibrated(step, start.at.bias_reduction.recalibration)
+    raise CommonCurveError(
+        f"No step lowers the loss at {listing(plan.names[j] for j in np.flatnonzero(failed))}."
+    )
 
 
-def site_weights(plan: Plan, solution: Solution) -> Floats:
-    """The sum of the working weights at each site: all of Z'WZ, since B-splines sum to one."""
-    layout = plan.model.design.layout
-    return layout.band_sums(whole(solution.products.gram))[:, : layout.banded].sum(axis=1)
+def _recalibrated(step: Linearisation, shift: Floats) -> Linearisation:
+    reduction = step.bias_reduction and structs.replace(step.bias_reduction, recalibration=shift)
+    return structs.replace(step, bias_reduction=reduction)
+
+
+def _overshoots(solution: Solution, trial: Working) -> np.ndarray:
+    """Mark the sites whose loss curves over twice as much along the step as its expansion said.
+
+    If none does, a Newton step has lowered the penalised loss. Pseudo-rows, which the loss leaves
+    out, can account for one unit for each coefficient. A step can also lower the loss and land
+    where it is too flat to find the way back, which shows as a collapse of the information.
+    """
+    start, sites = solution.working, solution.working.newton.schur.sites
+    move = trial.point.stacked() - start.point.stacked()
+    bend = whole(trial.sums.loss) - whole(start.sums.loss) + np.vecdot(start.gradient, move)
+    allowed = np.vecdot(start.newton.gram.times(move), move)
+    failed = ~(bend <= allowed + solution.site_noise.noise * np.maximum(sites.rank, 1))
+    after = trial.newton.schur.sites
+    lost = np.einsum("jik,jik->j", after.inverse, start.newton.gram.blocks[1])
+    return failed | (after.rank < sites.rank) | (LEAST_KEPT * lost > sites.rank)
+
+
+def _squared_lengths(solution: Solution, point: Point) -> tuple[float, Floats]:
+    """How far a step moves theta, and each site's coefficients beyond following it."""
+    working, noise = solution.working, solution.site_noise.noise
+    schur, theta = working.newton.schur, point.theta - working.point.theta
+    own = point.own.values - working.point.own.values + schur.sites.z_on_x @ theta
+    sites = np.einsum("ji,jik,jk->j", own, working.newton.gram.blocks[1], own)
+    if working.at is not None and working.at.bias_reduction is not None:
+        shift = recalibration(solution) - working.at.bias_reduction.recalibration
+        sites = sites + shift**2 * working.information
+    return float(theta @ schur.matrix @ theta) / solution.noise, sites / noise
+
+
+def _lag(solution: Solution) -> Floats:
+    """The share of each site's information that is in its pseudo-rows, at half an event each."""
+    working = solution.working
+    events = solution.site_noise.noise * working.newton.schur.sites.rank / 2
+    return np.minimum(events / working.information, 1.0)

@@ -1,52 +1,47 @@
-"""From the survey to the agreed model: sites, levels, knots and centring."""
+"""From the census to the agreed model: its knots, its terms and each site's centring."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.fitting.estimate import Accounts
-from commoncurve.formula.parser import parse_formula
-from commoncurve.formula.syntax import Formula, Smooth
+from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.census import Census
+from commoncurve.formula.syntax import Smooth
+from commoncurve.model.coding import make_terms
 from commoncurve.model.design import Model
 from commoncurve.model.options import Options
 from commoncurve.protocol.messages import SiteSetup, Survey
-from commoncurve.protocol.stacks import for_sites
 from commoncurve.smooths.basis import Candidates, Setting
 from commoncurve.smooths.histogram import Histogram
 from commoncurve.smooths.kinds import KINDS
 from commoncurve.smooths.knots import at_most_breaks
 
 # Summaries of more numbers than this start from fewer knots, and get more only if the fit needs.
-THRIFTY_NUMBERS = 2_000_000
-MAX_THRIFT = 5
+SMALL_SUMMARY = 2_000_000
+MAX_KNOT_HALVINGS = 5
 MAX_SUMMARY_BYTES = 2**31
 MAX_COMMON_COLUMNS = 2500
 MAX_SPANNING_CELLS = 200_000
-MIN_CLUSTERS = 4
 RESIDUAL_BINS = 12
 DENSITY_BINS = 60
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The model and the sites that take part. `survey` covers those sites alone.
+    """The model, the sites that take part, and the bases that each curve may choose among."""
 
-    `design_effect` is the factor by which unequal weights raise a variance (Kish). `level` is
-    the part of `setup.base` that belongs to the first curve, not to the site intercepts.
-    """
-
+    census: Census
     model: Model
-    survey: Survey
     setup: SiteSetup
     candidates: list[Candidates]
-    accounts: Accounts
-    design_effect: float
-    level: float
     notes: tuple[str, ...] = ()
+
+    @property
+    def survey(self) -> Survey:
+        return self.census.survey
 
     @property
     def names(self) -> list[str]:
@@ -57,7 +52,7 @@ class Plan:
         return self.survey.counts.rows
 
     def density(self, smooth: int) -> Floats:
-        counts, spline = self.survey.histograms[smooth], self.model.splines[smooth]
+        counts, spline = self.survey.histograms[smooth], self.model.smooths[smooth].spline
         unit = np.clip(spline.to_unit(counts.centres), 0, 1)
         if len(unit) > DENSITY_BINS / 3 and not spline.periodic:
             # Spread each value's rows to its neighbours, or whole numbers would beat with the bins.
@@ -67,67 +62,47 @@ class Plan:
         return np.histogram(unit, DENSITY_BINS, (0, 1), weights=counts.counts * 1.0)[0]
 
 
-def in_order(labels: Iterable[str]) -> list[str]:
-    """Sort labels, as numbers if they all are."""
-    labels = sorted(labels)
-    try:
-        return sorted(labels, key=float)
-    except ValueError:
-        return labels
-
-
 def default_basis(smooth: Smooth, setting: Setting) -> Candidates:
     return KINDS[smooth.basis](setting)
 
 
 def make_plan(
-    options: Options,
-    survey: Survey,
+    census: Census,
     basis: Callable[[Smooth, Setting], Candidates] = default_basis,
-    thrifty: bool = True,
+    all_knots: bool = False,
 ) -> Plan:
-    formula = parse_formula(options.formula)
-    survey = for_sites(survey, in_order(survey.names))
-    if not survey.histograms:
-        causes = listing(sorted({cause for _, cause, _ in survey.dropped}))
-        raise CommonCurveError(
-            f"Every row was dropped, for {causes}." if causes else "The data have no rows."
-        )
-    levels = _agreed_levels(formula, survey)
-    accounts, kept = _sites_taking_part(options, formula, survey, levels)
-    survey = for_sites(survey, kept)
+    options, survey, formula = census.options, census.survey, census.formula
     _check_clusters(options, survey)
     settings = [_setting(*pair) for pair in zip(formula.smooths, survey.histograms, strict=True)]
-    total, (weights, squares) = survey.counts.rows.sum(), survey.counts.weights.sum(axis=0)
-    for thrift in range(MAX_THRIFT + 1):
+    bins = [at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for s in settings]
+    for halvings in range(MAX_KNOT_HALVINGS + 1):
         candidates = [
-            basis(smooth, replace(setting, thrift=thrift))
+            basis(smooth, replace(setting, halvings=halvings))
             for smooth, setting in zip(formula.smooths, settings, strict=True)
         ]
         model = Model(
             options=options,
-            levels=levels,
-            splines=[candidate.spline for candidate in candidates],
-            bins=[at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for s in settings],
-            mean_weight=float(weights / total),
+            formula=formula,
+            levels=census.levels,
+            terms=make_terms(options, census.levels, [found.spline for found in candidates], bins),
+            mean_weight=float(survey.counts.weights.sum() / survey.counts.rows.sum()),
             spanning=len(survey.cells) > len(survey.clusters),
         )
-        if not thrifty or summary_numbers(model, survey) <= THRIFTY_NUMBERS:
+        if all_knots or summary_numbers(model, survey) <= SMALL_SUMMARY:
             break
     check_size(model, survey)
-    setup, level = _setup(model, survey)
+    setup, level = _setup(census, model)
     notes = tuple(
         f"{label!r} is {found[0]!r} in every row, so it has no coefficient."
-        for label, found in levels.items()
+        for label, found in census.levels.items()
         if len(found) == 1
     )
-    effect = float(total * squares / weights**2)
-    return Plan(model, survey, setup, candidates, accounts, effect, level, notes)
+    return Plan(census, structs.replace(model, level=level), setup, candidates, notes)
 
 
 def with_extra(plan: Plan, selected: Ints) -> Plan:
     """The same plan with these extra columns at each site."""
-    model = structs.replace(plan.model, extra=selected.shape[1])
+    model = plan.model.with_extra(selected.shape[1])
     check_size(model, plan.survey)
     return replace(plan, model=model, setup=structs.replace(plan.setup, selected=selected))
 
@@ -154,69 +129,6 @@ def check_size(model: Model, survey: Survey) -> None:
             f"with {design.size:,} columns each, would take {needed / 2**30:,.1f} GiB. The limit "
             f"is {MAX_SUMMARY_BYTES / 2**30:g}. Use fewer sites, terms or levels, or a lower k=."
         )
-
-
-def _agreed_levels(formula: Formula, survey: Survey) -> dict[str, list[str]]:
-    """Each factor's levels, baseline first. A declared order holds if no part disputes it."""
-    references = {
-        variable.label: variable.ref for variable in (formula.response, *formula.predictors)
-    }
-    agreed = {}
-    for label, found in survey.levels.items():
-        levels, present = in_order(found), set(found)
-        orders = [[x for x in order if x in present] for order in survey.orders.get(label, [])]
-        longest: list[str] = max(orders, key=len) if orders else []
-        rank = {level: i for i, level in enumerate(longest)}
-        if len(rank) == len(levels) and all(o == sorted(o, key=rank.__getitem__) for o in orders):
-            levels = list(rank)
-        if (ref := references.get(label)) is not None:
-            if ref not in present:
-                raise CommonCurveError(
-                    f"ref={ref!r} is not a level of {label!r} in the rows used. Its levels are "
-                    f"{listing(levels)}." + nearest(ref, levels)
-                )
-            levels = [ref, *(level for level in levels if level != ref)]
-        agreed[label] = levels
-    outcome = agreed.get(formula.response.label)
-    if outcome is not None and len(outcome) != 2:
-        raise CommonCurveError(
-            f"A binomial outcome needs two values, but {formula.response.label!r} has "
-            f"{len(outcome)}: {listing(outcome)}."
-        )
-    return agreed
-
-
-def _sums(survey: Survey, label: str, levels: dict[str, list[str]]) -> Floats:
-    """Each site's sum of a numeric variable, or its events for a text outcome."""
-    if label in survey.variables:
-        return survey.counts.sums[:, survey.variables.index(label)]
-    events = {site: count for site, value, count in survey.outcomes if value == levels[label][1]}
-    return np.array([events.get(name, 0) for name in survey.names], float)
-
-
-def _sites_taking_part(
-    options: Options, formula: Formula, survey: Survey, levels: dict[str, list[str]]
-) -> tuple[Accounts, list[str]]:
-    """Leave out sites with no rows, and those whose intercept would be infinite.
-
-    The likelihood of such a site says nothing about the curve.
-    """
-    used, dropped = survey.counts.rows.copy(), list(survey.dropped)
-    if options.family != "gaussian":
-        events = _sums(survey, formula.response.label, levels)
-        others = used - events if options.family == "binomial" else used
-        if options.intercept == "site":
-            for cause, count in (("no events at site", events), ("only events at site", others)):
-                for j in np.flatnonzero((count == 0) & (used > 0)):
-                    dropped.append((survey.names[j], cause, int(used[j])))
-                    used[j] = 0
-        if not (used.any() and events.any() and others.any()):
-            raise CommonCurveError(
-                f"The outcome {formula.response.label!r} never varies at a site."
-            )
-    dropped.sort(key=lambda entry: (entry[1], entry[0] or ""))
-    accounts = Accounts(dict(zip(survey.names, used.tolist(), strict=True)), dropped)
-    return accounts, [name for name, count in accounts.used.items() if count]
 
 
 def _check_clusters(options: Options, survey: Survey) -> None:
@@ -252,16 +164,16 @@ def _setting(smooth: Smooth, counts: Histogram) -> Setting:
     )
 
 
-def _setup(model: Model, survey: Survey) -> tuple[SiteSetup, float]:
-    rows, formula = survey.counts.rows, model.formula
+def _setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
+    """Each site's centring and starting predictor, and the one predictor that suits all rows."""
+    rows, formula, link = census.survey.counts.rows, model.formula, model.likelihood.link
     shifts = np.zeros((len(rows), len(model.design.shifted)))
     for place, label in enumerate(model.design.shifted):
-        shifts[:, place] = _sums(survey, label, model.levels) / rows
-    outcome = _sums(survey, formula.response.label, model.levels)
-    typical = outcome / rows if model.family.linear else (outcome + 0.5) / (rows + 1)
-    offsets = sum((_sums(survey, v.label, model.levels) for v in formula.offsets), 0.0 * rows)
-    base, level = model.family.link(typical) - offsets / rows, 0.0
-    if model.options.intercept == "common":
-        level = float(np.average(base, weights=rows))
-        base = np.full(len(rows), level)
-    return SiteSetup(shifts=shifts, typical=typical, base=base), level
+        shifts[:, place] = census.sums(label) / rows
+    outcome = census.sums(formula.response.label)
+    offsets = sum((census.sums(variable.label) for variable in formula.offsets), 0.0 * rows)
+    level = float(link(np.array(outcome.sum() / rows.sum())) - offsets.sum() / rows.sum())
+    base = np.full(len(rows), level)
+    if model.options.intercept == "site":
+        base = link(outcome / rows) - offsets / rows
+    return SiteSetup(shifts=shifts, base=base), level

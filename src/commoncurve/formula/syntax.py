@@ -1,9 +1,10 @@
 """The parts of a parsed formula."""
 
 from dataclasses import dataclass
+from typing import Any
 
 # A column's name, a number, or an operator or function followed by its operands.
-Expression = str | float | tuple["Expression", ...]
+Expression = str | float | tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,16 @@ class Variable:
     columns: tuple[str, ...]
     factor: bool = False
     ref: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "expression", _nested_tuples(self.expression))
+
+
+def _nested_tuples(expression: Any) -> Any:
+    """A saved fit is JSON, which reads the inner parts of an expression back as lists."""
+    if isinstance(expression, list | tuple):
+        return tuple(map(_nested_tuples, expression))
+    return expression
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from commoncurve.inference.quantiles import check_level, t_critical, t_p_value
 from commoncurve.protocol.stacks import Directory
 
 # With fewer degrees of freedom, a clustered coefficient rests on one cluster.
-MIN_DEGREES = 0.9
+ONE_CLUSTER = 0.9
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ def reported(estimate: Estimate) -> Reported:
     shared_map, own_map = maps[:, :, : design.shared], maps[:, :, design.shared :]
     values = shared_map @ estimate.theta[design.linear :]
     values += np.einsum("jnq,jq->jn", own_map, sites.values)
-    loading = design.loading(maps, sites.gain)
+    loading = -own_map @ sites.z_on_x
+    loading[:, :, design.linear :] += shared_map
     crossed = own_map @ sites.cross @ loading.swapaxes(1, 2)
     covariance = own_map @ sites.covariance @ own_map.swapaxes(1, 2) + crossed
     covariance += crossed.swapaxes(1, 2) + loading @ estimate.covariance @ loading.swapaxes(1, 2)
@@ -70,7 +71,7 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
     names, shared = design.names, design.shared
     notes = _notes(estimate, found)
     values = np.where(found.missing, np.nan, found.values)
-    errors = np.where(found.missing | (found.degrees < MIN_DEGREES), np.nan, found.errors)
+    errors = np.where(found.missing | (found.degrees < ONE_CLUSTER), np.nan, found.errors)
     everyone = list(estimate.accounts.used)
     places = Directory(estimate.names).places(everyone)
     causes: dict[str | None, list[str]] = {}
@@ -144,7 +145,7 @@ def _notes(estimate: Estimate, found: Reported) -> np.ndarray:
     notes = np.full(found.values.shape, "", object)
     own = notes[:, design.shared :]
     if options.cluster:
-        notes[found.degrees < MIN_DEGREES] = "no interval: it rests on a single cluster"
+        notes[found.degrees < ONE_CLUSTER] = "no interval: it rests on a single cluster"
     elif options.vcov == "robust":
         own[sites.exact > 0] = "a row is fitted exactly, so its noise is taken from the others"
     notes[np.isnan(found.errors)] = "no interval: see the fit's notes"
@@ -152,7 +153,7 @@ def _notes(estimate: Estimate, found: Reported) -> np.ndarray:
         "not estimable: constant, or collinear with other terms, at this site"
     )
     empty = np.einsum("jii->ji", sites.inverse)[:, : own.shape[1]] == 0
-    factors = np.array([bool(b.factors) for b in design.blocks for _ in b.names], bool)
+    factors = np.array([bool(t.factors) for t, _ in design.linear_terms for _ in t.names], bool)
     absent = empty & factors[design.shared :] & found.undetermined[:, design.shared :]
     own[absent] = "not estimable: this level is absent, or has nothing that varies, at this site"
     notes[found.separated & ~found.undetermined] = (

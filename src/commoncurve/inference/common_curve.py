@@ -1,23 +1,27 @@
 """Does one curve serve every site? Each site regresses its residuals on a few smooth functions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.fitting.estimate import Estimate, Summaries
+from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.outcome import TestResult
-from commoncurve.inference.quadratic import KNOWN, Linked, moment_tail, weighted_tail
-from commoncurve.inference.scores import (
-    BATCH_NUMBERS,
-    MIN_CLUSTERS,
-    Scores,
+from commoncurve.inference.quadratic import (
+    KNOWN,
+    squared_length_tail,
+    weighted_tail,
+)
+from commoncurve.inference.site_scores import (
+    MIN_SITE_CLUSTERS,
     Units,
+    UnitScores,
     directions,
-    doubt,
     make_units,
-    modelled,
     nuisance,
+    scale_degrees,
     site_clusters,
     summaries_of,
     unit_scores,
@@ -36,13 +40,14 @@ PRECISE = 2.0
 
 def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     """Test smooth `s`. The statistic is the sum of the sites' squared scores over its null mean."""
+    estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_common_curve"), estimate.model
-    label = model.formula.smooths[s].variable.label
+    label = model.smooths[s].label
     if len(estimate.names) < 2:
         raise CommonCurveError("test_common_curve compares sites, and this fit has one. Set site=.")
     units = make_units(estimate, summaries, by_piece=False)
     none = np.zeros((model.design.common, 0))
-    spare = (units.rows - units.own.rank) // ROWS_PER_FUNCTION
+    spare = (units.rows - units.schur.sites.rank) // ROWS_PER_FUNCTION
     counts = np.minimum(np.round(units.rows ** (2 / 9)).astype(int) + 1, spare)
     columns = directions(summaries, units, s, none, None)[
         :, : np.clip(counts.max(), 3, MAX_FUNCTIONS)
@@ -60,22 +65,21 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
             + "."
         )
     roots[~tested] = 0.0
-    linked = scores.covariance
     if model.spanning:
         # The sites' covariances with the pooled curve are not kept. Leaving them out errs high.
-        linked = Linked(linked.own, 0 * linked.cross, linked.loading, linked.shared)
-    floor = modelled(estimate, units, fitted, scores)
-    statistic, p_value, p_values = _p_values(estimate, units, scores, roots, tested, linked, floor)
+        apart = replace(scores.covariance, cross=0 * scores.covariance.cross)
+        scores = replace(scores, covariance=apart)
+    statistic, p_value, p_values = _p_values(estimate, units, scores, roots, tested)
 
     inverse = roots.swapaxes(1, 2) @ roots
     values = np.einsum("uij,uj->ui", inverse, scores.values)
-    covariance = inverse @ linked.blocks() @ inverse
+    covariance = inverse @ scores.covariance.blocks() @ inverse
     weight, means, squares = _moments(estimate, units, s, columns)
     noise = np.einsum("uij,uij->u", squares, covariance)
     excess = np.einsum("ui,uij,uj->u", values, squares, values) - noise
 
-    spline = model.splines[s]
-    grid, places = _points(estimate, summaries, s)
+    spline = model.smooths[s].spline
+    grid, places = _points(estimate, units, s)
     functions = spline.unit_matrix(grid) @ columns[model.design.smooths[s]]
     contrasts = functions[places] - means[:, None]
     departures = np.einsum("ugi,ui->ug", contrasts, values)
@@ -107,7 +111,9 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
         }
     )
     typical = np.sqrt(max(np.average(excess[tested], weights=units.rows[tested]), 0.0))
-    unit = f"in {model.formula.response.label}" if model.family.linear else "on the link scale"
+    unit = (
+        f"in {model.formula.response.label}" if model.likelihood.quadratic else "on the link scale"
+    )
     description = (
         f"Test that one curve s({label}) serves {tested.sum():,} site(s), which depart from it by "
         f"{typical:.3g} {unit} (root mean square)."
@@ -115,7 +121,7 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     return TestResult(statistic, p_value, description, table, curves=curves)
 
 
-def _roots(units: Units, scores: Scores, counts: Ints) -> Floats:
+def _roots(units: Units, scores: UnitScores, counts: Ints) -> Floats:
     """R_u with R_u'R_u the inverse of A_u, in those of its first functions that the site sees."""
     used = np.arange(scores.values.shape[1]) < counts[:, None]
     values, vectors = np.linalg.eigh(scores.information * used[:, :, None] * used[:, None])
@@ -125,7 +131,12 @@ def _roots(units: Units, scores: Scores, counts: Ints) -> Floats:
 
 
 def _reasons(
-    estimate: Estimate, units: Units, fitted: Floats, scores: Scores, roots: Floats, counts: Ints
+    estimate: Estimate,
+    units: Units,
+    fitted: Floats,
+    scores: UnitScores,
+    roots: Floats,
+    counts: Ints,
 ) -> np.ndarray:
     """Why each site cannot be tested, or an empty string."""
     notes = np.full(len(roots), "", object)
@@ -135,40 +146,29 @@ def _reasons(
     left = rank - ((2 * loading - loading @ shared) * loading).sum(axis=(1, 2))
     notes[left < MIN_OVERLAP * rank] = "other sites have too few rows in its range"
     if cluster:
-        few = site_clusters(estimate, scores.covariance.own) < MIN_CLUSTERS - 0.5
-        notes[few] = f"it has fewer than {MIN_CLUSTERS} clusters of {cluster!r}"
+        few = site_clusters(estimate, scores.covariance.own) < MIN_SITE_CLUSTERS - 0.5
+        notes[few] = f"it has fewer than {MIN_SITE_CLUSTERS} clusters of {cluster!r}"
     notes[rank == 0] = "the smooth's variable hardly varies there"
     notes[counts < 1] = "it has too few rows"
     return notes
 
 
 def _p_values(
-    estimate: Estimate,
-    units: Units,
-    scores: Scores,
-    roots: Floats,
-    tested: Bools,
-    linked: Linked,
-    floor: Linked | None,
+    estimate: Estimate, units: Units, scores: UnitScores, roots: Floats, tested: Bools
 ) -> tuple[float, float, Floats]:
     """The statistic, its p-value, and each site's p-value adjusted by Holm's method."""
-    model, robust = estimate.model, estimate.model.options.vcov == "robust"
-    if robust and model.family.linear:  # So that the noisiest sites do not drown the others.
-        roots = (
-            roots / np.sqrt(np.fmax(estimate.sites.variance, 1e-6 * estimate.scale))[:, None, None]
-        )
+    model, sites = estimate.model, estimate.sites
+    robust, noise = model.options.vcov == "robust", sites.typical_weight
+    if robust and not model.likelihood.dispersion:
+        noise = noise * np.fmax(sites.dispersion, 1e-6 * estimate.dispersion)
+    roots = roots / np.sqrt(noise)[:, None, None]  # So that the noisiest do not drown the others.
     squares = (np.einsum("uij,uj->ui", roots, scores.values) ** 2).sum(axis=1)
-    # A robust variance grows with the site's departure, which already allows for its error.
-    degrees = KNOWN if robust else estimate.residual_degrees
-    linked = linked.mapped(roots)
-    traces = linked.traces()
-    overall = moment_tail(squares.sum(), traces, degrees, doubt(estimate, units, linked))
-    alone = weighted_tail(squares[tested], np.linalg.eigvalsh(linked.blocks()[tested]), degrees)
-    if floor:
-        floor = floor.mapped(roots)
-        overall = max(overall, moment_tail(squares.sum(), floor.traces()))
-        weights = np.linalg.eigvalsh(floor.blocks()[tested])
-        alone = np.maximum(alone, weighted_tail(squares[tested], weights))
+    covariance, degrees = scores.covariance.mapped(roots), scale_degrees(estimate)
+    overall = squared_length_tail(squares.sum(), covariance, units.kurtosis, degrees)
+    # Scores with heavier tails than the normal's are treated as a t with the same kurtosis.
+    heavy = np.minimum(degrees, 2 / np.maximum(units.kurtosis[tested], 1 / KNOWN))
+    blocks = covariance.blocks()
+    alone = weighted_tail(squares[tested], np.linalg.eigvalsh(blocks[tested]), heavy)
     order, adjusted = np.argsort(alone), np.full(len(tested), np.nan)
     stepped = np.maximum.accumulate(alone[order] * np.arange(len(order), 0, -1))
     adjusted[np.flatnonzero(tested)[order]] = np.minimum(stepped, 1.0)
@@ -176,7 +176,7 @@ def _p_values(
     p_value = (
         stepped[0] if model.spanning else min(overall / SUM_SHARE, stepped[0] / (1 - SUM_SHARE))
     )
-    return float(squares.sum() / traces[0]), min(float(p_value), 1.0), adjusted
+    return float(squares.sum() / np.einsum("uii->", blocks)), min(float(p_value), 1.0), adjusted
 
 
 def _moments(
@@ -188,20 +188,20 @@ def _moments(
     """
     model = estimate.model
     both = np.column_stack([np.zeros(len(columns)), columns])
-    both[model.design.smooths[s], 0] = 1.0  # B-splines sum to one.
-    step = max(1, BATCH_NUMBERS // len(both) ** 2)
-    parts = (units.gram[start : start + step] for start in range(0, len(units.gram), step))
-    sums = np.concatenate([both.T @ units.layout.leading(part, len(both)) @ both for part in parts])
+    both[model.design.smooths[s], 0] = model.smooths[s].constant
+    sums = units.gram.each(0 * units.schur.sites.z_on_x, both, both)
     weight = sums[:, 0, 0]
     means = sums[:, 0, 1:] / weight[:, None] * (model.options.intercept == "site")
     squares = sums[:, 1:, 1:] / weight[:, None, None] - means[:, :, None] * means[:, None]
     return weight, means, squares
 
 
-def _points(estimate: Estimate, summaries: Summaries, s: int) -> tuple[Floats, Ints]:
+def _points(estimate: Estimate, units: Units, s: int) -> tuple[Floats, Ints]:
     """A fine grid, and places in it that span the knot intervals in which each site has rows."""
-    spline = estimate.model.splines[s]
-    reached = summaries.products.totals[:, :, estimate.model.design.smooths[s]].sum(axis=1) != 0
+    spline = estimate.model.smooths[s].spline
+    reached = (
+        units.gram.layout.diagonal(units.gram.values)[:, estimate.model.design.smooths[s]] != 0
+    )
     last = len(spline.breaks) - 1
     low = spline.breaks[np.minimum(reached.argmax(axis=1), last)]
     high = spline.breaks[np.maximum(last - reached[:, ::-1].argmax(axis=1), 0)]

@@ -19,7 +19,7 @@ ROUNDING = 1e-6
 
 def smooth_index(model: Model, smooth: str | int | None) -> int:
     """Find a smooth by its variable, as `age` or `s(age)`, or by its position."""
-    labels = [term.variable.label for term in model.formula.smooths]
+    labels = [term.label for term in model.smooths]
     if smooth is None and len(labels) > 1:
         raise CommonCurveError(
             f"There are several curves: set smooth= to one of {listing(labels)}."
@@ -35,10 +35,10 @@ def smooth_index(model: Model, smooth: str | int | None) -> int:
 
 def outside_range(model: Model, s: int, values: Floats) -> str | None:
     """A sentence about the values that lie well outside a smooth's range, if any do."""
-    spline = model.splines[s]
+    spline = model.smooths[s].spline
     if count := np.count_nonzero(np.abs(spline.to_unit(values) - 0.5) > 0.5 + ROUNDING):
         return (
-            f"{count:,} value(s) of {model.formula.smooths[s].variable.label!r} lie outside the "
+            f"{count:,} value(s) of {model.smooths[s].label!r} lie outside the "
             f"fitted range, {spline.low:g} to {spline.high:g}, where the curve continues as a line."
         )
     return None
@@ -55,7 +55,7 @@ def curve_table(
 ) -> pd.DataFrame:
     """With `ratio`, the estimate and limits are exponentiated, and `se` stays on the log scale."""
     model = estimate.model
-    spline, columns = model.splines[s], model.design.smooths[s]
+    spline, columns = model.smooths[s].spline, model.design.smooths[s]
     check_level(level)
     if derivative not in range(min(spline.degree, 2) + 1):
         raise CommonCurveError(
@@ -99,7 +99,7 @@ def curve_table(
             "band_upper": shown(values + band * errors),
         }
     )
-    label = model.formula.smooths[s].variable.label
+    label = model.smooths[s].label
     table.insert(0, f"s({label})" if label in table else label, at)
     return table
 

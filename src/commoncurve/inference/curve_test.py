@@ -8,22 +8,22 @@ from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.outcome import TestResult
-from commoncurve.inference.quadratic import moment_tail, weighted_tail
+from commoncurve.inference.quadratic import squared_length_tail, weighted_tail
 from commoncurve.inference.quantiles import square_root
-from commoncurve.inference.scores import (
-    MIN_CLUSTERS,
-    Scores,
+from commoncurve.inference.site_scores import (
+    MIN_SITE_CLUSTERS,
     Units,
+    UnitScores,
     directions,
-    doubt,
     make_units,
-    modelled,
     nuisance,
+    scale_degrees,
     site_clusters,
     summaries_of,
     unit_scores,
@@ -46,8 +46,10 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
             f"statistic must be 'combined' or 'mean', not {statistic!r}."
             + nearest(str(statistic), STATISTICS)
         )
+    if statistic == "mean":
+        estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_curve"), estimate.model
-    smooth = model.formula.smooths[s]
+    smooth = model.smooths[s]
     theta, free, claim = _hypothesis(estimate, null, s, estimate.theta[0] - summaries.theta[0])
     units = make_units(estimate, summaries, by_piece=True)
     fitted = nuisance(summaries, units, s, free)
@@ -55,22 +57,18 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
     columns = directions(summaries, units, s, fitted, fixed)
     if not columns.shape[1]:
         raise CommonCurveError(
-            f"Under this null, the basis of s({smooth.variable.label}) leaves nothing to test."
+            f"Under this null, the basis of s({smooth.label}) leaves nothing to test."
         )
     degrees = estimate.curves[s].degrees
     if len(units.rows) == 1 or (statistic == "combined" and model.options.method != "average"):
-        theta += fitted @ (fitted.T @ (units.vector - units.matrix @ theta))
-        score = columns.T @ (units.vector - units.matrix @ theta)
+        theta += fitted @ (fitted.T @ units.score(theta))
+        score = columns.T @ units.score(theta)
         contrasts = columns - fitted @ (fitted.T @ units.matrix @ columns)
         value, weights = (
             float(score @ score),
             np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts),
         )
         p_value = float(weighted_tail(np.array([value]), weights[None], degrees)[0])
-        if not model.family.linear:  # Where events are few, residuals understate the variance.
-            floor = min(estimate.scale, 1.0) * contrasts.T @ units.matrix @ contrasts
-            tail = weighted_tail(np.array([value]), np.linalg.eigvalsh(floor)[None])
-            p_value = max(p_value, float(tail[0]))
     else:
         most = min(MAX_DIRECTIONS, int(np.sqrt(MAX_NUMBERS / len(units.rows))))
         scores = unit_scores(units, columns[:, :most], fitted, theta)
@@ -78,16 +76,16 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
             value, p_value = _at_average(units, scores, degrees)
         else:
             _check_independent(estimate, scores)
-            value, p_value = _mean_of_ratios(estimate, units, fitted, scores)
+            value, p_value = _mean_of_ratios(estimate, units, scores)
     kind = "the combined fit" if statistic == "combined" else "the mean of the separate fits"
     return TestResult(
-        float(value / estimate.scale),
+        float(value / estimate.dispersion),
         p_value,
-        f"Penalised likelihood ratio test that s({smooth.variable.label}) {claim}, from {kind}.",
+        f"Penalised likelihood ratio test that s({smooth.label}) {claim}, from {kind}.",
     )
 
 
-def _unit_roots(units: Units, scores: Scores) -> Floats:
+def _unit_roots(units: Units, scores: UnitScores) -> Floats:
     """R_u with R_u'R_u the inverse of H_u = A_u + share * lambda S, where that exists."""
     shares = (units.rows / units.rows.sum())[:, None, None]
     penalty = np.eye(scores.values.shape[1]) - scores.information.sum(axis=0)
@@ -96,7 +94,7 @@ def _unit_roots(units: Units, scores: Scores) -> Floats:
     return scale[:, :, None] * vectors.swapaxes(1, 2) / np.sqrt(shares)
 
 
-def _at_average(units: Units, scores: Scores, degrees: float) -> tuple[float, float]:
+def _at_average(units: Units, scores: UnitScores, degrees: float) -> tuple[float, float]:
     """2 theta'b - theta'H theta at the average theta, which is |b|**2 - |theta - b|**2 as H = I."""
     roots, count = _unit_roots(units, scores), scores.values.shape[1]
     gaps = (units.rows / units.rows.sum())[:, None, None] * (roots.swapaxes(1, 2) @ roots)
@@ -109,21 +107,16 @@ def _at_average(units: Units, scores: Scores, degrees: float) -> tuple[float, fl
     return value, float(weighted_tail(np.array([value]), weights[None], degrees)[0])
 
 
-def _mean_of_ratios(
-    estimate: Estimate, units: Units, fitted: Floats, scores: Scores
-) -> tuple[float, float]:
+def _mean_of_ratios(estimate: Estimate, units: Units, scores: UnitScores) -> tuple[float, float]:
     """The mean over units of b_u' H_u^-1 b_u."""
     roots = _unit_roots(units, scores)
     total = float((np.einsum("uij,uj->ui", roots, scores.values) ** 2).sum())
-    linked = scores.covariance.mapped(roots)
-    degrees = estimate.residual_degrees
-    p_value = moment_tail(total, linked.traces(), degrees, doubt(estimate, units, linked))
-    if floor := modelled(estimate, units, fitted, scores):
-        p_value = max(p_value, moment_tail(total, floor.mapped(roots).traces()))
+    covariance = scores.covariance.mapped(roots)
+    p_value = squared_length_tail(total, covariance, units.kurtosis, scale_degrees(estimate))
     return total / len(roots), p_value
 
 
-def _check_independent(estimate: Estimate, scores: Scores) -> None:
+def _check_independent(estimate: Estimate, scores: UnitScores) -> None:
     """Refuse to combine separate fits where the clusters leave their spread unknown."""
     cluster = estimate.model.options.cluster
     advice = "Use statistic='combined'."
@@ -132,11 +125,11 @@ def _check_independent(estimate: Estimate, scores: Scores) -> None:
             f"Clusters of {cluster!r} span sites, so the sites' own fits are correlated. {advice}"
         )
     if cluster:
-        few = site_clusters(estimate, scores.covariance.own) < MIN_CLUSTERS - 0.5
+        few = site_clusters(estimate, scores.covariance.own) < MIN_SITE_CLUSTERS - 0.5
         if few.any():
             raise CommonCurveError(
-                f"statistic='mean' needs {MIN_CLUSTERS} clusters of {cluster!r} at each site, and "
-                f"{listing(estimate.names[j] for j in np.flatnonzero(few))} have fewer. {advice}"
+                f"statistic='mean' needs {MIN_SITE_CLUSTERS} clusters of {cluster!r} at each site, "
+                f"and {listing(estimate.names[j] for j in np.flatnonzero(few))} have fewer. {advice}"
             )
 
 
@@ -146,8 +139,8 @@ def _hypothesis(estimate: Estimate, null: Null, s: int, base: float) -> tuple[Fl
     The sums are of the outcome less `base`, which matters where the curve carries the level.
     """
     model = estimate.model
-    spline, columns = model.splines[s], model.design.smooths[s]
-    has_level = s == 0 and model.options.intercept == "common"
+    spline, columns = model.smooths[s].spline, model.design.smooths[s]
+    has_level = model.smooths[s].has_level
     theta, free = np.zeros(model.design.common), np.zeros((model.design.common, 0))
     if callable(null):
         shape, level = _coefficients(estimate, null, s)
@@ -174,8 +167,8 @@ def _coefficients(
 ) -> tuple[Floats, float]:
     """A function's B-spline coefficients about its mean, and that mean, where the rows are."""
     model, density = estimate.model, estimate.curves[s].density
-    spline, columns = model.splines[s], model.design.smooths[s]
-    label = model.formula.smooths[s].variable.label
+    spline, columns = model.smooths[s].spline, model.design.smooths[s]
+    label = model.smooths[s].label
     edges = np.union1d(spline.breaks, np.linspace(0, 1, len(density) + 1))
     nodes, weights = np.polynomial.legendre.leggauss(spline.degree + 2)
     half = np.diff(edges)[:, None] / 2
@@ -196,10 +189,11 @@ def _coefficients(
             f"{spline.from_unit(unit)[~np.isfinite(values)][0]:g}, inside the curve's range."
         )
     level, basis = weights @ values, spline.unit_matrix(unit)
-    weighted = basis.T * weights
-    theta = np.linalg.lstsq(weighted @ basis, weighted @ (values - level), rcond=1e-14)[0]
+    weighted = csr_array(basis.T * weights)
+    gram = weighted @ basis
+    theta = np.linalg.solve(gram, weighted @ (values - level))
     misfit = np.sqrt(weights @ (values - level - basis @ theta) ** 2)
-    error = np.sqrt(((weighted @ basis) * estimate.covariance[columns, columns]).sum())
+    error = np.sqrt((gram * estimate.covariance[columns, columns]).sum())
     if misfit > MAX_MISFIT * error:
         raise CommonCurveError(
             f"The basis of s({label}) cannot represent the null function: it misses by "

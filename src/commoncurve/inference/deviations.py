@@ -13,15 +13,16 @@ from commoncurve.arrays import Bools, Floats
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported
 from commoncurve.inference.hypotheses import Hypothesis
-from commoncurve.inference.quadratic import Linked
+from commoncurve.inference.quadratic import BlockPlusLowRank
 from commoncurve.inference.quantiles import square_root
-from commoncurve.inference.scores import BATCH_NUMBERS
+from commoncurve.linalg.arrow import BATCH_NUMBERS
 
 # In the weights, a site's variance leans on the pooled one as if that gave it this many rows.
 PRIOR_ROWS = 10
-# Bell and McCaffrey's degrees of freedom assume equal noise. Where it lies mostly in the rows
-# that decide a coefficient, such as a rare level's, about this share of them is left.
-UNEQUAL_NOISE = 0.6
+# Bell and McCaffrey's degrees of freedom assume equal noise. Where it lies mostly in the few rows
+# that decide a coefficient, such as a rare level's, only a share of them is left. These are the
+# degrees between which that share rises, and its ends.
+UNEQUAL_NOISE = (5.0, 10.0), (0.6, 1.0)
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,13 @@ class Deviations:
     curve: Floats
     effects: list[csr_array] | None
 
-    def linked(self, t: int) -> Linked:
+    def covariance(self, t: int) -> BlockPlusLowRank:
         """The covariance of one term's deviations, where sites are independent."""
         own, cross, w = self.own[:, t, t], self.cross[:, t], self.centring[:, t]
         shared = np.block([[w**2 @ own, w @ cross], [(w @ cross)[:, None], self.curve]])
         loading = np.column_stack([self.used[:, t], -self.loading[:, t]])
         crossed = np.column_stack([w * own, cross])
-        return Linked(own[:, None, None], crossed[:, None], loading[:, None], shared)
+        return BlockPlusLowRank(own[:, None, None], crossed[:, None], loading[:, None], shared)
 
     def draws(self, count: int, seed: int) -> Iterator[Floats]:
         """Standardised deviations under the null, in batches of shape (sites, terms, draws).
@@ -62,7 +63,12 @@ class Deviations:
         They leave out `cross`, which is zero under equal noise and moves only the correlations.
         """
         generator, (m, n), w = np.random.default_rng(seed), self.used.shape, self.centring
-        factor = self.loading.reshape(m * n, -1) @ square_root(self.curve)
+        loading = self.loading.reshape(m * n, -1)
+        if m * n < len(self.curve):  # Draw in whichever has fewer dimensions.
+            sizes = np.sqrt(np.maximum(np.einsum("jii->ji", self.own), 1e-300)).reshape(-1, 1)
+            factor = sizes * square_root(loading / sizes @ self.curve @ (loading / sizes).T)
+        else:
+            factor = loading @ square_root(self.curve)
         variances = _own_variances(self.own, w, self.effects) + (factor**2).sum(axis=1).reshape(
             m, n
         )
@@ -79,7 +85,7 @@ class Deviations:
             else:
                 draws = root @ generator.standard_normal((m, n, size))
             draws -= np.einsum("jt,jtb->tb", w, draws)
-            draws += (factor @ generator.standard_normal((len(self.curve), size))).reshape(m, n, -1)
+            draws += (factor @ generator.standard_normal((factor.shape[1], size))).reshape(m, n, -1)
             draws *= scale
             yield draws
 
@@ -109,8 +115,8 @@ def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Boo
 
     degrees = np.where(used, found.degrees[cells], 1.0)
     options = estimate.model.options
-    if options.vcov == "robust" and not options.cluster and estimate.model.family.linear:
-        degrees *= UNEQUAL_NOISE
+    if options.vcov == "robust" and not options.cluster and estimate.model.likelihood.quadratic:
+        degrees = degrees * np.interp(degrees, *UNEQUAL_NOISE)
     # Satterthwaite's degrees of freedom, but never more than the site's own: they would rise just
     # when its variance is too low by chance.
     alone = np.einsum("jii->ji", own)
@@ -140,10 +146,12 @@ def _weights(estimate: Estimate, asked: Hypothesis, own_map: Floats, used: Bools
     """Inverse model variances. Robust ones are too noisy to weight small sites by."""
     sites, model = estimate.sites, estimate.model
     variances = ((own_map @ sites.inverse[asked.sites]) * own_map).sum(axis=2)
-    if model.family.linear and model.options.vcov == "robust":
+    variances *= sites.typical_weight[asked.sites, None]
+    if model.likelihood.quadratic and model.options.vcov == "robust":
         degrees = np.maximum(sites.residual_degrees[asked.sites], 0)
-        squares = degrees * np.nan_to_num(sites.variance[asked.sites])
-        variances *= ((squares + PRIOR_ROWS * estimate.scale) / (degrees + PRIOR_ROWS))[:, None]
+        squares = degrees * np.nan_to_num(sites.dispersion[asked.sites])
+        squares += PRIOR_ROWS * estimate.dispersion
+        variances *= (squares / (degrees + PRIOR_ROWS))[:, None]
     weights = np.divide(1, variances, out=np.zeros_like(variances), where=used)
     return weights / np.where(used.any(axis=0), weights.sum(axis=0), 1.0)
 

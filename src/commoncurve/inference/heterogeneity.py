@@ -5,38 +5,51 @@ A draw from the sandwich covariance has the law of the Gaussian multiplier boots
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtri
 
 from commoncurve.arrays import Bools, Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting.estimate import Estimate, Summaries
-from commoncurve.inference.coefficients import Reported
+from commoncurve.fitting.pooling import NEGLIGIBLE_BIAS, POOLING_EVENTS, leverage_arms
+from commoncurve.inference.coefficients import Reported, reported
 from commoncurve.inference.deviations import Deviations, deviations
 from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
 from commoncurve.inference.outcome import TestResult
-from commoncurve.inference.quadratic import KNOWN, moment_tail
-from commoncurve.inference.scores import summaries_of
+from commoncurve.inference.quadratic import moment_tail
 from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
+from commoncurve.inference.site_scores import scale_degrees, summaries_of
+from commoncurve.linalg.arrow import Arrow
 
 LEVEL = 0.05
 # A robust variance on fewer degrees of freedom is too unsteady for the far tail of a t.
-MIN_DEGREES = 3.5
+MIN_DEGREES_TO_TEST = 3.5
 # A coefficient is not tested if rows that are fitted exactly give this share of its variance.
 MAX_ASSUMED = 0.2
 # With fewer degrees of freedom, clusters overstate the correlations, so a bound is used instead.
 MIN_DEGREES_TO_DRAW = 30
 MIN_DRAWS, MAX_DRAWS, DRAWN_NUMBERS = 1000, 2000, 500_000
+TOO_FEW_EVENTS = (
+    "no mean, tau2 or i2: the sites have too few events to give them without bias, and shared= "
+    "estimates one effect for all"
+)
 
 
 def heterogeneity_test(
     estimate: Estimate,
-    found: Reported,
     terms: str | Sequence[str] | None,
     sites: Sequence[str] | None,
     null: Null,
 ) -> TestResult:
+    shown = found = reported(estimate)
+    if pooled := estimate.comparison is not None:
+        estimate = estimate.for_comparing_sites()
+        # A site's slope is finite at the pooled point, unless it is separated at every site.
+        everywhere = (shown.separated | shown.undetermined).all(axis=0)
+        found = replace(reported(estimate), separated=shown.separated & everywhere)
     summaries = summaries_of(estimate, "test_heterogeneity")
     asked = hypothesis(estimate, terms, sites, null)
     names = np.array(estimate.names, object)[asked.sites]
@@ -69,19 +82,22 @@ def heterogeneity_test(
         "tau2": excess / room,
         "p_value": adjusted.min(axis=0),
     }
+    biased = _biased(estimate, summaries, asked, spread, pooled)
+    for name in ("estimate", "se", "i2", "tau2"):
+        numbers[name] = np.where(biased, np.nan, numbers[name])
     table = pd.DataFrame(
         {"term": labels}
         | {name: np.where(tested, column, np.nan) for name, column in numbers.items()}
         | {
             "sites_differing": [names[column < LEVEL].tolist() for column in adjusted.T],
-            "note": [_term_note(names, column) for column in notes.T],
+            "note": [_term_note(names, *pair) for pair in zip(notes.T, biased, strict=True)],
         }
     )
     cells = np.ix_(asked.sites, asked.terms)
     by_site = {
         "site": np.repeat(names, len(labels)),
         "term": np.tile(labels, len(names)),
-        "estimate": np.where(found.missing[cells], np.nan, found.values[cells]),
+        "estimate": np.where(shown.missing[cells], np.nan, shown.values[cells]),
         "deviation": np.where(used, spread.values, np.nan),
         "se": errors,
         "z": np.where(used, scores, np.nan),
@@ -114,9 +130,7 @@ def _p_values(estimate: Estimate, spread: Deviations, scores: Floats) -> tuple[F
     few = estimate.clusters and np.median(spread.degrees[used]) < MIN_DEGREES_TO_DRAW
     adjusted = sidak(scores, count) if few else maximum.tail(scores)
 
-    # With vcov="model" every score is divided by the same estimate of the noise.
-    degrees = estimate.residual_degrees if estimate.model.options.vcov == "model" else KNOWN
-    q_p_values = np.ones(used.shape[1])
+    q_p_values, degrees = np.ones(used.shape[1]), scale_degrees(estimate)
     for t in np.flatnonzero(used.any(axis=0)).tolist():
         if spread.effects:
             drawn, mean = np.concatenate([part[t] for part in sums]), shares[:, t].sum()
@@ -124,9 +138,36 @@ def _p_values(estimate: Estimate, spread: Deviations, scores: Floats) -> tuple[F
             traces = (mean, second, second**2 / mean)
         else:
             scale = np.sqrt(shares[:, t] / np.where(used[:, t], spread.variances[:, t], 1.0))
-            traces = spread.linked(t).mapped(scale[:, None, None]).traces()
+            traces = spread.covariance(t).mapped(scale[:, None, None]).traces()
         q_p_values[t] = moment_tail(float(shares[:, t] @ scores[:, t] ** 2), traces, degrees)
     return np.where(used, adjusted, 1.0), q_p_values
+
+
+def _biased(
+    estimate: Estimate, summaries: Summaries, asked: Hypothesis, spread: Deviations, pooled: bool
+) -> Bools:
+    """Mark the terms whose mean, and so tau2 and I2, the curvature of the likelihood may bias.
+
+    A site's estimate is one Newton step from where its loss was expanded. If that lies d standard
+    errors from the truth, its score is off by about d**2 / 2. At its own estimate, d**2 averages 1.
+    At the `pooled` point, d grows with the sites' true spread, and about half of that shows.
+    """
+    design, used = estimate.model.design, spread.used
+    if estimate.model.likelihood.quadratic:
+        return np.zeros(used.shape[1], bool)
+    gram = Arrow(design.layout, summaries.gram.sum(axis=(0, 1))[None], design.common)
+    squares = np.diag(gram.blocks[1][0]) / (gram.times(design.constant[None])[0] @ design.constant)
+    arms = leverage_arms(design, squares)[asked.terms - design.shared]
+    variances = np.where(used, np.einsum("jii->ji", spread.own), np.inf)
+    events, count = 1 / (variances * np.maximum(arms, 1e-150) ** 2), np.maximum(used.sum(axis=0), 1)
+    distance = count - 1.0
+    if pooled:
+        own = events / (events + POOLING_EVENTS)
+        gaps = spread.values + (0.0 if asked.values is None else np.nan_to_num(asked.values))
+        gaps = gaps - (spread.weights * gaps).sum(axis=0)
+        excess = np.maximum((gaps**2 / variances).sum(axis=0) - chdtri(count, LEVEL / 10), 0)
+        distance = (own**2 + used * (1 - own) ** 2 * excess / count / 2).sum(axis=0)
+    return distance / 2 > NEGLIGIBLE_BIAS * np.sqrt(events.sum(axis=0))
 
 
 def _reasons(
@@ -136,7 +177,7 @@ def _reasons(
     options, cells = estimate.model.options, np.ix_(asked.sites, asked.terms)
     notes = np.full((len(asked.sites), len(asked.terms)), "", object)
     if options.vcov == "robust":
-        few = found.degrees[cells] < MIN_DEGREES
+        few = found.degrees[cells] < MIN_DEGREES_TO_TEST
         if options.cluster:
             notes[few] = f"it rests on too few clusters of {options.cluster!r}"
         else:
@@ -160,9 +201,7 @@ def _assumed(estimate: Estimate, summaries: Summaries, found: Reported, asked: H
     design, marks = estimate.model.design, np.zeros((len(asked.sites), len(asked.terms)), bool)
     for place in np.flatnonzero(estimate.sites.exact[asked.sites]):
         j = asked.sites[place]
-        mixed, square = design.layout.trailing(
-            summaries.products.gram[j].sum(axis=0), design.common
-        )
+        mixed, square = design.layout.trailing(summaries.gram[j].sum(axis=0), design.common)
         noisy, meat = summaries.meat_layout.trailing(summaries.meat[j].sum(axis=0), design.common)
         scale = np.where(np.diag(square) > 0, np.diag(square), 1.0) ** -0.5
         values, vectors = np.linalg.eigh(square * np.outer(scale, scale))
@@ -177,6 +216,7 @@ def _assumed(estimate: Estimate, summaries: Summaries, found: Reported, asked: H
     return marks
 
 
-def _term_note(names: np.ndarray, notes: np.ndarray) -> str:
+def _term_note(names: np.ndarray, notes: np.ndarray, biased: bool) -> str:
     reasons = [reason for reason in dict.fromkeys(notes) if reason]
-    return "; ".join(f"not tested at {listing(names[notes == r], 3)}: {r}" for r in reasons)
+    parts = [f"not tested at {listing(names[notes == r], 3)}: {r}" for r in reasons]
+    return "; ".join([TOO_FEW_EVENTS, *parts] if biased else parts)

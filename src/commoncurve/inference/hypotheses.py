@@ -11,7 +11,7 @@ import pandas as pd
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.fitting.estimate import Estimate
-from commoncurve.model.design import INTERCEPT
+from commoncurve.terms.linear import INTERCEPT
 
 Null: TypeAlias = float | Mapping[Any, Any] | pd.DataFrame | None
 
@@ -36,8 +36,8 @@ class _Names:
         self._estimate = estimate
         self.sites = {name: j for j, name in enumerate(estimate.names)}
         self.terms = {name: [i] for i, name in enumerate(design.names)}
-        for block in design.blocks:
-            self.terms[block.label] = [self.terms[name][0] for name in block.names]
+        for term, _ in design.linear_terms:
+            self.terms[term.label] = [self.terms[name][0] for name in term.names]
 
     def site(self, name: object) -> int:
         key = name if isinstance(name, str) else site_label(name)

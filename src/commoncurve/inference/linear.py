@@ -11,7 +11,7 @@ def mean_errors(
 ) -> tuple[Floats, Floats]:
     """Standard errors and degrees of freedom for rows of one site, given their dense Z and X."""
     sites, shared = estimate.sites, estimate.model.design.shared
-    loading = common - own @ sites.gain[site]
+    loading = common - own @ sites.z_on_x[site]
     from_site = np.maximum(((own @ sites.covariance[site]) * own).sum(axis=1), 0)
     from_curve = np.maximum(((loading @ estimate.covariance) * loading).sum(axis=1), 0)
     variance = from_site + from_curve + 2 * ((own @ sites.cross[site]) * loading).sum(axis=1)

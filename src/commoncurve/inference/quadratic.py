@@ -13,7 +13,7 @@ KNOWN = 1e7
 
 
 @dataclass(frozen=True)
-class Linked:
+class BlockPlusLowRank:
     """The covariance of z_u = e_u - L_u g, for independent e_u and one g that all units share.
 
     `own` (m, d, d) is Cov(e_u), `cross` (m, d, k) is Cov(e_u, g), `loading` (m, d, k) is L_u
@@ -25,10 +25,10 @@ class Linked:
     loading: Floats
     shared: Floats
 
-    def mapped(self, maps: Floats) -> "Linked":
+    def mapped(self, maps: Floats) -> "BlockPlusLowRank":
         """The same for maps_u @ z_u."""
         own = maps @ self.own @ maps.swapaxes(1, 2)
-        return Linked(own, maps @ self.cross, maps @ self.loading, self.shared)
+        return BlockPlusLowRank(own, maps @ self.cross, maps @ self.loading, self.shared)
 
     def blocks(self) -> Floats:
         """Each unit's Cov(z_u)."""
@@ -41,7 +41,7 @@ class Linked:
         cross, loading = (
             np.tensordot(maps, a, ((0, 2), (0, 1))) for a in (self.cross, self.loading)
         )
-        return Linked(own[None], cross[None], loading[None], self.shared).blocks()[0]
+        return BlockPlusLowRank(own[None], cross[None], loading[None], self.shared).blocks()[0]
 
     def traces(self) -> tuple[float, float, float]:
         """The traces of the whole covariance, its square and its cube, in time linear in m.
@@ -65,17 +65,32 @@ class Linked:
         return first, second, third + ((3 * once + plain @ plain) * plain.T).sum()
 
 
-def moment_tail(
-    value: float, traces: tuple[float, float, float], degrees: float = KNOWN, doubt: float = 0.0
+def squared_length_tail(
+    value: float, covariance: BlockPlusLowRank, kurtosis: Floats, degrees: float = KNOWN
 ) -> float:
+    """P(z'z > value), where each unit's covariance V was estimated from the very scores in z.
+
+    Then a row's square is both in z'z and in its estimated mean, and cancels. What varies is the
+    products of different rows, so the variance 2 tr(V**2) changes by the unit's `kurtosis` (see
+    `Summaries`) times the mean fourth power of a row's length, which is about tr(V)**2 + tr(V**2).
+    """
+    (mean, second, third), blocks = covariance.traces(), covariance.blocks()
+    if not second > 0:
+        return 1.0
+    squares = (blocks**2).sum(axis=(1, 2))
+    change = kurtosis / 2 * (np.einsum("uii->u", blocks) ** 2 + squares) / (1 + np.abs(kurtosis))
+    ratio = 1 + np.maximum(change, -squares).sum() / second
+    return moment_tail(value, (mean, second * ratio, third * ratio**1.5), degrees)
+
+
+def moment_tail(value: float, traces: tuple[float, float, float], degrees: float = KNOWN) -> float:
     """P(z'z > value), from the shifted chi-square with the same three moments.
 
-    The variances rest on `degrees`, and `doubt` is a standard deviation for the error of the mean.
+    The variances rest on `degrees` of freedom.
     """
     mean, second, third = traces
     if not second > 0:
         return 1.0
-    second += doubt**2 / 2
     count = second**3 / max(third, 1e-4 * second**1.5) ** 2
     ratio = 1 + (value - mean) / np.sqrt(second * count)
     # The scale's error moves the whole statistic, and not only the part above the shift.
@@ -83,13 +98,13 @@ def moment_tail(
     return max(float(fdtrc(count, degrees, max(ratio, 0.0))), LEAST_P)
 
 
-def weighted_tail(values: Floats, weights: np.ndarray, degrees: float = KNOWN) -> Floats:
+def weighted_tail(values: Floats, weights: np.ndarray, degrees: Floats | float = KNOWN) -> Floats:
     """For each row, P(sum(weights * chi2_1) > value * chi2_degrees / degrees).
 
     This is the saddlepoint approximation, whose relative error stays small far into the tail.
     """
-    degrees = min(degrees, KNOWN)
-    counts = np.append(np.ones(weights.shape[1]), degrees)
+    degrees = np.minimum(degrees, np.full(len(values), KNOWN))
+    counts = np.column_stack([np.ones(weights.shape), degrees])
     weights = np.column_stack([weights, -values / degrees])
     weights /= np.maximum(np.abs(weights).max(axis=1, keepdims=True), 1e-300)
     low = 0.5 / np.minimum(weights.min(axis=1), -1e-18)
@@ -99,13 +114,15 @@ def weighted_tail(values: Floats, weights: np.ndarray, degrees: float = KNOWN) -
         middle = (low + high) / 2
         point = np.sinh(middle)
         tilted = weights / (1 - 2 * weights * point[:, None])
-        rising = tilted @ counts > 0
+        rising = np.vecdot(tilted, counts) > 0
         low, high = np.where(rising, low, middle), np.where(rising, middle, high)
-    root = np.sign(point) * np.sqrt(np.abs(np.log1p(-2 * weights * point[:, None]) @ counts))
-    curvature = np.maximum(2 * tilted**2 @ counts, 1e-200)
+    root = np.sign(point) * np.sqrt(
+        np.abs(np.vecdot(np.log1p(-2 * weights * point[:, None]), counts))
+    )
+    curvature = np.maximum(2 * np.vecdot(tilted**2, counts), 1e-200)
     central = np.abs(root) < 1e-3
     safe = np.where(central, 1.0, root)
     step = np.log(np.where(central, 1.0, point * np.sqrt(curvature) / safe)) / safe
-    skew = 8 * (tilted**3 @ counts) / curvature**1.5
+    skew = 8 * np.vecdot(tilted**3, counts) / curvature**1.5
     tail = np.maximum(ndtr(-root - np.where(central, skew / 6, step)), LEAST_P)
     return np.where(weights.min(axis=1) >= 0, 1.0, tail)

@@ -7,8 +7,8 @@ import numpy as np
 from commoncurve.arrays import Floats
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported, reported, undetermined
-from commoncurve.inference.scores import BATCH_NUMBERS, summaries_of
-from commoncurve.linalg.arrow import generalised_inverse
+from commoncurve.inference.site_scores import summaries_of
+from commoncurve.linalg.arrow import batches, generalised_inverse
 from commoncurve.linalg.packed import Layout
 
 
@@ -19,36 +19,30 @@ def unboosted(estimate: Estimate) -> Reported:
     the variances and the marks describe the refit: `own_map` and `loading` stay as pooled.
     """
     summaries, model = summaries_of(estimate, "boosted=False"), estimate.model
-    design, products, transform = model.design, summaries.products, summaries.transform
+    design, transform = model.design, summaries.transform
     pooled, own, size = reported(estimate), slice(design.shared, None), transform.shape[1]
     values, covariance = pooled.values.copy(), pooled.covariance.copy()
     lost = pooled.undetermined.copy()
     covariance[:, own, : design.shared] = covariance[:, : design.shared, own] = np.nan
-    shares = products.rows.sum(axis=1) / products.rows.sum()
+    shares = summaries.rows.sum(axis=1) / summaries.rows.sum()
     penalty = np.pad(summaries.lambdas @ summaries.penalties, (0, design.size - design.common))
-    step = max(1, BATCH_NUMBERS // design.size**2)
-    for start in range(0, len(shares), step):
-        part = slice(start, start + step)
+    for part in batches(len(shares), design.size**2):
         prior = shares[part, None, None] * np.diag(penalty)
-        gram = _joint(design.layout, products.gram[part].sum(axis=1), transform)
+        gram = _joint(design.layout, summaries.gram[part].sum(axis=1), transform)
         meat = _joint(summaries.meat_layout, summaries.meat[part].sum(axis=1), transform)
-        rhs = products.rhs[part].sum(axis=1)
+        rhs = summaries.rhs[part].sum(axis=1)
         rhs = np.hstack([rhs[:, : design.common] @ transform, rhs[:, design.common :]])
         inverse, null, _ = generalised_inverse(gram + prior)
         theta = np.einsum("jik,jk->ji", inverse[:, :size], rhs) @ transform.T
         loading, own_map = pooled.loading[part, own], pooled.own_map[part, own]
         values[part, own] += np.einsum("jnk,jk->jn", loading, theta - summaries.theta)
-        direct = (loading + own_map @ estimate.sites.gain[part]) @ transform
+        direct = (loading + own_map @ estimate.sites.z_on_x[part]) @ transform
         contrasts = np.concatenate([direct, own_map], axis=2)
         lost[part, own] |= undetermined(contrasts, null)
         influence = contrasts @ inverse
         # The curve is as rough as the whole penalty says, and a site applies only its share.
-        bias = estimate.prior_scale * shares[part, None, None] * prior
+        bias = estimate.noise * shares[part, None, None] * prior
         found = influence @ (meat + bias) @ influence.swapaxes(1, 2)
-        if not model.family.linear:  # With few events, residuals understate the variance.
-            floor = min(estimate.scale, 1.0) * (influence * contrasts).sum(axis=2)
-            diagonal = np.einsum("jii->ji", found)
-            diagonal[:] = np.maximum(diagonal, floor)
         covariance[part, own, own] = found
     return replace(pooled, values=values, covariance=covariance, undetermined=lost)
 

@@ -90,9 +90,9 @@ class Likelihood(ABC):
         return np.zeros(1), np.zeros(1)
 
     def saturated(self, y: Floats) -> Floats:
-        """-2 log likelihood where the mean is y itself, or NaN for a quasi-likelihood."""
-        return np.full(1, np.nan)
+        """-2 log likelihood where the mean is y itself, if `aic` needs it."""
+        return np.zeros(1)
 
     def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
-        """Akaike's criterion, from the sums of `deviance` and `saturated` over the rows."""
-        return deviance + saturated + 2 * parameters
+        """Akaike's criterion, from the sums of `deviance` and `saturated`. By default NaN."""
+        return np.nan

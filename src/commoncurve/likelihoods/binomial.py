@@ -31,8 +31,10 @@ class Binomial(Likelihood):
         return mean * (1 - mean)
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
-        against = (1 - 2 * y) * eta  # The log odds against what happened.
-        return 2 * (np.maximum(against, 0) + np.log(1 + _odds_against(np.abs(against))))
+        return 2 * self.loss(y, eta)
+
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        return np.maximum(eta, 0) - y * eta + np.log(1 + _odds_against(np.abs(eta)))
 
     def impossible(self, y: Floats) -> Bools:
         return (y != 0) & (y != 1)
@@ -46,8 +48,8 @@ class Binomial(Likelihood):
         """Half an event in one further trial."""
         return score + (0.5 - y), information
 
-    def saturated(self, y: Floats) -> Floats:
-        return np.zeros(1)
+    def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
+        return deviance + saturated + 2 * parameters
 
 
 def _odds_against(eta: Floats) -> Floats:

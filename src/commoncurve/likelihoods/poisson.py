@@ -43,3 +43,6 @@ class Poisson(Likelihood):
 
     def saturated(self, y: Floats) -> Floats:
         return 2 * (y - xlogy(y, y) + gammaln(y + 1))
+
+    def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
+        return deviance + saturated + 2 * parameters

@@ -1,33 +1,118 @@
-"""Project each site's own columns out of its cross-products.
+"""The block system of many sites, and the elimination of their own columns.
 
-Z holds the columns common to all sites, and X a site's own. Arrays are stacked by site.
+Z holds the K columns common to all sites, and X a site's q own. The cross-products of all rows
+form an arrow: one block Z'WZ, and for each of m sites a block X'WX with its arm X'WZ.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg.packed import Layout
 
-# Directions of X with a smaller share of the scaled sum of squares count as collinear.
+# Directions with a smaller share of the scaled sum of squares count as collinear.
 RANK_TOLERANCE = 1e-11
+# Work on stacks of sites goes in batches of about this many numbers.
+BATCH_NUMBERS = 2_000_000
 
 
 @dataclass(frozen=True)
-class Elimination:
-    """`inverse` is (X'X)^-, `mixed` X'Z, `gain` (X'X)^- X'Z and `alone` (X'X)^- X'y.
+class Arrow:
+    """Each site's [Z X]' D [Z X] for some diagonal D, as a row of `values` packed by `layout`.
 
-    A site's coefficients are `alone - gain @ theta`. The non-zero columns of `null` span the
-    directions of them that its rows do not determine.
+    The methods take `z_on_x` (m, q, K), and write R = Z - X z_on_x for what X leaves of Z.
+    """
+
+    layout: Layout
+    values: Floats
+    common: int
+
+    @cached_property
+    def blocks(self) -> tuple[Floats, Floats]:
+        """X'DZ (m, q, K) and X'DX (m, q, q)."""
+        return self.layout.trailing(self.values, self.common)
+
+    def times(self, vectors: Floats) -> Floats:
+        """Each site's matrix times its vector (m, K + q)."""
+        return self.layout.times(self.values, vectors[:, :, None])[:, :, 0]
+
+    def crossed(self, z_on_x: Floats) -> Floats:
+        """Each site's X'DR."""
+        mixed, own = self.blocks
+        return mixed - own @ z_on_x
+
+    def total(self, z_on_x: Floats) -> Floats:
+        """R'DR summed over the sites, (K, K)."""
+        mixed, own = self.blocks
+        half = summed_products(z_on_x, mixed - own @ z_on_x / 2)
+        return self.layout.leading(self.values.sum(axis=0), self.common) - half - half.T
+
+    def each(self, z_on_x: Floats, left: Floats, right: Floats) -> Floats:
+        """Each site's left' R'DR right, for columns (K, a) and (K, b). Cheapest if a <= b."""
+        result = np.empty((len(z_on_x), left.shape[1], right.shape[1]))
+        for part in batches(len(z_on_x), self.layout.size * max(left.shape[1], 1)):
+            own = -z_on_x[part] @ left
+            vectors = np.concatenate([np.broadcast_to(left, (len(own), *left.shape)), own], axis=1)
+            rows = self.layout.times(self.values[part], vectors).swapaxes(1, 2)
+            common, mixed = rows[..., : self.common], rows[..., self.common :]
+            result[part] = (common - mixed @ z_on_x[part]) @ right
+        return result
+
+
+@dataclass(frozen=True)
+class SiteRegressions:
+    """Each site's regressions on its own columns. With C = (X'WX + its penalty)^-:
+
+    `inverse` is C (m, q, q), `z_on_x` is C X'WZ and `y_on_x` is C X'Wy. The non-zero columns of
+    `null` span the directions that the site's rows do not determine.
     """
 
     inverse: Floats
-    mixed: Floats
-    gain: Floats
-    alone: Floats
+    z_on_x: Floats
+    y_on_x: Floats
     null: Floats
     rank: Ints
+
+    def coefficients(self, theta: Floats) -> Floats:
+        """Each site's best coefficients for this theta."""
+        return self.y_on_x - self.z_on_x @ theta
+
+
+@dataclass(frozen=True)
+class Schur:
+    """The system A theta = b that is left for the common columns, with what the sites keep.
+
+    `matrix` is A, and `vectors` (m, K) holds each site's share of b. Both only add over sites, as
+    does `explained`, the sum of squares that the sites' own columns account for.
+    """
+
+    matrix: Floats
+    vectors: Floats
+    explained: float
+    sites: SiteRegressions
+
+    @cached_property
+    def vector(self) -> Floats:
+        return self.vectors.sum(axis=0)
+
+
+def eliminate(gram: Arrow, rhs: Floats, site_penalty: Floats | float = 0.0) -> Schur:
+    """Solve each site for its own coefficients, given theta. `rhs` is [Z X]'Wy, (m, K + q).
+
+    A = sum(Z'WZ - Z'WX C X'WZ) and b = sum(Z'Wy - Z'WX C X'Wy), with C as in `SiteRegressions`.
+    """
+    (mixed, own), common = gram.blocks, gram.common
+    inverse, null, rank = generalised_inverse(own + site_penalty)
+    z_on_x, y_on_x = inverse @ mixed, np.einsum("jik,jk->ji", inverse, rhs[:, common:])
+    matrix = gram.layout.leading(gram.values.sum(axis=0), common) - summed_products(mixed, z_on_x)
+    return Schur(
+        (matrix + matrix.T) / 2,
+        rhs[:, :common] - np.einsum("jqk,jq->jk", mixed, y_on_x),
+        float(np.vdot(y_on_x, rhs[:, common:])),
+        SiteRegressions(inverse, z_on_x, y_on_x, null, rank),
+    )
 
 
 def generalised_inverse(gram: Floats) -> tuple[Floats, Floats, Ints]:
@@ -47,12 +132,12 @@ def generalised_inverse(gram: Floats) -> tuple[Floats, Floats, Ints]:
     return weighted @ root.swapaxes(-1, -2), projector * scale[..., :, None], kept.sum(axis=-1)
 
 
-def eliminate(layout: Layout, gram: Floats, rhs: Floats, common: int) -> Elimination:
-    """`gram` is [Z X]'[Z X], packed, `rhs` is [Z X]'y, and Z has `common` columns."""
-    mixed, square = layout.trailing(gram, common)
-    inverse, null, rank = generalised_inverse(square)
-    alone = np.einsum("...ij,...j->...i", inverse, rhs[..., common:])
-    return Elimination(inverse, mixed, inverse @ mixed, alone, null, rank)
+def inverse_root(matrix: Floats) -> Floats:
+    """Columns R with R' matrix R = I, whatever the scales, leaving out null directions."""
+    scale = np.where(np.diag(matrix) > 0, np.diag(matrix), np.inf) ** -0.5
+    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
+    kept = values > RANK_TOLERANCE
+    return scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])
 
 
 def summed_products(left: Floats, right: Floats) -> Floats:
@@ -60,21 +145,7 @@ def summed_products(left: Floats, right: Floats) -> Floats:
     return left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1])
 
 
-def pooled_system(
-    layout: Layout, gram: Floats, rhs: Floats, own: Elimination
-) -> tuple[Floats, Floats]:
-    """Return A = Z'MZ and b = Z'My, summed over sites, where M projects out X."""
-    common = own.gain.shape[-1]
-    matrix = layout.leading(gram.sum(axis=0), common) - summed_products(own.mixed, own.gain)
-    vector = rhs[:, :common].sum(axis=0) - np.einsum("jqk,jq->k", own.mixed, own.alone)
-    return (matrix + matrix.T) / 2, vector
-
-
-def projected(layout: Layout, matrices: Floats, gain: Floats, transform: Floats) -> Floats:
-    """Turn each site's [Z X]' D [Z X] into T'(MZ)' D (MZ) T, for a few sites at a time."""
-    common = gain.shape[-1]
-    mixed, square = layout.trailing(matrices, common)
-    gain = gain @ transform
-    crossed = gain.swapaxes(-1, -2) @ (mixed @ transform - square @ gain / 2)
-    leading = transform.T @ layout.leading(matrices, common) @ transform
-    return leading - crossed - crossed.swapaxes(-1, -2)
+def batches(count: int, numbers_each: int) -> list[slice]:
+    """Cut a stack into runs that are small enough to expand."""
+    step = max(1, BATCH_NUMBERS // numbers_each)
+    return [slice(start, start + step) for start in range(0, count, step)]

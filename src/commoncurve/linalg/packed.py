@@ -1,5 +1,7 @@
 """Stacks of symmetric matrices whose leading block is banded."""
 
+from functools import lru_cache
+
 import numpy as np
 from msgspec import Struct
 
@@ -30,10 +32,7 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
 
     def entries(self, size: int) -> tuple[Ints, Ints, Ints]:
         """The rows, columns and positions of what is kept of the leading `size` rows."""
-        row, column = np.tril_indices(size)
-        kept = (row >= self.banded) | (row - column < self.width)
-        row, column = row[kept], column[kept]
-        return row, column, self.offsets[row] + column
+        return _entries(self, size)
 
     def leading(self, values: Floats, size: int) -> Floats:
         """The leading `size` x `size` block, dense."""
@@ -48,15 +47,22 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
         square = rows[..., size:]
         return rows[..., :size], square + np.triu(square.swapaxes(-1, -2), 1)
 
-    def band_sums(self, values: Floats) -> Floats:
-        """Each row's sum over the first `banded` columns."""
-        band = values[..., : self.banded * self.width]
-        band = band.reshape(*values.shape[:-1], self.banded, self.width)
-        sums = band.sum(axis=-1)
-        for gap in range(1, min(self.width, self.banded)):
-            sums[..., :-gap] += band[..., gap:, -1 - gap]
-        border = self._rows(values, self.banded)[..., : self.banded].sum(axis=-1)
-        return np.concatenate([sums, border], axis=-1)
+    def diagonal(self, values: Floats) -> Floats:
+        return values[..., self.offsets + np.arange(self.size)]
+
+    def times(self, values: Floats, vectors: Floats) -> Floats:
+        """Each of m matrices times its own `vectors` (m, size, d), with no dense matrix formed."""
+        banded, border = self.banded, self._rows(values, self.banded)
+        product = border.swapaxes(1, 2) @ vectors[:, banded:]
+        diagonal = np.einsum("jii->ji", border[:, :, banded:])
+        product[:, banded:] += border @ vectors - diagonal[:, :, None] * vectors[:, banded:]
+        band = values[:, : banded * self.width].reshape(len(values), banded, self.width)
+        for gap in range(min(self.width, banded)):
+            entries = band[:, gap:, -1 - gap, None]
+            product[:, gap:banded] += entries * vectors[:, : banded - gap]
+            if gap:
+                product[:, : banded - gap] += entries * vectors[:, gap:banded]
+        return product
 
     def pack(self, leading: Floats, mixed: Floats, square: Floats) -> Floats:
         """Join the three blocks, dropping what lies outside the band. `leading` may be shared."""
@@ -72,3 +78,11 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
         count = self.size - size
         tail = values[..., self.length - count * self.size :]
         return tail.reshape(*values.shape[:-1], count, self.size)
+
+
+@lru_cache(4)
+def _entries(layout: Layout, size: int) -> tuple[Ints, Ints, Ints]:
+    row, column = np.tril_indices(size)
+    kept = (row >= layout.banded) | (row - column < layout.width)
+    row, column = row[kept], column[kept]
+    return row, column, layout.offsets[row] + column

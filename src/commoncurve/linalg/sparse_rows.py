@@ -178,15 +178,18 @@ def add_rows(out: Floats, group: Ints, index: Ints, value: Floats, weight: Float
 
 
 @compiled(fastmath=FUSED)
-def add_squares(counts: Ints, squares: Floats, group: Ints, values: Floats, weight: Floats) -> None:
-    """Count each group's rows, and add weight * value**2. Runs of one group are summed first."""
-    first, total = 0, 0.0
-    for i in range(len(group)):
-        total += weight[i] * values[i] * values[i]
-        if i + 1 == len(group) or group[U(i + 1)] != group[i]:
-            counts[U(group[i])] += i + 1 - first
-            squares[U(group[i])] += total
-            first, total = i + 1, 0.0
+def add_values(out: Floats, group: Ints, values: Floats) -> None:
+    """Add each row's value to its group's entry."""
+    for start in range(0, len(group), TILE):
+        stop, changes, total = min(start + TILE, len(group)), 0, 0.0
+        for i in range(U(start), U(stop)):
+            changes |= group[i] ^ group[start]
+            total += values[i]
+        if not changes:
+            out[group[start]] += total
+            continue
+        for i in range(U(start), U(stop)):
+            out[U(group[i])] += values[i]
 
 
 @compiled(fastmath=FUSED)
@@ -209,8 +212,8 @@ def dot_rows(vectors: Floats, group: Ints, index: Ints, value: Floats) -> Floats
 
 @compiled(fastmath=FUSED)
 def add_influence(
-    squares: Floats,
-    fourths: Floats,
+    numerators: Floats,
+    denominators: Floats,
     maps: Floats,
     first: int,
     place: int,
@@ -219,12 +222,12 @@ def add_influence(
     index: Ints,
     value: Floats,
     weight: Floats,
-    inflation: Floats,
+    noisiness: Floats,
 ) -> None:
-    """With s = weight * (u' maps[site])**2, add s to `squares` and inflation * s**2 to `fourths`.
+    """With s = weight * (u' maps[site])**2, add s to one sum and noisiness * s**2 to the other.
 
-    Row r of a map belongs to column `first` + r. `squares` is by group and `fourths` by site,
-    and the results go to their entries from `place` on. A group lies within one site.
+    Row r of a map belongs to column `first` + r. `numerators` is by group and `denominators` by
+    site, and results go to their entries from `place` on. A group lies within one site.
     """
     size, steady = U(maps.shape[2]), np.empty(len(index), np.bool_)
     across, along, shift = np.empty(size), np.empty(TILE), U(place)
@@ -243,9 +246,9 @@ def add_influence(
                 for i in range(rows):
                     share = weight[at + i] * along[i] * along[i]
                     square += share
-                    fourth += inflation[at + i] * share * share
-                squares[group[start], shift + k] += square
-                fourths[site[start], shift + k] += fourth
+                    fourth += noisiness[at + i] * share * share
+                numerators[group[start], shift + k] += square
+                denominators[site[start], shift + k] += fourth
             continue
         for i in range(U(start), U(stop)):  # Vectorised across the coefficients.
             j, g = U(site[i]), U(group[i])
@@ -256,18 +259,17 @@ def add_influence(
                     across[k] += entry * maps[j, row, k]
             for k in range(size):
                 share = weight[i] * across[k] * across[k]
-                squares[g, shift + k] += share
-                fourths[j, shift + k] += inflation[i] * share * share
+                numerators[g, shift + k] += share
+                denominators[j, shift + k] += noisiness[i] * share * share
 
 
 @compiled(fastmath=FUSED)
-def add_moments(out: Floats, site: Ints, position: Floats, edges: Floats, values: Floats) -> None:
-    """Add 1, the value and its square to each site's bin for the position."""
-    for i in range(len(site)):
+def add_moments(out: Floats, position: Floats, edges: Floats, values: Floats) -> None:
+    """Add 1, the value and its square to the bin for the position."""
+    for i in range(len(position)):
         place = 0
         for edge in edges:  # There are few, and counting them has no branch to mispredict.
             place += position[i] >= edge
-        j, k = U(site[i]), U(place)
-        out[j, k, 0] += 1.0
-        out[j, k, 1] += values[i]
-        out[j, k, 2] += values[i] * values[i]
+        out[U(place), 0] += 1.0
+        out[U(place), 1] += values[i]
+        out[U(place), 2] += values[i] * values[i]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from commoncurve.likelihoods.base import Wording
+
 INTERCEPT = "(Intercept)"
 
 
@@ -34,7 +36,7 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Facts:
-    """A fit's options and tables. `coefficients`, `selected` and `rows` are as a `Fit` gives them.
+    """A fit's options and tables. Those that a `Fit` has are as it gives them.
 
     `event` is the outcome's value that a binomial model counts. `sparse` counts the columns that
     could be selected. `spread` has the `site`, `rows` and residual `sd` of each site that was used.
@@ -44,6 +46,10 @@ class Facts:
     response: str
     event: str | None
     family: str
+    wording: Wording
+    least_squares: bool
+    bias_reduced: bool
+    statistics: pd.Series
     method: str
     intercept: str
     vcov: str
@@ -77,7 +83,7 @@ class Facts:
     @property
     def link_scale(self) -> str:
         """The units of the curve and the coefficients."""
-        return {"binomial": "log odds", "poisson": "log rate"}.get(self.family, self.response)
+        return self.wording.scale.format(response=self.response)
 
     @property
     def terms(self) -> pd.DataFrame:

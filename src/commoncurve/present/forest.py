@@ -43,7 +43,7 @@ def draw_forest(ax: Axes, facts: Facts, table: pd.DataFrame, color: str = "C0") 
     ax.set_ylim(len(rows) - 1 + margin, -margin)
     ax.locator_params(axis="x", nbins=6)
     ax.set_title(literal(term, 50), fontsize="medium")
-    scale = "" if facts.family == "gaussian" else f" ({facts.link_scale})"
+    scale = "" if facts.least_squares else f" ({facts.link_scale})"
     interval = f" and {percent(facts.level)} interval" if table["lower"].notna().any() else ""
     finish(ax, f"estimate{interval}{scale}", "").set_ylabel(side, fontsize="small")
     return ax

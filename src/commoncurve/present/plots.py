@@ -123,7 +123,7 @@ def _critical(facts: Facts) -> float:
 
 
 def _residual(facts: Facts) -> str:
-    return "residual" if facts.family == "gaussian" else "Pearson residual"
+    return "residual" if facts.least_squares else "Pearson residual"
 
 
 def _from_zero(ax: Axes) -> None:

@@ -34,7 +34,19 @@ def overview(facts: Facts) -> list[str]:
     lines = [f"{count(facts.used, 'row')} used{sites}{column}.", ", ".join(settings) + "."]
     if facts.event is not None:
         lines.append(f"The event is {facts.response} = {facts.event}.")
-    return lines + losses(facts)
+    return [*lines, statistics(facts), *losses(facts)]
+
+
+def statistics(facts: Facts) -> str:
+    found = facts.statistics.dropna()
+    shown = {
+        "events": lambda value: f"{value:,.0f} events" if value % 1 == 0 else "",
+        "dispersion": lambda value: f"dispersion {value:.4g}",
+        "deviance_explained": lambda value: f"deviance explained {value:.1%}",
+        "aic": lambda value: f"AIC {value:,.1f}",
+    }
+    text = ", ".join(filter(None, (say(found[k]) for k, say in shown.items() if k in found)))
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def dropped_by_cause(facts: Facts) -> pd.Series:
@@ -96,7 +108,7 @@ def term_parts(facts: Facts, most: int, side_by_side: int) -> list[Part]:
     if facts.sites == 1:
         shared, own = table, table.iloc[:0]
     parts: list[Part] = []
-    if len(table) and facts.family != "gaussian":
+    if len(table) and not facts.least_squares:
         parts.append(f"Estimates are on the scale of the {facts.link_scale}.")
     if len(shared):
         parts += ["Shared by all sites:"] * (facts.sites > 1)

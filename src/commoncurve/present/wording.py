@@ -4,11 +4,6 @@ from commoncurve.present.facts import Curve, Facts, Tests
 from commoncurve.present.text import count, percent, some
 
 PAPER = "Lian, Zhao and Lv (2019)"
-OUTCOMES = {
-    "gaussian": "the mean of {response}",
-    "binomial": "the log odds that {response} is {event}",
-    "poisson": "the log of the mean of {response}",
-}
 BASES = {
     "bspline": "B-spline functions",
     "periodic": "functions of a periodic kernel",
@@ -27,7 +22,7 @@ METHODS = {
 
 
 def model_in_words(facts: Facts) -> str:
-    outcome = OUTCOMES[facts.family].format(response=facts.response, event=facts.event)
+    outcome = facts.wording.predictor.format(response=facts.response, event=facts.event)
     variables, several = _all([curve.variable for curve in facts.curves]), facts.sites > 1
     curves = "a smooth curve in" + " each of" * (len(facts.curves) > 1)
     text = f"The model takes {outcome} to follow {curves} {variables}"
@@ -55,8 +50,8 @@ def methods(facts: Facts, tests: Tests) -> str:
     rows = f"We analysed {count(facts.used, 'observation')}"
     rows += f" from {count(facts.sites, 'site')}" * (facts.sites > 1)
     rows += f", after excluding {dropped:,}" * (dropped > 0)
-    kind = {"binomial": "logistic ", "poisson": "Poisson "}.get(facts.family, "")
-    sentences = [f"{rows}, with a partially linear {kind}model.", model_in_words(facts)]
+    model = " ".join(filter(None, ["partially linear", facts.wording.model, "model"]))
+    sentences = [f"{rows}, with a {model}.", model_in_words(facts)]
     sentences += [_basis(facts, curve) for curve in facts.curves]
     if facts.sites > 1 or facts.method != "pooled":
         unit = "site" if facts.splits == 1 else f"of {facts.splits:,} random splits of each site"
@@ -69,7 +64,7 @@ def methods(facts: Facts, tests: Tests) -> str:
             if facts.method == "pooled"
             else "Columns were selected by cross-validated lassos."
         )
-    if facts.family != "gaussian":
+    if facts.bias_reduced:
         sentences.append("The score equations had a Firth-type adjustment for small-sample bias.")
     if facts.weights is not None:
         sentences.append(f"Observations were weighted by {facts.weights}.")

@@ -6,14 +6,13 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.packed import Layout
-from commoncurve.protocol.messages import Errors, ErrorsRequest
+from commoncurve.protocol.messages import Residuals, ResidualsRequest
 from commoncurve.protocol.stacks import Directory
 
 
 @dataclass(frozen=True)
-class Scores:
-    """Corrected scores: each cell's X'We, with its site and cluster, and each cluster's (MZ)'We."""
+class CellScores:
+    """Each cell's site and cluster, and its corrected scores for X and for R = Z - X z_on_x."""
 
     site: Ints
     cluster: Ints
@@ -21,67 +20,71 @@ class Scores:
     common: Floats
 
 
-def reduce_cells(request: ErrorsRequest, errors: Errors) -> tuple[Errors, Scores]:
+def reduce_cells(request: ResidualsRequest, reply: Residuals) -> tuple[Residuals, CellScores]:
     """Replace a reply's cells by each site's dense meat and the sums for degrees of freedom.
 
     A cluster's residuals are too small, most of all in their mean, where its correlation lies.
     So the score is split in two. The part from the mean residual is inflated by the leverage of
     the cluster's mean row, which is the CR2 correction in that direction. The rest is inflated
-    by the cluster's share of the weight.
-
-    `cluster_sums` holds each site's clusters, their weights, the squares of those, and the
-    curve's leverages. A cluster that spans sites is counted at the first.
+    by the cluster's share of the information. A cluster that spans sites is counted at the first.
     """
-    cells, design, gain = errors.cells, request.model.design, request.leverage.gain
+    cells, design, sites = reply.cells, request.model.design, request.sites
     assert cells is not None
-    assert gain is not None
-    common, spline, count = design.common, design.smooths[0], len(errors.names)
-    site = Directory(errors.names).places(cells.sites)
+    common, site = design.common, Directory(reply.names).places(cells.sites)
     _, first, cluster = np.unique(cells.labels, return_index=True, return_inverse=True)
     members = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
-
-    def by_cluster(values: Floats) -> Floats:
-        sums = np.zeros((len(first), *values.shape[1:]))
-        np.add.at(sums, cluster, values)
-        return sums
-
-    # B-splines sum to one, so their columns add up to the plain sums.
-    weight = cells.totals[:, spline].sum(axis=1)
-    mean = (cells.scores[:, spline].sum(axis=1) / weight)[:, None]
+    weight = cells.totals @ design.constant
+    mean = (cells.scores @ design.constant / weight)[:, None]
     scores, totals, leverage = cells.scores.copy(), cells.totals.copy(), np.zeros(len(site))
     for j, at in enumerate(members):
         own = totals[at, common:]
-        leverage[at] = ((own @ request.leverage.inverse[j]) * own).sum(axis=1) / weight[at]
-        scores[at, :common] -= scores[at, common:] @ gain[j]
-        totals[at, :common] -= own @ gain[j]
-    size, mean_rows = by_cluster(weight), by_cluster(totals[:, :common])
+        leverage[at] = ((own @ sites.inverse[j]) * own).sum(axis=1) / weight[at]
+        scores[at, :common] -= scores[at, common:] @ sites.z_on_x[j]
+        totals[at, :common] -= own @ sites.z_on_x[j]
+    size, mean_rows = group_sums(cluster, weight), group_sums(cluster, totals[:, :common])
     curve_leverage = ((mean_rows @ request.inverse) * mean_rows).sum(axis=1) / size
     between = mean * totals
     scores -= between
-    scores[:, :common] *= _inflation(size[cluster] / request.total_weight)
+    scores[:, :common] *= _inflation(size[cluster] / request.information)
     scores[:, common:] *= _inflation(weight / np.bincount(site, weight)[site])
     scores += between * _inflation(leverage + curve_leverage[cluster])
 
-    dense = Layout(design.size)
-    meat = np.zeros((count, 1, dense.length))
-    squares, fourths = np.zeros_like(errors.sums.squares), np.zeros_like(errors.sums.squares)
+    meat = design.layout.leading(reply.local.meat, design.size)
     for j, at in enumerate(members):
         plain = scores[at]
-        plain[:, :common] += plain[:, common:] @ gain[j]
-        meat[j, 0] = np.tril(plain.T @ plain).ravel()
-    shares = by_cluster(cells.squares[:, : design.shared]), cells.squares[:, design.shared :]
-    for part, values, where in zip(
-        (slice(design.shared), slice(design.shared, None)), shares, (site[first], site), strict=True
+        plain[:, :common] += plain[:, common:] @ sites.z_on_x[j]
+        meat[j, 0] = np.tril(meat[j, 0] + plain.T @ plain)
+    numerator, denominator = np.zeros((2, *reply.local.df_numerator.shape))
+    shared, own_terms = np.s_[:, : design.shared], np.s_[:, design.shared :]
+    for part, values, where in (
+        (shared, group_sums(cluster, cells.df_numerator[shared]), site[first]),
+        (own_terms, cells.df_numerator[own_terms], site),
     ):
-        np.add.at(squares[:, part], where, values)
-        np.add.at(fourths[:, part], where, values**2)
-    tallies = np.zeros((count, 4))
-    np.add.at(tallies, site[first], np.column_stack([size**0, size, size**2, curve_leverage]))
-    sums = structs.replace(
-        errors.sums, meat=meat, squares=squares, fourths=fourths, cluster_sums=tallies
+        np.add.at(numerator[part], where, values)
+        np.add.at(denominator[part], where, values**2)
+    local = structs.replace(
+        reply.local,
+        meat=meat.reshape(len(meat), 1, -1),
+        df_numerator=numerator,
+        df_denominator=denominator,
+        excess=-2 * group_sums(site, cells.variance**2),
     )
-    reduced = Errors(names=errors.names, sums=sums)
-    return reduced, Scores(site, cluster, scores[:, common:], by_cluster(scores[:, :common]))
+    total = structs.replace(
+        reply.total,
+        clusters=len(first),
+        cluster_sizes=float(size.sum()),
+        cluster_squared_sizes=float(size @ size),
+        cluster_leverage=float(curve_leverage.sum()),
+    )
+    found = CellScores(site, cluster, scores[:, common:], scores[:, :common])
+    return Residuals(names=reply.names, total=total, local=local), found
+
+
+def group_sums(group: Ints, values: Floats) -> Floats:
+    """Sum the rows of `values` within each group, for groups numbered from 0."""
+    sums = np.zeros((group.max() + 1, *values.shape[1:]))
+    np.add.at(sums, group, values)
+    return sums
 
 
 def _inflation(leverage: Floats) -> Floats:

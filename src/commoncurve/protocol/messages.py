@@ -1,28 +1,31 @@
-"""The requests and replies of the three basic rounds: survey, cross-products and errors.
+"""The requests and replies of the three basic rounds: survey, cross-products and residuals.
 
 Shapes use m for sites, K for common columns, q for a site's own and P = K + q. "Packed" matrices
-follow the design's layout.
+follow the design's layout. U = [Z X] is the design. A row has the sampling weight s, the score r
+and the information w, and W = diag(s w). A reply's `total` only adds over sites, and its `local`
+part belongs to each.
 """
 
 from typing import ClassVar
 
+import numpy as np
 from msgspec import Struct
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.model.design import Model
 from commoncurve.model.options import Options
-from commoncurve.protocol.stacks import Message, PerSite
+from commoncurve.protocol.stacks import Message, PerSite, Total
 from commoncurve.smooths.histogram import Histogram
 
 
 class SurveyRequest(Message, frozen=True, kw_only=True):
-    """Asks every site, so `names` is empty."""
+    """Asks the sites in `names`, or every site if that is empty."""
 
     options: Options
 
 
 class SiteCounts(PerSite, frozen=True, kw_only=True):
-    """Rows used, the sums of the numeric variables (m, V), and of the weights and their squares."""
+    """Rows used, and the sums of the numeric variables (m, V) and of the weights."""
 
     rows: Ints
     sums: Floats
@@ -53,33 +56,14 @@ class Survey(Message, frozen=True, kw_only=True):
 class SiteSetup(PerSite, frozen=True, kw_only=True):
     """How each site builds its columns.
 
-    `shifts` are its means of the design's shifted variables, and `typical` of the outcome.
-    `base` is taken from its linear predictor to keep cross-products small. `selected` (m, extra)
-    says what fills each extra column, with -1 for nothing.
+    `shifts` are its means of the design's shifted variables. `base` is its linear predictor where
+    all coefficients are zero, which keeps cross-products small. `selected` (m, extra) says what
+    fills each extra column, with -1 for nothing.
     """
 
     shifts: Floats
-    typical: Floats
     base: Floats
     selected: Ints | None = None
-
-
-class OwnCoefficients(PerSite, frozen=True, kw_only=True):
-    values: Floats
-
-
-class Point(Struct, frozen=True, forbid_unknown_fields=True):
-    """Coefficients at which to evaluate the model, with `base` still to be added."""
-
-    theta: Floats
-    own: OwnCoefficients
-
-
-class OwnInverse(PerSite, frozen=True, kw_only=True):
-    """(X'WX)^- (m, q, q) and, where the curve's leverage counts too, (X'WX)^- X'WZ (m, q, K)."""
-
-    inverse: Floats
-    gain: Floats | None = None
 
 
 class ModelRequest(Message, frozen=True, kw_only=True):
@@ -89,100 +73,196 @@ class ModelRequest(Message, frozen=True, kw_only=True):
     setup: SiteSetup
 
 
-class ProductsRequest(ModelRequest, frozen=True, kw_only=True):
-    """Asks for the cross-products of the model linearised at `point`, or at its start.
+class SiteValues(PerSite, frozen=True, kw_only=True):
+    values: Floats
 
-    Bias reduction needs each row's leverage. That comes from `leverage`, which holds for the
-    weights at the `previous` point.
+
+class Point(Struct, frozen=True, forbid_unknown_fields=True):
+    """The common coefficients, and each site's own (m, q)."""
+
+    theta: Floats
+    own: SiteValues
+
+    def stacked(self) -> Floats:
+        """Each site's coefficients for all columns, (m, P)."""
+        own = self.own.values
+        return np.hstack([np.broadcast_to(self.theta, (len(own), len(self.theta))), own])
+
+
+class BiasReduction(PerSite, frozen=True, kw_only=True):
+    """Each row gains `noise` times its leverage of the likelihood's pseudo-row.
+
+    The leverage is on the site's own columns, whose (X'WX)^- was `inverse` at the previous point.
+    `recalibration` is the shift of the linear predictor that undoes the gain in the site's total.
     """
 
-    point: Point | None = None
-    previous: Point | None = None
-    leverage: OwnInverse | None = None
+    inverse: Floats
+    noise: Floats
+    recalibration: Floats
+
+
+class Linearisation(Struct, frozen=True, forbid_unknown_fields=True):
+    """Where to expand the loss, and an earlier point that steps and leverages are taken from."""
+
+    point: Point
+    previous: Point
+    bias_reduction: BiasReduction | None = None
+
+
+class ProductsRequest(ModelRequest, frozen=True, kw_only=True):
+    """Asks for the loss and its derivatives `at` a point or, at first, with all coefficients 0."""
+
+    at: Linearisation | None = None
+
+
+class SiteMoments(PerSite, frozen=True, kw_only=True):
+    """Sums over a site's rows, (m,) each, for its dispersion and the effect of its weights.
+
+    With h the leverage on its own columns, `observed` sums s r**2 and `expected` s w (1 - h). The
+    two that are `weighted` have s**2 in place of s. `information` sums s w, with no pseudo-rows.
+    The two that are `recalibrated` sum s r and s w after that shift.
+    """
+
+    observed: Floats
+    expected: Floats
+    weighted_observed: Floats
+    weighted_expected: Floats
+    information: Floats
+    recalibrated_score: Floats
+    recalibrated_information: Floats
 
 
 class SiteProducts(PerSite, frozen=True, kw_only=True):
-    """For each random piece of each site, with U = [Z X] and working weights W.
+    """For each random piece of each site, (m, pieces, ...): U'WU packed, U'(s r), and the loss.
 
-    `gram` is U'WU (m, pieces, packed), `rhs` is U'Wy, `squares` y'Wy, and `totals` the column
-    sums under the sampling weights alone.
+    Least squares with no weights needs no `moments`. `halvings` (m,) is how often to halve the
+    step to this point for it to be sure to descend.
     """
+
+    MAXIMA: ClassVar[tuple[str, ...]] = ("halvings",)
 
     rows: Ints
     gram: Floats
-    rhs: Floats
-    squares: Floats
-    totals: Floats
+    gradient: Floats
+    loss: Floats
+    halvings: Floats
+    moments: SiteMoments | None
+
+
+class ColumnTotals(Total, frozen=True, kw_only=True):
+    """Z's, which centres the curves. It is zero after the first round."""
+
+    columns: Floats
 
 
 class Products(Message, frozen=True, kw_only=True):
-    sums: SiteProducts
+    total: ColumnTotals
+    local: SiteProducts
 
 
-class SiteNoise(PerSite, frozen=True, kw_only=True):
-    """The dispersion to assume where a row's own residual is not used, and its degrees of freedom.
+class SiteFit(PerSite, frozen=True, kw_only=True):
+    """What a site needs to know of the fit, beside its coefficients.
 
-    It stands for all of a site's rows where `assumed` is 1, and else for those fitted exactly.
+    `inverse` is (X'WX)^- and `z_on_x` is (X'WX)^- X'WZ, once W is multiplied by `discount`. The
+    model gives a row's s r the variance `dispersion` * s**2 w, on `degrees` of freedom.
+    `typical_weight` is the mean of s where the noise lies. `noise` and `recalibration` are as in
+    `BiasReduction`.
     """
 
-    variance: Floats
-    degrees: Floats
-    assumed: Ints
-
-
-class ErrorsRequest(ModelRequest, frozen=True, kw_only=True):
-    """Asks for the sums behind standard errors.
-
-    `inverse` is H^-1 in the common columns, and `total_weight` the sum of W over all sites.
-    """
-
-    point: Point
     inverse: Floats
-    leverage: OwnInverse
-    noise: SiteNoise
-    total_weight: float
+    z_on_x: Floats
+    discount: Floats
+    dispersion: Floats
+    degrees: Floats
+    typical_weight: Floats
+    noise: Floats
+    recalibration: Floats
 
 
-class SiteErrors(PerSite, frozen=True, kw_only=True):
-    """Sums over rows at the final fit.
+class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
+    """Asks for the sums behind standard errors, for the fit that lies one `step` from `at`.
 
-    `meat` (m, pieces, packed) is the covariance of U'We. With clusters it is dense, and comes
-    from finishing the site. `squares` and `fourths` give each named coefficient's degrees of
-    freedom, as squares**2 / fourths. `bins` (m, smooths, bins, 3) holds the count, sum and sum of
-    squares of Pearson residuals. `exact` counts the rows fitted exactly.
+    `inverse` is H^-1 in the common columns, and `information` the sum of W over all sites. With
+    `modelled`, every row is given the model's variance and not its own squared residual.
+    """
 
-    For events and counts, `cells` (m, 2, cells) counts the rows without and with an event in each
-    cell of each term made of factors. `extremes` (m, 2, 2, numerics + 1) holds, for those two
-    classes, the maximum of each numeric term and of the site's linear part, and of their
-    negatives. Finishing a site reduces both to `separated` (m, named coefficients).
+    at: Linearisation | None
+    step: Point
+    inverse: Floats
+    sites: SiteFit
+    information: float
+    modelled: bool
+
+
+class Separation(PerSite, frozen=True, kw_only=True):
+    """How the rows without and with an event lie, in that order on the second axis.
+
+    `cells` (m, 2, cells) counts them in each cell of each term made of factors. `extremes`
+    (m, 2, 2, numerics + 2) has the maximum of each numeric term, of the site's own part of the
+    predictor and of the common part, then of their negatives. Finishing a site cuts the counts to
+    0 or 1, and replaces the extremes by `orders` (m, 4, numerics + 2): see `sites.separation`.
     """
 
     MAXIMA: ClassVar[tuple[str, ...]] = ("extremes",)
 
+    cells: Floats
+    extremes: Floats | None
+    orders: Ints | None = None
+
+
+class SiteResiduals(PerSite, frozen=True, kw_only=True):
+    """`meat` (m, pieces, packed) is the covariance of the site's scores U'(s r).
+
+    With clusters it is dense once the site is finished. A named coefficient has `df_numerator`**2
+    / `df_denominator` degrees of freedom. `variance` sums the rows' estimated variances v, and
+    `excess` sums (squared score - v)**2 - 2 v**2, which is how far a squared sum of scores, less
+    its estimated mean, varies beyond normal theory. `exact` counts the rows fitted exactly.
+    """
+
     rows: Ints
-    meat: Floats | None
-    squares: Floats
-    fourths: Floats
-    bins: Floats
+    meat: Floats
+    df_numerator: Floats
+    df_denominator: Floats
+    variance: Floats
+    excess: Floats
     exact: Ints
-    cells: Floats | None = None
-    extremes: Floats | None = None
-    separated: Ints | None = None
-    cluster_sums: Floats | None = None
+    separation: Separation | None
+
+
+class ResidualTotals(Total, frozen=True, kw_only=True):
+    """`bins` (curves, bins, 3) holds the count, sum and sum of squares of Pearson residuals.
+
+    The next five are weighted sums: of the likelihood's `deviance` and `saturated`, of the
+    outcome, and of the deviance and the mean at the model's `level`. The last four are over
+    clusters: their number, their sums of W and the squares of those, and their leverage on theta.
+    """
+
+    bins: Floats
+    deviance: float = 0.0
+    saturated: float = 0.0
+    outcome: float = 0.0
+    level_deviance: float = 0.0
+    level_mean: float = 0.0
+    clusters: int = 0
+    cluster_sizes: float = 0.0
+    cluster_squared_sizes: float = 0.0
+    cluster_leverage: float = 0.0
 
 
 class Cells(Struct, frozen=True, forbid_unknown_fields=True):
-    """Sums for each cluster at each site: of U'We, of U'W, and of the `squares` above."""
+    """Sums for each cluster at each site: of the scores U'(s r), of U'W, and two of those above."""
 
     sites: list[str]
     labels: list[str]
     scores: Floats
     totals: Floats
-    squares: Floats
+    df_numerator: Floats
+    variance: Floats
 
 
-class Errors(Message, frozen=True, kw_only=True):
+class Residuals(Message, frozen=True, kw_only=True):
     """`cells` stays in a finished reply only where clusters span sites."""
 
-    sums: SiteErrors
+    total: ResidualTotals
+    local: SiteResiduals
     cells: Cells | None = None

@@ -21,6 +21,10 @@ class PerSite(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     MAXIMA: ClassVar[tuple[str, ...]] = ()
 
 
+class Total(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Everything here only adds, over parts and over sites alike, so no site's share is needed."""
+
+
 class Message(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag=True):
     """A request or a reply, about the sites in `names`."""
 
@@ -70,25 +74,30 @@ def for_sites(message: M, names: Sequence[str]) -> M:
 
 
 def add(one: M, other: M) -> M:
-    """Combine the `PerSite` fields of two replies. Other fields are those of the first."""
+    """Combine the `Total` and `PerSite` fields of two replies. Others are those of the first."""
     names = list(dict.fromkeys([*one.names, *other.names]))
     places = Directory(names).places(other.names)
-    changes = {
-        name: _add_block(value, getattr(other, name), len(names), places)
-        for name, value in structs.asdict(one).items()
-        if isinstance(value, PerSite)
-    }
+    changes: dict[str, Any] = {}
+    for name, first in structs.asdict(one).items():
+        second = getattr(other, name)
+        if isinstance(first, PerSite):
+            changes[name] = _add_sites(first, second, len(names), places)
+        elif isinstance(first, Total):
+            sums = {k: v + getattr(second, k) for k, v in structs.asdict(first).items()}
+            changes[name] = structs.replace(first, **sums)
     return structs.replace(one, names=names, **changes)
 
 
-def _add_block(one: P, other: P, count: int, places: Ints) -> P:
+def _add_sites(one: P, other: P, count: int, places: Ints) -> P:
     changes: dict[str, Any] = {}
     for name, first in structs.asdict(one).items():
-        if isinstance(first, list):
-            changes[name] = first + getattr(other, name)
+        second = getattr(other, name)
+        if isinstance(first, PerSite):
+            changes[name] = _add_sites(first, second, count, places)
+        elif isinstance(first, list):
+            changes[name] = first + second
         elif first is not None:
             join, empty = (np.fmax, np.nan) if name in one.MAXIMA else (np.add, 0)
-            second = getattr(other, name)
             if len(first) == count and np.array_equal(places, np.arange(count)):
                 changes[name] = join(first, second)
                 continue

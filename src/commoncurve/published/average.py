@@ -4,23 +4,22 @@ Piece u, with a share s_u of the rows, has H_u = A_u + s_u lambda S and the fit 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.assembly import assemble
+from commoncurve.fitting.census import Census
 from commoncurve.fitting.estimate import Estimate
-from commoncurve.fitting.plan import Plan
-from commoncurve.fitting.pooled import plan_and_solve
-from commoncurve.fitting.sandwich import conclude
-from commoncurve.fitting.working import Solution
-from commoncurve.linalg.arrow import eliminate, projected
-from commoncurve.model.options import Options
+from commoncurve.fitting.pooled import fit_formula
+from commoncurve.fitting.sandwich import ask_meat
+from commoncurve.fitting.solution import Solution
+from commoncurve.linalg.arrow import Arrow, batches, eliminate
 from commoncurve.protocol.exchange import Exchange
-from commoncurve.protocol.messages import Survey
 
-BATCH_NUMBERS = 2_000_000
 # The average counts as far from the pooled fit at this root mean square, in standard errors.
 FAR = 0.5
 
@@ -31,60 +30,54 @@ class Pieces:
 
     index: Ints
     shares: Floats
-    gain: Floats
+    z_on_x: Floats
     vectors: Floats
     influence: Floats
 
 
-def average(options: Options, survey: Survey) -> Exchange[Estimate]:
-    plan, solution = yield from plan_and_solve(options, survey)
-    layout, transform = plan.model.design.layout, solution.frame.transform
+def average(census: Census) -> Exchange[Estimate]:
+    solution = yield from fit_formula(census)
+    design, transform = solution.plan.model.design, solution.basis.transform
     mean = np.zeros(transform.shape[1])
-    for pieces in _pieces(plan, solution):
+    for pieces in _pieces(solution):
         mean += np.einsum("uij,uj->i", pieces.influence, pieces.vectors)
-
-    def sandwich(meat: Floats, prior_scale: float) -> tuple[Floats, Floats]:
-        covariance = np.zeros((len(mean), len(mean)))
-        cross = np.zeros((*solution.own.alone.shape, len(mean)))
-        for pieces in _pieces(plan, solution):
-            matrices = meat.reshape(-1, layout.length)[pieces.index]
-            middle = projected(layout, matrices, pieces.gain, transform)
-            middle += prior_scale * pieces.shares[:, None, None] * np.diag(solution.penalty)
-            covariance += (pieces.influence @ middle @ pieces.influence).sum(axis=0)
-            mixed, own = layout.trailing(matrices, len(transform))
-            crossed = (mixed - own @ pieces.gain) @ transform @ pieces.influence
-            np.add.at(cross, pieces.index // options.splits, crossed)
-        return transform @ covariance @ transform.T, cross @ transform.T
-
-    plan = replace(plan, notes=(*plan.notes, _distance_note(plan, solution, transform @ mean)))
-    return (yield from conclude(plan, solution, transform @ mean, sandwich))
+    meat = yield from ask_meat(solution, solution.with_theta(transform @ mean))
+    packed = meat.reply.local.meat.reshape(-1, design.layout.length)
+    covariance, crossed = np.zeros((len(mean),) * 2), np.zeros((*meat.own.shape[:2], len(mean)))
+    for pieces in _pieces(solution):
+        part = Arrow(design.layout, packed[pieces.index], design.common)
+        middle = part.each(pieces.z_on_x, transform, transform)
+        middle += solution.noise * pieces.shares[:, None, None] * np.diag(solution.penalty)
+        covariance += (pieces.influence @ middle @ pieces.influence).sum(axis=0)
+        site = pieces.index // census.options.splits
+        np.add.at(crossed, site, part.crossed(pieces.z_on_x) @ transform @ pieces.influence)
+    estimate = assemble(solution, meat, transform @ covariance @ transform.T, crossed @ transform.T)
+    note = _distance_note(solution, meat.point.theta)
+    return structs.replace(estimate, notes=[note, *estimate.notes])
 
 
-def _pieces(plan: Plan, solution: Solution) -> Iterator[Pieces]:
+def _pieces(solution: Solution) -> Iterator[Pieces]:
     """The pieces that have rows, a few at a time, since each needs a dense matrix."""
-    design, products, transform = plan.model.design, solution.products, solution.frame.transform
-    shares, common = products.rows.ravel() / plan.rows.sum(), design.common
-    filled, step = np.flatnonzero(shares), max(1, BATCH_NUMBERS // common**2)
-    for start in range(0, len(filled), step):
-        index = filled[start : start + step]
-        gram = products.gram.reshape(len(shares), -1)[index]
-        rhs = products.rhs.reshape(len(shares), -1)[index]
-        own = eliminate(design.layout, gram, rhs, common)
-        matrices = projected(design.layout, gram, own.gain, transform)
-        _check_supported(plan, solution, index, matrices)
-        vectors = (rhs[:, :common] - np.einsum("uqk,uq->uk", own.mixed, own.alone)) @ transform
+    plan, sums, transform = solution.plan, solution.working.sums, solution.basis.transform
+    design, shares = plan.model.design, sums.rows.ravel() / plan.rows.sum()
+    filled = np.flatnonzero(shares)
+    for batch in batches(len(filled), design.common**2):
+        index = filled[batch]
+        gram = Arrow(design.layout, sums.gram.reshape(len(shares), -1)[index], design.common)
+        schur = eliminate(gram, sums.gradient.reshape(len(shares), -1)[index])
+        matrices = gram.each(schur.sites.z_on_x, transform, transform)
+        _check_supported(solution, index, matrices)
         # The inverse of H_u / s_u, scaled first because the penalty spans many magnitudes.
         hessians = matrices / shares[index, None, None] + np.diag(solution.penalty)
         scale = np.einsum("uii->ui", hessians) ** -0.5
         outer = scale[:, :, None] * scale[:, None, :]
-        yield Pieces(
-            index, shares[index], own.gain, vectors, np.linalg.inv(hessians * outer) * outer
-        )
+        influence = np.linalg.inv(hessians * outer) * outer
+        yield Pieces(index, shares[index], schur.sites.z_on_x, schur.vectors @ transform, influence)
 
 
-def _check_supported(plan: Plan, solution: Solution, index: Ints, matrices: Floats) -> None:
-    free = np.flatnonzero(solution.penalty == 0)
-    scale = np.diag(solution.system.matrix)[free] ** -0.5
+def _check_supported(solution: Solution, index: Ints, matrices: Floats) -> None:
+    plan, free = solution.plan, np.flatnonzero(solution.penalty == 0)
+    scale = np.diag(solution.problem.matrix)[free] ** -0.5
     values = np.linalg.eigvalsh(matrices[:, free[:, None], free] * np.outer(scale, scale))
     if len(lacking := index[(values < 1e-11).any(axis=1)]):
         splits = plan.model.pieces
@@ -95,15 +88,15 @@ def _check_supported(plan: Plan, solution: Solution, index: Ints, matrices: Floa
         )
 
 
-def _distance_note(plan: Plan, solution: Solution, theta: Floats) -> str:
+def _distance_note(solution: Solution, theta: Floats) -> str:
     """Say how far the average lies from the fit to all rows, which the oracle rule equates."""
-    scale = solution.solved.residual_squares / solution.residual_degrees
-    spline, columns = plan.model.splines[0], plan.model.design.smooths[0]
+    plan, scale = solution.plan, solution.dispersion
+    spline, columns = plan.model.smooths[0].spline, plan.model.design.smooths[0]
     basis = spline.unit_matrix(np.linspace(0, 1, 201))
     variances = scale * ((basis @ solution.inverse[columns, columns]) * basis).sum(axis=1)
-    gaps = basis @ (theta - solution.theta)[columns]
+    gaps = basis @ (theta - solution.point.theta)[columns]
     distance = np.sqrt(np.mean(gaps**2 / np.maximum(variances, 1e-6 * variances.max())))
-    count = np.count_nonzero(solution.products.rows)
+    count = np.count_nonzero(solution.working.sums.rows)
     verdict = (
         "The splits are too many, or too unlike, for the oracle rule: use method='pooled'."
         if distance > FAR

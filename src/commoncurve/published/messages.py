@@ -54,14 +54,14 @@ class CurveSums(PerSite, frozen=True, kw_only=True):
 
 
 class OwnSums(PerSite, frozen=True, kw_only=True):
-    """A site's q own columns, whose coefficients are `alone - gain @ theta`.
+    """A site's q own columns, whose coefficients are `y_on_x - z_on_x @ theta`.
 
     The rest is as in `SiteEstimates`, for robust errors. `cross` is weighted by size, and comes
     only where there are no sparse columns.
     """
 
-    alone: Floats
-    gain: Floats
+    y_on_x: Floats
+    z_on_x: Floats
     inverse: Floats
     null: Floats
     covariance: Floats

@@ -11,14 +11,13 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing
+from commoncurve.fitting.census import Census
+from commoncurve.fitting.curves import LOCAL_ROWS
 from commoncurve.fitting.estimate import CurveFacts, Estimate, SiteEstimates
 from commoncurve.fitting.plan import Plan, make_plan, with_extra
-from commoncurve.fitting.sandwich import LOCAL_ROWS
 from commoncurve.formula.syntax import Smooth
-from commoncurve.model.options import Options
 from commoncurve.model.sparse import SiteColumns, SparseFit
 from commoncurve.protocol.exchange import Exchange, ask, check_rows
-from commoncurve.protocol.messages import Survey
 from commoncurve.published.messages import (
     LassoColumns,
     SiteFits,
@@ -37,8 +36,8 @@ CUBIC = 4
 MAX_INFLATION = 10.0
 
 
-def paper(options: Options, survey: Survey) -> Exchange[Estimate]:
-    plan = yield from _supported_plan(options, survey)
+def paper(census: Census) -> Exchange[Estimate]:
+    plan = yield from _supported_plan(census)
     request = SiteFitsRequest(names=plan.names, model=plan.model, setup=plan.setup)
     fits = yield from ask(request, SiteFits)
     check_rows(plan.names, fits.curve.rows, plan.rows)
@@ -50,7 +49,7 @@ def default_functions(rows: int) -> int:
     return CUBIC + ceil(2 * rows ** (1 / 9) - 1e-9)
 
 
-def _plan(options: Options, survey: Survey, functions: int) -> Plan:
+def _plan(census: Census, functions: int) -> Plan:
     """Cubic B-splines with knots at pooled quantiles: as many as k says, or else `functions`."""
 
     def basis(smooth: Smooth, setting: Setting) -> Candidates:
@@ -58,18 +57,18 @@ def _plan(options: Options, survey: Survey, functions: int) -> Plan:
         breaks = place_breaks(setting.counts, setting.low, setting.high, size - CUBIC + 1, even=0)
         return Candidates(Spline(breaks, CUBIC - 1, setting.low, setting.high), ())
 
-    return make_plan(options, survey, basis, thrifty=False)
+    return make_plan(census, basis, all_knots=True)
 
 
-def _supported_plan(options: Options, survey: Survey) -> Exchange[Plan]:
+def _supported_plan(census: Census) -> Exchange[Plan]:
     """Find, in one round and before any lasso, the finest basis that every site can fit alone."""
-    total, centred = int(survey.counts.rows.sum()), options.intercept == "site"
-    plans = [_plan(options, survey, default_functions(total))]
+    total, centred = int(census.survey.counts.rows.sum()), census.options.intercept == "site"
+    plans = [_plan(census, default_functions(total))]
     first = plans[0]
     most = first.model.design.common
     if first.model.formula.smooths[0].k is None:
-        plans += [_plan(options, survey, size) for size in range(most - 1, CUBIC - 1, -1)]
-    splines, counts = [plan.model.splines[0] for plan in plans], first.survey.histograms[0]
+        plans += [_plan(census, size) for size in range(most - 1, CUBIC - 1, -1)]
+    splines, counts = [plan.model.smooths[0].spline for plan in plans], first.survey.histograms[0]
     moments, least = zip(*(_moments(spline, counts, centred) for spline in splines), strict=True)
     request = SupportRequest(
         names=first.names, model=first.model, setup=first.setup, splines=splines, moments=[*moments]
@@ -116,7 +115,7 @@ def _unsupported(plan: Plan, lacking: np.ndarray) -> CommonCurveError:
     return CommonCurveError(
         f"method={options.method!r} needs every {'split of a ' * (options.splits > 1)}site to fit "
         f"all {size} B-splines alone, and {sites} cannot: the rows are too few, or miss part of "
-        f"the range of {plan.model.formula.smooths[0].variable.label!r}, or the linear terms "
+        f"the range of {plan.model.smooths[0].label!r}, or the linear terms "
         f"repeat the curve. Use {', '.join(remedies) + ' or ' if remedies else ''}method='pooled'."
     )
 
@@ -126,14 +125,14 @@ def _combine(plan: Plan, fits: SiteFits) -> Estimate:
     sums, total = fits.curve, plan.rows.sum()
     degrees = float(sums.degrees.sum())
     scale = float(sums.squares.sum()) / degrees
-    if scale <= 1e-26 * np.mean(plan.setup.typical**2):
+    if scale <= 1e-26 * np.mean(plan.setup.base**2):
         raise CommonCurveError(
             f"The outcome {plan.model.formula.response.label!r} is constant at each site, or the "
             "model gives it exactly, so there is no noise to estimate."
         )
     centring, centred = np.eye(size), options.intercept == "site"
-    if centred:  # B-splines sum to one, so this takes the curve's mean from it.
-        centring -= sums.totals.sum(axis=0) / total
+    if centred:
+        centring -= np.outer(plan.model.smooths[0].constant, sums.totals.sum(axis=0) / total)
     theta = centring @ getattr(sums, options.method).sum(axis=0) / total
     covariance = np.full((size, size), np.nan)
     if options.method == "projected":
@@ -149,7 +148,7 @@ def _combine(plan: Plan, fits: SiteFits) -> Estimate:
         model=plan.model,
         names=plan.names,
         setup=structs.replace(plan.setup, base=np.zeros(len(plan.names))),
-        accounts=plan.accounts,
+        accounts=plan.census.accounts,
         theta=theta,
         covariance=(covariance + covariance.T) / 2,
         curves=[
@@ -162,8 +161,8 @@ def _combine(plan: Plan, fits: SiteFits) -> Estimate:
             )
         ],
         sites=_site_estimates(plan, fits, theta, centring / total, scale),
-        scale=scale,
-        prior_scale=scale,
+        dispersion=scale,
+        noise=scale,
         residual_degrees=degrees,
         sparse=sparse,
         notes=[*plan.notes, *_interval_notes(plan)],
@@ -196,7 +195,7 @@ def _site_estimates(
 ) -> SiteEstimates:
     """A lasso's shrinkage biases the terms beside it, so those get no errors."""
     options, own, sums = plan.model.options, fits.own, fits.curve
-    values, degrees = own.alone - own.gain @ theta, float(sums.degrees.sum())
+    values, degrees = own.y_on_x - own.z_on_x @ theta, float(sums.degrees.sum())
     if options.intercept == "site":
         values[:, 0] += plan.setup.base
     robust, room = options.vcov == "robust", (0, plan.model.extra)
@@ -204,17 +203,18 @@ def _site_estimates(
     def square(matrices: Floats) -> Floats:
         return np.pad(matrices, ((0, 0), room, room))
 
-    gain, inverse = np.pad(own.gain, ((0, 0), room, (0, 0))), square(own.inverse)
+    z_on_x, inverse = np.pad(own.z_on_x, ((0, 0), room, (0, 0))), square(own.inverse)
     if own.cross is None or options.method != "projected":
-        covariance, cross = np.full(inverse.shape, np.nan), np.full(gain.shape, np.nan)
+        covariance, cross = np.full(inverse.shape, np.nan), np.full(z_on_x.shape, np.nan)
     elif robust:
         covariance, cross = own.covariance, own.cross @ averaging.T
     else:
-        covariance, cross = scale * inverse, np.zeros(gain.shape)
+        covariance, cross = scale * inverse, np.zeros(z_on_x.shape)
     most = np.maximum(sums.degrees[:, None], 1.0)
     return SiteEstimates(
         values=np.hstack([values, _padded(fits.lasso.values, 0.0)]),
-        gain=gain,
+        recalibration=np.zeros(len(values)),
+        z_on_x=z_on_x,
         inverse=inverse,
         covariance=covariance,
         cross=cross,
@@ -222,7 +222,8 @@ def _site_estimates(
         degrees=np.clip(own.degrees, 1.0, most) if robust else np.full(own.degrees.shape, degrees),
         separated=np.zeros(own.degrees.shape, np.int64),
         exact=own.exact,
-        variance=sums.squares / sums.degrees,
+        dispersion=sums.squares / sums.degrees,
+        typical_weight=np.ones(len(values)),
         residual_degrees=sums.degrees,
     )
 

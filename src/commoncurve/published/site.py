@@ -10,7 +10,7 @@ from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import WholeSite, Wide
 from commoncurve.linalg.arrow import generalised_inverse
 from commoncurve.protocol.messages import ModelRequest
-from commoncurve.protocol.stacks import Directory, Message
+from commoncurve.protocol.stacks import Message
 from commoncurve.published.messages import (
     CurveSums,
     LassoColumns,
@@ -22,7 +22,7 @@ from commoncurve.published.messages import (
     SupportRequest,
 )
 from commoncurve.published.projection import FOLDS, PieceFit, fit_piece, mean_variance, orthonormal
-from commoncurve.sites.rows import build_rows, deal, outcome, recode, site_key
+from commoncurve.sites.rows import deal, outcome, site_key, site_rows
 
 # One pass over the sparse columns gathers this many values, or one piece if that is more.
 GATHERED_CELLS = 1 << 25
@@ -50,10 +50,8 @@ def answer_paper(request: ModelRequest, site: WholeSite) -> Message:
 
 def _site_rows(request: ModelRequest, site: WholeSite) -> SiteRows:
     model, options, design = request.model, request.model.options, request.model.design
-    chunk = recode(model, Directory(request.names), site.chunk)
-    built = build_rows(model, request.setup, chunk, chunk.site.codes)
-    dense = np.zeros((len(chunk), design.size))
-    np.put_along_axis(dense, built.index.T, built.value.T, axis=1)
+    built = site_rows(request, site.chunk)
+    chunk, dense = built.chunk, built.dense(design.size)
     y = outcome(model, chunk) - built.offset
     if options.intercept == "common":  # The naive estimate depends on the outcome's origin.
         y += request.setup.base[0]
@@ -61,7 +59,7 @@ def _site_rows(request: ModelRequest, site: WholeSite) -> SiteRows:
     ends = np.cumsum(np.bincount(piece, minlength=options.splits))
     return SiteRows(
         y=y,
-        w=chunk.numbers[model.formula.smooths[0].variable.label],
+        w=chunk.numbers[model.smooths[0].label],
         splines=dense[:, : design.common],
         own=dense[:, design.common :],
         pieces=np.split(np.argsort(piece, kind="stable"), ends[:-1]),
@@ -158,8 +156,8 @@ def _own_sums(
     named = np.square(request.model.design.uncentre(request.setup.shifts)[0] @ weights)
     degrees = named.sum(axis=1) ** 2 / np.maximum(np.vecdot(named, named), 1e-300)
     sums = OwnSums(
-        alone=(weights @ y)[None],
-        gain=(weights @ rows.splines)[None],
+        y_on_x=(weights @ y)[None],
+        z_on_x=(weights @ rows.splines)[None],
         inverse=inverse[None],
         null=null[None],
         covariance=((weights * noise) @ weights.T)[None],

@@ -4,14 +4,13 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.errors import CommonCurveError, listing
+from commoncurve.fitting.census import Census, without
 from commoncurve.fitting.estimate import Estimate
-from commoncurve.fitting.newton import least_squares
 from commoncurve.fitting.plan import Plan, make_plan, with_extra
-from commoncurve.fitting.sandwich import conclude
+from commoncurve.fitting.pooled import conclude, fit_plan
 from commoncurve.model.options import Options
 from commoncurve.model.sparse import SiteColumns, SparseFit, standardisation
 from commoncurve.protocol.exchange import Exchange
-from commoncurve.protocol.messages import Survey
 from commoncurve.protocol.stacks import Directory
 from commoncurve.selection.messages import COMPONENT
 from commoncurve.selection.search import Selection, padded, select
@@ -20,8 +19,8 @@ TOO_SMALL = "too few rows to adjust for the sparse columns"
 DIFFUSE = "Many sparse columns, each too weak to choose, are related to"
 
 
-def pooled_sparse(options: Options, survey: Survey) -> Exchange[Estimate]:
-    plan = make_plan(options, survey, thrifty=False)
+def pooled_sparse(census: Census) -> Exchange[Estimate]:
+    options, plan = census.options, make_plan(census, all_knots=True)
     selection = yield from select(plan)
     names, choices, described = plan.names, selection.choices, selection.described
     small = [name for name, choice in zip(names, choices, strict=True) if choice.biased]
@@ -32,13 +31,14 @@ def pooled_sparse(options: Options, survey: Survey) -> Exchange[Estimate]:
             "a few summaries of the columns as formula terms."
         )
     if small:
-        plan = make_plan(options, _without(survey, small), thrifty=False)
+        census = yield from without(census, dict.fromkeys(small, TOO_SMALL))
+        plan = make_plan(census, all_knots=True)
     kept = Directory(names).places(plan.names).tolist()
     selected = [[COMPONENT] * len(described.loadings[j]) + choices[j].columns for j in kept]
     plan = with_extra(plan, padded(selected))
-    estimate = yield from conclude(plan, (yield from least_squares(plan)))
+    estimate = yield from conclude((yield from fit_plan(plan)))
     sparse = SparseFit(
-        names=survey.sparse,
+        names=census.survey.sparse,
         sites=[_site_columns(options, selection, j) for j in kept],
         filled=int(described.filled[kept].sum()),
     )
@@ -47,14 +47,6 @@ def pooled_sparse(options: Options, survey: Survey) -> Exchange[Estimate]:
         unknown = np.full_like(estimate.covariance, np.nan)
         estimate = structs.replace(estimate, covariance=unknown, summaries=None)
     return structs.replace(estimate, sparse=sparse, notes=[*estimate.notes, *notes])
-
-
-def _without(survey: Survey, sites: list[str]) -> Survey:
-    rows, places = survey.counts.rows.copy(), Directory(survey.names).places(sites)
-    dropped = [(name, TOO_SMALL, int(rows[j])) for name, j in zip(sites, places, strict=True)]
-    rows[places] = 0
-    counts = structs.replace(survey.counts, rows=rows)
-    return structs.replace(survey, counts=counts, dropped=[*survey.dropped, *dropped])
 
 
 def _site_columns(options: Options, selection: Selection, j: int) -> SiteColumns:

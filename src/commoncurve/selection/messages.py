@@ -22,7 +22,7 @@ CURVE_DIRECTIONS = 5
 
 @dataclass(frozen=True)
 class Group:
-    """Targets that are tested together. `source` is a smooth's number or a block's."""
+    """Targets that are tested together. `source` is a smooth's number or a linear term's."""
 
     kind: Literal["curve", "shared", "own", "outcome"]
     label: str
@@ -40,13 +40,11 @@ def target_groups(model: Model) -> list[Group]:
         start = groups[-1].targets.stop if groups else 0
         groups.append(Group(kind, label, source, slice(start, start + width)))
 
-    for s, smooth in enumerate(model.formula.smooths):
-        level = s == 0 and model.options.intercept == "common"
-        append("curve", smooth.variable.label, s, CURVE_DIRECTIONS + level)
-    for b, block in enumerate(model.design.blocks):
-        if block.numerics or block.factors:
-            shared = block.start < model.design.common
-            append("shared" if shared else "own", block.label, b, len(block.names))
+    for s, smooth in enumerate(model.smooths):
+        append("curve", smooth.label, s, CURVE_DIRECTIONS + smooth.has_level)
+    for t, (term, _) in enumerate(model.design.linear_terms):
+        if term.variables:
+            append("shared" if term.scope == "common" else "own", term.label, t, term.width)
     append("outcome", model.formula.response.label, 0, 1)
     return groups
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
+from scipy.optimize import minimize
 
 from commoncurve.arrays import Floats
 from commoncurve.data.chunk import Chunk
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ModelRequest
-from commoncurve.protocol.stacks import Directory
 from commoncurve.selection.messages import CURVE_DIRECTIONS, target_groups
-from commoncurve.sites.rows import build_rows, outcome, recode
+from commoncurve.sites.rows import outcome, site_rows
 
 # The outcome is adjusted for one direction of the curves for this many rows, up to a limit.
 ROWS_PER_DIRECTION = 16
@@ -23,7 +23,6 @@ MAX_DIRECTIONS = 20
 ROWS_PER_EVENT = 3
 # A target with more than this share of its squares in one row would describe that row.
 MAX_ROW_SHARE = 0.6
-NEWTON_STEPS = 30
 REPEAT_DEGREE = 5
 
 
@@ -45,16 +44,16 @@ class Table:
     @property
     def room(self) -> int:
         """How many more columns would use up the site's information."""
-        rows, family = len(self.y), self.model.options.family
+        likelihood, spare = self.model.likelihood, len(self.y) - span(self.own).shape[1]
         events = int(np.count_nonzero(self.y))
-        rarer = {"gaussian": rows, "poisson": events, "binomial": min(events, rows - events)}
-        return int(min(rows - span(self.own).shape[1], ROWS_PER_EVENT * rarer[family]))
+        rarer = min(events, len(self.y) - events) if likelihood.two_valued else events
+        return int(min(spare, ROWS_PER_EVENT * rarer) if likelihood.counts_events else spare)
 
     def cosines(self, smooth: int, count: int) -> Floats:
         """Slow waves in the pooled rank of a smooth variable, so alike at every site."""
-        edges = np.concatenate([[0], self.model.bins[smooth], [1]])
+        edges = np.concatenate([[0], self.model.smooths[smooth].bins, [1]])
         rank = np.interp(self.units[smooth], edges, np.linspace(0, 1, len(edges)))
-        first = int(smooth > 0 or self.model.options.intercept == "site")
+        first = int(not self.model.smooths[smooth].has_level)
         return np.cos(np.pi * np.outer(rank, np.arange(first, count + 1)))
 
 
@@ -77,16 +76,13 @@ class Targets:
 
 def read_table(request: ModelRequest, chunk: Chunk) -> Table:
     model, design = request.model, request.model.design
-    chunk = recode(model, Directory(request.names), chunk)
-    rows = build_rows(model, request.setup, chunk, chunk.site.codes)
+    rows = site_rows(request, chunk)
     terms = np.zeros((len(chunk), design.size - design.linear))
-    first = len(rows.index) - len(design.blocks)
+    first = len(rows.index) - len(design.linear_terms)
     np.put_along_axis(terms, rows.index[first:].T - design.linear, rows.value[first:].T, axis=1)
-    units = [
-        np.clip(spline.to_unit(chunk.numbers[smooth.variable.label]), 0, 1)
-        for smooth, spline in zip(model.formula.smooths, model.splines, strict=True)
-    ]
-    return Table(model, outcome(model, chunk), rows.offset, rows.weights, terms, units)
+    units = [np.clip(s.spline.to_unit(chunk.numbers[s.label]), 0, 1) for s in model.smooths]
+    weights = rows.weighted(np.ones(len(chunk)))
+    return Table(model, outcome(model, rows.chunk), rows.offset, weights, terms, units)
 
 
 def span(columns: Floats, less: Floats | None = None) -> Floats:
@@ -105,7 +101,7 @@ def make_targets(table: Table, given: Floats, fitted: Floats) -> Targets:
     waves = [table.cosines(s, count) for s in range(len(table.units))]
     common = np.hstack([*waves, table.terms[:, : design.shared]])
     response, weights = table.y - table.offset, table.weights
-    if not model.family.linear:
+    if not model.likelihood.quadratic:
         response, weights = _linearised(table, span(np.hstack([table.own, fitted, common])))
     root = np.sqrt(weights / weights.mean())[:, None]
     columns = _unit(root * np.hstack([table.own, given]))
@@ -115,13 +111,13 @@ def make_targets(table: Table, given: Floats, fitted: Floats) -> Targets:
     for group in target_groups(model):
         left = len(root) - own.shape[1]
         if group.kind == "own":
-            block = design.blocks[group.source].columns
+            block = design.linear_terms[group.source][1]
             inside = np.arange(block.start, block.stop) - design.common
             others = span(np.delete(inner, inside, axis=1))
             part = own @ _whitened(inner[:, inside], others, 1e-8)
             left = len(root) - others.shape[1]
         elif group.kind == "shared":
-            block = design.blocks[group.source].columns
+            block = design.linear_terms[group.source][1]
             inside = np.arange(block.start, block.stop) - design.linear
             part = _whitened(root * table.terms[:, inside], own, 1e-12)
         elif group.kind == "curve":
@@ -170,21 +166,23 @@ def _whitened(columns: Floats, less: Floats, tolerance: float) -> Floats:
 def _linearised(table: Table, basis: Floats) -> tuple[Floats, Floats]:
     """The working response and weights of the site's own fit.
 
-    The outcomes are drawn towards their mean by one row for each column, which keeps it finite.
+    The outcomes are drawn towards the site's starting mean by one row for each column, which
+    keeps the fit finite.
     """
-    family, rows = table.model.family, len(table.y)
-    typical = (table.y.sum() + 0.5) / (rows + 1)
-    y = table.y + (typical - table.y) * basis.shape[1] / (rows + basis.shape[1])
-    mean = (y + typical) / 2
-    eta = family.link(mean)
-    for _ in range(NEWTON_STEPS):
-        variance = np.maximum(family.variance(mean), 1e-6 * typical)
-        weighted = basis.T * (table.weights * variance)
-        response = eta - table.offset + (y - mean) / variance
-        step = basis @ np.linalg.solve(weighted @ basis, weighted @ response) + table.offset - eta
-        eta = eta + step / max(np.abs(step).max() / 4, 1.0)
-        mean = family.mean(eta)
-        if np.abs(step).max() < 1e-6:
-            break
-    variance = np.maximum(family.variance(mean), 1e-6 * typical)
-    return eta - table.offset + (table.y - mean) / variance, table.weights * variance
+    likelihood, share = table.model.likelihood, basis.shape[1] / sum(basis.shape)
+    y = table.y + (likelihood.mean(table.offset) - table.y) * share
+    scale = table.weights @ likelihood.derivatives(y, table.offset)[1] / len(y)
+
+    def loss(coefficients: Floats) -> tuple[float, Floats]:
+        eta = table.offset + basis @ coefficients
+        gradient = basis.T @ (table.weights * likelihood.derivatives(y, eta)[0])
+        return float(table.weights @ likelihood.loss(y, eta) / scale), -gradient / scale
+
+    def hessian(coefficients: Floats) -> Floats:
+        information = likelihood.derivatives(y, table.offset + basis @ coefficients)[1]
+        return (basis.T * (table.weights * information / scale)) @ basis
+
+    start = np.zeros(basis.shape[1])
+    fitted = basis @ minimize(loss, start, jac=True, hess=hessian, method="trust-exact").x
+    score, information = likelihood.derivatives(table.y, table.offset + fitted)
+    return fitted + score / information, table.weights * information

@@ -1,84 +1,89 @@
-"""The cross-products round: one step of weighted least squares, as sums."""
+"""The cross-products round: the loss and its first two derivatives, as sums."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from commoncurve.arrays import Floats
-from commoncurve.linalg.sparse_rows import add_outer, add_rows, add_squares, quadratic
-from commoncurve.protocol.messages import Products, ProductsRequest, SiteProducts
-from commoncurve.sites.rows import Rows, outcome, stacked
+from commoncurve.linalg.arrow import Arrow
+from commoncurve.linalg.sparse_rows import add_outer, add_rows, add_values
+from commoncurve.protocol.messages import (
+    ColumnTotals,
+    Products,
+    ProductsRequest,
+    SiteMoments,
+    SiteProducts,
+)
+from commoncurve.sites.expansion import Expander, Expansion
+from commoncurve.sites.rows import Rows
 
 
 def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
-    model = request.model
-    layout = model.design.layout
-    shape = (len(request.names), model.pieces)
-    groups, offsets = shape[0] * shape[1], layout.offsets
-    counts, squares = np.zeros(groups, np.int64), np.zeros(groups)
-    gram = np.zeros((groups, layout.length))
-    rhs, totals = np.zeros((groups, layout.size)), np.zeros((groups, layout.size))
-    working = Working(request)
+    model, sites = request.model, len(request.names)
+    design, likelihood, groups = model.design, model.likelihood, sites * model.pieces
+    counts, loss, reach = np.zeros(groups), np.zeros(groups), np.zeros(sites)
+    gram, gradient = np.zeros((groups, design.layout.length)), np.zeros((groups, design.size))
+    totals, moments = np.zeros((groups, design.size)), None
+    if model.options.weights or not likelihood.quadratic:
+        moments = SiteMoments(**{name: np.zeros(sites) for name in SiteMoments.__struct_fields__})
+    expand = Expander(model, request.at)
     for rows in blocks:
-        response, weights = working(rows)
-        entries = (rows.group, rows.index, rows.value)
-        add_outer(gram, offsets, *entries, weights)
-        add_rows(rhs, *entries, weights * response)
-        add_squares(counts, squares, rows.group, response, weights)
-        if not model.family.linear:
-            add_rows(totals, *entries, rows.weights)
-    if model.family.linear:  # B-splines sum to one, so the totals are in the cross-products.
-        totals = layout.band_sums(gram)
-    sums = SiteProducts(
-        rows=counts.reshape(shape),
-        gram=gram.reshape(*shape, layout.length),
-        rhs=rhs.reshape(*shape, layout.size),
-        squares=squares.reshape(shape),
-        totals=totals.reshape(*shape, layout.size),
+        here, entries = expand(rows), (rows.group, rows.index, rows.value)
+        ones = np.ones(len(rows.site))
+        add_outer(gram, design.layout.offsets, *entries, here.information)
+        add_rows(gradient, *entries, here.score)
+        add_values(loss, rows.group, rows.weighted(likelihood.loss(here.y, here.eta)))
+        add_values(counts, rows.group, ones)
+        if moments is not None:
+            _add_moments(moments, request, rows, here)
+        if request.at is not None:
+            np.maximum.at(reach, rows.site, np.abs(here.eta - here.previous))
+        elif not likelihood.quadratic:
+            add_rows(totals, *entries, rows.weighted(ones))
+    if likelihood.quadratic:  # Then W is the sampling weights, and the totals are in U'WU already.
+        summed = Arrow(design.layout, gram.sum(axis=0, keepdims=True), design.common)
+        totals = summed.times(design.constant[None])
+    shape = (sites, model.pieces)
+    return Products(
+        names=request.names,
+        total=ColumnTotals(columns=totals.sum(axis=0)[: design.common]),
+        local=SiteProducts(
+            rows=counts.reshape(shape).astype(np.int64),
+            gram=gram.reshape(*shape, design.layout.length),
+            gradient=gradient.reshape(*shape, design.size),
+            loss=loss.reshape(shape),
+            halvings=_safe_halvings(reach),
+            moments=moments,
+        ),
     )
-    return Products(names=request.names, sums=sums)
 
 
-class Working:
-    """Gives the working response, less the offset, and the working weights of a request.
+def _add_moments(sums: SiteMoments, request: ProductsRequest, rows: Rows, here: Expansion) -> None:
+    squares, expected = here.score**2, here.plain_information * (1 - here.leverage)
+    score, information = here.score, here.plain_information
+    if request.at is not None and request.at.bias_reduction is not None:
+        shifted = here.eta + request.at.bias_reduction.recalibration[rows.site]
+        score, information = map(
+            rows.weighted, request.model.likelihood.derivatives(here.y, shifted)
+        )
+    for total, values in (
+        (sums.observed, squares if rows.weights is None else squares / rows.weights),
+        (sums.expected, expected),
+        (sums.weighted_observed, squares),
+        (sums.weighted_expected, rows.weighted(expected)),
+        (sums.information, here.plain_information),
+        (sums.recalibrated_score, score),
+        (sums.recalibrated_information, information),
+    ):
+        add_values(total, rows.site, values)
 
-    For events and counts, each row gains half an event for each unit of leverage that the site's
-    own columns give it. That keeps separated coefficients finite, and removes the bias that many
-    small sites would put in the curve.
+
+def _safe_halvings(reach: Floats) -> Floats:
+    """How often to halve a Newton step that moves no row's predictor by more than `reach`.
+
+    With a log or logit link, w changes by at most a factor of e for each unit of the predictor.
+    So the share log(1 + reach) / reach of the step descends. Only the whole number travels, since
+    the reach itself describes one row.
     """
-
-    def __init__(self, request: ProductsRequest) -> None:
-        self._request = request
-        self._point = stacked(request.point) if request.point else None
-        self._previous = stacked(request.previous) if request.previous else None
-        design = request.model.design
-        self._offsets = design.layout.offsets
-        if request.leverage is not None:
-            inverse = request.leverage.inverse
-            mixed = np.zeros((*inverse.shape[:2], design.common))
-            self._inverse = design.layout.pack(np.zeros((design.common,) * 2), mixed, inverse)
-
-    def __call__(self, rows: Rows) -> tuple[Floats, Floats]:
-        family = self._request.model.family
-        y = outcome(self._request.model, rows.chunk)
-        if family.linear:
-            return y - rows.offset, rows.weights
-        eta, mean = self._evaluate(rows, y, self._point)
-        variance = family.variance(mean)
-        added: Floats | float = 0.0
-        if self._request.leverage is not None:
-            own = (rows.site, rows.index[rows.own :], rows.value[rows.own :])
-            before = family.variance(self._evaluate(rows, y, self._previous)[1])
-            added = before * quadratic(self._inverse, self._offsets, *own)
-        trials = 1 + family.added_trials * added
-        response = eta - rows.offset + (y + added / 2 - trials * mean) / (trials * variance)
-        return response, rows.weights * trials * variance
-
-    def _evaluate(self, rows: Rows, y: Floats, point: Floats | None) -> tuple[Floats, Floats]:
-        """The linear predictor and mean at a point, or at the start."""
-        family = self._request.model.family
-        if point is None:
-            mean = family.start(y, self._request.setup.typical[rows.site])
-            return family.link(mean), mean
-        eta = rows.predictor(point)
-        return eta, family.mean(eta)
+    reach = np.maximum(reach, 1.0)
+    return np.ceil(np.log2(reach / np.log1p(reach)))

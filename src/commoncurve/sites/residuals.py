@@ -1,126 +1,121 @@
-"""The last round: the sums behind standard errors and residual checks."""
+"""The last round: the sums behind standard errors, residual checks and the fit's statistics."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats
-from commoncurve.linalg.sparse_rows import add_influence, add_moments, add_outer, quadratic
+from commoncurve.linalg.sparse_rows import add_influence, add_moments, add_outer, add_values
 from commoncurve.protocol.clustered import reduce_cells
-from commoncurve.protocol.messages import Errors, ErrorsRequest, SiteErrors
+from commoncurve.protocol.messages import Residuals, ResidualsRequest, ResidualTotals, SiteResiduals
 from commoncurve.protocol.stacks import add
 from commoncurve.sites.cells import CellSums, merge_cells
-from commoncurve.sites.rows import Rows, outcome, stacked
-from commoncurve.sites.separation import Classes, separated
-
-# A row with less than this left of its leverage is fitted exactly.
-EXACT = 1e-7
+from commoncurve.sites.rows import Rows
+from commoncurve.sites.separation import Classes, finish_separation
+from commoncurve.sites.variances import RowVariances, Variances
 
 
-def errors_part(request: ErrorsRequest, blocks: Iterable[Rows]) -> Errors:
-    """Sum u u' times each row's estimated variance, e**2 / (1 - h) for leverage h.
+def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residuals:
+    """Sum u u' times each row's estimated variance or, with clusters, the scores of each.
 
-    A coefficient's degrees of freedom are (sum a**2)**2 / sum(a**4 / (1 - h)), where a is a row's
-    influence on it. That is Bell and McCaffrey's figure in balanced designs, and never above it.
+    A coefficient's degrees of freedom are (sum a**2)**2 / sum(a**4 * noisiness), where a is a
+    row's influence on it. In least squares that is Bell and McCaffrey's (2002) figure if the design
+    is balanced, and never above it.
     """
-    model, noise = request.model, request.noise
-    design, family, sites = model.design, model.family, len(request.names)
-    offsets, named = design.layout.offsets, len(design.names)
-    coefficients, hat = stacked(request.point), hat_matrices(request)
-    shared_maps, own_maps = _influence_maps(request)
+    model, sites = request.model, len(request.names)
+    design, offsets = model.design, model.design.layout.offsets
+    estimate, (shared_maps, own_maps) = RowVariances(request), _influence_maps(request)
     cells = CellSums(request) if model.options.cluster else None
-    classes = None if family.linear else Classes(model, sites)
-    meat = None if cells else np.zeros((sites * model.pieces, design.layout.length))
-    squares, fourths = np.zeros((sites, named)), np.zeros((sites, named))
-    bins = np.zeros((len(model.bins), sites, 1 + max(map(len, model.bins)), 3))
-    exact = np.zeros(sites, np.int64)
+    classes = Classes(request) if model.likelihood.counts_events else None
+    meat = np.zeros((sites * model.pieces, design.layout.length))
+    numerator, denominator = np.zeros((2, sites, len(design.names)))
+    counts, variance, excess = np.zeros((3, sites))
+    exact, totals = np.zeros(sites, np.int64), Counter[str]()
+    bins = np.zeros((len(model.smooths), 1 + max(len(term.bins) for term in model.smooths), 3))
     for rows in blocks:
-        site, entries = rows.site, (rows.index, rows.value)
-        y, mean = outcome(model, rows.chunk), family.mean(rows.predictor(coefficients))
-        residuals = y - mean
-        weights = rows.weights if family.linear else rows.weights * family.variance(mean)
-        left = 1 - weights * quadratic(hat, offsets, site, *entries)
-        fitted = left < EXACT
-        inflation = 1 / np.maximum(left, EXACT)
-        noise_squares = (rows.weights * residuals) ** 2 * inflation
-        if fitted.any() or noise.assumed.any():
-            assumed = rows.weights * weights * noise.variance[site]
-            noise_squares = np.where(fitted | (noise.assumed[site] > 0), assumed, noise_squares)
-            inflation[fitted] = 1 / noise.degrees[site[fitted]]
-            exact += np.bincount(site[fitted], minlength=sites)
+        found, site, entries = estimate(rows), rows.site, (rows.index, rows.value)
+        group, target, alone = site, numerator, found.variance
         if cells:
-            group, target = cells.add(rows, rows.weights * residuals, weights)
+            robust = found.score * np.sqrt(1 - found.moderation)
+            group, target = cells.add(rows, robust, found.information, found.variance)
+            alone = found.moderation * found.modelled
         else:
-            assert meat is not None
-            add_outer(meat, offsets, rows.group, *entries, noise_squares)
-            group, target = site, squares
-        sizes = (rows.weights * weights, inflation)
+            add_values(excess, site, found.excess)
+        if not cells or alone.any():
+            add_outer(meat, offsets, rows.group, *entries, alone)
+        add_values(variance, site, found.variance)
+        add_values(counts, site, np.ones(len(site)))
+        np.add.at(exact, site[found.exact], 1)
+        sizes = (found.modelled, found.noisiness)
         if design.shared:
-            add_influence(target, fourths, shared_maps, 0, 0, site, group, *entries, *sizes)
+            add_influence(target, denominator, shared_maps, 0, 0, site, group, *entries, *sizes)
         own = (rows.index[rows.own :], rows.value[rows.own :])
         add_influence(
-            target, fourths, own_maps, design.common, design.shared, site, group, *own, *sizes
+            target, denominator, own_maps, design.common, design.shared, site, group, *own, *sizes
         )
-        pearson = residuals if family.linear else residuals / np.sqrt(family.variance(mean))
-        for sums, smooth, spline, edges in zip(
-            bins, model.formula.smooths, model.splines, model.bins, strict=True
-        ):
-            add_moments(
-                sums,
-                site,
-                spline.to_unit(rows.chunk.numbers[smooth.variable.label]),
-                edges,
-                pearson,
-            )
+        totals.update(_check_fit(request, rows, found, bins))
         if classes:
-            classes.add(rows, y, coefficients)
-    totals = SiteErrors(
-        rows=bins[0, :, :, 0].sum(axis=1).astype(np.int64),
-        meat=None if meat is None else meat.reshape(sites, model.pieces, design.layout.length),
-        squares=squares,
-        fourths=fourths,
-        bins=bins.swapaxes(0, 1),
-        exact=exact,
-        cells=classes.cells if classes else None,
-        extremes=classes.extremes if classes else None,
+            classes.add(rows, found.y)
+    return Residuals(
+        names=request.names,
+        total=ResidualTotals(bins=bins, **totals),
+        local=SiteResiduals(
+            rows=counts.astype(np.int64),
+            meat=meat.reshape(sites, model.pieces, design.layout.length),
+            df_numerator=numerator,
+            df_denominator=denominator,
+            variance=variance,
+            excess=excess,
+            exact=exact,
+            separation=classes.sums if classes else None,
+        ),
+        cells=cells.result() if cells else None,
     )
-    return Errors(names=request.names, sums=totals, cells=cells.result() if cells else None)
 
 
-def merge_errors(one: Errors, other: Errors) -> Errors:
+def merge_residuals(one: Residuals, other: Residuals) -> Residuals:
     cells = merge_cells(one.cells, other.cells) if one.cells and other.cells else None
     return structs.replace(add(one, other), cells=cells)
 
 
-def finish_errors(request: ErrorsRequest, errors: Errors) -> Errors:
+def finish_residuals(request: ResidualsRequest, reply: Residuals) -> Residuals:
     """Reduce what describes single rows or clusters, now that the sites are whole."""
-    sums = errors.sums
-    if sums.cells is not None and sums.extremes is not None:
-        flags = separated(request.model, sums.cells, sums.extremes)
-        sums = structs.replace(sums, cells=None, extremes=None, separated=flags)
-    errors = structs.replace(errors, sums=sums)
-    return (
-        reduce_cells(request, errors)[0] if errors.cells and not request.model.spanning else errors
-    )
+    if reply.local.separation is not None:
+        separation = finish_separation(request.model, reply.local.separation)
+        reply = structs.replace(reply, local=structs.replace(reply.local, separation=separation))
+    return reduce_cells(request, reply)[0] if reply.cells and not request.model.spanning else reply
 
 
-def hat_matrices(request: ErrorsRequest) -> Floats:
-    """Each site's block of the inverse of the whole penalised system, packed."""
-    gain = request.leverage.gain
-    assert gain is not None
-    spread = (gain.reshape(-1, gain.shape[-1]) @ request.inverse).reshape(gain.shape)
-    square = request.leverage.inverse + spread @ gain.swapaxes(1, 2)
-    return request.model.design.layout.pack(request.inverse, -spread, square)
+def _check_fit(
+    request: ResidualsRequest, rows: Rows, found: Variances, bins: Floats
+) -> dict[str, float]:
+    """Add the predictions' Pearson residuals to the `bins`, and return the rows' other totals."""
+    model, likelihood, y, eta = request.model, request.model.likelihood, found.y, found.eta
+    pearson = y - eta
+    if not likelihood.quadratic:
+        score, information = likelihood.derivatives(y, eta)
+        pearson = score / np.sqrt(information)
+    for sums, term in zip(bins, model.smooths, strict=True):
+        add_moments(sums, term.spline.to_unit(rows.chunk.numbers[term.label]), term.bins, pearson)
+    offsets = (rows.chunk.numbers[variable.label] for variable in model.formula.offsets)
+    level = sum(offsets, np.full(len(y), model.level))
+    values = {
+        "deviance": likelihood.deviance(y, eta),
+        "saturated": likelihood.saturated(y),
+        "outcome": y,
+        "level_deviance": likelihood.deviance(y, level),
+        "level_mean": likelihood.mean(level),
+    }
+    return {name: float(rows.weighted(value).sum()) for name, value in values.items()}
 
 
-def _influence_maps(request: ErrorsRequest) -> tuple[Floats, Floats]:
+def _influence_maps(request: ResidualsRequest) -> tuple[Floats, Floats]:
     """Maps from a row to its influence on the shared coefficients, and from its X to its site's."""
-    design, gain = request.model.design, request.leverage.gain
-    assert gain is not None
+    design, sites = request.model.design, request.sites
     common = request.inverse[:, design.linear :]
-    shared = np.concatenate(
-        [np.broadcast_to(common, (len(gain), *common.shape)), -gain @ common], 1
-    )
+    everywhere = np.broadcast_to(common, (len(request.names), *common.shape))
+    shared = np.concatenate([everywhere, -sites.z_on_x @ common], axis=1)
     reported = design.uncentre(request.setup.shifts)[:, design.shared :, design.shared :]
-    return np.ascontiguousarray(shared), request.leverage.inverse @ reported.swapaxes(1, 2)
+    return np.ascontiguousarray(shared), sites.inverse @ reported.swapaxes(1, 2)

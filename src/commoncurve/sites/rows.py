@@ -9,10 +9,11 @@ import numpy as np
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.errors import CommonCurveError, nearest
-from commoncurve.linalg.sparse_rows import TILE, dot_rows, fill_spline
-from commoncurve.model.design import Block, Model
-from commoncurve.protocol.messages import ModelRequest, Point, SiteSetup
+from commoncurve.linalg.sparse_rows import TILE, dot_rows
+from commoncurve.model.design import Model
+from commoncurve.protocol.messages import ModelRequest, SiteSetup
 from commoncurve.protocol.stacks import Directory
+from commoncurve.terms.base import Values
 
 # Rows are built this many at a time, so that they stay in cache. Not a power of two, whose
 # strides would compete for the same cache lines.
@@ -21,7 +22,7 @@ BLOCK_ROWS = 12_040
 
 @dataclass(frozen=True)
 class Rows:
-    """Design rows in the form of `solvers.sparse_rows`, with their entries from `own` on in X.
+    """Design rows in the form of `linalg.sparse_rows`, with their entries from `own` on in X.
 
     `site` is each row's place in the request, and `group` its random piece among all sites'.
     `offset` includes the site's base. `chunk` has its factors in the model's coding.
@@ -33,18 +34,22 @@ class Rows:
     value: Floats
     own: int
     offset: Floats
-    weights: Floats
+    weights: Floats | None
     chunk: Chunk
 
-    def predictor(self, coefficients: Floats) -> Floats:
-        """The linear predictor, given `stacked` coefficients."""
-        return dot_rows(coefficients, self.site, self.index, self.value) + self.offset
+    def times(self, coefficients: Floats) -> Floats:
+        """Each row times its site's coefficients (m, P)."""
+        return dot_rows(coefficients, self.site, self.index, self.value)
 
+    def weighted(self, values: Floats) -> Floats:
+        """Each row's value times its sampling weight."""
+        return values if self.weights is None else self.weights * values
 
-def stacked(point: Point) -> Floats:
-    """Each site's coefficients for all columns."""
-    own = point.own.values
-    return np.hstack([np.broadcast_to(point.theta, (len(own), len(point.theta))), own])
+    def dense(self, size: int) -> Floats:
+        """The rows as a matrix of `size` columns."""
+        matrix = np.zeros((len(self.site), size))
+        np.put_along_axis(matrix, self.index.T, self.value.T, axis=1)
+        return matrix
 
 
 def outcome(model: Model, chunk: Chunk) -> Floats:
@@ -99,6 +104,12 @@ def design_rows(
             yield build_rows(model, request.setup, block, splitter.groups(block.site.codes))
 
 
+def site_rows(request: ModelRequest, chunk: Chunk) -> Rows:
+    """All rows of the one site that the request names, as one block."""
+    chunk = recode(request.model, Directory(request.names), chunk)
+    return build_rows(request.model, request.setup, chunk, chunk.site.codes)
+
+
 def _by_site(site: Ints, sites: int) -> Ints | None:
     """An order that brings each site's rows together, if sums over such runs would repay it."""
     runs = len(site) // TILE
@@ -110,55 +121,24 @@ def _by_site(site: Ints, sites: int) -> Ints | None:
 def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Rows:
     """The design rows of a recoded chunk."""
     design, site = model.design, chunk.site.codes
-    orders = [spline.degree + 1 for spline in model.splines]
-    shape = (sum(orders) + len(design.blocks) + model.extra, len(chunk))
-    index, value = np.empty(shape, np.int32), np.empty(shape)
-    slot = 0
-    for smooth, spline, columns, order in zip(
-        model.formula.smooths, model.splines, design.smooths, orders, strict=True
-    ):
-        unit = spline.to_unit(chunk.numbers[smooth.variable.label])
-        entries = (index[slot : slot + order], value[slot : slot + order])
-        fill_spline(unit, spline.breaks, spline.lookup, spline.pieces, columns.start, *entries)
-        slot += order
-    own = slot + sum(block.start < design.common for block in design.blocks)
     # Files mostly hold a site's rows together, and then no lookup by row is needed.
     where = site[0] if len(site) and (site == site[0]).all() else site
-    for block in design.blocks:
-        if block.factors:
-            cell = _cell(block, chunk)
-            np.add(np.maximum(cell, 0), block.start, out=index[slot])
-            value[slot] = cell >= 0
-        else:
-            index[slot] = block.start
-            if not block.numerics:
-                value[slot] = 1.0
-        for place, label in enumerate(block.numerics):
-            shift = setup.shifts[:, design.shifted.index(label)][where] if block.centred else 0.0
-            if place or block.factors:
-                value[slot] *= chunk.numbers[label] - shift
-            else:
-                np.subtract(chunk.numbers[label], shift, out=value[slot])
-        slot += 1
-    if model.extra:
-        assert chunk.extra is not None
-        index[slot:] = np.arange(design.size - model.extra, design.size)[:, None]
-        value[slot:] = chunk.extra.T
+    values = Values(
+        numbers=chunk.numbers,
+        codes={label: factor.codes for label, factor in chunk.factors.items()},
+        means={label: setup.shifts[:, i][where] for i, label in enumerate(design.shifted)},
+        selected=chunk.extra,
+    )
+    shape = (sum(term.slots for term in model.terms), len(chunk))
+    index, value, slot = np.empty(shape, np.int32), np.empty(shape), 0
+    for term, columns in zip(model.terms, design.columns, strict=True):
+        slots = slice(slot, slot := slot + term.slots)
+        term.fill(values, columns.start, index[slots], value[slots])
+    own = sum(term.slots for term in model.terms if term.scope == "common")
     base = np.full(len(chunk), setup.base[where])
     offset = sum((chunk.numbers[v.label] for v in model.formula.offsets), base)
-    weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights / model.mean_weight
+    weights = None if chunk.weights is None else chunk.weights / model.mean_weight
     return Rows(site, group, index, value, own, offset, weights, chunk)
-
-
-def _cell(block: Block, chunk: Chunk) -> Ints:
-    """Each row's column within a term, negative where it has none."""
-    cell: Ints = np.zeros(1, np.int32)
-    absent = np.zeros(1, bool)
-    for label, dropped in zip(block.factors, block.dropped, strict=True):
-        factor = chunk.factors[label]
-        code = factor.codes - dropped
-        cell, absent = cell * (len(factor.labels) - dropped) + code, absent | (code < 0)
-    return np.where(absent, -1, cell - block.skipped)
 
 
 def deal(positions: Ints, pieces: int, keys: Ints) -> Ints:

@@ -14,7 +14,7 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula
 from commoncurve.protocol.messages import SiteCounts, Survey, SurveyRequest
-from commoncurve.protocol.stacks import Fold, add
+from commoncurve.protocol.stacks import Directory, Fold, add
 from commoncurve.smooths.histogram import histogram, merge_histograms
 
 MAX_LEVELS = 1000
@@ -29,7 +29,12 @@ def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequenc
     fold = Fold(merge_surveys)
     fold.push(_survey_chunk(formula, empty, sparse, [0] * len(formula.smooths)))
     shifts = [0] * len(formula.smooths)
+    wanted = Directory(request.names)
     for chunk in chunks:
+        if request.names:
+            chunk = chunk.take(
+                np.flatnonzero(wanted.places(chunk.site.labels)[chunk.site.codes] >= 0)
+            )
         survey = _survey_chunk(formula, chunk, sparse, shifts)
         shifts = [counts.shift for counts in survey.histograms] or shifts
         fold.push(survey)
@@ -55,9 +60,7 @@ def _survey_chunk(
         sums[:, place] = by_site(chunk.numbers[label])
         if np.abs(sums[:, place]).max() > MAX_MAGNITUDE:
             raise CommonCurveError(f"{label!r} has values too large to square. Rescale it.")
-    weights = np.column_stack(
-        [rows, rows] if chunk.weights is None else [by_site(chunk.weights**p) for p in (1, 2)]
-    ).astype(float)
+    weights = rows.astype(float) if chunk.weights is None else by_site(chunk.weights)
     # A label with no rows is a site if it is all that an empty file holds, and else a leftover.
     lost = {name for name, _ in chunk.dropped}
     kept = [i for i, name in enumerate(labels) if rows[i] or name in lost or not len(chunk)]

@@ -47,7 +47,7 @@ class Candidates:
 class Setting:
     """What a kind of basis is built from: the term's arguments and the variable's histogram.
 
-    `thrift` is how many times to halve a default number of knots, where summaries are many.
+    `halvings` is how many times to halve a default number of knots, where summaries are many.
     """
 
     counts: Histogram
@@ -58,7 +58,7 @@ class Setting:
     degree: int | None = None
     bandwidth: float | None = None
     penalty: float | None = None
-    thrift: int = 0
+    halvings: int = 0
 
 
 def from_features(free: Floats, features: Floats, variant: str = "") -> Basis:

@@ -23,6 +23,7 @@ LANDMARKS = {1: 996, 2: 148, 3: 74}
 # another, and taken if it improves the REML score by this much, which is a Bayes factor of 20.
 UNEVEN = 5.0
 EVIDENCE = 6.0
+WEIGHTED = "less smoothing where rows are dense"
 
 
 def bspline(setting: Setting) -> Candidates:
@@ -31,7 +32,7 @@ def bspline(setting: Setting) -> Candidates:
     One lambda for a crowded stretch and a long tail smooths the first too much, if the curve
     bends most where the rows are. The second penalty is weighted by the spacing of the knots.
     """
-    ladder = LADDER[: max(1, len(LADDER) - setting.thrift)]
+    ladder = LADDER[: max(1, len(LADDER) - setting.halvings)]
     plain = _candidates(setting, 2, ladder, LADDER[-1])
     spacing = np.diff(thin(plain.spline.breaks, 16))
     if setting.penalty is not None or spacing.max() < UNEVEN * spacing.min():
@@ -43,7 +44,7 @@ def bspline(setting: Setting) -> Candidates:
 def sobolev(setting: Setting, periodic: bool = False) -> Candidates:
     order = setting.order or 2
     most = LANDMARKS[order]
-    return _candidates(setting, order, (max(most >> setting.thrift, LADDER[0]),), most, periodic)
+    return _candidates(setting, order, (max(most >> setting.halvings, LADDER[0]),), most, periodic)
 
 
 def periodic(setting: Setting) -> Candidates:
@@ -86,7 +87,7 @@ def _basis(spline: Spline, order: int, intervals: int, weighted: bool) -> Basis:
     if coarse.size < spline.size:
         refine = spline.interpolate(coarse.unit_matrix(spline.abscissae))
         free, features = refine @ free, refine @ features
-    return from_features(free, features, "less smoothing where rows are dense" * weighted)
+    return from_features(free, features, WEIGHTED if weighted else "")
 
 
 def _spacing(breaks: Floats) -> Floats:

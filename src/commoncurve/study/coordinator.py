@@ -31,6 +31,7 @@ from commoncurve.study.rules import (
     round_limit,
     site_name,
 )
+from commoncurve.study.upgrade import ADVICE, first_ledger, restart_rounds
 
 Place = str | os.PathLike[str]
 
@@ -98,9 +99,12 @@ def init(study: Place, formula: str, *, sites: Sequence[str], **options: Any) ->
     if twice := [name for i, name in enumerate(names) if name in names[:i]]:
         raise CommonCurveError(f"sites= names {listing(twice)} twice.")
     if os.path.lexists(folder.state):
-        ledger = load(folder)
-        if (ledger.options, ledger.sites) != (frozen, names):
+        found = first_ledger(folder) or load(folder)
+        if (found.options, found.sites) != (frozen, names):
             raise CommonCurveError(f"{str(folder.root)!r} holds another study. Use a new folder.")
+        if not isinstance(found, Ledger):
+            return status(study)
+        ledger = found
     elif os.path.lexists(folder.fit):
         raise CommonCurveError(f"The study would replace {str(folder.fit)!r}. Use a new folder.")
     else:
@@ -125,6 +129,10 @@ def advance(study: Place, *, drop: str | Sequence[str] = ()) -> Status:
             again, so that nothing of it stays in the fit.
     """
     folder = Folder(Path(study))
+    if old := first_ledger(folder):
+        if not old.done:
+            _commit(folder, _without(restart_rounds(folder, old), _names(drop))[0])
+        return status(study)
     before = load(folder)
     _publish(folder, before)
     ledger, restart = _without(before, _names(drop))
@@ -157,6 +165,18 @@ def advance(study: Place, *, drop: str | Sequence[str] = ()) -> Status:
 def status(study: Place) -> Status:
     """Say who has answered, who has not, and which files cannot be used. Writes nothing."""
     folder = Folder(Path(study))
+    if old := first_ledger(folder):
+        return Status(
+            folder=folder.root,
+            options=old.options,
+            round=old.round,
+            answered=[],
+            waiting=[],
+            refused=[] if old.done else [ADVICE],
+            declined=old.declined,
+            dropped=list(old.dropped),
+            fit=folder.fit if old.done else None,
+        )
     ledger = load(folder)
     post = collect(folder, ledger)
     declined = [site for site, reply in post.replies.items() if reply.message is None]
@@ -212,12 +232,15 @@ def _replay(ledger: Ledger, rounds: list[dict[str, Reply]]) -> Message | Estimat
             "No site released anything. Each was told why when it answered: most often it has "
             "too few usable rows, or too few for its terms, which shared= can help."
         )
-    messages = (
-        [reply.message for reply in replies.values() if reply.message] for replies in rounds
-    )
+    messages = [{s: r.message for s, r in replies.items() if r.message} for replies in rounds]
+    merged = (reduce(merge, found.values()) for found in messages)
+
+    def resurvey(names: list[str]) -> Message:
+        return reduce(merge, (messages[0][name] for name in names))
+
     with threadpool_limits(1), np.errstate(all="ignore"):
         try:
-            return methods.advance(ledger.options, (reduce(merge, found) for found in messages))
+            return methods.advance(ledger.options, merged, resurvey)
         except CommonCurveError:
             raise
         except (ValueError, ArithmeticError) as error:

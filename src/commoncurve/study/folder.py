@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from commoncurve.atomic import write_atomically
 from commoncurve.errors import CommonCurveError
-from commoncurve.study.letters import unseal
+from commoncurve.protocol.wire import decode
+from commoncurve.study.letters import Label, unseal
 
 MAX_BYTES = 128 << 20
 T = TypeVar("T")
@@ -40,11 +41,11 @@ class Folder:
     def reply(self, site: str, number: int) -> Path:
         return self._inner("replies") / f"{stem(site)}-reply-{number}.json"
 
-    def latest_request(self, site: str) -> int | None:
-        """The highest round for which the site has a request."""
+    def requested(self, site: str) -> list[int]:
+        """The rounds for which the site has a request, from the latest back."""
         pattern = re.compile(re.escape(stem(site)) + r"-request-([1-9][0-9]{0,2})\.json")
         found = (pattern.fullmatch(path.name) for path in self._inner("requests").glob("*.json"))
-        return max((int(match[1]) for match in found if match), default=None)
+        return sorted((int(match[1]) for match in found if match), reverse=True)
 
     def replies(self) -> list[Path]:
         """Every JSON file among the replies, other than hidden ones."""
@@ -69,6 +70,10 @@ def read_bytes(path: Path, source: str) -> bytes:
 
 def read(path: Path, kind: type[T], source: str) -> T:
     return unseal(read_bytes(path, source), kind, source)
+
+
+def version_of(path: Path, source: str) -> int:
+    return decode(read_bytes(path, source), Label, source).version
 
 
 def check_size(content: bytes, path: Path) -> None:

@@ -20,7 +20,8 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.formula.expression import evaluate
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula, Term
-from commoncurve.model.design import MAX_CENTRED_VARIABLES, MAX_COLUMNS, shared_terms
+from commoncurve.likelihoods import LIKELIHOODS, Likelihood
+from commoncurve.model.coding import MAX_CENTRED_VARIABLES, MAX_COLUMNS, shared_terms
 from commoncurve.model.options import Options
 from commoncurve.study.exposure import ONE_ROW, Columns, Projection, cells, products
 from commoncurve.study.grouping import grouped, outlying
@@ -60,6 +61,10 @@ class Guard:
     @property
     def formula(self) -> Formula:
         return parse_formula(self.options.formula)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return LIKELIHOODS[self.options.family]
 
     def judge(self, chunk: Chunk) -> Verdict:
         """Withhold rows until none is exposed, or raise `DeclinedError`."""
@@ -159,7 +164,7 @@ class Guard:
             for term in formula.terms:
                 keys = [discrete[v.label] for v in term.variables if v.label in discrete]
                 yield "rare cell of an interaction", _rare(chunk, by + keys)
-        if self.options.family != "binomial":
+        if not self.likelihood.two_valued:
             yield f"outlying {formula.response.label}", _dominant(self.outcome(chunk))
         design = self.design(self.group(chunk))
         if sum(part.width for part in design[len(formula.smooths) :]) > 2 * MAX_COLUMNS:
@@ -183,14 +188,14 @@ class Guard:
         y = self.outcome(chunk)
         values, counts = np.unique(y, return_counts=True)
         if _people(chunk, y != values[counts.argmax()]) < MIN_PEOPLE or (
-            self.options.family == "binomial" and counts.min() < MIN_PEOPLE
+            self.likelihood.two_valued and counts.min() < MIN_PEOPLE
         ):
             raise DeclinedError(f"fewer than {MIN_PEOPLE} people have its rarer outcomes")
 
     def _could_be_exact(self, chunk: Chunk) -> bool:
         options, design = self.options, self.design(chunk)
         return (
-            options.family == "gaussian"
+            self.likelihood.quadratic
             and options.vcov == "robust"
             and not (options.sparse or options.cluster)
             and len(self.formula.smooths) == 1
@@ -235,7 +240,7 @@ class Guard:
         size = max(2 * len(formula.smooths) + 1, 2 + max(powers.values(), default=1))
         if chunk.weights is not None:
             size += MIN_PEOPLE
-        if self.options.family != "gaussian" or chunk.cluster is not None:
+        if not self.likelihood.quadratic or chunk.cluster is not None:
             size = max(size, min(len(chunk) // MIN_GROUPS, LARGE_GROUP))
         return size
 

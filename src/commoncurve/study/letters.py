@@ -17,7 +17,7 @@ else:
     from commoncurve.dispatch.kinds import AnyMessage
 
 FORMAT = "commoncurve study"
-VERSION = 1
+VERSION = 2
 
 Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
 Number = Annotated[int, Meta(ge=1, le=1000)]
@@ -48,12 +48,12 @@ class Reply(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="
     message: AnyMessage | None = None
 
 
-class _Label(Struct):
+class Label(Struct):
     format: str
     version: int
 
 
-class _Sealed(_Label, forbid_unknown_fields=True):
+class _Sealed(Label, forbid_unknown_fields=True):
     about: list[str]
     checksum: str
     content: Raw
@@ -69,11 +69,12 @@ def seal(content: object, about: list[str]) -> bytes:
     return (_indented(json.loads(encode(sealed)), "") + "\n").encode()
 
 
-def unseal(text: bytes, kind: type[T], source: str) -> T:
-    label = decode(text, _Label, source)
+def unseal(text: bytes, kind: type[T], source: str, oldest: int = VERSION) -> T:
+    """`oldest` is the first format version in which `kind` had its present form."""
+    label = decode(text, Label, source)
     if label.format != FORMAT:
         raise CommonCurveError(f"{source} is damaged, or is not part of a commoncurve study.")
-    if label.version != VERSION:
+    if not oldest <= label.version <= VERSION:
         raise CommonCurveError(
             f"{source} has format version {label.version}, and this release reads version "
             f"{VERSION}. Use the same release of commoncurve at every site."

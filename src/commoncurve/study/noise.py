@@ -5,8 +5,6 @@ group. It goes out as it is only where the guard has checked those pairs. Elsewh
 its variance from pools of similar rows or, with clusters, the sum is blurred at random.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from msgspec import structs
 from numpy.typing import ArrayLike
@@ -14,10 +12,10 @@ from numpy.typing import ArrayLike
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk
 from commoncurve.dispatch.answers import answer_part, finish
-from commoncurve.linalg.sparse_rows import quadratic
-from commoncurve.protocol.messages import Errors, ErrorsRequest, SiteErrors, SiteNoise
-from commoncurve.sites.residuals import hat_matrices
-from commoncurve.sites.rows import design_rows, outcome, stacked
+from commoncurve.linalg.sparse_rows import add_outer
+from commoncurve.protocol.messages import Residuals, ResidualsRequest, ResidualTotals, SiteResiduals
+from commoncurve.sites.rows import Rows, site_rows
+from commoncurve.sites.variances import RowVariances, Variances
 from commoncurve.study.checks import Checker
 from commoncurve.study.exposure import Columns, Projection, cells
 from commoncurve.study.grouping import grouped
@@ -34,72 +32,70 @@ RAKES = 8
 MAX_MISFIT = 4.0
 
 
-def release_errors(
+def release_residuals(
     check: Checker,
-    request: ErrorsRequest,
+    request: ResidualsRequest,
     guard: Guard,
     chunk: Chunk,
     exact: bool,
     first: bool,
     seed: int,
-) -> tuple[Errors, str]:
+) -> tuple[Residuals, str]:
     """Only a `first` answer may follow single residuals closely, since two could be subtracted."""
-    model, family = request.model, request.model.family
-    blocks = list(design_rows(request, [chunk]))
-    y = np.concatenate([outcome(model, rows.chunk) for rows in blocks])
-    eta = np.concatenate([rows.predictor(stacked(request.point)) for rows in blocks])
-    mean = family.mean(eta)
-    offset = np.concatenate([rows.offset for rows in blocks])
-    sampling, variance = np.concatenate([rows.weights for rows in blocks]), family.variance(mean)
-    design = guard.design(chunk)
-    local = Projection(design, chunk.weights)
-    own_weight = (sampling * variance).sum()
-    check.require(request.total_weight > own_weight / 2, "its total weight is below the site's")
-    if family.linear:
-        hat, offsets = hat_matrices(request), model.design.layout.offsets
-        forms = [quadratic(hat, offsets, rows.site, rows.index, rows.value) for rows in blocks]
-        leverage = sampling * np.concatenate(forms)
-        possible = (leverage > -1e-4) & (leverage < local.leverage + 1e-4)
+    likelihood, rows, estimate = (
+        request.model.likelihood,
+        site_rows(request, chunk),
+        RowVariances(request),
+    )
+    found, design = estimate(rows), guard.design(chunk)
+    y, own = found.y, Projection(design, chunk.weights)
+    score, variance = likelihood.derivatives(y, found.eta)
+    enough = request.information > found.information.sum() / 2
+    check.require(enough, "its total weight is below the site's")
+    if likelihood.quadratic:
+        leverage = found.information * estimate.leverages(rows)
+        possible = (leverage > -1e-4) & (leverage < own.leverage + 1e-4)
         check.require(possible.all(), "its leverages are impossible")
-        plain = local if chunk.weights is None else Projection(design)
-        residuals = y - offset - plain.fitted(y - offset)
+        plain = own if chunk.weights is None else Projection(design)
+        residuals = y - rows.offset - plain.fitted(y - rows.offset)
         squares, room = residuals**2, 1 - plain.leverage
-        misfit = np.abs(y - mean - residuals).max()
+        misfit = np.abs(score - residuals).max()
         first = first and misfit <= MAX_MISFIT * np.sqrt(squares.sum() / room.sum())
     else:
-        relative = variance / family.variance(family.mean(offset))
-        check_spread(check, eta - offset, relative, design[0].codes)
-        squares, room = (y - mean) ** 2, variance
+        relative = variance / likelihood.derivatives(y, rows.offset)[1]
+        check_spread(check, found.eta - rows.offset, relative, design[0].codes)
+        squares, room = score**2, variance
 
-    sums = _sums(request, chunk)
-    bins = _safe_bins(request, chunk, sums.bins, variance) if first else np.zeros_like(sums.bins)
-    sums = structs.replace(sums, bins=bins, exact=np.zeros(1, np.int64))
+    reply = finish(request, answer_part(request, [chunk]))
+    assert isinstance(reply, Residuals)
+    total = _safe_totals(request, rows, found, reply.total, first)
+    sums, assumed = (
+        structs.replace(reply.local, exact=np.zeros(1, np.int64)),
+        request.sites.dispersion,
+    )
     if exact and first:
-        return Errors(names=request.names, sums=sums), EXACT
-    sums = structs.replace(sums, bins=rounded(bins, 3) if not family.linear else bins)
+        return Residuals(names=request.names, total=total, local=sums), EXACT
     if chunk.cluster is not None:
-        sums, kind = _blurred(request, sums, local.rank, seed), BLURRED
-    elif model.options.vcov == "model" or family.scale:
+        (sums, total), kind = _blurred(request, sums, total, own.rank, seed), BLURRED
+    elif request.modelled or likelihood.dispersion:
         # The mean of an event decides its variance, so its residuals have nothing to add.
-        scale = np.full(len(chunk), family.scale or request.noise.variance[0])
-        sums, kind = _with_variances(request, chunk, sums, scale, len(chunk), len(chunk)), MODEL
+        degrees = (len(chunk), len(chunk))
+        sums, kind = _with_variances(request, rows, sums, found.modelled, degrees), MODEL
     else:
-        degrees = len(chunk) - local.rank
-        pools = _pools(guard, chunk, degrees)
+        spare = len(chunk) - own.rank
+        pools = _pools(guard, chunk, spare)
         totals = [np.bincount(pool, squares).astype(float) for pool in pools]
-        if not family.linear:  # These residuals follow the request, so their sums stay coarse.
+        if not likelihood.quadratic:  # These residuals follow the request, so sums stay coarse.
             left = 1 - guard.parameters(chunk) / len(chunk)
-            for pool, total in zip(pools, totals, strict=True):
+            for pool, pooled in zip(pools, totals, strict=True):
                 sizes = np.bincount(pool, variance)
                 even = sizes**2 >= POOL_ROWS / 4 * np.bincount(pool, variance**2)
-                total[:] = np.where(even, rounded(total / left, 2), request.noise.variance * sizes)
-        scale = _raked(pools, totals, room, design[0].codes if family.linear else None)
-        sums = _with_variances(
-            request, chunk, sums, scale, degrees / max(map(len, totals)), degrees
-        )
-        kind = POOLED
-    sums = structs.replace(sums, squares=rounded(sums.squares, 3), fourths=rounded(sums.fourths, 3))
-    return Errors(names=request.names, sums=sums), kind
+                pooled[:] = np.where(even, rounded(pooled / left, 2), assumed * sizes)
+        scale = _raked(pools, totals, room, design[0].codes if likelihood.quadratic else None)
+        variances, fewest = found.modelled / assumed * scale, spare / max(map(len, totals))
+        sums, kind = _with_variances(request, rows, sums, variances, (fewest, spare)), POOLED
+    coarse = {name: rounded(getattr(sums, name), 3) for name in ("df_numerator", "df_denominator")}
+    return Residuals(names=request.names, total=total, local=structs.replace(sums, **coarse)), kind
 
 
 def rounded(values: ArrayLike, digits: int) -> Floats:
@@ -108,29 +104,41 @@ def rounded(values: ArrayLike, digits: int) -> Floats:
     return np.reshape([float(f"{value:.{digits}g}") for value in array.ravel()], array.shape)
 
 
-def _sums(request: ErrorsRequest, chunk: Chunk) -> SiteErrors:
-    reply = finish(request, answer_part(request, [chunk]))
-    assert isinstance(reply, Errors)
-    return reply.sums
-
-
 def _effective(weights: Floats) -> float:
     """How many rows of equal weight these are worth."""
     weights = weights / weights.max()
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
-def _safe_bins(request: ErrorsRequest, chunk: Chunk, bins: Floats, variance: Floats) -> Floats:
-    """Empty the bins that have too few rows, or in which a few rows count for most."""
-    model, safe = request.model, np.zeros_like(bins)
-    for s, (smooth, spline) in enumerate(zip(model.formula.smooths, model.splines, strict=True)):
-        unit = spline.to_unit(chunk.numbers[smooth.variable.label])
-        place = np.searchsorted(np.sort(model.bins[s]), unit, side="right")
+def _safe_totals(
+    request: ResidualsRequest, rows: Rows, found: Variances, total: ResidualTotals, first: bool
+) -> ResidualTotals:
+    """Empty the bins that have too few rows, or in which a few rows count for most.
+
+    For events and counts, round the part of the deviances that U'y does not give already. That
+    part is the same in every model of these rows, so differences in AIC stay exact.
+    """
+    model, likelihood, bins = request.model, request.model.likelihood, np.zeros_like(total.bins)
+    variance = likelihood.derivatives(found.y, found.eta)[1]
+    for s, term in enumerate(model.smooths if first else []):
+        unit = term.spline.to_unit(rows.chunk.numbers[term.label])
+        place = np.searchsorted(np.sort(term.bins), unit, side="right")
         for number in np.unique(place):
             inside = variance[place == number]
             if min(_effective(inside), _effective(1 / inside)) >= POOL_ROWS:
-                safe[0, s, number] = bins[0, s, number]
-    return safe
+                bins[s, number] = total.bins[s, number]
+    if likelihood.quadratic:
+        return structs.replace(total, bins=bins)
+    y, offset = found.y, rows.offset - request.setup.base[0]
+    rest = likelihood.deviance(y, offset) - 2 * (likelihood.loss(y, offset) + y * offset)
+    change = float(rounded(part := rows.weighted(rest).sum(), 3) - part)
+    return structs.replace(
+        total,
+        bins=rounded(bins, 3),
+        deviance=total.deviance + change,
+        level_deviance=total.level_deviance + change,
+        saturated=float(rounded(total.saturated, 3)),
+    )
 
 
 def _pools(guard: Guard, chunk: Chunk, degrees: int) -> list[Ints]:
@@ -175,25 +183,34 @@ def _raked(pools: list[Ints], totals: list[Floats], room: Floats, groups: Ints |
 
 
 def _with_variances(
-    request: ErrorsRequest, chunk: Chunk, sums: SiteErrors, scale: Floats, low: float, high: float
-) -> SiteErrors:
-    """Sum as if each row had this dispersion, with degrees of freedom from `low` to `high`."""
-    noise = SiteNoise(variance=np.ones(1), degrees=np.ones(1), assumed=np.ones(1, np.int64))
-    weights = np.sqrt(scale) * (1.0 if chunk.weights is None else chunk.weights)
-    meat = _sums(structs.replace(request, noise=noise), replace(chunk, weights=weights)).meat
-    fourths = np.clip(sums.fourths, sums.squares**2 / high, sums.squares**2 / low)
-    return structs.replace(sums, meat=meat, fourths=fourths)
+    request: ResidualsRequest,
+    rows: Rows,
+    sums: SiteResiduals,
+    variances: Floats,
+    degrees: tuple[float, float],
+) -> SiteResiduals:
+    """Sum as if the rows' scores had these variances, with degrees of freedom in this range."""
+    meat, offsets = np.zeros_like(sums.meat), request.model.design.layout.offsets
+    add_outer(meat[0], offsets, rows.site, rows.index, rows.value, variances)
+    squared = sums.df_numerator**2
+    return structs.replace(
+        sums,
+        meat=meat,
+        df_denominator=np.clip(sums.df_denominator, squared / degrees[1], squared / degrees[0]),
+        variance=variances.sum(keepdims=True),
+        excess=np.zeros(1),
+    )
 
 
-def _blurred(request: ErrorsRequest, sums: SiteErrors, rank: int, seed: int) -> SiteErrors:
+def _blurred(
+    request: ResidualsRequest, sums: SiteResiduals, total: ResidualTotals, rank: int, seed: int
+) -> tuple[SiteResiduals, ResidualTotals]:
     """Replace the sum over clusters by the covariance of a few secret normal draws from it.
 
     The sum itself can be factored into the clusters' scores, and those into residuals. The draws
     are unbiased for it, and too few to solve. The degrees of freedom fall to match.
     """
-    assert sums.meat is not None
-    assert sums.cluster_sums is not None
-    design, (clusters, weight, squares, leverage) = request.model.design, sums.cluster_sums[0]
+    design, clusters = request.model.design, total.clusters
     unsolved = (sums.rows[0] - rank) / (2 * max(rank - clusters, 1))
     draws = max(int(min(clusters / MIN_PEOPLE, unsolved, 1000)), 1)
     meat = sums.meat.reshape(design.size, design.size)
@@ -202,16 +219,26 @@ def _blurred(request: ErrorsRequest, sums: SiteErrors, rank: int, seed: int) -> 
     values, vectors = np.linalg.eigh(meat / np.outer(divisor, divisor), UPLO="L")
     root = scale[:, None] * vectors * np.sqrt(np.where(values > 1e-12, values, 0.0))
     drawn = root @ np.random.default_rng(seed).standard_normal((design.size, draws))
-    fourths = sums.fourths + sums.squares**2 / draws
+    squared, own = sums.df_numerator**2, np.s_[:, design.shared :]
+    denominator = sums.df_denominator + squared / draws
     # A site's own coefficient loses one degree at the centre, which the draws do not cost.
-    own = np.s_[:, design.shared :]
-    before = np.divide(sums.squares**2, sums.fourths, out=np.ones_like(fourths), where=fourths > 0)
+    before = np.divide(squared, sums.df_denominator, out=np.ones_like(squared), where=squared > 0)
     degrees = np.maximum(before - 1, 0.0)
-    fourths[own] = (sums.squares**2 / (1 + degrees * draws / (degrees + draws)))[own]
-    tallies = [clusters, *rounded([weight, squares + weight**2 / draws, leverage], 3)]
-    return structs.replace(
-        sums,
-        meat=np.tril(drawn @ drawn.T / draws).reshape(1, 1, -1),
-        fourths=fourths,
-        cluster_sums=np.array([tallies]),
+    denominator[own] = (squared / (1 + degrees * draws / (degrees + draws)))[own]
+    meat = np.tril(drawn @ drawn.T / draws).reshape(1, 1, -1)
+    squared_sizes = total.cluster_squared_sizes + total.cluster_sizes**2 / draws
+    return (
+        structs.replace(
+            sums,
+            meat=meat,
+            df_denominator=denominator,
+            variance=rounded(sums.variance, 2),
+            excess=np.zeros(1),
+        ),
+        structs.replace(
+            total,
+            cluster_sizes=float(rounded(total.cluster_sizes, 3)),
+            cluster_squared_sizes=float(rounded(squared_sizes, 3)),
+            cluster_leverage=float(rounded(total.cluster_leverage, 3)),
+        ),
     )

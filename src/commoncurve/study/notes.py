@@ -47,16 +47,16 @@ def _grouping(estimate: Estimate, replies: dict[str, Reply]) -> list[str]:
     model, notes = estimate.model, []
     rows = [estimate.accounts.used[site] for site in replies]
     moves = np.array([reply.moved for reply in replies.values()])
-    for smooth, spline, columns, step in zip(
-        model.formula.smooths,
-        model.splines,
+    for smooth, columns, step in zip(
+        model.smooths,
         model.design.smooths,
         np.sqrt(np.average(moves**2, axis=0, weights=rows)),
         strict=True,
     ):
         if not step:
             continue
-        label, grid = smooth.variable.label, spline.from_unit(np.linspace(0.05, 0.95, 91))
+        label, spline = smooth.label, smooth.spline
+        grid = spline.from_unit(np.linspace(0.05, 0.95, 91))
         basis = spline.matrix(grid)
         change = (spline.matrix(grid - step) + spline.matrix(grid + step)) / 2 - basis
         variance = ((basis @ estimate.covariance[columns, columns]) * basis).sum(axis=1)

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from commoncurve.data.chunk import WholeSite
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import ErrorsRequest
+from commoncurve.protocol.messages import ResidualsRequest
 from commoncurve.protocol.wire import encode
-from commoncurve.study.folder import read, read_bytes, stem, write
+from commoncurve.study.folder import read_bytes, stem, version_of, write
 from commoncurve.study.guard import Verdict
-from commoncurve.study.letters import Token, seal
+from commoncurve.study.letters import VERSION, Token, seal, unseal
 
 VARIABLE = "COMMONCURVE_RECORDS"
 
@@ -46,7 +46,7 @@ class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag=
     @property
     def last_rounds(self) -> int:
         """How often the site has sent the sums behind standard errors."""
-        return sum(answer.kind == ErrorsRequest.__name__ for answer in self.answers)
+        return sum(answer.kind == ResidualsRequest.__name__ for answer in self.answers)
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,16 @@ class Drawer:
     path: Path
 
     def load(self) -> Record | None:
+        """A format 1 study starts again, from the same rows. Exact robust sums go out only once."""
         file = self.path / "record.json"
-        return read(file, Record, f"The record {str(file)!r}") if os.path.lexists(file) else None
+        if not os.path.lexists(file):
+            return None
+        source = f"The record {str(file)!r}"
+        record = unseal(read_bytes(file, source), Record, source, oldest=1)
+        if version_of(file, source) == VERSION:
+            return record
+        exact = record.verdict.exact and all(a.kind != "ErrorsRequest" for a in record.answers)
+        return structs.replace(record, verdict=Verdict(record.verdict.withheld, exact), answers=[])
 
     def save(self, record: Record, number: int, reply: bytes) -> None:
         """The record is written last, so that it never names a copy that is not there."""
@@ -69,7 +77,7 @@ class Drawer:
         return read_bytes(self._copy(number), f"The record {str(self._copy(number))!r}")
 
     def _copy(self, number: int) -> Path:
-        return self.path / f"reply-{number}.json"
+        return self.path / f"reply-{number}-format-{VERSION}.json"
 
 
 def drawer(records: str | os.PathLike[str] | None, folder: Path, study: str, site: str) -> Drawer:

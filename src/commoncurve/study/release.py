@@ -9,29 +9,24 @@ from commoncurve.arrays import Floats
 from commoncurve.data.chunk import Chunk, WholeSite
 from commoncurve.dispatch.answers import answer_part
 from commoncurve.protocol.messages import (
-    ErrorsRequest,
     ModelRequest,
-    OwnCoefficients,
-    Point,
     Products,
     ProductsRequest,
+    ResidualsRequest,
     Survey,
     SurveyRequest,
 )
 from commoncurve.protocol.stacks import Message
-from commoncurve.sites.products import Working, products_part
-from commoncurve.sites.rows import design_rows, stacked
+from commoncurve.sites.expansion import Expander
+from commoncurve.sites.rows import site_rows
 from commoncurve.study.checks import Checker
 from commoncurve.study.guard import Guard
-from commoncurve.study.noise import release_errors, rounded
+from commoncurve.study.noise import release_residuals, rounded
 from commoncurve.study.requests import check_request, check_spread
 from commoncurve.study.rules import MIN_PEOPLE
 from commoncurve.study.sparse import release_sparse, with_safe_extra
 
 SMALL_CAUSES = f"causes of under {MIN_PEOPLE} rows each"
-START_STEPS = 4
-START_RIDGE = 0.5
-START_MOVE = 3.0
 
 
 @dataclass(frozen=True)
@@ -61,8 +56,8 @@ def release(check: Checker, request: Message, rows: Guarded) -> tuple[Message, s
     chunk = with_safe_extra(check, request, guard, site)
     if isinstance(request, ProductsRequest):
         return _products(check, request, guard, chunk), None
-    if isinstance(request, ErrorsRequest):
-        return release_errors(check, request, guard, chunk, rows.exact, rows.first, rows.seed)
+    if isinstance(request, ResidualsRequest):
+        return release_residuals(check, request, guard, chunk, rows.exact, rows.first, rows.seed)
     return release_sparse(check, request, guard, site), None
 
 
@@ -84,52 +79,24 @@ def _survey(request: SurveyRequest, chunk: Chunk, sparse: tuple[str, ...]) -> Me
 def _products(check: Checker, request: ProductsRequest, guard: Guard, chunk: Chunk) -> Message:
     """For events and counts, make every round depend on the outcomes through the same U'y.
 
-    The usual start weights each row by its own outcome, so the site takes its own. The sum
-    of squares would be a new equation each round, so its Pearson part is replaced: for events by
-    its expectation, and for counts by a rounded sum in which no two rows stand out.
+    Sums of squared residuals would be new equations each round. For events they are replaced by
+    their expectations, and otherwise rounded. The loss drops its one other term, y'offset.
     """
-    model = request.model
-    if model.family.linear:
-        return answer_part(request, [chunk])
-    point = request.point or _start(request, chunk)
-    previous = request.previous or (request.leverage and _start(request, chunk))
-    request = structs.replace(request, point=point, previous=previous)
-    blocks, working = list(design_rows(request, [chunk])), Working(request)
-    response, weights = np.hstack([working(rows) for rows in blocks])
-    eta = np.concatenate([rows.predictor(stacked(point)) - rows.offset for rows in blocks])
-    offset = np.concatenate([rows.offset for rows in blocks])
-    sampling = np.concatenate([rows.weights for rows in blocks])
-    check.require((weights > 0).all(), "its leverages are impossible")
-    baseline = sampling * model.family.variance(model.family.mean(offset))
-    check_spread(check, eta, weights / baseline, guard.design(chunk)[0].codes)
-    if model.family.scale:
-        pearson = sampling.sum() * (1 - guard.parameters(chunk) / len(chunk))
-    else:
-        variance = weights / sampling
-        capped = np.minimum(variance / np.sort(variance)[MIN_PEOPLE - 1], 1.0)
-        pearson = rounded((capped * weights * (response - eta) ** 2).sum(), 3)
-    reply = answer_part(request, [chunk])
+    reply, likelihood = answer_part(request, [chunk]), request.model.likelihood
     assert isinstance(reply, Products)
-    squares = np.full((1, 1), (weights * eta * (2 * response - eta)).sum() + pearson)
-    return structs.replace(reply, sums=structs.replace(reply.sums, squares=squares))
-
-
-def _start(request: ProductsRequest, chunk: Chunk) -> Point:
-    """A rough fit to the site alone, by short ridge steps, which see the outcomes only as U'y."""
-    design = request.model.design
-    rows = list(design_rows(request, [chunk]))
-    values, ridge = np.zeros(design.size), None
-
-    def point() -> Point:
-        return Point(values[: design.common], OwnCoefficients(values=values[None, design.common :]))
-
-    for _ in range(START_STEPS):
-        sums = products_part(structs.replace(request, point=point(), leverage=None), rows).sums
-        gram = design.layout.leading(sums.gram[0, 0], design.size)
-        if ridge is None:
-            ridge = np.diag(gram) / len(chunk) + 1e-100
-            ridge[: design.linear] = START_RIDGE
-        step = np.linalg.solve(gram + np.diag(ridge), sums.rhs[0, 0]) - values
-        move = max(np.abs(block.predictor(step[None]) - block.offset).max() for block in rows)
-        values = values + step * min(START_MOVE / max(move, 1e-100), 1.0)
-    return point()
+    if likelihood.quadratic:
+        return reply
+    rows, moments = site_rows(request, chunk), reply.local.moments
+    assert moments is not None
+    here = Expander(request.model, request.at)(rows)
+    check.require((here.information > 0).all(), "its leverages are impossible")
+    relative = here.information / rows.weighted(likelihood.derivatives(here.y, rows.offset)[1])
+    check_spread(check, here.eta - rows.offset, relative, guard.design(chunk)[0].codes)
+    observed = moments.expected if likelihood.dispersion else rounded(moments.observed, 3)
+    weighted = observed * rounded(moments.weighted_observed / moments.observed, 3)
+    local = structs.replace(
+        reply.local,
+        loss=reply.local.loss + rows.weighted(here.y) @ (rows.offset - request.setup.base[0]),
+        moments=structs.replace(moments, observed=observed, weighted_observed=weighted),
+    )
+    return structs.replace(reply, local=local)

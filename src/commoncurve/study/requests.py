@@ -1,13 +1,17 @@
 """A site's checks of a request. The compiled loops check no index, so these come first."""
 
 import numpy as np
+from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk
 from commoncurve.fitting.plan import MAX_COMMON_COLUMNS, RESIDUAL_BINS
-from commoncurve.model.design import MAX_COLUMNS, Model
+from commoncurve.formula.parser import parse_formula
+from commoncurve.model.coding import MAX_COLUMNS, make_terms
+from commoncurve.model.design import Model
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import ErrorsRequest, ModelRequest, Point, ProductsRequest
+from commoncurve.protocol.messages import ModelRequest, Point, ProductsRequest, ResidualsRequest
+from commoncurve.protocol.wire import encode
 from commoncurve.sites.survey import MAX_LEVELS
 from commoncurve.study.checks import Checker
 from commoncurve.study.folder import MAX_BYTES
@@ -29,25 +33,28 @@ def check_request(check: Checker, request: ModelRequest, options: Options, chunk
     _check_model(check, model, chunk)
     design = model.design
     own = design.size - design.common
-    check.shapes(setup, shifts=(1, len(design.shifted)), typical=(1,), base=(1,))
+    check.shapes(setup, shifts=(1, len(design.shifted)), base=(1,))
     for label, shift in zip(design.shifted, setup.shifts[0], strict=True):
         values = chunk.numbers[label]
         near = abs(shift - values.mean()) <= 1e-9 * np.abs(values).max()
         check.require(near, f"its shift of {label!r} is not the site's mean")
-    if isinstance(request, ProductsRequest):
-        _check_point(check, model, request.point)
-        _check_point(check, model, request.previous)
-        if request.leverage is not None:
-            check.shapes(request.leverage, inverse=(1, own, own), gain=None)
-    elif isinstance(request, ErrorsRequest):
-        _check_point(check, model, request.point)
+    at = request.at if isinstance(request, ProductsRequest | ResidualsRequest) else None
+    if at is not None:
+        check.require(not model.likelihood.quadratic, "least squares takes no further step")
+        _check_point(check, model, at.point)
+        _check_point(check, model, at.previous)
+    if at is not None and at.bias_reduction is not None:
+        check.shapes(at.bias_reduction, inverse=(1, own, own), noise=(1,), recalibration=(1,))
+    if isinstance(request, ResidualsRequest):
+        sites = request.sites
+        _check_point(check, model, request.step)
         check.shapes(request, inverse=(design.common, design.common))
-        check.shapes(request.leverage, inverse=(1, own, own), gain=(1, own, design.common))
-        noise = request.noise
-        check.shapes(noise, variance=(1,), degrees=(1,), assumed=(1,))
-        check.require(noise.variance[0] > 0 and noise.degrees[0] >= 1, "its noise is impossible")
-        assumed = int(options.vcov == "model")
-        check.require(noise.assumed[0] == assumed, "it asks for another kind of standard error")
+        matrices = {"inverse": (1, own, own), "z_on_x": (1, own, design.common)}
+        check.shapes(sites, **{name: matrices.get(name, (1,)) for name in sites.__struct_fields__})
+        least = min(sites.dispersion[0], sites.discount[0], sites.typical_weight[0], sites.noise[0])
+        check.require(least > 0 and sites.degrees[0] >= 1, "its noise is impossible")
+        modelled = options.vcov == "model"
+        check.require(request.modelled == modelled, "it asks for another kind of standard error")
 
 
 def check_spread(check: Checker, predictor: Floats, weights: Floats, groups: Ints) -> None:
@@ -65,6 +72,7 @@ def check_spread(check: Checker, predictor: Floats, weights: Floats, groups: Int
 
 def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
     smooths = model.formula.smooths
+    check.require(model.formula == parse_formula(model.options.formula), "it has another formula")
     check.require(not model.spanning, "a study's clusters lie inside a site")
     weighted = chunk.weights is not None
     check.require(
@@ -79,9 +87,14 @@ def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
             and (label != model.formula.response.label or len(levels) == 2),
             f"its levels of {label!r} do not fit the site's",
         )
-    check.require(len(model.splines) == len(model.bins) == len(smooths), "it has other smooths")
-    for smooth, spline, edges in zip(smooths, model.splines, model.bins, strict=True):
-        breaks, label = spline.breaks, smooth.variable.label
+    check.require(len(model.smooths) == len(smooths), "it has other smooths")
+    for smooth, term in zip(smooths, model.smooths, strict=True):
+        spline, edges, breaks, label = (
+            term.spline,
+            term.bins,
+            term.spline.breaks,
+            smooth.variable.label,
+        )
         check.require(
             breaks.ndim == 1
             and 2 <= len(breaks) <= MAX_COMMON_COLUMNS
@@ -96,6 +109,10 @@ def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
         check.require(edges.ndim == 1 and len(edges) < 2 * RESIDUAL_BINS, "it has too many bins")
     room = MAX_COLUMNS if model.options.sparse else 0
     check.require(0 <= model.extra <= room, "it has too many extra columns")
+    splines, bins = zip(*((term.spline, term.bins) for term in model.smooths), strict=True)
+    coded = structs.replace(model, terms=make_terms(model.options, model.levels, splines, bins))
+    same = encode(coded.with_extra(model.extra)) == encode(model)
+    check.require(same, "its terms are not those of its formula")
     design = model.design
     largest = design.size**2 if model.options.cluster else design.layout.length
     check.require(
@@ -104,7 +121,6 @@ def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
     )
 
 
-def _check_point(check: Checker, model: Model, point: Point | None) -> None:
-    if point is not None:
-        check.shapes(point, theta=(model.design.common,))
-        check.shapes(point.own, values=(1, model.design.size - model.design.common))
+def _check_point(check: Checker, model: Model, point: Point) -> None:
+    check.shapes(point, theta=(model.design.common,))
+    check.shapes(point.own, values=(1, model.design.size - model.design.common))

@@ -3,8 +3,10 @@
 from commoncurve.data.values import label
 from commoncurve.dispatch.methods import check_supported
 from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.pooled import MAX_RETUNINGS
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula, Variable
+from commoncurve.likelihoods import LIKELIHOODS
 from commoncurve.model.options import Options
 
 MIN_ROWS = 20
@@ -16,13 +18,15 @@ POOL_ROWS = 20
 MAX_RESTARTS = 2
 MAX_SITES = 1000
 MAX_NAME = 200
-_ROUNDS = {"gaussian": (3, 3), "binomial": (5, 12), "poisson": (5, 15)}
+_NEWTON_ROUNDS = (5, 15)
 _SPARSE_ROUNDS = (1, 13)
 
 
 def rounds(options: Options) -> tuple[int, int]:
     """The fewest and the most rounds to expect, if no site is dropped after it has answered."""
-    fewest, most = _ROUNDS[options.family]
+    fewest, most = (3, 3) if LIKELIHOODS[options.family].quadratic else _NEWTON_ROUNDS
+    if options.cluster or options.weights:  # The smoothness may be chosen again.
+        most += MAX_RETUNINGS * (fewest - 2)
     more = _SPARSE_ROUNDS if options.sparse else (0, 0)
     return fewest + more[0], most + more[1]
 

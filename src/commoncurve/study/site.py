@@ -22,7 +22,7 @@ from commoncurve.model.options import Options
 from commoncurve.protocol.messages import SurveyRequest
 from commoncurve.study import wording
 from commoncurve.study.checks import Checker
-from commoncurve.study.folder import Folder, check_size, write
+from commoncurve.study.folder import Folder, check_size, version_of, write
 from commoncurve.study.folder import read as read_letter
 from commoncurve.study.guard import DeclinedError, Guard, Verdict
 from commoncurve.study.letters import Reply, Request, checksum, seal, unseal
@@ -30,6 +30,7 @@ from commoncurve.study.record import Answered, Drawer, Record, drawer, fingerpri
 from commoncurve.study.release import Guarded, moved, release
 from commoncurve.study.rules import MAX_RESTARTS, check_options, round_limit, site_name
 from commoncurve.study.sparse import GuardedWide
+from commoncurve.study.upgrade import ADVICE
 
 Place = str | os.PathLike[str]
 
@@ -146,7 +147,12 @@ def guarded_rows(
 
 
 def _latest_request(folder: Folder, site: str) -> tuple[Request, Checker]:
-    number = folder.latest_request(site)
+    numbers = folder.requested(site)
+    paths = (folder.request(site, number) for number in numbers)
+    versions = (version_of(path, f"The request {str(path)!r}") for path in paths)
+    number = next((n for n, version in zip(numbers, versions, strict=True) if version != 1), None)
+    if number is None and numbers:
+        raise CommonCurveError(ADVICE)
     if number is None:
         raise CommonCurveError(
             f"There is no request for the site {site!r}: {str(folder.request(site, 1))!r} is "
@@ -174,11 +180,15 @@ def _options(check: Checker, request: Request, record: Record | None, kept: Draw
             )
         check_options(message.options)
         return message.options
+    if isinstance(message, SurveyRequest):
+        check.require(message.options == record.options, "the study began with another model")
     if request.round in record.answered:
         same = record.answered[request.round].request == checksum(request)
         check.require(same, f"the site has answered another request for round {request.round}")
         return record.options
-    check.require(max(record.answered) < request.round, "the site has answered a later round")
+    check.require(
+        max(record.answered, default=0) < request.round, "the site has answered a later round"
+    )
     check.require(
         len(record.answered) < round_limit(record.options) and record.last_rounds <= MAX_RESTARTS,
         "the site has answered as many rounds as a study may have",

@@ -92,7 +92,7 @@ def release_sparse(check: Checker, request: ModelRequest, guard: Guard, site: Wh
     assert isinstance(request, ScoresRequest | OverlapsRequest)
     check.require(not request.model.extra, "it has extra columns too soon")
     check.require(
-        all((np.diff(edges) >= 0).all() for edges in request.model.bins), "its bins are in no order"
+        all((np.diff(s.bins) >= 0).all() for s in request.model.smooths), "its bins are in no order"
     )
     _check_list(check, request.chosen.columns, site, NOTHING)
     _check_room(check, guard, site, int((request.chosen.columns >= 0).sum()))
@@ -133,7 +133,7 @@ def check_sparse_reply(check: Checker, request: Message, reply: Message, count: 
             degrees=(1, targets),
             inflation=(1, targets, size),
             free=(1, size),
-            repeats=(1, len(request.model.splines), size),
+            repeats=(1, len(request.model.smooths), size),
         )
     else:
         check.require(False, "it is of another kind than was asked for")

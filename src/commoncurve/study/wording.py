@@ -5,7 +5,7 @@ from pathlib import Path
 from commoncurve.errors import listing
 from commoncurve.formula.parser import parse_formula
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import Errors, Products, Survey
+from commoncurve.protocol.messages import Products, Residuals, Survey
 from commoncurve.study.checks import numbers
 from commoncurve.study.letters import Reply, Request
 from commoncurve.study.noise import BLURRED, EXACT, MODEL, POOLED
@@ -74,22 +74,24 @@ def _released(options: Options, reply: Reply) -> list[str]:
         return _surveyed(options, message)
     if isinstance(message, Products):
         return [
-            f"Sums over {message.sums.rows.sum():,} rows of the product of each pair of the "
-            "model's columns (gram), of each column and the outcome (rhs), of each column "
-            "(totals) and of the squared outcome (squares)"
+            f"Sums over {message.local.rows.sum():,} rows of the product of each pair of the "
+            "model's columns (gram), of each column and the residual (gradient), of each column "
+            "(columns), and of the misfit (loss) and the weights (moments)"
         ]
-    if isinstance(message, Errors):
+    if isinstance(message, Residuals):
         lines = [
             f"For standard errors (meat): {_NOISE[reply.noise or MODEL]}",
-            "Two sums for each coefficient that set its degrees of freedom (squares, fourths)",
+            "Two sums for each coefficient that set its degrees of freedom (df_numerator, "
+            "df_denominator)",
+            "The deviance, and two sums that say how uneven the noise is (variance, excess)",
         ]
-        if filled := int((message.sums.bins[..., 0] > 0).sum()):
+        if filled := int((message.total.bins[..., 0] > 0).sum()):
             lines.append(
                 f"The count, sum and sum of squares of residuals in {filled} bins of at least "
                 f"{POOL_ROWS} rows (bins)"
             )
-        if message.sums.separated is not None:
-            lines.append("Which coefficients split events from other rows completely (separated)")
+        if message.local.separation is not None:
+            lines.append("Which terms split events from other rows completely (separation)")
         return lines
     return [
         "Scores or descriptions of the sparse columns, which reveal more than the other rounds "
@@ -117,7 +119,7 @@ def _surveyed(options: Options, survey: Survey) -> list[str]:
     if survey.outcomes:
         lines.append("The number of rows with each outcome")
     if options.weights:
-        lines.append("The sum of the weights, and of their squares")
+        lines.append("The sum of the weights")
     if survey.sparse:
         lines.append(f"The names of {len(survey.sparse):,} sparse columns")
     if survey.dropped:

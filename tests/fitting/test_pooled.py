@@ -189,7 +189,7 @@ def test_real_data_agree_with_mgcv(shared, name):
 def test_events_counts_and_two_curves_agree_with_mgcv(name):
     frame, formula, options = CASES[name]
     fit, mgcv = cc.fit(formula, frame(), vcov="model", **options), reference(name)
-    assert fit.estimate.scale == pytest.approx(mgcv["scale"], rel=0.01)
+    assert fit.estimate.dispersion == pytest.approx(mgcv["scale"], rel=0.01)
     for smooth, expected in mgcv["smooths"].items():
         curve = fit.curve(expected["grid"], smooth=smooth)
         assert (abs(curve.estimate - expected["f"]) < expected["f_se"]).all()

@@ -105,7 +105,7 @@ def test_overdispersion_widens_the_band_and_keeps_the_curve_smooth():
         cc.fit("count ~ s(w) + x", d, site="site", family="poisson")
         for d in (data, data.assign(count=100 * data["count"]))
     )
-    assert scaled.estimate.scale == pytest.approx(100 * plain.estimate.scale, rel=0.01)
+    assert scaled.estimate.dispersion == pytest.approx(100 * plain.estimate.dispersion, rel=0.01)
     np.testing.assert_allclose(scaled.curve(), plain.curve(), atol=0.005)
 
 

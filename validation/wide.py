@@ -1,4 +1,4 @@
-"""Coverage of the default fit with sparse columns: `python -m studies.sparse --out FILE`.
+"""Coverage of the default fit with sparse columns: `python -m validation.wide --out FILE`.
 
 Each finished fit is appended to the file, so running the command again resumes it. The tables
 are printed at the end, or at once with `--runs 0`.
@@ -16,7 +16,7 @@ import pandas as pd
 
 import commoncurve as cc
 from commoncurve.selection.fit import DIFFUSE
-from studies.sparse_designs import DESIGNS, PUBLISHED, Case, Draws, read_genotypes
+from validation.wide_designs import DESIGNS, PUBLISHED, Case, Draws, read_genotypes
 
 POINTS = np.arange(1, 10) / 10
 GRID = np.linspace(0.01, 0.99, 99)

@@ -6,20 +6,18 @@ A = Z'MZ and b = Z'My are in the common columns, and V is the covariance of b.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate, Summaries
-from commoncurve.inference.quadratic import Linked
-from commoncurve.linalg.arrow import Elimination, eliminate, pooled_system, summed_products
-from commoncurve.linalg.packed import Layout
+from commoncurve.fitting.working import whole
+from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank
+from commoncurve.linalg.arrow import Arrow, Schur, eliminate, inverse_root
 
-BATCH_NUMBERS = 2_000_000
 # Curves that are not under test take this share of their penalty, so that they leave no bias.
 UNDERSMOOTHING = 0.1
-# Under unequal noise, a robust variance may be off by about this multiple of the mean leverage.
-DOUBT = 0.15
-MIN_CLUSTERS = 3
+MIN_SITE_CLUSTERS = 3
 
 
 def summaries_of(estimate: Estimate, what: str) -> Summaries:
@@ -40,92 +38,71 @@ def resolution(rows: Floats | float) -> Floats:
 
 @dataclass(frozen=True)
 class Units:
-    """The sums of each site, or of each random piece, and their totals A, b and V."""
+    """The sums of each site, or of each random piece, and V. `kurtosis` is as in `Summaries`."""
 
-    site: Ints
     rows: Ints
-    layout: Layout
-    gram: Floats
-    rhs: Floats
-    meat_layout: Layout
-    meat: Floats
-    own: Elimination
-    matrix: Floats
-    vector: Floats
+    gram: Arrow
+    meat: Arrow
+    kurtosis: Floats
+    schur: Schur
     covariance: Floats
 
-    def project(self, layout: Layout, matrices: Floats, left: Floats, right: Floats) -> Floats:
-        """Turn each unit's [Z X]' D [Z X] into left' (MZ)' D (MZ) right."""
-        common = len(left)
-        result = np.empty((len(matrices), left.shape[1], right.shape[1]))
-        step = max(1, BATCH_NUMBERS // layout.size**2)
-        for start in range(0, len(matrices), step):
-            part = slice(start, start + step)
-            mixed, square = layout.trailing(matrices[part], common)
-            gain = self.own.gain[part]
-            moved = (gain @ left).swapaxes(1, 2)
-            rows = left.T @ layout.leading(matrices[part], common) - moved @ mixed
-            rows -= ((mixed @ left).swapaxes(1, 2) - moved @ square) @ gain
-            result[part] = rows @ right
-        return result
+    @property
+    def matrix(self) -> Floats:
+        return self.schur.matrix
+
+    def score(self, theta: Floats) -> Floats:
+        """b - A theta."""
+        return self.schur.vector - self.matrix @ theta
 
 
 def make_units(estimate: Estimate, summaries: Summaries, by_piece: bool) -> Units:
-    design, products = estimate.model.design, summaries.products
-    arrays: list[np.ndarray] = [products.rows, products.gram, products.rhs, summaries.meat]
-    split = by_piece and products.rows.shape[1] > 1
+    design, kurtosis = estimate.model.design, summaries.kurtosis
+    arrays: list[np.ndarray] = [summaries.rows, summaries.gram, summaries.rhs, summaries.meat]
+    split = by_piece and summaries.rows.shape[1] > 1
+    rows, products, rhs, squares = (a[summaries.rows > 0] if split else whole(a) for a in arrays)
+    gram = Arrow(design.layout, products, design.common)
+    meat, schur = Arrow(summaries.meat_layout, squares, design.common), eliminate(gram, rhs)
+    covariance = summaries.score_covariance
     if split:
-        site = np.nonzero(products.rows)[0]
-        rows, gram, rhs, meat = (array[products.rows > 0] for array in arrays)
-    else:
-        site = np.arange(len(products.rows))
-        rows, gram, rhs, meat = (a[:, 0] if a.shape[1] == 1 else a.sum(axis=1) for a in arrays)
-    own = eliminate(design.layout, gram, rhs, design.common)
-    layout, covariance = summaries.meat_layout, summaries.score_covariance
-    if split:
-        mixed, square = layout.trailing(meat, design.common)
-        half = summed_products(own.gain, mixed - square @ own.gain / 2)
-        covariance = layout.leading(meat.sum(axis=0), design.common) - half - half.T
-    matrix, vector = pooled_system(design.layout, gram, rhs, own)
-    return Units(
-        site, rows, design.layout, gram, rhs, layout, meat, own, matrix, vector, covariance
-    )
+        kurtosis = (kurtosis * summaries.rows.sum(axis=1))[np.nonzero(summaries.rows)[0]] / rows
+        covariance = meat.total(schur.sites.z_on_x)
+    return Units(np.asarray(rows, np.int64), gram, meat, kurtosis, schur, covariance)
 
 
 @dataclass(frozen=True)
-class Scores:
+class UnitScores:
     """Each unit's b less what a pooled fit explains, with its A and its covariance."""
 
     values: Floats
     information: Floats
-    covariance: Linked
+    covariance: BlockPlusLowRank
 
 
-def unit_scores(units: Units, columns: Floats, fitted: Floats, null: Floats) -> Scores:
+def unit_scores(units: Units, columns: Floats, fitted: Floats, null: Floats) -> UnitScores:
     """The scores for `columns`, once `null` is subtracted and the `fitted` columns are pooled.
 
     `fitted` comes from `nuisance`.
     """
-    theta = null + fitted @ (fitted.T @ (units.vector - units.matrix @ null))
+    theta, z_on_x = null + fitted @ (fitted.T @ units.score(null)), units.schur.sites.z_on_x
     count, both = columns.shape[1], np.hstack([columns, fitted])
-    products = units.project(units.layout, units.gram, columns, np.column_stack([both, theta]))
-    spread = units.project(units.meat_layout, units.meat, columns, both)
-    vectors = units.rhs[:, : len(theta)] - np.einsum("uqk,uq->uk", units.own.mixed, units.own.alone)
+    products = units.gram.each(z_on_x, columns, np.column_stack([both, theta]))
+    spread = units.meat.each(z_on_x, columns, both)
     shared = fitted.T @ units.covariance @ fitted
-    linked = Linked(spread[..., :count], spread[..., count:], products[..., count:-1], shared)
-    return Scores(vectors @ columns - products[..., -1], products[..., :count], linked)
+    covariance = BlockPlusLowRank(
+        spread[..., :count], spread[..., count:], products[..., count:-1], shared
+    )
+    values = units.schur.vectors @ columns - products[..., -1]
+    return UnitScores(values, products[..., :count], covariance)
 
 
-def modelled(estimate: Estimate, units: Units, fitted: Floats, scores: Scores) -> Linked | None:
-    """For events and counts, the covariance under the family's own variance.
+def scale_degrees(estimate: Estimate) -> float:
+    """The degrees of freedom of a dispersion that all sites' scores are divided by.
 
-    Where events are few, residuals understate it, so a test must reject under this one too.
+    A robust variance has none to allow for: it is each site's own, and moves with its score.
     """
-    if estimate.model.family.linear or estimate.model.options.vcov == "model":
-        return None
-    scale, loading = min(estimate.scale, 1.0), scores.covariance.loading
-    shared = fitted.T @ units.matrix @ fitted
-    return Linked(scale * scores.information, scale * loading, loading, scale * shared)
+    estimated = estimate.model.options.vcov == "model" and not estimate.model.likelihood.dispersion
+    return estimate.residual_degrees if estimated else KNOWN
 
 
 def site_clusters(estimate: Estimate, covariance: Floats) -> Floats:
@@ -135,17 +112,6 @@ def site_clusters(estimate: Estimate, covariance: Floats) -> Floats:
         return own.max(axis=1) + 1
     values = np.linalg.eigvalsh(covariance)
     return (values > 1e-9 * values[:, -1:]).sum(axis=1).astype(float)
-
-
-def doubt(estimate: Estimate, units: Units, linked: Linked) -> float:
-    """The error to allow in the mean of a sum of squared scores, which does not average out."""
-    options, rows = estimate.model.options, np.bincount(units.site, units.rows)
-    if options.vcov == "model":
-        return 0.0
-    leverage = (1 - estimate.sites.residual_degrees / rows)[units.site]
-    if options.cluster and estimate.sites.values.shape[1]:
-        leverage = np.maximum(leverage, 1 / site_clusters(estimate, linked.own))
-    return DOUBT * float(np.einsum("uii,u->", linked.own, leverage))
 
 
 def block(summaries: Summaries, s: int) -> slice:
@@ -166,7 +132,7 @@ def nuisance(summaries: Summaries, units: Units, without: int | None, extra: Flo
         kept[block(summaries, without)] = False
     columns = np.hstack([transform[:, kept], extra])
     penalty = np.pad(penalty[kept], (0, extra.shape[1]))
-    return columns @ _inverse_root(columns.T @ units.matrix @ columns + np.diag(penalty))
+    return columns @ inverse_root(columns.T @ units.matrix @ columns + np.diag(penalty))
 
 
 def directions(
@@ -181,7 +147,7 @@ def directions(
     penalty = summaries.penalties[s, block(summaries, s)] * (fixed != 0)
     # Drop the free functions that the fitted ones repeat, as a line does under a linear null.
     free = columns[:, penalty == 0]
-    free = free @ _inverse_root(free.T @ units.matrix @ free)
+    free = free @ inverse_root(free.T @ units.matrix @ free)
     overlap = fitted.T @ units.matrix @ free
     explained, vectors = np.linalg.eigh(overlap.T @ overlap)
     free = free @ vectors[:, explained < 1 - 1e-8]
@@ -192,7 +158,7 @@ def directions(
     matrix = columns.T @ units.matrix @ columns - overlap.T @ overlap
     target = float(resolution(units.rows.sum()))
     start = _halving(np.diag(matrix), penalty, target) if fixed is None else fixed
-    root = _inverse_root(matrix + np.diag(start * penalty))
+    root = inverse_root(matrix + np.diag(start * penalty))
     influence, vectors = np.linalg.eigh(root.T @ matrix @ root)
     kept = np.flatnonzero(influence > 1e-8)[::-1]
     influence, vectors = np.minimum(influence[kept], 1.0), root @ vectors[:, kept]
@@ -203,12 +169,16 @@ def directions(
 
 def _rescaled(influence: Floats, target: float) -> Floats:
     """The diagonal of H, now 1, once lambda is moved to give `target` degrees of freedom."""
-    low, high = -12.0, 12.0
-    for _ in range(45):
-        middle = (low + high) / 2
-        diagonal = influence + np.exp(middle) * (1 - influence)
-        low, high = (middle, high) if (influence / diagonal).sum() > target else (low, middle)
-    return diagonal
+
+    def diagonal(shift: float) -> Floats:
+        return influence + np.exp(shift) * (1 - influence)
+
+    def excess(shift: float) -> float:
+        return float((influence / diagonal(shift)).sum() - target)
+
+    if excess(-12.0) * excess(12.0) > 0:  # No lambda within reach gives them.
+        return diagonal(np.copysign(12.0, excess(0.0)))
+    return diagonal(brentq(excess, -12.0, 12.0))
 
 
 def _halving(data: Floats, penalty: Floats, count: float) -> float:
@@ -216,11 +186,3 @@ def _halving(data: Floats, penalty: Floats, count: float) -> float:
     ratios = -np.sort(-data[penalty > 0] / penalty[penalty > 0])
     ratios = ratios[ratios > 0]
     return float(ratios[min(int(count), len(ratios) - 1)]) if len(ratios) else 1.0
-
-
-def _inverse_root(matrix: Floats) -> Floats:
-    """Columns R with R' matrix R = I, whatever the scales, leaving out null directions."""
-    scale = np.maximum(np.diag(matrix), 1e-300) ** -0.5
-    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
-    kept = values > 1e-11
-    return scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])

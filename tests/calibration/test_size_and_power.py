@@ -2,7 +2,7 @@
 
 import pytest
 
-from studies.tests import SITES, Design, boosted_intervals, found_one_site, rejections
+from validation.tests import SITES, Design, boosted_intervals, found_one_site, rejections
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from commoncurve.protocol.wire import encode
 from commoncurve.selection.evidence import joint_strength, weigh
 from commoncurve.selection.fit import DIFFUSE, TOO_SMALL
 from commoncurve.selection.messages import Overlaps, Scores
-from studies.sparse import main
+from validation.wide import main
 
 AT = np.arange(1, 10) / 10
 TRUE = {"x1", "x2", "x3", "x4", "x5"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from studies.coverage import study
+from validation.coverage import study
 
 
 def assert_between(found, measure, low, high=100):

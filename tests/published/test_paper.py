@@ -41,7 +41,7 @@ def data():
 
 
 def b_splines(fit, w):
-    spline = fit.estimate.model.splines[0]
+    spline = fit.estimate.model.smooths[0].spline
     return BSpline.design_matrix(spline.to_unit(np.asarray(w)), spline.knots, 3).toarray()
 
 
@@ -205,7 +205,7 @@ def test_robust_intervals_allow_for_the_noise_of_small_sites_lassos():
 def test_the_default_takes_fewer_knots_only_where_a_site_needs_it():
     table = cc.simulate("bumps", n=5000, sites=5).data
     options = {"site": "site", "method": "projected"}
-    spline = cc.fit("y ~ s(w)", table, **options).estimate.model.splines[0]
+    spline = cc.fit("y ~ s(w)", table, **options).estimate.model.smooths[0].spline
     np.testing.assert_allclose(spline.breaks, np.linspace(0, 1, 8), atol=0.02)
     short = table[(table.site != 3) | (table.w < 0.8)]
     fit = cc.fit("y ~ s(w)", short, **options)

@@ -1,0 +1,114 @@
+"""Put a solution and its covariances in the form that a fit keeps."""
+
+import numpy as np
+from msgspec import structs
+
+from commoncurve.arrays import Floats
+from commoncurve.fitting.curves import curve_facts, curve_notes
+from commoncurve.fitting.estimate import Deviance, Estimate, SiteEstimates, Spanning, Summaries
+from commoncurve.fitting.newton import recalibration
+from commoncurve.fitting.plan import Plan
+from commoncurve.fitting.sandwich import Meat, tuning_allowance
+from commoncurve.fitting.separation import separated
+from commoncurve.fitting.solution import Solution
+from commoncurve.protocol.clustered import CellScores
+from commoncurve.protocol.messages import ResidualTotals
+
+
+def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats) -> Estimate:
+    """`covariance` and `crossed` are as `sandwich` gives them."""
+    plan, working, local = solution.plan, solution.working, meat.reply.local
+    model, design, equations = plan.model, plan.model.design, working.informative
+    sites, noise = equations.schur.sites, solution.site_noise
+    if model.options.vcov == "robust":
+        covariance = covariance + tuning_allowance(solution)
+    fitted = meat.point.stacked() + np.outer(plan.setup.base, design.constant)
+    flags = np.zeros(local.df_numerator.shape, np.int64)
+    curves = curve_facts(solution, meat.reply.total)
+    by_piece = model.pieces > 1
+    return Estimate(
+        model=model,
+        names=plan.names,
+        setup=structs.replace(plan.setup, base=np.zeros(len(fitted))),
+        accounts=plan.census.accounts,
+        theta=fitted[0, : design.common],
+        covariance=(covariance + covariance.T) / 2,
+        curves=curves,
+        sites=SiteEstimates(
+            values=fitted[:, design.common :],
+            recalibration=recalibration(solution),
+            z_on_x=sites.z_on_x,
+            inverse=sites.inverse,
+            covariance=sites.inverse @ meat.own @ sites.inverse,
+            cross=sites.inverse @ crossed,
+            null=sites.null,
+            degrees=_coefficient_degrees(solution, meat),
+            separated=separated(model, local.separation) if local.separation else flags,
+            exact=local.exact,
+            dispersion=noise.measured,
+            typical_weight=noise.typical_weight,
+            residual_degrees=noise.degrees,
+        ),
+        dispersion=solution.dispersion,
+        noise=solution.noise,
+        residual_degrees=solution.residual_degrees,
+        events=events(plan),
+        deviance=_deviance(plan, meat.reply.total),
+        clusters=meat.reply.total.clusters or None,
+        summaries=Summaries(
+            rows=working.sums.rows,
+            gram=working.sums.gram if by_piece else equations.gram.values[:, None],
+            rhs=working.sums.gradient if by_piece else equations.rhs[:, None],
+            meat=local.meat,
+            meat_layout=meat.layout,
+            kurtosis=local.excess / np.where(local.variance > 0, local.variance, np.inf) ** 2,
+            score_covariance=meat.common,
+            transform=solution.basis.transform,
+            widths=[b.stop - b.start for b in solution.basis.blocks[: len(curves)]],
+            penalties=solution.basis.penalties,
+            lambdas=solution.fit.lambdas,
+            theta=meat.point.theta,
+            spanning=_spanning(meat.cells, sites.inverse) if meat.cells else None,
+        ),
+        notes=[*plan.notes, *curve_notes(plan, curves, solution.dispersion)],
+    )
+
+
+def events(plan: Plan) -> float | None:
+    model = plan.model
+    total = float(plan.census.sums(model.formula.response.label).sum())
+    return total if model.likelihood.counts_events else None
+
+
+def _deviance(plan: Plan, total: ResidualTotals) -> Deviance:
+    """The null deviance is that at the model's level, less what moving to the best level gains.
+
+    The gain is that of one row with the mean outcome. This is exact, unless the family is binomial
+    and has an offset.
+    """
+    likelihood, rows = plan.model.likelihood, int(plan.rows.sum())
+    means = np.array([total.level_mean, total.outcome]) / rows
+    before, after = likelihood.loss(means[[1, 1]], likelihood.link(means))
+    null = total.level_deviance - 2 * rows * float(before - after)
+    return Deviance(total.deviance, null, total.saturated)
+
+
+def _coefficient_degrees(solution: Solution, meat: Meat) -> Floats:
+    model, local = solution.plan.model, meat.reply.local
+    shared, most = model.design.shared, solution.residual_degrees
+    numerator, denominator = local.df_numerator.copy(), local.df_denominator.copy()
+    for array in (numerator, denominator):
+        array[:, :shared] = array[:, :shared].sum(axis=0)
+    if model.options.cluster:
+        return np.maximum(numerator**2 / np.where(denominator > 0, denominator, np.inf) - 1, 0.0)
+    if meat.modelled:
+        return np.full(numerator.shape, most)
+    degrees = numerator**2 / np.where(denominator > 0, denominator, np.inf)
+    return np.clip(degrees, 1.0, most)
+
+
+def _spanning(cells: CellScores, inverse: Floats) -> Spanning:
+    effects = np.zeros_like(cells.own)
+    for k in range(effects.shape[1]):
+        effects += inverse[cells.site, k] * cells.own[:, [k]]
+    return Spanning(cells.site, cells.cluster, effects)

@@ -1,0 +1,127 @@
+"""Decide which sites take part, and describe their rows alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.arrays import Floats
+from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.fitting.estimate import Accounts
+from commoncurve.formula.parser import parse_formula
+from commoncurve.formula.syntax import Formula
+from commoncurve.likelihoods import LIKELIHOODS
+from commoncurve.model.options import Options
+from commoncurve.protocol.exchange import Exchange, ask
+from commoncurve.protocol.messages import Survey, SurveyRequest
+from commoncurve.protocol.stacks import for_sites
+
+
+@dataclass(frozen=True)
+class Census:
+    """The `survey` covers the sites that take part, and `accounts` every site that was seen.
+
+    `few_rounds` says that each round costs people's time, so none is spent on what is optional.
+    """
+
+    options: Options
+    survey: Survey
+    levels: dict[str, list[str]]
+    accounts: Accounts
+    few_rounds: bool
+
+    @property
+    def formula(self) -> Formula:
+        return parse_formula(self.options.formula)
+
+    def sums(self, label: str) -> Floats:
+        """Each site's sum of a numeric variable, or its events for a text outcome."""
+        survey = self.survey
+        if label in survey.variables:
+            return survey.counts.sums[:, survey.variables.index(label)]
+        event = self.levels[label][1]
+        events = {site: count for site, value, count in survey.outcomes if value == event}
+        return np.array([events.get(name, 0) for name in survey.names], float)
+
+
+def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
+    """Survey the sites. Leave out those with no rows, and those whose intercept is infinite.
+
+    The likelihood of such a site says nothing about the curve.
+    """
+    survey = yield from ask(SurveyRequest(names=[], options=options), Survey)
+    if not survey.histograms:
+        causes = listing(sorted({cause for _, cause, _ in survey.dropped}))
+        raise CommonCurveError(
+            f"Every row was dropped, for {causes}." if causes else "The data have no rows."
+        )
+    survey = for_sites(survey, in_order(survey.names))
+    used = dict(zip(survey.names, survey.counts.rows.tolist(), strict=True))
+    survey = for_sites(survey, [name for name in used if used[name]])
+    levels, accounts = _agreed_levels(options, survey), Accounts(used, survey.dropped)
+    census = Census(options, survey, levels, accounts, few_rounds)
+    response, rows = census.formula.response.label, survey.counts.rows
+    outcome, link = census.sums(response), LIKELIHOODS[options.family].link
+    with np.errstate(divide="ignore"):
+        overall = link(np.array(outcome.sum() / rows.sum()))
+        intercepts = link(outcome / rows) if options.intercept == "site" else overall + 0 * rows
+    if np.isinf(intercepts).all():
+        raise CommonCurveError(f"The outcome {response!r} never varies at a site.")
+    causes_by_site = {
+        name: "no events at site" if value < 0 else "only events at site"
+        for name, value in zip(survey.names, intercepts, strict=True)
+        if np.isinf(value)
+    }
+    return (yield from without(census, causes_by_site))
+
+
+def without(census: Census, causes: dict[str, str]) -> Exchange[Census]:
+    """Drop sites, each for its cause. The rest are surveyed again, for their levels and knots."""
+    options, survey, before = census.options, census.survey, census.accounts
+    dropped = before.dropped + [(name, cause, before.used[name]) for name, cause in causes.items()]
+    dropped.sort(key=lambda entry: (entry[1], entry[0] or ""))
+    if causes:
+        names = [name for name in survey.names if name not in causes]
+        survey = yield from ask(SurveyRequest(names=names, options=options), Survey)
+    accounts = Accounts(before.used | dict.fromkeys(causes, 0), dropped)
+    return Census(options, survey, _agreed_levels(options, survey), accounts, census.few_rounds)
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    """Sort labels, as numbers if they all are."""
+    labels = sorted(labels)
+    try:
+        return sorted(labels, key=float)
+    except ValueError:
+        return labels
+
+
+def _agreed_levels(options: Options, survey: Survey) -> dict[str, list[str]]:
+    """Each factor's levels, baseline first. A declared order holds if no part disputes it."""
+    formula = parse_formula(options.formula)
+    references = {
+        variable.label: variable.ref for variable in (formula.response, *formula.predictors)
+    }
+    agreed = {}
+    for label, found in survey.levels.items():
+        levels, present = in_order(found), set(found)
+        orders = [[x for x in order if x in present] for order in survey.orders.get(label, [])]
+        longest: list[str] = max(orders, key=len) if orders else []
+        rank = {level: i for i, level in enumerate(longest)}
+        if len(rank) == len(levels) and all(o == sorted(o, key=rank.__getitem__) for o in orders):
+            levels = list(rank)
+        if (ref := references.get(label)) is not None:
+            if ref not in present:
+                raise CommonCurveError(
+                    f"ref={ref!r} is not a level of {label!r} in the rows used. Its levels are "
+                    f"{listing(levels)}." + nearest(ref, levels)
+                )
+            levels = [ref, *(level for level in levels if level != ref)]
+        agreed[label] = levels
+    outcome = agreed.get(formula.response.label)
+    if outcome is not None and len(outcome) != 2:
+        raise CommonCurveError(
+            f"A binomial outcome needs two values, but {formula.response.label!r} has "
+            f"{len(outcome)}: {listing(outcome)}."
+        )
+    return agreed

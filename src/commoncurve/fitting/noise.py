@@ -1,0 +1,82 @@
+"""The dispersion, and what sampling weights add to it, overall and at each site.
+
+The dispersion of a row's score r is a ratio of sums, sum(s r**2) / sum(s w (1 - h)). Unlike
+Pearson's mean of ratios it weights rows by their information w, so tiny means do not rule it.
+
+Weights multiply the variance of a sum of scores by sum(s**2 r**2) / sum(s r**2), the typical weight
+where the noise lies. That is Kish's design effect if weights are unrelated to the outcome, and far
+less in a case-control sample.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.arrays import Floats
+from commoncurve.fitting.working import Working, whole
+
+
+@dataclass(frozen=True)
+class SiteNoise:
+    """Arrays by site. `measured` is its own dispersion, NaN where it has no `degrees` for one.
+
+    `dispersion` is the one to assume there. A sum of its scores has `noise` times its information
+    as variance. Row by row, a score has `row_dispersion` * s**2 w, which adds up to the same.
+    """
+
+    measured: Floats
+    degrees: Floats
+    dispersion: Floats
+    typical_weight: Floats
+    row_dispersion: Floats
+
+    @property
+    def noise(self) -> Floats:
+        return self.dispersion * self.typical_weight
+
+
+def design_effect(working: Working) -> float:
+    moments = working.sums.moments
+    if moments is None or not working.plan.model.options.weights:
+        return 1.0
+    return float(moments.weighted_observed.sum() / moments.observed.sum())
+
+
+def score_dispersion(working: Working) -> float:
+    """The dispersion at the point of expansion, before any allowance for the common columns."""
+    moments, known = working.sums.moments, working.plan.model.likelihood.dispersion
+    assert moments is not None
+    return known or float(moments.observed.sum() / (moments.expected @ working.discount))
+
+
+def site_noise(working: Working, theta: Floats, dispersion: float, spare: float) -> SiteNoise:
+    """`dispersion` is that of all rows, and `spare` the share of them that theta leaves."""
+    plan, moments, equations = working.plan, working.sums.moments, working.newton
+    likelihood, sites = plan.model.likelihood, equations.schur.sites
+    degrees = (plan.rows - sites.rank) * spare
+    if likelihood.quadratic:
+        fitted = np.hstack([np.tile(theta, (len(degrees), 1)), sites.coefficients(theta)])
+        explained = np.vecdot(fitted, 2 * equations.rhs - equations.gram.times(fitted))
+        observed = np.maximum(2 * whole(working.sums.loss) - explained, 0)
+        expected = degrees * working.information / plan.rows
+    else:
+        assert moments is not None
+        observed, expected = moments.observed, moments.expected * working.discount * spare
+    measured = observed / np.where((degrees > 0) & (expected > 0), expected, np.nan)
+    if likelihood.dispersion:
+        assumed = np.full(len(degrees), dispersion)
+    elif likelihood.quadratic:  # It serves only for rows fitted exactly, whose noise is unknown.
+        assumed = np.fmax(measured, dispersion)
+    else:  # The other sites lend one row's worth.
+        assumed = (np.nan_to_num(measured) * degrees + dispersion) / (degrees + 1)
+    typical = unrelated = np.ones(len(degrees))
+    if moments is not None and plan.model.options.weights:
+        typical = plan.survey.counts.weights / plan.rows / plan.model.mean_weight
+        typical, unrelated = (
+            np.divide(weighted, plain, out=typical.copy(), where=(plain > 0) & (weighted > 0))
+            for weighted, plain in (
+                (moments.weighted_observed, moments.observed),
+                (moments.weighted_expected, moments.expected),
+            )
+        )
+    return SiteNoise(measured, degrees, assumed, typical, assumed * typical / unrelated)

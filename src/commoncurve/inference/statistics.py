@@ -1,0 +1,30 @@
+"""The figures that describe a whole fit."""
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.fitting.estimate import Estimate
+
+
+def fit_statistics(estimate: Estimate) -> pd.Series:
+    """What a fit does not have is NaN. `edf` counts every coefficient, the sites' own among them.
+
+    The deviance explained is against one intercept and the offsets. The AIC needs a likelihood,
+    which sampling weights and clusters do not give.
+    """
+    model, deviance = estimate.model, estimate.deviance
+    rows = sum(estimate.accounts.used.values())
+    edf, aic = rows - estimate.residual_degrees, np.nan
+    if deviance and not (model.options.weights or model.options.cluster):
+        aic = model.likelihood.aic(deviance.fitted, deviance.saturated, rows, edf)
+    figures = {
+        "rows": rows,
+        "sites": len(estimate.names),
+        "events": estimate.events,
+        "edf": edf,
+        "dispersion": estimate.dispersion,
+        "deviance": deviance and deviance.fitted,
+        "deviance_explained": deviance and 1 - deviance.fitted / deviance.null,
+        "aic": aic,
+    }
+    return pd.Series(figures, dtype=float)

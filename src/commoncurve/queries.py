@@ -1,0 +1,189 @@
+"""The numbers that can be asked of a fit. Each method hands its estimate to `inference`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from commoncurve.arrays import Floats
+from commoncurve.data.sources import ReadOptions, open_source
+from commoncurve.data.values import label
+from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.fitting.estimate import Estimate
+from commoncurve.inference import coefficients as tables
+from commoncurve.inference.curve import curve_table, smooth_index
+from commoncurve.inference.statistics import fit_statistics
+
+if TYPE_CHECKING:
+    from commoncurve.inference.outcome import TestResult
+
+
+class Queries:
+    """A fit's tables and tests."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        self.estimate = estimate
+
+    def curve(
+        self,
+        at: ArrayLike | None = None,
+        level: float = 0.95,
+        reference: float | None = None,
+        derivative: int = 0,
+        smooth: str | None = None,
+        *,
+        scale: str | None = None,
+    ) -> pd.DataFrame:
+        """The curve at `at`, by default across its range, with intervals and a band.
+
+        `lower` and `upper` hold at each point, and `band_lower` and `band_upper` over the whole
+        range at once. With `reference`, the table gives the contrast with that value. For events
+        and counts that contrast is an odds or rate ratio, unless `scale="link"`; `se` is always on
+        the link scale.
+        """
+        model = self.estimate.model
+        if scale not in (None, "link", "ratio"):
+            raise CommonCurveError(f"scale must be 'link' or 'ratio', not {scale!r}.")
+        can_be_ratio = reference is not None and bool(model.likelihood.wording.ratio)
+        if scale == "ratio" and not can_be_ratio:
+            raise CommonCurveError("scale='ratio' needs reference= and a binomial or Poisson fit.")
+        ratio, s = can_be_ratio and scale != "link", smooth_index(model, smooth)
+        return curve_table(self.estimate, at, level, reference, derivative, s, ratio)
+
+    def coefficients(self, level: float = 0.95, *, boosted: bool = True) -> pd.DataFrame:
+        """The linear terms by site. What a site cannot identify is NaN, with a reason in `note`.
+
+        They borrow the curve from all sites. With `boosted=False`, each site fits its own.
+        """
+        if boosted:
+            table = tables.coefficient_table(self.estimate, self._reported, level)
+            return tables.with_selected(table, self.estimate)
+        from commoncurve.inference.unboosted import unboosted
+
+        return tables.coefficient_table(self.estimate, unboosted(self.estimate), level)
+
+    def selected(self) -> pd.DataFrame:
+        """The sparse columns in use at each site, and why each was chosen."""
+        return tables.selected_table(self.estimate)
+
+    def vcov(self, site: object = None) -> pd.DataFrame:
+        """The covariance of a site's coefficients and the shared ones."""
+        names = self.estimate.names
+        name = names[0] if site is None and len(names) == 1 else label(site)
+        if name not in names:
+            raise CommonCurveError(f"No rows of a site {name!r} were used." + nearest(name, names))
+        j, terms = names.index(name), self.estimate.model.design.names
+        missing = self._reported.missing[j]
+        matrix = np.where(missing | missing[:, None], np.nan, self._reported.covariance[j])
+        return pd.DataFrame(matrix, index=terms, columns=terms)
+
+    def predict(
+        self,
+        data: Any,
+        interval: bool = False,
+        scale: str = "response",
+        *,
+        level: float = 0.95,
+        read: ReadOptions | None = None,
+    ) -> Any:
+        """The mean of each row: an array or, with `interval=True`, a table. Gaps give NaN."""
+        from commoncurve.prediction import predict
+
+        source = open_source(data, read or ReadOptions())
+        result = predict(self.estimate, source, interval, scale, level)
+        if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
+            result.index = data.index
+        return result
+
+    def test_curve(
+        self,
+        null: float | str | Callable[[Floats], ArrayLike] = 0,
+        smooth: str | None = None,
+        *,
+        statistic: str = "combined",
+    ) -> TestResult:
+        """Test that the curve is a constant, `"linear"`, or a given function.
+
+        The penalised likelihood ratio is taken at the `"combined"` fit, or as the `"mean"` of the
+        sites' own.
+        """
+        from commoncurve.inference.curve_test import curve_test
+
+        return curve_test(self.estimate, null, smooth_index(self.estimate.model, smooth), statistic)
+
+    def test_heterogeneity(
+        self,
+        terms: str | Sequence[str] | None = None,
+        sites: Sequence[object] | None = None,
+        null: float | Mapping[Any, Any] | pd.DataFrame | None = None,
+    ) -> TestResult:
+        """Test that coefficients are equal across sites or, with `null`, have the given values."""
+        from commoncurve.inference.heterogeneity import heterogeneity_test
+
+        names = (
+            None
+            if sites is None
+            else [label(site) for site in np.atleast_1d(np.array(sites, object))]
+        )
+        return heterogeneity_test(self.estimate, terms, names, null)
+
+    def test_common_curve(self, smooth: str | None = None) -> TestResult:
+        """Test that one curve serves every site, and give the size of each site's departure."""
+        from commoncurve.inference.common_curve import common_curve_test
+
+        return common_curve_test(self.estimate, smooth_index(self.estimate.model, smooth))
+
+    @property
+    def smooths(self) -> list[str]:
+        """The variable of each curve."""
+        return [smooth.label for smooth in self.estimate.model.smooths]
+
+    @property
+    def edf(self) -> float:
+        """The curve's effective degrees of freedom; with several curves, their total."""
+        return sum(self.edfs.values())
+
+    @property
+    def edfs(self) -> dict[str, float]:
+        return {name: c.edf for name, c in zip(self.smooths, self.estimate.curves, strict=True)}
+
+    @property
+    def statistics(self) -> pd.Series:
+        """Rows, sites, events, edf, dispersion, deviance, deviance explained and AIC."""
+        return fit_statistics(self.estimate)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the summary says beyond its tables."""
+        return list(self.estimate.notes)
+
+    @property
+    def n_used(self) -> int:
+        return sum(self.estimate.accounts.used.values())
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """Rows read, used and dropped at each site, and then dropped for each cause."""
+        accounts = self.estimate.accounts
+        sites: list[str | None] = list(accounts.used)
+        if any(site is None for site, _, _ in accounts.dropped):
+            sites.append(None)
+        place = {site: i for i, site in enumerate(sites)}
+        causes = {
+            cause: np.zeros(len(sites), int) for cause in {c: 0 for _, c, _ in accounts.dropped}
+        }
+        for site, cause, count in accounts.dropped:
+            causes[cause][place[site]] += count
+        used = np.array([0 if site is None else accounts.used[site] for site in sites])
+        dropped = sum(causes.values(), 0 * used)
+        totals = {"site": sites, "read": used + dropped, "used": used, "dropped": dropped}
+        return pd.DataFrame(totals | causes)
+
+    @cached_property
+    def _reported(self) -> tables.Reported:
+        return tables.reported(self.estimate)

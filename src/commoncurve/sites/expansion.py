@@ -1,0 +1,63 @@
+"""The loss of each row, expanded to second order about a point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.arrays import Floats
+from commoncurve.linalg.sparse_rows import quadratic
+from commoncurve.model.design import Model
+from commoncurve.protocol.messages import Linearisation
+from commoncurve.sites.rows import Rows, outcome
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Arrays by row. `score` is s r and `information` is s w, each with the row's pseudo-row.
+
+    `plain_information` has none. `leverage` is on the site's own columns where bias is reduced,
+    and else 0. `previous` is the linear predictor that the step to `eta` started from.
+    """
+
+    y: Floats
+    eta: Floats
+    previous: Floats
+    score: Floats
+    information: Floats
+    plain_information: Floats
+    leverage: Floats | float = 0.0
+
+
+class Expander:
+    """Expands blocks of rows `at` one point or, if that is None, where all coefficients are 0.
+
+    Bias reduction (Firth, 1993) adds to each row the likelihood's pseudo-row, times the site's
+    noise and the row's leverage h = s w x'(X'WX)^- x on the site's own columns. That keeps
+    separated coefficients finite, and removes the bias that many small sites would put in theta.
+    """
+
+    def __init__(self, model: Model, at: Linearisation | None) -> None:
+        self._model, self._at = model, at
+        if at is not None:
+            self._point, self._previous = at.point.stacked(), at.previous.stacked()
+        if at is not None and at.bias_reduction is not None:
+            inverse, common = at.bias_reduction.inverse, model.design.common
+            arms = np.zeros((*inverse.shape[:2], common))
+            self._inverse = model.design.layout.pack(np.zeros((common, common)), arms, inverse)
+
+    def __call__(self, rows: Rows) -> Expansion:
+        likelihood, y = self._model.likelihood, outcome(self._model, rows.chunk)
+        eta = previous = rows.offset
+        if self._at is not None:
+            eta, previous = eta + rows.times(self._point), eta + rows.times(self._previous)
+        r, w = likelihood.derivatives(y, eta)
+        score, information = rows.weighted(r), rows.weighted(w)
+        if self._at is None or self._at.bias_reduction is None:
+            return Expansion(y, eta, previous, score, information, information)
+        own = (rows.site, rows.index[rows.own :], rows.value[rows.own :])
+        leverage = quadratic(self._inverse, self._model.design.layout.offsets, *own)
+        leverage *= rows.weighted(likelihood.derivatives(y, previous)[1])
+        amount = leverage * self._at.bias_reduction.noise[rows.site]
+        more_score, more_information = likelihood.pseudo_row(y, r, w)
+        augmented = (score + amount * more_score, information + amount * more_information)
+        return Expansion(y, eta, previous, *augmented, information, leverage)

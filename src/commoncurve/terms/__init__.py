@@ -1,0 +1,7 @@
+"""The terms of a model, each of which makes its own columns and penalties."""
+
+from commoncurve.terms.linear import LinearTerm
+from commoncurve.terms.selected import SelectedTerm
+from commoncurve.terms.smooth import SmoothTerm
+
+AnyTerm = SmoothTerm | LinearTerm | SelectedTerm

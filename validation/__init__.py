@@ -1,0 +1,1 @@
+"""Seeded simulations that measure both sides of calibration. See `python -m validation --help`."""
