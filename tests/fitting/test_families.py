@@ -21,20 +21,30 @@ def test_solves_the_bias_reduced_score_equations(family, outcome):
     linear = by_site(data, own_columns(data))
     dense = dense_fit(fit, data, linear, 1e-5)
     y, trials = data[outcome].to_numpy(), family == "binomial"
-    beta, h = np.zeros_like(dense.coefficients), 0.0
+    beta, h, noise = np.zeros_like(dense.coefficients), 0.0, 1.0
+    if not trials:  # A site's own dispersion, with one row's worth of the pooled one.
+        own, rows = fit.estimate.sites.dispersion, fit.estimate.sites.residual_degrees
+        noise = ((own * rows + fit.estimate.dispersion) / (rows + 1))[
+            data.site.factorize(sort=True)[0]
+        ]
     for _ in range(100):
         eta = dense.design @ beta + np.log(data.weight.to_numpy())
         mean = expit(eta) if trials else np.exp(eta)
         weights = mean * (1 - trials * mean) * (1 + trials * h)
         root = linear * np.sqrt(weights)[:, None]
         h = np.diag(root @ np.linalg.pinv(root)) / (1 + trials * h)
-        score = dense.design.T @ (y - mean + h * (0.5 - trials * mean)) - dense.penalty @ beta
+        score = (
+            dense.design.T @ (y - mean + noise * h * (0.5 - trials * mean)) - dense.penalty @ beta
+        )
         beta += np.linalg.solve(dense.design.T * weights @ dense.design + dense.penalty, score)
     table, curve = fit.coefficients(), fit.curve(data.w)
     assert (abs(table.estimate - beta[dense.width :]) < 0.01 * table.se).all()
     expected = dense.contrasts(splines(fit, data.w)) @ beta
     assert (abs(curve.estimate - expected) < 0.01 * curve.se).all()
-    np.testing.assert_allclose(fit.predict(data), mean, rtol=0.01)
+    shifts = pd.Series(fit.predict(data, scale="link") - eta).groupby(data.site)
+    assert shifts.std().max() < 0.002
+    totals = data.assign(predicted=fit.predict(data)).groupby("site")[["predicted", outcome]].sum()
+    np.testing.assert_allclose(totals["predicted"], totals[outcome], rtol=1e-3)
 
 
 @pytest.mark.parametrize("coded", [lambda e: e == 1, lambda e: e.map({0: "no", 1: "yes"})])

@@ -12,7 +12,8 @@ import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.newton import minimise, step_to
-from commoncurve.fitting.solution import Solution
+from commoncurve.fitting.solution import Solution, solve
+from commoncurve.fitting.working import expand
 from commoncurve.linalg.arrow import eliminate, generalised_inverse
 from commoncurve.model.design import Design
 from commoncurve.protocol.exchange import Exchange
@@ -38,7 +39,10 @@ def needs_pooling(solution: Solution) -> bool:
 
 
 def pool(solution: Solution) -> Exchange[Solution]:
-    """The unpenalised solution of the working model at the pooled point."""
+    """The unpenalised solution of the working model at the pooled point.
+
+    It starts afresh, since a separated site's own estimate is no guide to that point.
+    """
     plan, working = solution.plan, solution.working
     design = plan.model.design
     own = np.s_[:, design.shared :, design.shared :]
@@ -47,7 +51,8 @@ def pool(solution: Solution) -> Exchange[Solution]:
     squares = np.einsum("jii->i", working.newton.gram.blocks[1]) / working.information.sum()
     precision = POOLING_EVENTS * leverage_arms(design, squares)[slopes] ** 2
     precision = precision * solution.site_noise.noise[:, None]
-    return (yield from minimise(solution, False, partial(_pooled_step, maps, precision)))
+    start = solve((yield from expand(plan)), solution.noise_factor, like=solution)
+    return (yield from minimise(start, False, partial(_pooled_step, maps, precision)))
 
 
 def leverage_arms(design: Design, mean_squares: Floats) -> Floats:

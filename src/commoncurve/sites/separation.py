@@ -54,6 +54,7 @@ def finish_separation(model: Model, sums: Separation) -> Separation:
     # Rows can gain only by nearing the edge of their range, and a count has no upper edge.
     free = model.likelihood.two_valued | ~(event_high > event_low)
     rises, falls = free & ~(high > event_low), free & ~(event_high > low)
+    rises[:, -2:] = ~(high >= event_low)[:, -2:]  # A whole predictor must leave no tie.
     from_zero = rises & ~(high > 0) & ~(event_low < 0), falls & ~(event_high > 0) & ~(low < 0)
     if model.options.intercept == "site":
         varies = np.fmax(high, event_high) > np.fmin(low, event_low)
