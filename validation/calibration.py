@@ -46,7 +46,8 @@ class Figure:
             "rejects",
             "warns",
             "band covers",
-        ):  # A share's error is that at the limit.
+        ):
+            # A share's error is taken at the limit, so that a share of zero can fail.
             margins = [2 * np.sqrt(limit * (1 - limit) / self.runs) for limit in (low, high)]
         above = self.value >= low - margins[0] or (self.few and cautious == "low")
         return above and (self.value <= high + margins[1] or (self.few and cautious == "high"))

@@ -41,6 +41,7 @@ HARD = {
     "noise along x, small sites": Design(sites=40, rows=60, noise="along x"),
     "noise by site": Design(sites=6, rows=300, noise="by site"),
     "a noisy level of 6 rows": Design(sites=40, rows=60, rare_rows=6, few="site"),
+    "a noisy level of 15 rows": Design(sites=40, rows=60, rare_rows=15),
     "faint curve": Design(rows=200, curve=faint),
     "50 clusters across sites": Design(cluster_rows=40, spanning=True),
     "8 clusters across sites": Design(cluster_rows=250, spanning=True, few="all"),

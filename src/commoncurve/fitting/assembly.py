@@ -12,7 +12,7 @@ from commoncurve.fitting.sandwich import Meat, tuning_allowance
 from commoncurve.fitting.separation import separated
 from commoncurve.fitting.solution import Solution
 from commoncurve.protocol.clustered import CellScores
-from commoncurve.protocol.messages import ResidualTotals
+from commoncurve.protocol.messages import ResidualTotals, SiteResiduals
 
 
 def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats) -> Estimate:
@@ -68,6 +68,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             penalties=solution.basis.penalties,
             lambdas=solution.fit.lambdas,
             theta=meat.point.theta,
+            skewness=None if model.options.cluster else _skewness(local),
             spanning=_spanning(meat.cells, sites.inverse) if meat.cells else None,
         ),
         notes=[*plan.notes, *curve_notes(plan, curves, solution.dispersion)],
@@ -83,14 +84,15 @@ def events(plan: Plan) -> float | None:
 def _deviance(plan: Plan, total: ResidualTotals) -> Deviance:
     """The null deviance is that at the model's level, less what moving to the best level gains.
 
-    The gain is that of one row with the mean outcome. This is exact, unless the family is binomial
-    and has an offset.
+    The gain is that of one row with the mean outcome. With an offset that holds for only some
+    families, and the others have no null deviance.
     """
     likelihood, rows = plan.model.likelihood, int(plan.rows.sum())
     means = np.array([total.level_mean, total.outcome]) / rows
     before, after = likelihood.loss(means[[1, 1]], likelihood.link(means))
     null = total.level_deviance - 2 * rows * float(before - after)
-    return Deviance(total.deviance, null, total.saturated)
+    exact = likelihood.shifts_alike or not plan.model.formula.offsets
+    return Deviance(total.deviance, null if exact else None, total.saturated)
 
 
 def _coefficient_degrees(solution: Solution, meat: Meat) -> Floats:
@@ -105,6 +107,11 @@ def _coefficient_degrees(solution: Solution, meat: Meat) -> Floats:
         return np.full(numerator.shape, most)
     degrees = numerator**2 / np.where(denominator > 0, denominator, np.inf)
     return np.clip(degrees, 1.0, most)
+
+
+def _skewness(local: SiteResiduals) -> Floats:
+    known = np.where(local.df_denominator > 0, local.df_denominator, np.inf)
+    return np.maximum(local.df_cubes / known * local.df_numerator / known, 1.0)
 
 
 def _spanning(cells: CellScores, inverse: Floats) -> Spanning:

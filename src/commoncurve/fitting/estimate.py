@@ -74,7 +74,8 @@ class Summaries(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     `score_covariance` is Cov(b) over all sites. `transform` maps the fitted basis to the common
     columns. Each curve has `widths[s]` of its columns, in order, and the shared terms the rest.
     Row s of `penalties` is the diagonal of S_s there, and `lambdas` multiplies it. `theta` is the
-    fit to these sums, before the model's level is added back.
+    fit to these sums, before the model's level is added back. `skewness` (m, names) is that of
+    each coefficient's robust variance, over that of a chi-square with its degrees of freedom.
     """
 
     rows: Ints
@@ -89,6 +90,7 @@ class Summaries(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     penalties: Floats
     lambdas: Floats
     theta: Floats
+    skewness: Floats | None = None
     spanning: Spanning | None = None
 
 
@@ -103,7 +105,7 @@ class Deviance(Struct, frozen=True, forbid_unknown_fields=True):
     """That of the fit, and of one intercept and the offsets. `saturated` is the likelihood's."""
 
     fitted: float
-    null: float
+    null: float | None
     saturated: float
 
 

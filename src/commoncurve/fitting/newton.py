@@ -19,6 +19,8 @@ THETA_TOLERANCE = 1e-3
 SITE_TOLERANCE = 1e-2
 # A step is too long if a site keeps less than this share of its information, as a harmonic mean.
 LEAST_KEPT = 0.1
+# One Newton step from zero finds a recalibration under this, so sites need not evaluate it.
+SMALL_SHIFT = 0.01
 
 
 def newton_step(solution: Solution) -> Linearisation:
@@ -30,6 +32,7 @@ def step_to(point: Point, solution: Solution, sites: SiteRegressions) -> Lineari
     reduction = None
     if sites.rank.any():
         noise, shift = solution.site_noise.noise, recalibration(solution)
+        shift = shift * (np.abs(shift).max() > SMALL_SHIFT)
         reduction = BiasReduction(inverse=sites.inverse, noise=noise, recalibration=shift)
     return Linearisation(point, solution.working.point, reduction)
 
@@ -150,7 +153,8 @@ def _squared_lengths(solution: Solution, point: Point) -> tuple[float, Floats]:
     sites = np.einsum("ji,jik,jk->j", own, working.newton.gram.blocks[1], own)
     if working.at is not None and working.at.bias_reduction is not None:
         shift = recalibration(solution) - working.at.bias_reduction.recalibration
-        sites = sites + shift**2 * working.information
+        # That Newton step is taken, and leaves an error of the order of its square.
+        sites = sites + shift**4 * working.information
     return float(theta @ schur.matrix @ theta) / solution.noise, sites / noise
 
 

@@ -15,6 +15,9 @@ import numpy as np
 from commoncurve.arrays import Floats
 from commoncurve.fitting.working import Working, whole
 
+# An assumed noise stands unless the scores show that it is off by more than this factor.
+NOISE_TOLERANCE = 1.75
+
 
 @dataclass(frozen=True)
 class SiteNoise:
@@ -40,6 +43,21 @@ def design_effect(working: Working) -> float:
     if moments is None or not working.plan.model.options.weights:
         return 1.0
     return float(moments.weighted_observed.sum() / moments.observed.sum())
+
+
+def modelled_dispersion(working: Working, dispersion: float) -> float:
+    """The factor of s**2 w in a row's variance under `vcov="model"`.
+
+    That is the dispersion if weights are unrelated to the outcome. Where the scores show that they
+    are not, as in a case-control sample, it is what makes the variances add up.
+    """
+    moments = working.sums.moments
+    if moments is None:
+        return dispersion
+    ratio = design_effect(working) * moments.expected.sum() / moments.weighted_expected.sum()
+    return (
+        dispersion if 1 / NOISE_TOLERANCE < ratio < NOISE_TOLERANCE else dispersion * float(ratio)
+    )
 
 
 def score_dispersion(working: Working) -> float:

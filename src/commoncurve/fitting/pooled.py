@@ -8,6 +8,7 @@ from commoncurve.fitting.assembly import assemble
 from commoncurve.fitting.census import Census
 from commoncurve.fitting.estimate import Comparison, Estimate
 from commoncurve.fitting.newton import minimise
+from commoncurve.fitting.noise import NOISE_TOLERANCE
 from commoncurve.fitting.plan import Plan, make_plan
 from commoncurve.fitting.pooling import needs_pooling, pool
 from commoncurve.fitting.sandwich import ask_meat, excess_noise, sandwich
@@ -16,9 +17,10 @@ from commoncurve.fitting.working import expand
 from commoncurve.protocol.exchange import Exchange
 
 MIN_CLUSTERS = 4
-# The smoothness is chosen again, at most this often, if REML's noise was off by over this factor.
+# The smoothness is chosen again, at most this often, if REML's noise was off.
 MAX_RETUNINGS = 2
-NOISE_TOLERANCE = 1.75
+# The most bias from small sites to accept, in standard errors of the curve.
+MAX_BIAS = 0.5
 
 
 def pooled(census: Census) -> Exchange[Estimate]:
@@ -69,7 +71,7 @@ def _check_site_sizes(solution: Solution) -> None:
     share = solution.working.newton.schur.sites.rank / plan.rows
     inflation = plan.model.likelihood.small_site_bias * np.average(share**2, weights=plan.rows)
     signal = fit.theta @ solution.problem.matrix @ fit.theta / solution.noise
-    if inflation * np.sqrt(signal / fit.influence.sum()) > 0.5:
+    if inflation * np.sqrt(signal / fit.influence.sum()) > MAX_BIAS:
         raise CommonCurveError(
             "The sites have too few rows for coefficients of their own: effects would be about "
             f"{inflation:.0%} too large. Merge sites, or name the terms in shared=. For matched "

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
-from scipy.optimize import brentq
 
 from commoncurve.arrays import Floats
 
@@ -156,7 +155,10 @@ class _Profile:
 
 
 def _best(problem: Problem, lambdas: Floats, s: int) -> float:
-    """Minimise over one lambda: search a grid, then find the root of the derivative."""
+    """Minimise over one lambda: search a grid, then find the root of the derivative.
+
+    SciPy has such a root finder, but importing it would add a tenth to every small fit's time.
+    """
     profile = _Profile(problem, lambdas, s, _balanced(problem, s))
     grid = _grid(problem, s)
     scores = profile.score(grid)
@@ -168,13 +170,11 @@ def _best(problem: Problem, lambdas: Floats, s: int) -> float:
     if abs(grid[best]) > NEAR:
         profile = _Profile(problem, lambdas, s, profile.anchor * np.exp(grid[best]))
         left, right = -GRID_STEP, GRID_STEP
-
-    def slope(x: float) -> float:
-        return float(profile.slope(np.array([x]))[0])
-
-    turns = slope(left) < 0 < slope(right)  # Rounding can hide the turn of a flat score.
-    root = brentq(slope, left, right, xtol=1e-13) if turns else (left + right) / 2
-    return float(profile.anchor * np.exp(root))
+    for _ in range(9):  # Each step narrows the bracket 32-fold.
+        trial = np.linspace(left, right, 33)
+        crossing = min(max(int((profile.slope(trial) < 0).sum()), 1), 32)
+        left, right = trial[crossing - 1], trial[crossing]
+    return float(profile.anchor * np.exp((left + right) / 2))
 
 
 def _grid(problem: Problem, s: int) -> Floats:

@@ -14,6 +14,7 @@ import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.newton import recalibration
+from commoncurve.fitting.noise import modelled_dispersion
 from commoncurve.fitting.reml import smoothness_covariance
 from commoncurve.fitting.solution import Solution
 from commoncurve.fitting.working import whole
@@ -51,6 +52,8 @@ def ask_meat(
     model, sites, point = plan.model, working.informative.schur.sites, point or solution.point
     modelled = model.options.vcov == "model" and not robust
     dispersion = noise.dispersion if model.likelihood.quadratic else noise.row_dispersion
+    if modelled:
+        dispersion = np.full(len(dispersion), modelled_dispersion(working, solution.dispersion))
     own_step = SiteValues(values=point.own.values - working.point.own.values)
     request = ResidualsRequest(
         names=plan.names,
@@ -63,7 +66,7 @@ def ask_meat(
             inverse=sites.inverse,
             z_on_x=sites.z_on_x,
             discount=working.discount,
-            dispersion=np.full(len(dispersion), solution.dispersion) if modelled else dispersion,
+            dispersion=dispersion,
             degrees=np.maximum(noise.degrees, 1.0),
             typical_weight=noise.typical_weight,
             noise=noise.noise,

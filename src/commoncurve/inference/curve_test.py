@@ -129,7 +129,7 @@ def _check_independent(estimate: Estimate, scores: UnitScores) -> None:
         if few.any():
             raise CommonCurveError(
                 f"statistic='mean' needs {MIN_SITE_CLUSTERS} clusters of {cluster!r} at each site, "
-                f"and {listing(estimate.names[j] for j in np.flatnonzero(few))} have fewer. {advice}"
+                f"and {listing(np.array(estimate.names, object)[few])} have fewer. {advice}"
             )
 
 

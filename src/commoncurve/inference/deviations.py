@@ -19,10 +19,8 @@ from commoncurve.linalg.arrow import BATCH_NUMBERS
 
 # In the weights, a site's variance leans on the pooled one as if that gave it this many rows.
 PRIOR_ROWS = 10
-# Bell and McCaffrey's degrees of freedom assume equal noise. Where it lies mostly in the few rows
-# that decide a coefficient, such as a rare level's, only a share of them is left. These are the
-# degrees between which that share rises, and its ends.
-UNEQUAL_NOISE = (5.0, 10.0), (0.6, 1.0)
+# Of its degrees of freedom, a rare level that holds all the noise keeps about this share.
+LEAST_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -114,12 +112,16 @@ def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Boo
     variances = np.maximum(from_sites + from_curve + 2 * crossed, 1e-6 * from_sites)
 
     degrees = np.where(used, found.degrees[cells], 1.0)
-    options = estimate.model.options
+    options, alone = estimate.model.options, np.einsum("jii->ji", own)
     if options.vcov == "robust" and not options.cluster and estimate.model.likelihood.quadratic:
-        degrees = degrees * np.interp(degrees, *UNEQUAL_NOISE)
+        noise = (sites.dispersion * sites.typical_weight)[asked.sites, None]
+        equal = np.vecdot(own_map @ sites.inverse[asked.sites], own_map) * noise
+        ratios = np.divide(alone, equal, out=np.zeros_like(alone), where=used & (equal > 0))
+        known = estimate.summaries.skewness if estimate.summaries else None
+        skewness = np.ones(used.shape) if known is None else known[cells]
+        degrees = _tail_degrees(skewness, degrees, ratios.sum(axis=0) / np.maximum(used.sum(0), 1))
     # Satterthwaite's degrees of freedom, but never more than the site's own: they would rise just
     # when its variance is too low by chance.
-    alone = np.einsum("jii->ji", own)
     parts, mine = centring**2 * alone, (1 - centring) ** 2 * alone
     total = mine + parts.sum(axis=0) - parts + from_curve
     spread = (mine**2 - parts**2) / degrees + (parts**2 / degrees).sum(axis=0)
@@ -140,6 +142,18 @@ def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Boo
         curve=estimate.covariance,
         effects=effects,
     )
+
+
+def _tail_degrees(skewness: Floats, degrees: Floats, ratios: Floats) -> Floats:
+    """The degrees of freedom for a test over many sites, which turns on a variance's lower tail.
+
+    Where rows have unequal influence, a robust variance is c times as skewed as a chi-square, and
+    so less often small. Matching the mean of its inverse adds 4 (c - 1) degrees.
+
+    Both assume equal noise. If a term's robust variances are on average `ratios` times those for
+    equal noise, the noise lies in the rows that decide it, and fewer of them count.
+    """
+    return (degrees + 4 * (skewness - 1)) / np.clip(ratios, 1, 1 / LEAST_SHARE)
 
 
 def _weights(estimate: Estimate, asked: Hypothesis, own_map: Floats, used: Bools) -> Floats:

@@ -24,7 +24,9 @@ def fit_statistics(estimate: Estimate) -> pd.Series:
         "edf": edf,
         "dispersion": estimate.dispersion,
         "deviance": deviance and deviance.fitted,
-        "deviance_explained": deviance and 1 - deviance.fitted / deviance.null,
+        "deviance_explained": 1 - deviance.fitted / deviance.null
+        if deviance and deviance.null
+        else None,
         "aic": aic,
     }
     return pd.Series(figures, dtype=float)

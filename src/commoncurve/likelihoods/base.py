@@ -34,6 +34,8 @@ class Likelihood(ABC):
     Attributes:
         dispersion: Its value, or None where it is estimated.
         quadratic: The loss is quadratic in the predictor, so one Newton step ends the fit.
+        shifts_alike: A shift of the predictor changes the sum of any rows' losses as it does that
+            of one row with their mean. Then an offset leaves the null deviance in closed form.
         counts_events: The outcome's sum is a number of events, which a term can separate.
         two_valued: The outcome is 0 or 1, and may be given as two labels.
         domain: A sentence on the values that `impossible` refuses.
@@ -42,6 +44,7 @@ class Likelihood(ABC):
 
     dispersion: float | None = None
     quadratic = False
+    shifts_alike = False
     counts_events = False
     two_valued = False
     domain = ""
@@ -81,6 +84,10 @@ class Likelihood(ABC):
         mean, slope = self.mean(eta), self.slope(eta)
         ratio = slope / self.variance(mean)
         return (y - mean) * ratio, slope * ratio
+
+    def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """The loss and its `derivatives`, which a family may find more quickly together."""
+        return self.loss(y, eta), *self.derivatives(y, eta)
 
     def pseudo_row(self, y: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats]:
         """What a row's score and information gain, for each unit of leverage, to reduce bias.

@@ -44,6 +44,13 @@ class Binomial(Likelihood):
         mean = 1 / (1 + odds)
         return y - mean, odds * mean * mean
 
+    def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """log(1 + exp(eta)) is (eta - log w) / 2, which spares a second exponential."""
+        score, information = self.derivatives(y, eta)
+        if np.abs(eta).max(initial=0.0) > LARGEST_PREDICTOR:
+            return self.loss(y, eta), score, information
+        return (0.5 - y) * eta - 0.5 * np.log(information), score, information
+
     def pseudo_row(self, y: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats]:
         """Half an event in one further trial."""
         return score + (0.5 - y), information
@@ -53,4 +60,4 @@ class Binomial(Likelihood):
 
 
 def _odds_against(eta: Floats) -> Floats:
-    return np.exp(-np.clip(eta, -LARGEST_PREDICTOR, LARGEST_PREDICTOR))
+    return np.exp(-eta.clip(-LARGEST_PREDICTOR, LARGEST_PREDICTOR))

@@ -8,6 +8,7 @@ from commoncurve.likelihoods.base import Likelihood, Wording
 
 class Gaussian(Likelihood):
     quadratic = True
+    shifts_alike = True
     wording = Wording("", "the mean of {response}", "{response}")
 
     def link(self, mean: Floats) -> Floats:
@@ -27,6 +28,10 @@ class Gaussian(Likelihood):
 
     def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         return y - eta, np.ones_like(eta)
+
+    def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        residual = y - eta
+        return residual**2 / 2, residual, np.ones_like(eta)
 
     def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
         """The variance takes its most likely value, and counts as a parameter."""

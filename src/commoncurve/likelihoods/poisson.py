@@ -8,6 +8,7 @@ from commoncurve.likelihoods.base import LARGEST_PREDICTOR, Likelihood, Wording
 
 
 class Poisson(Likelihood):
+    shifts_alike = True
     counts_events = True
     domain = "A Poisson outcome cannot be negative."
     wording = Wording("Poisson", "the log of the mean of {response}", "log rate", "rate ratio")

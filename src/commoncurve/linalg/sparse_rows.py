@@ -192,6 +192,14 @@ def add_values(out: Floats, group: Ints, values: Floats) -> None:
             out[U(group[i])] += values[i]
 
 
+@compiled()
+def raise_maxima(out: Floats, group: Ints, values: Floats) -> None:
+    """Raise each group's entry to the largest of its values."""
+    for i in range(len(group)):
+        if values[i] > out[U(group[i])]:
+            out[U(group[i])] = values[i]
+
+
 @compiled(fastmath=FUSED)
 def dot_rows(vectors: Floats, group: Ints, index: Ints, value: Floats) -> Floats:
     """Return u'v for each row, with its group's vector v."""
@@ -214,6 +222,7 @@ def dot_rows(vectors: Floats, group: Ints, index: Ints, value: Floats) -> Floats
 def add_influence(
     numerators: Floats,
     denominators: Floats,
+    cubes: Floats,
     maps: Floats,
     first: int,
     place: int,
@@ -224,9 +233,9 @@ def add_influence(
     weight: Floats,
     noisiness: Floats,
 ) -> None:
-    """With s = weight * (u' maps[site])**2, add s to one sum and noisiness * s**2 to the other.
+    """With s = weight * (u' maps[site])**2, add s, noisiness * s**2 and its square over s.
 
-    Row r of a map belongs to column `first` + r. `numerators` is by group and `denominators` by
+    Row r of a map belongs to column `first` + r. `numerators` is by group and the other two by
     site, and results go to their entries from `place` on. A group lies within one site.
     """
     size, steady = U(maps.shape[2]), np.empty(len(index), np.bool_)
@@ -242,13 +251,16 @@ def add_influence(
                     entry = maps[site[start], index[a, start] - first, k]
                     for i in range(rows):
                         along[i] += entry * value[a, at + i]
-                square = fourth = 0.0
+                square = fourth = sixth = 0.0
                 for i in range(rows):
                     share = weight[at + i] * along[i] * along[i]
                     square += share
-                    fourth += noisiness[at + i] * share * share
+                    noisy = noisiness[at + i] * share
+                    fourth += noisy * share
+                    sixth += noisy * noisy * share
                 numerators[group[start], shift + k] += square
                 denominators[site[start], shift + k] += fourth
+                cubes[site[start], shift + k] += sixth
             continue
         for i in range(U(start), U(stop)):  # Vectorised across the coefficients.
             j, g = U(site[i]), U(group[i])
@@ -260,7 +272,9 @@ def add_influence(
             for k in range(size):
                 share = weight[i] * across[k] * across[k]
                 numerators[g, shift + k] += share
-                denominators[j, shift + k] += noisiness[i] * share * share
+                noisy = noisiness[i] * share
+                denominators[j, shift + k] += noisy * share
+                cubes[j, shift + k] += noisy * noisy * share
 
 
 @compiled(fastmath=FUSED)

@@ -214,15 +214,17 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     """`meat` (m, pieces, packed) is the covariance of the site's scores U'(s r).
 
     With clusters it is dense once the site is finished. A named coefficient has `df_numerator`**2
-    / `df_denominator` degrees of freedom. `variance` sums the rows' estimated variances v, and
-    `excess` sums (squared score - v)**2 - 2 v**2, which is how far a squared sum of scores, less
-    its estimated mean, varies beyond normal theory. `exact` counts the rows fitted exactly.
+    / `df_denominator` degrees of freedom, and `df_cubes` is the next sum in that series.
+    `variance` sums the rows' estimated variances v, and `excess` sums (squared score - v)**2 -
+    2 v**2, which is how far a squared sum of scores, less its estimated mean, varies beyond normal
+    theory. `exact` counts the rows fitted exactly.
     """
 
     rows: Ints
     meat: Floats
     df_numerator: Floats
     df_denominator: Floats
+    df_cubes: Floats
     variance: Floats
     excess: Floats
     exact: Ints

@@ -15,15 +15,17 @@ from commoncurve.sites.rows import Rows, outcome
 class Expansion:
     """Arrays by row. `score` is s r and `information` is s w, each with the row's pseudo-row.
 
-    `plain_information` has none. `leverage` is on the site's own columns where bias is reduced,
-    and else 0. `previous` is the linear predictor that the step to `eta` started from.
+    The `loss` and the two that are `plain` have none. `leverage` is on the site's own columns where
+    bias is reduced, and else 0. `previous` is the linear predictor at the earlier point.
     """
 
     y: Floats
     eta: Floats
     previous: Floats
+    loss: Floats
     score: Floats
     information: Floats
+    plain_score: Floats
     plain_information: Floats
     leverage: Floats | float = 0.0
 
@@ -50,14 +52,14 @@ class Expander:
         eta = previous = rows.offset
         if self._at is not None:
             eta, previous = eta + rows.times(self._point), eta + rows.times(self._previous)
-        r, w = likelihood.derivatives(y, eta)
-        score, information = rows.weighted(r), rows.weighted(w)
+        loss, r, w = likelihood.expansion(y, eta)
+        loss, score, information = map(rows.weighted, (loss, r, w))
         if self._at is None or self._at.bias_reduction is None:
-            return Expansion(y, eta, previous, score, information, information)
+            return Expansion(y, eta, previous, loss, score, information, score, information)
         own = (rows.site, rows.index[rows.own :], rows.value[rows.own :])
         leverage = quadratic(self._inverse, self._model.design.layout.offsets, *own)
         leverage *= rows.weighted(likelihood.derivatives(y, previous)[1])
         amount = leverage * self._at.bias_reduction.noise[rows.site]
         more_score, more_information = likelihood.pseudo_row(y, r, w)
         augmented = (score + amount * more_score, information + amount * more_information)
-        return Expansion(y, eta, previous, *augmented, information, leverage)
+        return Expansion(y, eta, previous, loss, *augmented, score, information, leverage)

@@ -6,7 +6,7 @@ import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.linalg.arrow import Arrow
-from commoncurve.linalg.sparse_rows import add_outer, add_rows, add_values
+from commoncurve.linalg.sparse_rows import add_outer, add_rows, add_values, raise_maxima
 from commoncurve.protocol.messages import (
     ColumnTotals,
     Products,
@@ -32,12 +32,12 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
         ones = np.ones(len(rows.site))
         add_outer(gram, design.layout.offsets, *entries, here.information)
         add_rows(gradient, *entries, here.score)
-        add_values(loss, rows.group, rows.weighted(likelihood.loss(here.y, here.eta)))
+        add_values(loss, rows.group, here.loss)
         add_values(counts, rows.group, ones)
         if moments is not None:
             _add_moments(moments, request, rows, here)
         if request.at is not None:
-            np.maximum.at(reach, rows.site, np.abs(here.eta - here.previous))
+            raise_maxima(reach, rows.site, np.abs(here.eta - here.previous))
         elif not likelihood.quadratic:
             add_rows(totals, *entries, rows.weighted(ones))
     if likelihood.quadratic:  # Then W is the sampling weights, and the totals are in U'WU already.
@@ -60,9 +60,10 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
 
 def _add_moments(sums: SiteMoments, request: ProductsRequest, rows: Rows, here: Expansion) -> None:
     squares, expected = here.score**2, here.plain_information * (1 - here.leverage)
-    score, information = here.score, here.plain_information
-    if request.at is not None and request.at.bias_reduction is not None:
-        shifted = here.eta + request.at.bias_reduction.recalibration[rows.site]
+    score, information = here.plain_score, here.plain_information
+    reduction = request.at.bias_reduction if request.at else None
+    if reduction is not None and reduction.recalibration.any():
+        shifted = here.eta + reduction.recalibration[rows.site]
         score, information = map(
             rows.weighted, request.model.likelihood.derivatives(here.y, shifted)
         )

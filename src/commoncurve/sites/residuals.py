@@ -30,7 +30,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
     cells = CellSums(request) if model.options.cluster else None
     classes = Classes(request) if model.likelihood.counts_events else None
     meat = np.zeros((sites * model.pieces, design.layout.length))
-    numerator, denominator = np.zeros((2, sites, len(design.names)))
+    numerator, denominator, cubes = np.zeros((3, sites, len(design.names)))
     counts, variance, excess = np.zeros((3, sites))
     exact, totals = np.zeros(sites, np.int64), Counter[str]()
     bins = np.zeros((len(model.smooths), 1 + max(len(term.bins) for term in model.smooths), 3))
@@ -50,10 +50,21 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
         np.add.at(exact, site[found.exact], 1)
         sizes = (found.modelled, found.noisiness)
         if design.shared:
-            add_influence(target, denominator, shared_maps, 0, 0, site, group, *entries, *sizes)
+            add_influence(
+                target, denominator, cubes, shared_maps, 0, 0, site, group, *entries, *sizes
+            )
         own = (rows.index[rows.own :], rows.value[rows.own :])
         add_influence(
-            target, denominator, own_maps, design.common, design.shared, site, group, *own, *sizes
+            target,
+            denominator,
+            cubes,
+            own_maps,
+            design.common,
+            design.shared,
+            site,
+            group,
+            *own,
+            *sizes,
         )
         totals.update(_check_fit(request, rows, found, bins))
         if classes:
@@ -66,6 +77,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
             meat=meat.reshape(sites, model.pieces, design.layout.length),
             df_numerator=numerator,
             df_denominator=denominator,
+            df_cubes=cubes,
             variance=variance,
             excess=excess,
             exact=exact,

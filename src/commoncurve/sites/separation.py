@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 
 from commoncurve.arrays import Floats
+from commoncurve.linalg.sparse_rows import raise_maxima
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ResidualsRequest, Separation
 from commoncurve.sites.rows import Rows
@@ -37,7 +38,7 @@ class Classes:
         for place, values in enumerate([*columns, *map(rows.times, self._parts)]):
             for side, sign in enumerate((1.0, -1.0)):
                 largest = np.full(2 * len(cells), -np.inf)
-                np.maximum.at(largest, group, sign * values)
+                raise_maxima(largest, group, sign * values)
                 found = np.where(largest > -np.inf, largest, np.nan).reshape(-1, 2)
                 known = extremes[:, :, side, place]
                 np.fmax(known, found, out=known)

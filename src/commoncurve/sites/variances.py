@@ -80,8 +80,12 @@ class RowVariances:
         variance = own
         if moderation.any():
             variance = own + moderation * (modelled - own)
-            noisiness *= 1 - moderation
+            noisiness *= (1 - moderation) ** 2
             noisiness[exact], own[exact] = 1 / sites.degrees[site[exact]], variance[exact]
+        if rows.weights is not None:
+            # A heavy row's residual moves with the estimate, which keeps their ratio from growing.
+            light = sites.noise[site] / sites.dispersion[site] / rows.weights
+            noisiness *= np.where(exact, 1.0, np.maximum(light * (2 - light), 0))
         excess = own * (own - 2 * variance) - variance**2
         return Variances(
             here.y,

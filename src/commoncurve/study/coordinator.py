@@ -31,7 +31,7 @@ from commoncurve.study.rules import (
     round_limit,
     site_name,
 )
-from commoncurve.study.upgrade import ADVICE, first_ledger, restart_rounds
+from commoncurve.study.upgrade import ADVICE, first_ledger, put_aside
 
 Place = str | os.PathLike[str]
 
@@ -131,7 +131,9 @@ def advance(study: Place, *, drop: str | Sequence[str] = ()) -> Status:
     folder = Folder(Path(study))
     if old := first_ledger(folder):
         if not old.done:
-            _commit(folder, _without(restart_rounds(folder, old), _names(drop))[0])
+            ledger = _without(old.restarted(), _names(drop))[0]
+            put_aside(folder)
+            _commit(folder, ledger)
         return status(study)
     before = load(folder)
     _publish(folder, before)

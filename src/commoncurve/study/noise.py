@@ -95,7 +95,8 @@ def release_residuals(
         variances, fewest = found.modelled / assumed * scale, spare / max(map(len, totals))
         sums, kind = _with_variances(request, rows, sums, variances, (fewest, spare)), POOLED
     coarse = {name: rounded(getattr(sums, name), 3) for name in ("df_numerator", "df_denominator")}
-    return Residuals(names=request.names, total=total, local=structs.replace(sums, **coarse)), kind
+    sums = structs.replace(sums, df_cubes=np.zeros_like(sums.df_cubes), **coarse)
+    return Residuals(names=request.names, total=total, local=sums), kind
 
 
 def rounded(values: ArrayLike, digits: int) -> Floats:

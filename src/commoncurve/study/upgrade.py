@@ -38,6 +38,16 @@ class FirstLedger(Struct, frozen=True):
     def done(self) -> bool:
         return bytes(self.request) == b"null"
 
+    def restarted(self) -> Ledger:
+        return Ledger(
+            study=self.study,
+            options=self.options,
+            sites=self.sites,
+            round=1,
+            request=SurveyRequest(names=[], options=self.options),
+            dropped=self.dropped,
+        )
+
 
 class _Sealed(Struct):
     content: FirstLedger
@@ -51,8 +61,8 @@ def first_ledger(folder: Folder) -> FirstLedger | None:
     return decode(read_bytes(folder.state, source), _Sealed, source).content
 
 
-def restart_rounds(folder: Folder, old: FirstLedger) -> Ledger:
-    """Put the old files aside, and return the ledger to write. After a crash it can run again."""
+def put_aside(folder: Folder) -> None:
+    """Move the old files to the archive. After a crash it can run again."""
     archive = folder.root / ARCHIVE
     write(archive / folder.state.name, read_bytes(folder.state, "The study's file"))
     for name in ("requests", "replies"):
@@ -63,11 +73,3 @@ def restart_rounds(folder: Folder, old: FirstLedger) -> Ledger:
             raise CommonCurveError(
                 f"Cannot move {str(folder.root / name)!r} to {str(archive)!r}: {error.strerror}."
             ) from None
-    return Ledger(
-        study=old.study,
-        options=old.options,
-        sites=old.sites,
-        round=1,
-        request=SurveyRequest(names=[], options=old.options),
-        dropped=old.dropped,
-    )

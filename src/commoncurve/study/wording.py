@@ -81,8 +81,8 @@ def _released(options: Options, reply: Reply) -> list[str]:
     if isinstance(message, Residuals):
         lines = [
             f"For standard errors (meat): {_NOISE[reply.noise or MODEL]}",
-            "Two sums for each coefficient that set its degrees of freedom (df_numerator, "
-            "df_denominator)",
+            "Three sums for each coefficient that set its degrees of freedom (df_numerator, "
+            "df_denominator, df_cubes)",
             "The deviance, and two sums that say how uneven the noise is (variance, excess)",
         ]
         if filled := int((message.total.bins[..., 0] > 0).sum()):
