@@ -111,7 +111,7 @@ def _line_search(solution: Solution, step: Linearisation) -> Exchange[Working]:
     for failures in range(MAX_STEPS):
         values = origin.own.values + length * following + lengths[:, None] * own
         point = Point(origin.theta + length * theta, SiteValues(values=values))
-        trial = yield from expand(plan, structs.replace(step, point=point), start.means)
+        trial = yield from expand(plan, structs.replace(step, point=point), start)
         if not (failed := _overshoots(solution, trial)).any():
             return trial
         lengths[failed] /= 2 ** trial.sums.halvings[failed]
@@ -142,7 +142,9 @@ def _overshoots(solution: Solution, trial: Working) -> np.ndarray:
     failed = ~(bend <= allowed + solution.site_noise.noise * np.maximum(sites.rank, 1))
     after = trial.newton.schur.sites
     lost = np.einsum("jik,jik->j", after.inverse, start.newton.gram.blocks[1])
-    return failed | (after.rank < sites.rank) | (LEAST_KEPT * lost > sites.rank)
+    collapsed = (after.rank < sites.rank) | (LEAST_KEPT * lost > sites.rank)
+    # A short step cannot do that, though a change in the pseudo-rows can.
+    return failed | (collapsed & (trial.sums.halvings > 1))
 
 
 def _squared_lengths(solution: Solution, point: Point) -> tuple[float, Floats]:

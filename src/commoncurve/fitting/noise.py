@@ -87,6 +87,7 @@ def site_noise(working: Working, theta: Floats, dispersion: float, spare: float)
         assumed = np.fmax(measured, dispersion)
     else:  # The other sites lend one row's worth.
         assumed = (np.nan_to_num(measured) * degrees + dispersion) / (degrees + 1)
+        assumed = np.minimum(assumed, _event_sizes(working))
     typical = unrelated = np.ones(len(degrees))
     if moments is not None and plan.model.options.weights:
         typical = plan.survey.counts.weights / plan.rows / plan.model.mean_weight
@@ -98,3 +99,15 @@ def site_noise(working: Working, theta: Floats, dispersion: float, spare: float)
             )
         )
     return SiteNoise(measured, degrees, assumed, typical, assumed * typical / unrelated)
+
+
+def _event_sizes(working: Working) -> Floats:
+    """Each site's mean plus its dispersion before any fit. For counts that is sum(y**2) / sum(y).
+
+    No fit leaves more noise than that. Pseudo-rows are in proportion to the dispersion, and their
+    misfit is in the residuals, so without this bound each could feed the other.
+    """
+    start, plan = working.start, working.plan
+    assert start is not None
+    weights = plan.survey.counts.weights / plan.model.mean_weight
+    return start.observed / start.information + start.information / weights

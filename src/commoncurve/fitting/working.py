@@ -4,7 +4,7 @@ With the gradient g and G = U'WU at the coefficients beta, its normal equations 
 G x = g + G beta. For a Gaussian outcome that is the model itself.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from commoncurve.protocol.messages import (
     Point,
     Products,
     ProductsRequest,
+    SiteMoments,
     SiteProducts,
     SiteValues,
 )
@@ -37,12 +38,16 @@ class NormalEquations:
 
 @dataclass(frozen=True)
 class Working:
-    """The sites' `sums` for the loss expanded `at` a point. `means` are the common columns'."""
+    """The sites' `sums` for the loss expanded `at` a point.
+
+    `means` are the common columns' means, and `start` the first round's moments.
+    """
 
     plan: Plan
     at: Linearisation | None
     sums: SiteProducts
     means: Floats
+    start: SiteMoments | None
 
     @cached_property
     def point(self) -> Point:
@@ -101,14 +106,16 @@ class Working:
 
 
 def expand(
-    plan: Plan, at: Linearisation | None = None, means: Floats | None = None
+    plan: Plan, at: Linearisation | None = None, last: Working | None = None
 ) -> Exchange[Working]:
-    """One round of cross-products. The first finds the `means`, and later ones are given them."""
+    """One round of cross-products. What only the first round finds comes from the `last`."""
     request = ProductsRequest(names=plan.names, model=plan.model, setup=plan.setup, at=at)
     reply = yield from ask(request, Products)
     check_rows(plan.names, reply.local.rows.sum(axis=1), plan.rows)
-    means = reply.total.columns / plan.rows.sum() if means is None else means
-    return Working(plan, at, reply.local, means)
+    if last is not None:
+        return replace(last, at=at, sums=reply.local)
+    means = reply.total.columns / plan.rows.sum()
+    return Working(plan, at, reply.local, means, reply.local.moments)
 
 
 def whole(pieces: Floats) -> Floats:
