@@ -47,7 +47,7 @@ DESIGNS: dict[str, Callable[[int], tuple[cc.Fit, Curve]]] = {
 
 
 def run(design: str, seed: int) -> dict[str, float]:
-    """The share of 101 even points that intervals cover, by thirds too, and whether the band did."""
+    """The share of 101 even points that intervals cover, by thirds too, and if the band did."""
     fit, curve = DESIGNS[design](seed)
     table = fit.curve()
     truth = curve(table["w"].to_numpy())

@@ -8,7 +8,7 @@ from commoncurve.fitting.curves import curve_facts, curve_notes
 from commoncurve.fitting.estimate import Deviance, Estimate, SiteEstimates, Spanning, Summaries
 from commoncurve.fitting.newton import recalibration
 from commoncurve.fitting.plan import Plan
-from commoncurve.fitting.sandwich import Meat, tuning_allowance
+from commoncurve.fitting.sandwich import Meat, own_covariance, tuning_allowance
 from commoncurve.fitting.separation import separated
 from commoncurve.fitting.solution import Solution
 from commoncurve.protocol.clustered import CellScores
@@ -39,7 +39,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             recalibration=recalibration(solution),
             z_on_x=sites.z_on_x,
             inverse=sites.inverse,
-            covariance=sites.inverse @ meat.own @ sites.inverse,
+            covariance=own_covariance(solution, meat),
             cross=sites.inverse @ crossed,
             null=sites.null,
             degrees=_coefficient_degrees(solution, meat),

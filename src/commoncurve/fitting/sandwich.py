@@ -99,6 +99,24 @@ def sandwich(solution: Solution, meat: Meat) -> tuple[Floats, Floats]:
     return inverse @ meat.common @ inverse + bias, meat.crossed @ inverse
 
 
+def own_covariance(solution: Solution, meat: Meat) -> Floats:
+    """Each site's Cov(xi).
+
+    Where few events make it lean on the model's variance, the residuals of all sites together can
+    still check that. If they show a coefficient's variances to be too small, those are scaled up.
+    """
+    inverse, moderated = solution.working.informative.schur.sites.inverse, meat.reply.local.own_meat
+    plain = inverse @ meat.own @ inverse
+    if moderated is None:
+        return plain
+    covariance = inverse @ (moderated + np.triu(moderated.swapaxes(1, 2), 1)) @ inverse
+    unit = np.einsum("jii->ji", inverse) * solution.site_noise.noise[:, None]
+    weights = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0)
+    found, assumed = (np.einsum("jii,ji->i", each, weights) for each in (plain, covariance))
+    scale = np.sqrt(np.divide(found, assumed, out=np.ones_like(found), where=found > assumed))
+    return covariance * np.outer(scale, scale)
+
+
 def tuning_allowance(solution: Solution) -> Floats:
     """What to add to the covariance of theta for each lambda that REML chose."""
     problem, basis = solution.problem, solution.basis

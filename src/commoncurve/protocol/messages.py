@@ -213,7 +213,10 @@ class Separation(PerSite, frozen=True, kw_only=True):
 class SiteResiduals(PerSite, frozen=True, kw_only=True):
     """`meat` (m, pieces, packed) is the covariance of the site's scores U'(s r).
 
-    With clusters it is dense once the site is finished. A named coefficient has `df_numerator`**2
+    With clusters it is dense once the site is finished. `own_meat` (m, q, q) is the lower triangle
+    of its block for X, where that takes more from the model: see `sites.variances`.
+
+    A named coefficient has `df_numerator`**2
     / `df_denominator` degrees of freedom, and `df_cubes` is the next sum in that series.
     `variance` sums the rows' estimated variances v, and `excess` sums (squared score - v)**2 -
     2 v**2, which is how far a squared sum of scores, less its estimated mean, varies beyond normal
@@ -222,6 +225,7 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
 
     rows: Ints
     meat: Floats
+    own_meat: Floats | None
     df_numerator: Floats
     df_denominator: Floats
     df_cubes: Floats

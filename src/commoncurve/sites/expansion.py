@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from commoncurve.arrays import Floats
-from commoncurve.linalg.sparse_rows import quadratic
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import Linearisation
 from commoncurve.sites.rows import Rows, outcome
@@ -42,10 +39,6 @@ class Expander:
         self._model, self._at = model, at
         if at is not None:
             self._point, self._previous = at.point.stacked(), at.previous.stacked()
-        if at is not None and at.bias_reduction is not None:
-            inverse, common = at.bias_reduction.inverse, model.design.common
-            arms = np.zeros((*inverse.shape[:2], common))
-            self._inverse = model.design.layout.pack(np.zeros((common, common)), arms, inverse)
 
     def __call__(self, rows: Rows) -> Expansion:
         likelihood, y = self._model.likelihood, outcome(self._model, rows.chunk)
@@ -56,10 +49,9 @@ class Expander:
         loss, score, information = map(rows.weighted, (loss, r, w))
         if self._at is None or self._at.bias_reduction is None:
             return Expansion(y, eta, previous, loss, score, information, score, information)
-        own = (rows.site, rows.index[rows.own :], rows.value[rows.own :])
-        leverage = quadratic(self._inverse, self._model.design.layout.offsets, *own)
+        leverage = rows.own_forms(self._at.bias_reduction.inverse)
         leverage *= rows.weighted(likelihood.derivatives(y, previous)[1])
-        amount = leverage * self._at.bias_reduction.noise[rows.site]
+        amount = leverage * self._at.bias_reduction.noise.take(rows.site)
         more_score, more_information = likelihood.pseudo_row(y, r, w)
         augmented = (score + amount * more_score, information + amount * more_information)
         return Expansion(y, eta, previous, loss, *augmented, score, information, leverage)

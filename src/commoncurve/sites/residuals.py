@@ -30,6 +30,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
     cells = CellSums(request) if model.options.cluster else None
     classes = Classes(request) if model.likelihood.counts_events else None
     meat = np.zeros((sites * model.pieces, design.layout.length))
+    own_meat = np.zeros(request.sites.inverse.shape) if estimate.moderates_own else None
     numerator, denominator, cubes = np.zeros((3, sites, len(design.names)))
     counts, variance, excess = np.zeros((3, sites))
     exact, totals = np.zeros(sites, np.int64), Counter[str]()
@@ -45,6 +46,8 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
             add_values(excess, site, found.excess)
         if not cells or alone.any():
             add_outer(meat, offsets, rows.group, *entries, alone)
+        if own_meat is not None:
+            rows.add_own_products(own_meat, found.own_variance)
         add_values(variance, site, found.variance)
         add_values(counts, site, np.ones(len(site)))
         np.add.at(exact, site[found.exact], 1)
@@ -75,6 +78,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
         local=SiteResiduals(
             rows=counts.astype(np.int64),
             meat=meat.reshape(sites, model.pieces, design.layout.length),
+            own_meat=own_meat,
             df_numerator=numerator,
             df_denominator=denominator,
             df_cubes=cubes,

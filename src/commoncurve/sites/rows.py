@@ -9,7 +9,7 @@ import numpy as np
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.errors import CommonCurveError, nearest
-from commoncurve.linalg.sparse_rows import TILE, dot_rows
+from commoncurve.linalg.sparse_rows import TILE, add_outer, dot_rows, quadratic
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ModelRequest, SiteSetup
 from commoncurve.protocol.stacks import Directory
@@ -24,8 +24,9 @@ BLOCK_ROWS = 12_040
 class Rows:
     """Design rows in the form of `linalg.sparse_rows`, with their entries from `own` on in X.
 
-    `site` is each row's place in the request, and `group` its random piece among all sites'.
-    `offset` includes the site's base. `chunk` has its factors in the model's coding.
+    X follows the `common` columns. `site` is each row's place in the request, and `group` its
+    random piece among all sites'. `offset` includes the site's base. `chunk` has its factors in
+    the model's coding.
     """
 
     site: Ints
@@ -33,6 +34,7 @@ class Rows:
     index: Ints
     value: Floats
     own: int
+    common: int
     offset: Floats
     weights: Floats | None
     chunk: Chunk
@@ -40,6 +42,19 @@ class Rows:
     def times(self, coefficients: Floats) -> Floats:
         """Each row times its site's coefficients (m, P)."""
         return dot_rows(coefficients, self.site, self.index, self.value)
+
+    def own_forms(self, matrices: Floats) -> Floats:
+        """Each row's x'Cx, for its site's symmetric C in (m, q, q)."""
+        flat = matrices.reshape(len(matrices), -1)
+        return quadratic(flat, *self._own_entries(matrices.shape[1]))
+
+    def add_own_products(self, out: Floats, weights: Floats) -> None:
+        """Add each row's weight * xx' to the lower triangle of its site's matrix in (m, q, q)."""
+        add_outer(out.reshape(len(out), -1), *self._own_entries(out.shape[1]), weights)
+
+    def _own_entries(self, size: int) -> tuple[Ints, Ints, Ints, Floats]:
+        offsets = (np.arange(self.common + size) - self.common) * size - self.common
+        return offsets, self.site, self.index[self.own :], self.value[self.own :]
 
     def weighted(self, values: Floats) -> Floats:
         """Each row's value times its sampling weight."""
@@ -138,7 +153,7 @@ def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Row
     base = np.full(len(chunk), setup.base[where])
     offset = sum((chunk.numbers[v.label] for v in model.formula.offsets), base)
     weights = None if chunk.weights is None else chunk.weights / model.mean_weight
-    return Rows(site, group, index, value, own, offset, weights, chunk)
+    return Rows(site, group, index, value, own, design.common, offset, weights, chunk)
 
 
 def deal(positions: Ints, pieces: int, keys: Ints) -> Ints:

@@ -21,8 +21,9 @@ class Variances:
     """Arrays by row. `score` and `information` are s r and s w at the fit, which predicts `eta`.
 
     `variance` is the estimate for the score: the share `moderation` of the `modelled` variance,
-    and the rest from the row's own residual. `noisiness` is one over the degrees of freedom that
-    the estimate is worth. `excess` is as in `SiteResiduals`.
+    and the rest from the row's own residual. `own_variance` is the same for the site's own
+    coefficients, if it `moderates_own`. `noisiness` is one over the degrees of freedom that it is
+    worth. `excess` is as in `SiteResiduals`.
     """
 
     y: Floats
@@ -32,6 +33,7 @@ class Variances:
     modelled: Floats
     moderation: Floats
     variance: Floats
+    own_variance: Floats
     noisiness: Floats
     excess: Floats
     exact: Bools
@@ -44,70 +46,75 @@ class RowVariances:
     none, every residual is tiny. So it is averaged with the model's variance, in the ratio of the
     events behind the row's fitted value, 1 / Var(eta), to `PRIOR_EVENTS`. The average is unbiased
     where the model's variance holds, and tends to the row's own estimate as events accrue.
+
+    For sums over sites, such as theta's score, only theta's part of Var(eta) counts. The model
+    knows nothing of clusters, so with those that serves the site's own coefficients too.
     """
 
     def __init__(self, request: ResidualsRequest) -> None:
-        self._request, sites, layout = request, request.sites, request.model.design.layout
+        self._request, sites, design = request, request.sites, request.model.design
         self._expand, self._step = Expander(request.model, request.at), request.step.stacked()
+        model = request.model
+        self._moderates = not (model.likelihood.quadratic or request.modelled)
+        self.moderates_own = self._moderates and not model.options.cluster
         arms = sites.z_on_x @ request.inverse
-        through_theta = arms @ sites.z_on_x.swapaxes(1, 2)
-        # Each site's block of the inverse of the whole penalised system, and theta's part in it.
-        self._hat = layout.pack(request.inverse, -arms, through_theta + sites.inverse)
-        if request.model.options.cluster and not request.model.likelihood.quadratic:
-            self._theta_hat = layout.pack(request.inverse, -arms, through_theta)
+        square = arms @ sites.z_on_x.swapaxes(1, 2) + sites.inverse
+        # Each site's block of the inverse of the whole penalised system.
+        self._hat = design.layout.pack(request.inverse, -arms, square)
 
-    def leverages(self, rows: Rows, hat: Floats | None = None) -> Floats:
+    def leverages(self, rows: Rows) -> Floats:
         """Each row's u'H^-1 u, which is its leverage for each unit of information."""
-        offsets, hat = self._request.model.design.layout.offsets, self._hat if hat is None else hat
-        return quadratic(hat, offsets, rows.site, rows.index, rows.value)
+        offsets = self._request.model.design.layout.offsets
+        return quadratic(self._hat, offsets, rows.site, rows.index, rows.value)
 
     def __call__(self, rows: Rows) -> Variances:
-        request, site = self._request, rows.site
+        request, site, likelihood = self._request, rows.site, self._request.model.likelihood
         sites, here, moved = request.sites, self._expand(rows), rows.times(self._step)
         information, eta = here.information, here.eta + moved
         score = here.score - information * moved
         if request.at is not None:
-            information, eta = information * sites.discount[site], eta + sites.recalibration[site]
-        modelled = rows.weighted(information) * sites.dispersion[site]
+            information = information * sites.discount.take(site)
+            eta += sites.recalibration.take(site)
+        modelled = rows.weighted(information) * sites.dispersion.take(site)
         forms = self.leverages(rows)
         left = 1 - information * forms
-        exact = left < EXACT
+        exact, room = left < EXACT, left
         if rows.weights is not None:  # The fit's own noise is that of rows of the typical weight.
-            left *= left + (1 - left) * sites.typical_weight[site] / rows.weights
-        noisiness = 1 / np.maximum(left, EXACT)
-        own = score**2 * noisiness
-        moderation = self._moderation(rows, forms, exact)
-        variance = own
+            room = left * (left + (1 - left) * sites.typical_weight.take(site) / rows.weights)
+        noisiness = 1 / np.maximum(room, EXACT)
+        variance = squared = score**2 * noisiness
+        moderation, own_variance = (exact | request.modelled).astype(float), squared
+        if self._moderates:
+            doubt = PRIOR_EVENTS * sites.noise.take(site)
+            own = _share(doubt * forms, exact)
+            moderation = _share(doubt * (forms - rows.own_forms(sites.inverse)), exact)
+            if self.moderates_own:
+                own_variance, trusted = squared + own * (modelled - squared), own * (2 - own)
+                if not likelihood.dispersion:  # No other row vouches for a lone one's dispersion.
+                    trusted *= np.maximum(2 * left - 1, 0)
+                noisiness *= 1 - trusted
         if moderation.any():
-            variance = own + moderation * (modelled - own)
-            noisiness *= (1 - moderation) ** 2
-            noisiness[exact], own[exact] = 1 / sites.degrees[site[exact]], variance[exact]
+            variance = squared + moderation * (modelled - squared)
+            noisiness[exact], squared[exact] = 1 / sites.degrees[site[exact]], variance[exact]
         if rows.weights is not None:
             # A heavy row's residual moves with the estimate, which keeps their ratio from growing.
-            light = sites.noise[site] / sites.dispersion[site] / rows.weights
+            light = (sites.noise / sites.dispersion).take(site) / rows.weights
             noisiness *= np.where(exact, 1.0, np.maximum(light * (2 - light), 0))
-        excess = own * (own - 2 * variance) - variance**2
         return Variances(
-            here.y,
-            eta,
-            score,
-            information,
-            modelled,
-            moderation,
-            variance,
-            noisiness,
-            excess,
-            exact,
+            y=here.y,
+            eta=eta,
+            score=score,
+            information=information,
+            modelled=modelled,
+            moderation=moderation,
+            variance=variance,
+            own_variance=own_variance,
+            noisiness=noisiness,
+            excess=squared * (squared - 2 * variance) - variance**2,
+            exact=exact,
         )
 
-    def _moderation(self, rows: Rows, forms: Floats, exact: Bools) -> Floats:
-        model = self._request.model
-        if self._request.modelled:
-            return np.ones(len(forms))
-        if model.likelihood.quadratic:
-            return exact.astype(float)
-        if model.options.cluster:
-            # The model knows nothing of clusters, so a site's own few events do not call for it.
-            forms = self.leverages(rows, self._theta_hat)
-        doubt = PRIOR_EVENTS * np.maximum(forms, 0) * self._request.sites.noise[rows.site]
-        return np.where(exact, 1.0, doubt / (1 + doubt))
+
+def _share(odds: Floats, exact: Bools) -> Floats:
+    """The model's share in a row's variance, from its odds."""
+    return np.where(exact, 1.0, 1 - 1 / (1 + np.maximum(odds, 0)))

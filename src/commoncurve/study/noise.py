@@ -70,7 +70,7 @@ def release_residuals(
     assert isinstance(reply, Residuals)
     total = _safe_totals(request, rows, found, reply.total, first)
     sums, assumed = (
-        structs.replace(reply.local, exact=np.zeros(1, np.int64)),
+        structs.replace(reply.local, exact=np.zeros(1, np.int64), own_meat=None),
         request.sites.dispersion,
     )
     if exact and first:

@@ -119,7 +119,9 @@ def _check_residuals(
     design, clustered = model.design, model.options.cluster is not None
     layout, named = Layout(design.size) if clustered else design.layout, (1, len(design.names))
     check.shapes(sums, meat=(1, 1, layout.length), df_numerator=named, df_denominator=named)
-    check.shapes(sums, df_cubes=named, rows=(1,), exact=(1,), variance=(1,), excess=(1,))
+    check.shapes(
+        sums, df_cubes=named, own_meat=None, rows=(1,), exact=(1,), variance=(1,), excess=(1,)
+    )
     bins = 1 + max(len(smooth.bins) for smooth in model.smooths)
     check.shapes(total, bins=(len(model.smooths), bins, 3))
     events = model.likelihood.counts_events
