@@ -50,7 +50,7 @@ class Design:
     noise: str = "along w"
     baseline: float = 0.0
     curve: Callable[[Floats], Floats] = wave
-    smooth: str = "s(w)"
+    smooth: str = "s(w, k=20)"
     two_curves: bool = False
     weights: str | None = None
     cluster_rows: int = 0

@@ -14,7 +14,7 @@ FAMILIES = {
 FEATURES = {
     "weights": {"weights": "unrelated"},
     "clusters": {"cluster_rows": 4},
-    "two curves": {"two_curves": True, "smooth": "s(w, k=20)"},
+    "two curves": {"two_curves": True},
     "small sites": {"sites": 40, "rows": 60},
 }
 MODEL = {"noise": "equal", "options": {"vcov": "model"}}
@@ -29,7 +29,7 @@ def _crossed() -> Iterator[tuple[str, Design]]:
     for family, plain in FAMILIES.items():
         for names in (chosen for size in range(3) for chosen in combinations(FEATURES, size)):
             changes = {key: value for name in names for key, value in FEATURES[name].items()}
-            yield ", ".join([family, *names]), replace(plain, **changes)
+            yield ", ".join([family, *names]), replace(plain, **changes or {"smooth": "s(w)"})
         for name in ("", "weights", "two curves", "small sites"):
             design = replace(plain, **MODEL, **FEATURES.get(name, {}))
             yield ", ".join(filter(None, [family, "model errors", name])), design
@@ -42,10 +42,10 @@ HARD = {
     "noise by site": Design(sites=6, rows=300, noise="by site"),
     "a noisy level of 6 rows": Design(sites=40, rows=60, rare_rows=6, few="site"),
     "a noisy level of 15 rows": Design(sites=40, rows=60, rare_rows=15),
-    "faint curve": Design(rows=200, curve=faint),
+    "faint curve": Design(rows=200, curve=faint, smooth="s(w)"),
     "50 clusters across sites": Design(cluster_rows=40, spanning=True),
     "8 clusters across sites": Design(cluster_rows=250, spanning=True, few="all"),
-    "w constant in 200 clusters": Design(cluster_rows=10, cluster_level_w=True),
+    "w constant in 200 clusters": Design(cluster_rows=10, cluster_level_w=True, smooth="s(w)"),
     "person-time": Design("poisson", baseline=-1, person_time=True),
     "counts near 300": Design("poisson", baseline=5.5),
     "case-control weights": Design("binomial", rows=250, baseline=-4, weights="case-control"),

@@ -79,8 +79,10 @@ class RowVariances:
         forms = self.leverages(rows)
         left = 1 - information * forms
         exact, room = left < EXACT, left
-        if rows.weights is not None:  # The fit's own noise is that of rows of the typical weight.
-            room = left * (left + (1 - left) * sites.typical_weight.take(site) / rows.weights)
+        if rows.weights is not None:
+            # Lighter rows give back less of the noise that the fit takes from a heavy one.
+            lighter = np.minimum(sites.typical_weight.take(site) / rows.weights, 1)
+            room = left * (left + (1 - left) * lighter)
         noisiness = 1 / np.maximum(room, EXACT)
         variance = squared = score**2 * noisiness
         moderation, own_variance = (exact | request.modelled).astype(float), squared
@@ -92,14 +94,13 @@ class RowVariances:
                 own_variance, trusted = squared + own * (modelled - squared), own * (2 - own)
                 if not likelihood.dispersion:  # No other row vouches for a lone one's dispersion.
                     trusted *= np.maximum(2 * left - 1, 0)
+                elif rows.weights is not None:  # It holds as far as weights ignore the outcome.
+                    ratio = sites.dispersion / likelihood.dispersion
+                    trusted *= np.minimum(ratio, 1 / ratio).take(site)
                 noisiness *= 1 - trusted
         if moderation.any():
             variance = squared + moderation * (modelled - squared)
             noisiness[exact], squared[exact] = 1 / sites.degrees[site[exact]], variance[exact]
-        if rows.weights is not None:
-            # A heavy row's residual moves with the estimate, which keeps their ratio from growing.
-            light = (sites.noise / sites.dispersion).take(site) / rows.weights
-            noisiness *= np.where(exact, 1.0, np.maximum(light * (2 - light), 0))
         return Variances(
             y=here.y,
             eta=eta,
