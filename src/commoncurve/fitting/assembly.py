@@ -11,6 +11,7 @@ from commoncurve.fitting.plan import Plan
 from commoncurve.fitting.sandwich import Meat, own_covariance, tuning_allowance
 from commoncurve.fitting.separation import separated
 from commoncurve.fitting.solution import Solution
+from commoncurve.linalg.arrow import BATCH_NUMBERS
 from commoncurve.protocol.clustered import CellScores
 from commoncurve.protocol.messages import ResidualTotals, SiteResiduals
 
@@ -69,7 +70,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             lambdas=solution.fit.lambdas,
             theta=meat.point.theta,
             skewness=None if model.options.cluster else _skewness(local),
-            spanning=_spanning(meat.cells, sites.inverse) if meat.cells else None,
+            spanning=_spanning(solution, meat.cells) if meat.cells else None,
         ),
         notes=[*plan.notes, *curve_notes(plan, curves, solution.dispersion)],
     )
@@ -114,8 +115,10 @@ def _skewness(local: SiteResiduals) -> Floats:
     return np.maximum(local.df_cubes / known * local.df_numerator / known, 1.0)
 
 
-def _spanning(cells: CellScores, inverse: Floats) -> Spanning:
+def _spanning(solution: Solution, cells: CellScores) -> Spanning:
+    inverse, transform = solution.working.informative.schur.sites.inverse, solution.basis.transform
     effects = np.zeros_like(cells.own)
     for k in range(effects.shape[1]):
         effects += inverse[cells.site, k] * cells.own[:, [k]]
-    return Spanning(cells.site, cells.cluster, effects)
+    kept = len(effects) * transform.shape[1] <= BATCH_NUMBERS
+    return Spanning(cells.site, cells.cluster, effects, cells.common @ transform if kept else None)

@@ -58,12 +58,14 @@ class SiteEstimates(PerSite, frozen=True, kw_only=True):
 class Spanning(Struct, frozen=True, forbid_unknown_fields=True):
     """Where clusters span sites, xi at a site is the sum of its cells' `effects`.
 
-    Cells of one cluster move together, and so tie the sites' errors to one another.
+    Cells of one cluster move together, and so tie the sites' errors to one another. `scores`
+    holds each cell's part of b in the fitted basis, unless the cells are too many to keep that.
     """
 
     site: Ints
     cluster: Ints
     effects: Floats
+    scores: Floats | None = None
 
 
 class Summaries(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

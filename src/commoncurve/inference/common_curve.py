@@ -11,6 +11,7 @@ from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import (
     KNOWN,
+    sign_flip_tail,
     squared_length_tail,
     weighted_tail,
 )
@@ -18,6 +19,7 @@ from commoncurve.inference.site_scores import (
     MIN_SITE_CLUSTERS,
     Units,
     UnitScores,
+    cluster_parts,
     directions,
     make_units,
     nuisance,
@@ -65,11 +67,12 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
             + "."
         )
     roots[~tested] = 0.0
+    parts = cluster_parts(summaries, columns, fitted, scores.covariance.loading)
     if model.spanning:
         # The sites' covariances with the pooled curve are not kept. Leaving them out errs high.
         apart = replace(scores.covariance, cross=0 * scores.covariance.cross)
         scores = replace(scores, covariance=apart)
-    statistic, p_value, p_values = _p_values(estimate, units, scores, roots, tested)
+    statistic, p_value, p_values = _p_values(estimate, units, scores, roots, tested, parts)
 
     inverse = roots.swapaxes(1, 2) @ roots
     values = np.einsum("uij,uj->ui", inverse, scores.values)
@@ -154,9 +157,17 @@ def _reasons(
 
 
 def _p_values(
-    estimate: Estimate, units: Units, scores: UnitScores, roots: Floats, tested: Bools
+    estimate: Estimate,
+    units: Units,
+    scores: UnitScores,
+    roots: Floats,
+    tested: Bools,
+    parts: Floats | None,
 ) -> tuple[float, float, Floats]:
-    """The statistic, its p-value, and each site's p-value adjusted by Holm's method."""
+    """The statistic, its p-value, and each site's p-value adjusted by Holm's method.
+
+    `parts` is as `cluster_parts` gives it.
+    """
     model, sites = estimate.model, estimate.sites
     robust, noise = model.options.vcov == "robust", sites.typical_weight
     if robust and not model.likelihood.dispersion:
@@ -164,7 +175,6 @@ def _p_values(
     roots = roots / np.sqrt(noise)[:, None, None]  # So that the noisiest do not drown the others.
     squares = (np.einsum("uij,uj->ui", roots, scores.values) ** 2).sum(axis=1)
     covariance, degrees = scores.covariance.mapped(roots), scale_degrees(estimate)
-    overall = squared_length_tail(squares.sum(), covariance, units.kurtosis, degrees)
     # Scores with heavier tails than the normal's are treated as a t with the same kurtosis.
     heavy = np.minimum(degrees, 2 / np.maximum(units.kurtosis[tested], 1 / KNOWN))
     blocks = covariance.blocks()
@@ -172,11 +182,16 @@ def _p_values(
     order, adjusted = np.argsort(alone), np.full(len(tested), np.nan)
     stepped = np.maximum.accumulate(alone[order] * np.arange(len(order), 0, -1))
     adjusted[np.flatnonzero(tested)[order]] = np.minimum(stepped, 1.0)
-    # The sum's distribution needs independent sites, and Holm's bound does not.
-    p_value = (
-        stepped[0] if model.spanning else min(overall / SUM_SHARE, stepped[0] / (1 - SUM_SHARE))
-    )
-    return float(squares.sum() / np.einsum("uii->", blocks)), min(float(p_value), 1.0), adjusted
+    if parts is None:
+        mean = np.einsum("uii->", blocks)
+        overall = squared_length_tail(squares.sum(), covariance, units.kurtosis, degrees)
+    else:
+        parts = np.einsum("uij,cuj->cui", roots, parts).reshape(len(parts), -1)
+        mean, overall = np.vdot(parts, parts), sign_flip_tail(squares.sum(), parts)
+    p_value = min(overall / SUM_SHARE, stepped[0] / (1 - SUM_SHARE))
+    if model.spanning and parts is None:  # The sum's law is unknown, but Holm's bound holds.
+        p_value = stepped[0]
+    return float(squares.sum() / mean), min(float(p_value), 1.0), adjusted
 
 
 def _moments(

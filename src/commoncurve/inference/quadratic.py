@@ -83,6 +83,17 @@ def squared_length_tail(
     return moment_tail(value, (mean, second * ratio, third * ratio**1.5), degrees)
 
 
+def sign_flip_tail(value: float, parts: Floats) -> float:
+    """P(z'z > value), where z is the sum of the rows of `parts`, each with a random sign.
+
+    With G their matrix of inner products, z'z is tr(G) plus a quadratic form in the signs.
+    """
+    vectors, singular, _ = np.linalg.svd(parts, full_matrices=False)
+    values, diagonal = singular**2, np.vecdot(parts, parts)
+    third = (values**3).sum() - 3 * diagonal @ vectors**2 @ values**2 + 2 * (diagonal**3).sum()
+    return moment_tail(value, (values.sum(), values @ values - diagonal @ diagonal, third))
+
+
 def moment_tail(value: float, traces: tuple[float, float, float], degrees: float = KNOWN) -> float:
     """P(z'z > value), from the shifted chi-square with the same three moments.
 

@@ -13,7 +13,8 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate, Summaries
 from commoncurve.fitting.working import whole
 from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank
-from commoncurve.linalg.arrow import Arrow, Schur, eliminate, inverse_root
+from commoncurve.linalg.arrow import BATCH_NUMBERS, Arrow, Schur, eliminate, inverse_root
+from commoncurve.protocol.clustered import group_sums
 
 # Curves that are not under test take this share of their penalty, so that they leave no bias.
 UNDERSMOOTHING = 0.1
@@ -94,6 +95,26 @@ def unit_scores(units: Units, columns: Floats, fitted: Floats, null: Floats) -> 
     )
     values = units.schur.vectors @ columns - products[..., -1]
     return UnitScores(values, products[..., :count], covariance)
+
+
+def cluster_parts(
+    summaries: Summaries, columns: Floats, fitted: Floats, loading: Floats
+) -> Floats | None:
+    """Each cluster's part in every site's scores, (clusters, m, d), where clusters span sites.
+
+    It is None if the fit did not keep them, or they are too many. `loading` is the scores'.
+    """
+    cells = summaries.spanning
+    if cells is None or cells.scores is None:
+        return None
+    if (cells.cluster.max() + 1) * loading[:, :, 0].size > BATCH_NUMBERS:
+        return None
+    own, pooled = (
+        cells.scores @ np.linalg.lstsq(summaries.transform, c)[0] for c in (columns, fitted)
+    )
+    parts = -np.tensordot(group_sums(cells.cluster, pooled), loading, (1, 2))
+    parts[cells.cluster, cells.site] += own
+    return parts
 
 
 def scale_degrees(estimate: Estimate) -> float:
