@@ -7,6 +7,7 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing
+from commoncurve.fitting.noise import pseudo_events
 from commoncurve.fitting.solution import Solution, solve
 from commoncurve.fitting.working import Working, expand, whole
 from commoncurve.linalg.arrow import SiteRegressions
@@ -31,7 +32,7 @@ def step_to(point: Point, solution: Solution, sites: SiteRegressions) -> Lineari
     """A step that reduces bias by the leverages of `sites`, from the point that it leaves."""
     reduction = None
     if sites.rank.any():
-        noise, shift = solution.site_noise.noise, recalibration(solution)
+        noise, shift = pseudo_events(solution.working, solution.site_noise), recalibration(solution)
         shift = shift * (np.abs(shift).max() > SMALL_SHIFT)
         reduction = BiasReduction(inverse=sites.inverse, noise=noise, recalibration=shift)
     return Linearisation(point, solution.working.point, reduction)
@@ -163,5 +164,5 @@ def _squared_lengths(solution: Solution, point: Point) -> tuple[float, Floats]:
 def _lag(solution: Solution) -> Floats:
     """The share of each site's information that is in its pseudo-rows, at half an event each."""
     working = solution.working
-    events = solution.site_noise.noise * working.newton.schur.sites.rank / 2
+    events = pseudo_events(working, solution.site_noise) * working.newton.schur.sites.rank / 2
     return np.minimum(events / working.information, 1.0)

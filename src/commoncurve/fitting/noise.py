@@ -87,7 +87,6 @@ def site_noise(working: Working, theta: Floats, dispersion: float, spare: float)
         assumed = np.fmax(measured, dispersion)
     else:  # The other sites lend one row's worth.
         assumed = (np.nan_to_num(measured) * degrees + dispersion) / (degrees + 1)
-        assumed = np.minimum(assumed, _event_sizes(working))
     typical = unrelated = np.ones(len(degrees))
     if moments is not None and plan.model.options.weights:
         typical = plan.survey.counts.weights / plan.rows / plan.model.mean_weight
@@ -101,13 +100,17 @@ def site_noise(working: Working, theta: Floats, dispersion: float, spare: float)
     return SiteNoise(measured, degrees, assumed, typical, assumed * typical / unrelated)
 
 
-def _event_sizes(working: Working) -> Floats:
-    """Each site's mean plus its dispersion before any fit. For counts that is sum(y**2) / sum(y).
+def pseudo_events(working: Working, noise: SiteNoise) -> Floats:
+    """The size of an event in each site's pseudo-rows.
 
-    No fit leaves more noise than that. Pseudo-rows are in proportion to the dispersion, and their
-    misfit is in the residuals, so without this bound each could feed the other.
+    Bias is in proportion to the dispersion. But where a few huge counts make that large, events of
+    that size would swamp the other rows, and their misfit would raise it further. So an event is
+    never larger than the site's mean positive outcome.
     """
-    start, plan = working.start, working.plan
-    assert start is not None
-    weights = plan.survey.counts.weights / plan.model.mean_weight
-    return start.observed / start.information + start.information / weights
+    moments = working.sums.moments
+    assert moments is not None
+    positive = moments.positive_rows > 0
+    size = np.divide(
+        moments.outcome, moments.positive_rows, out=noise.dispersion + 0, where=positive
+    )
+    return np.minimum(noise.dispersion, size) * noise.typical_weight

@@ -18,7 +18,6 @@ from commoncurve.protocol.messages import (
     Point,
     Products,
     ProductsRequest,
-    SiteMoments,
     SiteProducts,
     SiteValues,
 )
@@ -38,16 +37,12 @@ class NormalEquations:
 
 @dataclass(frozen=True)
 class Working:
-    """The sites' `sums` for the loss expanded `at` a point.
-
-    `means` are the common columns' means, and `start` the first round's moments.
-    """
+    """The sites' `sums` for the loss expanded `at` a point. `means` are the common columns'."""
 
     plan: Plan
     at: Linearisation | None
     sums: SiteProducts
     means: Floats
-    start: SiteMoments | None
 
     @cached_property
     def point(self) -> Point:
@@ -115,7 +110,7 @@ def expand(
     if last is not None:
         return replace(last, at=at, sums=reply.local)
     means = reply.total.columns / plan.rows.sum()
-    return Working(plan, at, reply.local, means, reply.local.moments)
+    return Working(plan, at, reply.local, means)
 
 
 def whole(pieces: Floats) -> Floats:

@@ -120,7 +120,8 @@ class SiteMoments(PerSite, frozen=True, kw_only=True):
 
     With h the leverage on its own columns, `observed` sums s r**2 and `expected` s w (1 - h). The
     two that are `weighted` have s**2 in place of s. `information` sums s w, with no pseudo-rows.
-    The two that are `recalibrated` sum s r and s w after that shift.
+    The two that are `recalibrated` sum s r and s w after that shift. For counts, `outcome` sums
+    s y, and `positive_rows` sums s where y > 0.
     """
 
     observed: Floats
@@ -130,6 +131,8 @@ class SiteMoments(PerSite, frozen=True, kw_only=True):
     information: Floats
     recalibrated_score: Floats
     recalibrated_information: Floats
+    outcome: Floats
+    positive_rows: Floats
 
 
 class SiteProducts(PerSite, frozen=True, kw_only=True):
@@ -165,8 +168,8 @@ class SiteFit(PerSite, frozen=True, kw_only=True):
 
     `inverse` is (X'WX)^- and `z_on_x` is (X'WX)^- X'WZ, once W is multiplied by `discount`. The
     model gives a row's s r the variance `dispersion` * s**2 w, on `degrees` of freedom.
-    `typical_weight` is the mean of s where the noise lies. `noise` and `recalibration` are as in
-    `BiasReduction`.
+    `typical_weight` is the mean of s where the noise lies. A sum of scores has `noise` times its
+    information as variance. `recalibration` is as in `BiasReduction`.
     """
 
     inverse: Floats
