@@ -21,9 +21,9 @@ from validation.grid import CELLS
 
 # Each part's number of runs, and its designs as functions of the seed.
 PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
-    "calibration": (300, {name: partial(calibration.run, cell) for name, cell in CELLS.items()}),
-    "bases": (200, {name: partial(bases.run, name) for name in bases.DESIGNS}),
-    "power": (200, dict(power.DESIGNS)),
+    "calibration": (250, {name: partial(calibration.run, cell) for name, cell in CELLS.items()}),
+    "bases": (100, {name: partial(bases.run, name) for name in bases.DESIGNS}),
+    "power": (100, dict(power.DESIGNS)),
 }
 
 

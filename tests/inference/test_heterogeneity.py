@@ -188,3 +188,13 @@ def test_blood_pressure_medication_differs_across_nhanes_cycles(shared):
     common = fit.test_common_curve()
     assert common.p_value < 1e-6
     assert common.table.departure.max() < 4  # Significant, yet small beside the curve's 30 mmHg.
+
+
+def test_true_nulls_at_many_small_sites_are_neither_missed_nor_overcalled():
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(20):
+        data = pd.DataFrame(rng.normal(size=(25_000, 3)), columns=["w", "x", "y"])
+        fit = cc.fit("y ~ s(w, k=5) + x", data.assign(site=data.index // 50), site="site")
+        scores += fit.test_heterogeneity().sites["z"].tolist()
+    assert 0.96 < np.mean(np.square(scores)) < 1.04
+    assert 0.007 < np.mean(np.abs(scores) > 2.576) < 0.013
