@@ -23,6 +23,7 @@ nav:
       - scikit-learn: scikit-learn.md
   - Background:
       - Methods: methods.md
+      - Validation: validation.md
       - From mgcv or glmnet: from-r.md
       - What a study discloses: disclosure.md
       - Reproducing the sources:

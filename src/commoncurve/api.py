@@ -41,7 +41,7 @@ def fit(
         site: The column that names each row's site.
         splits: Random pieces of each site, for the averaging methods to fit apart.
         sparse: Many numeric columns to select from: names, or a pattern such as `"snp_*"`.
-        shared: Formula terms with one coefficient for all sites.
+        shared: Formula terms with one coefficient for all sites, or `"*"` for all of them.
         intercept: `"site"` for one at each site and a curve of mean zero, or `"common"`.
         method: `"pooled"`, `"average"`, `"projected"`, `"plugin"` or `"naive"`.
         vcov: `"robust"`, or `"model"` to assume the same noise in every row.
