@@ -104,6 +104,7 @@ def own_covariance(solution: Solution, meat: Meat) -> Floats:
 
     Where few events make it lean on the model's variance, the residuals of all sites together can
     still check that. If they show a coefficient's variances to be too small, those are scaled up.
+    The site that shows it most is left out, so that one wild row cannot widen every site's errors.
     """
     inverse, moderated = solution.working.informative.schur.sites.inverse, meat.reply.local.own_meat
     plain = inverse @ meat.own @ inverse
@@ -112,7 +113,9 @@ def own_covariance(solution: Solution, meat: Meat) -> Floats:
     covariance = inverse @ (moderated + np.triu(moderated.swapaxes(1, 2), 1)) @ inverse
     unit = np.einsum("jii->ji", inverse) * solution.site_noise.noise[:, None]
     weights = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0)
-    found, assumed = (np.einsum("jii,ji->i", each, weights) for each in (plain, covariance))
+    found, assumed = (np.einsum("jii->ji", each) * weights for each in (plain, covariance))
+    others = np.arange(len(found))[:, None] != (found - assumed).argmax(axis=0)
+    found, assumed = found.sum(axis=0, where=others), assumed.sum(axis=0, where=others)
     scale = np.sqrt(np.divide(found, assumed, out=np.ones_like(found), where=found > assumed))
     return covariance * np.outer(scale, scale)
 
