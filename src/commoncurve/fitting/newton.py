@@ -61,9 +61,11 @@ def minimise(
         # Leverages lag one step behind, so a share of the last step is still to be answered.
         lag = _lag(solution) * (step.bias_reduction is not None and not settled)
         pending = np.average(lag, weights=working.information) ** 2 * theta, lag**2 * sites
-        step, last = propose(solution), step
+        step, last, before = propose(solution), step, theta
         theta, sites = _squared_lengths(solution, step.point)
-        left, steady = np.maximum(sites, pending[1]), max(theta, pending[0]) < THETA_TOLERANCE
+        # The last step is always taken. If steps are shrinking fast, less than it will be left.
+        beyond = theta * min(100 * theta / before, 1.0) if before else theta
+        left, steady = np.maximum(sites, pending[1]), max(beyond, pending[0]) < THETA_TOLERANCE
         if steady and left.max() < SITE_TOLERANCE:
             return solution
         if settled and step.bias_reduction is not None and last.bias_reduction is not None:

@@ -26,9 +26,7 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def offsets(self) -> Ints:
-        band = np.arange(self.banded) * (self.width - 1) + self.width - 1
-        border = self.banded * self.width + np.arange(self.size - self.banded) * self.size
-        return np.concatenate([band, border])
+        return _offsets(self)
 
     def entries(self, size: int) -> tuple[Ints, Ints, Ints]:
         """The rows, columns and positions of what is kept of the leading `size` rows."""
@@ -78,6 +76,13 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
         count = self.size - size
         tail = values[..., self.length - count * self.size :]
         return tail.reshape(*values.shape[:-1], count, self.size)
+
+
+@lru_cache(4)
+def _offsets(layout: Layout) -> Ints:
+    band = np.arange(layout.banded) * (layout.width - 1) + layout.width - 1
+    border = layout.banded * layout.width + np.arange(layout.size - layout.banded) * layout.size
+    return np.concatenate([band, border])
 
 
 @lru_cache(4)

@@ -44,14 +44,15 @@ class Expander:
         likelihood, y = self._model.likelihood, outcome(self._model, rows.chunk)
         eta = previous = rows.offset
         if self._at is not None:
-            eta, previous = eta + rows.times(self._point), eta + rows.times(self._previous)
+            eta = eta + rows.times(self._point)
+            previous = previous + rows.times(self._previous) if self._previous.any() else previous
         loss, r, w = likelihood.expansion(y, eta)
         loss, score, information = map(rows.weighted, (loss, r, w))
         if self._at is None or self._at.bias_reduction is None:
             return Expansion(y, eta, previous, loss, score, information, score, information)
         leverage = rows.own_forms(self._at.bias_reduction.inverse)
         leverage *= rows.weighted(likelihood.derivatives(y, previous)[1])
-        amount = leverage * self._at.bias_reduction.noise.take(rows.site)
+        amount = leverage * rows.at_site(self._at.bias_reduction.noise)
         more_score, more_information = likelihood.pseudo_row(y, r, w)
         augmented = (score + amount * more_score, information + amount * more_information)
         return Expansion(y, eta, previous, loss, *augmented, score, information, leverage)

@@ -63,7 +63,7 @@ def _add_moments(sums: SiteMoments, request: ProductsRequest, rows: Rows, here: 
     score, information = here.plain_score, here.plain_information
     reduction = request.at.bias_reduction if request.at else None
     if reduction is not None and reduction.recalibration.any():
-        shifted = here.eta + reduction.recalibration[rows.site]
+        shifted = here.eta + rows.at_site(reduction.recalibration)
         score, information = map(
             rows.weighted, request.model.likelihood.derivatives(here.y, shifted)
         )

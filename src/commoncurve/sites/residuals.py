@@ -50,7 +50,8 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
             rows.add_own_products(own_meat, found.own_variance)
         add_values(variance, site, found.variance)
         add_values(counts, site, np.ones(len(site)))
-        np.add.at(exact, site[found.exact], 1)
+        if found.exact.any():
+            np.add.at(exact, site[found.exact], 1)
         sizes = (found.modelled, found.noisiness)
         if design.shared:
             add_influence(

@@ -24,12 +24,13 @@ BLOCK_ROWS = 12_040
 class Rows:
     """Design rows in the form of `linalg.sparse_rows`, with their entries from `own` on in X.
 
-    X follows the `common` columns. `site` is each row's place in the request, and `group` its
-    random piece among all sites'. `offset` includes the site's base. `chunk` has its factors in
-    the model's coding.
+    X follows the `common` columns. `site` is each row's place in the request, `where` the same or
+    their one place, and `group` each row's random piece among all sites'. `offset` includes the
+    site's base. `chunk` has its factors in the model's coding.
     """
 
     site: Ints
+    where: Ints
     group: Ints
     index: Ints
     value: Floats
@@ -42,6 +43,10 @@ class Rows:
     def times(self, coefficients: Floats) -> Floats:
         """Each row times its site's coefficients (m, P)."""
         return dot_rows(coefficients, self.site, self.index, self.value)
+
+    def at_site(self, values: Floats) -> Floats:
+        """Each row's entry of an array by site, as one number if all rows are of one site."""
+        return values[self.where]
 
     def own_forms(self, matrices: Floats) -> Floats:
         """Each row's x'Cx, for its site's symmetric C in (m, q, q)."""
@@ -153,7 +158,7 @@ def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Row
     base = np.full(len(chunk), setup.base[where])
     offset = sum((chunk.numbers[v.label] for v in model.formula.offsets), base)
     weights = None if chunk.weights is None else chunk.weights / model.mean_weight
-    return Rows(site, group, index, value, own, design.common, offset, weights, chunk)
+    return Rows(site, where, group, index, value, own, design.common, offset, weights, chunk)
 
 
 def deal(positions: Ints, pieces: int, keys: Ints) -> Ints:

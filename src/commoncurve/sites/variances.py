@@ -73,21 +73,21 @@ class RowVariances:
         information, eta = here.information, here.eta + moved
         score = here.score - information * moved
         if request.at is not None:
-            information = information * sites.discount.take(site)
-            eta += sites.recalibration.take(site)
-        modelled = rows.weighted(information) * sites.dispersion.take(site)
+            information = information * rows.at_site(sites.discount)
+            eta += rows.at_site(sites.recalibration)
+        modelled = rows.weighted(information) * rows.at_site(sites.dispersion)
         forms = self.leverages(rows)
         left = 1 - information * forms
         exact, room = left < EXACT, left
         if rows.weights is not None:
             # Lighter rows give back less of the noise that the fit takes from a heavy one.
-            lighter = np.minimum(sites.typical_weight.take(site) / rows.weights, 1)
+            lighter = np.minimum(rows.at_site(sites.typical_weight) / rows.weights, 1)
             room = left * (left + (1 - left) * lighter)
         noisiness = 1 / np.maximum(room, EXACT)
         variance = squared = score**2 * noisiness
         moderation, own_variance = (exact | request.modelled).astype(float), squared
         if self._moderates:
-            doubt = PRIOR_EVENTS * sites.noise.take(site)
+            doubt = PRIOR_EVENTS * rows.at_site(sites.noise)
             own = _share(doubt * forms, exact)
             moderation = _share(doubt * (forms - rows.own_forms(sites.inverse)), exact)
             if self.moderates_own:
@@ -96,7 +96,7 @@ class RowVariances:
                     trusted *= np.maximum(2 * left - 1, 0)
                 elif rows.weights is not None:  # It holds as far as weights ignore the outcome.
                     ratio = sites.dispersion / likelihood.dispersion
-                    trusted *= np.minimum(ratio, 1 / ratio).take(site)
+                    trusted *= rows.at_site(np.minimum(ratio, 1 / ratio))
                 noisiness *= 1 - trusted
         if moderation.any():
             variance = squared + moderation * (modelled - squared)

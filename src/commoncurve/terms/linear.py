@@ -96,9 +96,11 @@ class LinearTerm(Term, frozen=True, kw_only=True):
 
     def _column(self, values: Values) -> Ints:
         """Each row's column, negative where it has none."""
-        cell: Ints = np.zeros(1, np.int32)
-        absent = np.zeros(1, bool)
+        cell = None
         for factor in self.factors:
             code = values.codes[factor] - int(factor in self.contrasted)
-            cell, absent = cell * len(self._coded(factor)) + code, absent | (code < 0)
-        return np.where(absent, -1, cell - self.skipped)
+            if cell is not None:
+                code = np.where((cell < 0) | (code < 0), -1, cell * len(self._coded(factor)) + code)
+            cell = code
+        assert cell is not None
+        return cell - self.skipped if self.skipped else cell
