@@ -60,4 +60,4 @@ class Binomial(Likelihood):
 
 
 def _odds_against(eta: Floats) -> Floats:
-    return np.exp(-eta.clip(-LARGEST_PREDICTOR, LARGEST_PREDICTOR))
+    return np.exp(np.clip(-eta, -LARGEST_PREDICTOR, LARGEST_PREDICTOR))

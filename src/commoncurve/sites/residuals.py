@@ -72,7 +72,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
         )
         totals.update(_check_fit(request, rows, found, bins))
         if classes:
-            classes.add(rows, found.y)
+            classes.add(rows, found.y, found.eta)
     return Residuals(
         names=request.names,
         total=ResidualTotals(bins=bins, **totals),
@@ -117,7 +117,7 @@ def _check_fit(
     for sums, term in zip(bins, model.smooths, strict=True):
         add_moments(sums, term.spline.to_unit(rows.chunk.numbers[term.label]), term.bins, pearson)
     offsets = (rows.chunk.numbers[variable.label] for variable in model.formula.offsets)
-    level = sum(offsets, np.full(len(y), model.level))
+    level = sum(offsets, np.full(1, model.level))
     values = {
         "deviance": likelihood.deviance(y, eta),
         "saturated": likelihood.saturated(y),
@@ -125,7 +125,8 @@ def _check_fit(
         "level_deviance": likelihood.deviance(y, level),
         "level_mean": likelihood.mean(level),
     }
-    return {name: float(rows.weighted(value).sum()) for name, value in values.items()}
+    # One number stands for a value that all rows share.
+    return {name: float(rows.weighted(v).mean() * len(y)) for name, v in values.items()}
 
 
 def _influence_maps(request: ResidualsRequest) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from commoncurve.arrays import Floats
-from commoncurve.linalg.sparse_rows import raise_maxima
+from commoncurve.linalg.sparse_rows import dot_rows, raise_maxima
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ResidualsRequest, Separation
 from commoncurve.sites.rows import Rows
@@ -18,15 +18,13 @@ class Classes:
         design, sites = request.model.design, len(request.names)
         self._factors = [term for term, _ in design.linear_terms if term.kind == "factors"]
         self._numerics = [term for term, _ in design.linear_terms if term.kind == "numbers"]
-        fitted = request.step.stacked() + (request.at.point.stacked() if request.at else 0.0)
-        own = np.arange(design.size) >= design.common
-        self._parts = (fitted * own, fitted * ~own)
+        self._fitted = request.step.stacked() + (request.at.point.stacked() if request.at else 0.0)
         self.sums = Separation(
             cells=np.zeros((sites, 2, sum(prod(term.shape) for term in self._factors))),
             extremes=np.full((sites, 2, 2, len(self._numerics) + 2), np.nan),
         )
 
-    def add(self, rows: Rows, y: Floats) -> None:
+    def add(self, rows: Rows, y: Floats, eta: Floats) -> None:
         cells, extremes, chunk = self.sums.cells, self.sums.extremes, rows.chunk
         assert extremes is not None
         group, start = 2 * rows.site + (y > 0), 0
@@ -35,7 +33,10 @@ class Classes:
             np.add.at(cells.ravel(), group * cells.shape[2] + start + cell, 1.0)
             start += prod(term.shape)
         columns = [prod(chunk.numbers[v] for v in term.numerics) for term in self._numerics]
-        for place, values in enumerate([*columns, *map(rows.times, self._parts)]):
+        own = dot_rows(self._fitted, rows.site, rows.index[rows.own :], rows.value[rows.own :])
+        # Rounding must not part rows whose common parts are equal.
+        common = (eta - rows.offset - own).round(9)
+        for place, values in enumerate([*columns, own, common]):
             for side, sign in enumerate((1.0, -1.0)):
                 largest = np.full(2 * len(cells), -np.inf)
                 raise_maxima(largest, group, sign * values)
