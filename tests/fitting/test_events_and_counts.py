@@ -276,21 +276,14 @@ def test_the_statistics_are_those_of_a_glm(family, outcome, offset):
     assert np.isnan(found.events) if family == "gaussian" else found.events == y.sum()
     # Bias reduction moves the coefficients a little from those of least deviance.
     assert -1e-6 < found.deviance - glm.deviance < (1e-6 if family == "gaussian" else 0.2)
-    assert fit.estimate.deviance.null == pytest.approx(null.deviance, rel=1e-4)
-    assert found.deviance_explained == pytest.approx(1 - glm.deviance / null.deviance, abs=1e-4)
+    if family == "binomial" and offset:  # Its null deviance would need a fit of its own.
+        assert np.isnan(found.deviance_explained)
+    else:
+        assert fit.estimate.deviance.null == pytest.approx(null.deviance, rel=1e-4)
+        assert found.deviance_explained == pytest.approx(1 - glm.deviance / null.deviance, abs=1e-4)
     assert found.aic == pytest.approx(glm.aic + 2 * (family == "gaussian"), abs=0.2)
     ratio = ((y - glm.mu) ** 2).sum() / (variance * (1 - glm.get_hat_matrix_diag())).sum()
     assert found.dispersion == pytest.approx(1 if family == "binomial" else ratio, rel=0.005)
-
-
-def test_a_wide_offset_does_not_inflate_the_deviance_explained():
-    table, rng = patients(10)
-    table["score"] = rng.normal(0, 2, len(table))
-    table["y"] = 1 * (rng.random(len(table)) < expit(table.eta + table.score - 2))
-    found = fitted(table, "binomial", "y ~ s(age) + dose + offset(score)").statistics
-    null = sm.GLM(table.y, np.ones(len(table)), sm.families.Binomial(), offset=table.score).fit()
-    expected = pytest.approx(1 - found.deviance / null.deviance, abs=0.002)
-    assert np.isnan(found.deviance_explained) or found.deviance_explained == expected
 
 
 def test_weights_enter_the_deviance_and_like_clusters_leave_no_aic():

@@ -148,6 +148,14 @@ def test_values_add_to_each_groups_entry(rows):
 
 @brief
 @given(rows())
+def test_each_groups_entry_rises_to_its_largest_value(rows):
+    out = np.full(rows.groups, 0.5)
+    sparse_rows.raise_maxima(out, rows.group, rows.weight)
+    assert_close(out, (rows.members * rows.weight).max(axis=1, initial=0.5))
+
+
+@brief
+@given(rows())
 def test_rows_multiply_their_groups_vector(rows):
     vectors = rows.rng.normal(size=(rows.groups, rows.layout.size))
     found = sparse_rows.dot_rows(vectors, *rows.entries)
@@ -156,19 +164,21 @@ def test_rows_multiply_their_groups_vector(rows):
 
 @thorough
 @given(rows(), st.booleans(), st.integers(0, 5), st.integers(0, 2))
-def test_influences_add_by_group_and_their_squares_by_site(rows, own, size, place):
+def test_influences_add_by_group_and_their_powers_by_site(rows, own, size, place):
     first = rows.layout.banded if own else 0
     rows, site = rows.without(rows.layout.width if own else 0), rows.group // 2
     maps = rows.rng.normal(size=(2, rows.layout.size - first, size))
     noisiness = rows.rng.random(len(site))
-    numerators, denominators = np.ones((rows.groups, 7)), np.ones((2, 7))
+    sums = numerators, denominators, cubes = [np.ones((count, 7)) for count in (rows.groups, 2, 2)]
     sparse_rows.add_influence(
-        numerators, denominators, maps, first, place, site, *rows.entries, rows.weight, noisiness
+        *sums, maps, first, place, site, *rows.entries, rows.weight, noisiness
     )
     shares = rows.weight[:, None] * np.einsum("ia,iak->ik", rows.dense[:, first:], maps[site]) ** 2
     shares = np.pad(shares, ((0, 0), (place, 7 - place - size)))
     assert_close(numerators, 1 + rows.members @ shares)
-    assert_close(denominators, 1 + ((site == np.arange(2)[:, None]) * noisiness) @ shares**2)
+    by_site = (site == np.arange(2)[:, None]) * noisiness
+    assert_close(denominators, 1 + by_site @ shares**2)
+    assert_close(cubes, 1 + (by_site * noisiness) @ shares**3)
 
 
 @brief
