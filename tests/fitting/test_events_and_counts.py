@@ -225,7 +225,7 @@ def test_a_study_of_small_sites_withholds_the_pooled_mean(tmp_path):
         return studies.finish(tmp_path / name, sites, records=tmp_path / "records")
 
     assert_withheld_only_at_small_sites(
-        study("small", trial(1, 20, 60)), study("large", trial(1, 2, 1500))
+        study("small", trial(1, 10, 60)), study("large", trial(1, 2, 1500))
     )
 
 

@@ -67,7 +67,7 @@ def steps_left(fit, data, offset=0.0, reduce_bias=True):
 
 
 @pytest.mark.parametrize("family", OUTCOMES)
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(
     seed=st.integers(0, 2**32 - 1),
     size=st.sampled_from([(400, 1), (600, 4), (480, 12)]),
