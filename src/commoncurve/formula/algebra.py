@@ -22,7 +22,7 @@ def expand(pieces: list[int | str]) -> list[tuple[int, ...]]:
     text = " ".join(f"v{piece}" if isinstance(piece, int) else piece for piece in pieces)
     try:
         tree = DefaultFormulaParser(include_intercept=False).get_ast(text)
-    except FormulaicError:
+    except (FormulaicError, IndexError):  # It looks for a missing operand without a check.
         tree = None
     if tree is None:
         raise CommonCurveError("The formula has an operator or a term missing or out of place.")
@@ -33,7 +33,7 @@ def expand(pieces: list[int | str]) -> list[tuple[int, ...]]:
 
 
 def _check_size(tree: Any) -> None:
-    """Bound the number of terms, and the work of finding them, without expanding anything."""
+    """Bound the number of terms, and the work of finding them, which formulaic does not."""
     nodes = [tree]
     for node in nodes:
         nodes.extend(node.args if isinstance(node, ASTNode) else ())
@@ -45,7 +45,7 @@ def _check_size(tree: Any) -> None:
             sizes, orders = zip(*(bounds[id(argument)] for argument in node.args), strict=True)
             if node.operator.symbol == "+":
                 size, order = sum(sizes), max(orders)
-            elif node.operator.symbol == "^":
+            elif node.operator.symbol == "**":
                 power = _power(node, sizes[0])
                 size = sum(comb(sizes[0], chosen) for chosen in range(1, power + 1))
                 order = orders[0] * power

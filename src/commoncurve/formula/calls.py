@@ -1,18 +1,19 @@
 """The calls in a formula: `s(...)`, `C(...)`, `offset(...)`, `I(...)` and functions of columns.
 
-Python's parser reads each call, with every token but the symbols replaced by its position.
-Nothing is run as Python.
+Python's parser reads each call in its masked form. Nothing is run as Python.
 """
 
 import ast
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.formula.expression import FUNCTIONS, columns_of, evaluate
+from commoncurve.formula.expression import FUNCTIONS, columns_of, evaluate, is_condition
+from commoncurve.formula.masking import Masked, Word
 from commoncurve.formula.syntax import Expression, Smooth, Variable
-from commoncurve.formula.tokens import Token, spell
 
 MAX_CALL_TOKENS = 300
 BASES = {
@@ -26,7 +27,17 @@ _EVERY_BASIS = ("basis", "penalty", "range")
 _WHOLE_NUMBERS = {"k": (4, 1000), "order": (1, 3), "degree": (1, 10)}
 _SMOOTH_ARGUMENTS = (*_EVERY_BASIS, *_WHOLE_NUMBERS, "bandwidth")
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
-_WORDS = ("name", "quoted", "text", "number")
+_COMPARISONS = {
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+}
+# Python's words have the precedence that R gives the symbols, which is below that of comparisons.
+_LOGIC = {"&": " and ", "|": " or ", "!": " not "}
+_TRUTHS = {"True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
 
 ONE_VARIABLE = "A curve has one variable. Write s(a) + s(b) for two curves that add."
 ONE_CURVE = (
@@ -61,71 +72,64 @@ class Offset:
     variable: Variable
 
 
-def parse_call(tokens: list[Token]) -> Variable | Smooth | Offset:
-    """Read one call, from its name to its closing parenthesis."""
-    if len(tokens) > MAX_CALL_TOKENS:
+def parse_call(masked: Masked, call: str) -> Variable | Smooth | Offset:
+    """Read one call in masked text, from its name to its closing parenthesis."""
+    if len(re.findall(r"_\d+|\*\*|\S", call)) > MAX_CALL_TOKENS:
         raise CommonCurveError(
-            f"{spell(tokens[:8])}...) has more than {MAX_CALL_TOKENS} names, numbers and symbols. "
-            "Compute it as a column of the data."
+            f"{masked.spell(call)[:30]}...) has more than {MAX_CALL_TOKENS} names, numbers and "
+            "symbols. Compute it as a column of the data."
         )
     try:
-        return _Call(tokens).read()
+        return _Call(masked, call).read()
     except CommonCurveError as error:
-        raise CommonCurveError(f"In {spell(tokens)}: {error}") from None
+        raise CommonCurveError(f"In {masked.spell(call)}: {error}") from None
 
 
 class _Call:
-    """A call's tokens and their syntax tree, in which the name `_3` stands for token 3."""
+    """A masked call, and the same as Python's `source`."""
 
-    def __init__(self, tokens: list[Token]) -> None:
-        self.tokens = tokens
-        self.pieces = [
-            f"_{i}" if token.kind in _WORDS else token.text.replace("^", "**")
-            for i, token in enumerate(tokens)
-        ]
+    def __init__(self, masked: Masked, call: str) -> None:
+        self.masked, self.call = masked, call
+        self.source = re.sub(r"&|\||!(?!=)", lambda found: _LOGIC[found[0]], call)
 
     def read(self) -> Variable | Smooth | Offset:
-        for token, following in zip(self.tokens, self.tokens[1:], strict=False):
-            if token.kind == "name" and following.kind == "(" and token.text in _FUNCTION_ADVICE:
-                raise CommonCurveError(
-                    f"{token.text}() is not supported. {_FUNCTION_ADVICE[token.text]}"
-                )
-            if token.kind not in (*_WORDS, *"+-*/^(),=[]"):
-                raise CommonCurveError(
-                    f"{token.text!r} is not supported. Arithmetic may use + - * / and ^; "
-                    "compute anything else as a column of the data."
-                )
+        functions = [self.masked.word(name).text for name in re.findall(r"(_\d+)\(", self.call)]
+        for name in functions:
+            if name in _FUNCTION_ADVICE:
+                raise CommonCurveError(f"{name}() is not supported. {_FUNCTION_ADVICE[name]}")
         try:
-            node = ast.parse(" ".join(self.pieces), mode="eval").body
-        except SyntaxError:
+            node = ast.parse(self.source, mode="eval").body
+        except (SyntaxError, MemoryError):  # The second is Python's word for too deep a nesting.
             node = None
-        if not isinstance(node, ast.Call):
+        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name):
             raise CommonCurveError(
                 "an operator, comma or value is missing or out of place. "
                 "A column's name that holds spaces or symbols goes in backticks."
             )
-        match self.tokens[0].text:
+        match functions[0]:
             case "s":
                 return self.smooth(node)
             case "C":
                 return self.factor(node)
             case "offset":
-                return Offset(self.variable(self.only_argument(node), spell(self.tokens)))
-        return self.variable(node, spell(self.tokens))
+                return Offset(self.variable(self.only_argument(node), self.label(node)))
+        variable = self.variable(node, self.label(node))
+        return replace(variable, factor=is_condition(variable.expression))
 
-    def token(self, node: ast.expr) -> Token:
-        """The token that a leaf stands for, or a blank one for any other node."""
-        return self.tokens[int(node.id[1:])] if isinstance(node, ast.Name) else Token("", "")
+    def token(self, node: ast.expr) -> Word:
+        """The word that a leaf stands for, or a blank one for any other node."""
+        return self.masked.word(node.id if isinstance(node, ast.Name) else "")
 
     def label(self, node: ast.expr) -> str:
-        source = " ".join(self.pieces)
-        first = source.count(" ", 0, node.col_offset)
-        return spell(self.tokens[first : source.count(" ", 0, node.end_col_offset) + 1])
+        piece = self.source[node.col_offset : node.end_col_offset]
+        for symbol, word in _LOGIC.items():
+            piece = piece.replace(word.strip(), symbol)
+        return self.masked.spell(piece)
 
     def keywords(self, node: ast.Call) -> dict[str, ast.expr]:
         found = {}
         for keyword in node.keywords:
-            name = self.tokens[int(keyword.arg[1:])].text if keyword.arg else "^"
+            name = self.masked.word(keyword.arg).text if keyword.arg else "^"
             if name in found:
                 raise CommonCurveError(f"{name}= is given twice.")
             found[name] = keyword.value
@@ -133,7 +137,8 @@ class _Call:
 
     def only_argument(self, node: ast.Call) -> ast.expr:
         if len(node.args) != 1 or node.keywords:
-            raise CommonCurveError(f"{self.token(node.func).text}() takes one argument.")
+            advice = " Write == to compare." if node.keywords else ""
+            raise CommonCurveError(f"{self.token(node.func).text}() takes one argument.{advice}")
         return node.args[0]
 
     def expression(self, node: ast.expr) -> Expression:
@@ -149,6 +154,14 @@ class _Call:
                 return ("negate", self.expression(operand))
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self.expression(operand)
+            case ast.UnaryOp(ast.Not(), operand):
+                return ("!", self.expression(operand))
+            case ast.BoolOp(operator, operands):
+                symbol = "&" if isinstance(operator, ast.And) else "|"
+                return reduce(lambda a, b: (symbol, a, b), map(self.expression, operands))
+            case ast.Compare(left, operators, rights):
+                links = map(self.comparison, [left, *rights], operators, rights)
+                return reduce(lambda a, b: ("&", a, b), links)
             case ast.Call(ast.Name() as function):
                 name = self.token(function).text
                 if name in ("s", "C", "offset"):
@@ -164,6 +177,20 @@ class _Call:
             f"{self.label(node)} is not arithmetic on columns. "
             "A column's name goes bare or in backticks."
         )
+
+    def comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Expression:
+        symbol = _COMPARISONS[type(operator)]
+        column, level = sorted(map(self.token, (left, right)), key=lambda word: word.kind == "text")
+        if level.kind != "text":
+            return (symbol, self.compared(left), self.compared(right))
+        if column.kind not in ("name", "quoted") or symbol not in ("==", "!="):
+            raise CommonCurveError("text can only be compared with a column, by == or !=.")
+        equal = ("is", column.text, level.text[1:-1])
+        return equal if symbol == "==" else ("!", equal)
+
+    def compared(self, node: ast.expr) -> Expression:
+        kind, text = self.token(node)
+        return _TRUTHS[text] if kind == "name" and text in _TRUTHS else self.expression(node)
 
     def variable(self, node: ast.expr, label: str) -> Variable:
         expression = self.expression(node)
@@ -206,6 +233,11 @@ class _Call:
                 raise CommonCurveError(
                     f"{name}= does not go with basis={smooth.basis!r}. It goes with {bases}."
                 )
+        if smooth.basis == "periodic" and smooth.range is None:
+            raise CommonCurveError(
+                "a periodic curve needs range= to give its period, such as range=(0, 12) for "
+                "months. The data's own range, 1 to 12, would make January equal December."
+            )
         return smooth
 
     def setting(self, name: str, node: ast.expr) -> Any:

@@ -1,6 +1,9 @@
-"""Arithmetic on columns."""
+"""Arithmetic on columns, and conditions, which are 1 where they hold and 0 elsewhere.
 
-from collections.abc import Mapping
+`("is", column, text)` is the condition that a column has this label.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,17 @@ FUNCTIONS: dict[str, np.ufunc] = {
     "sqrt": np.sqrt,
     "abs": np.absolute,
 }
+CONDITIONS: dict[Expression, np.ufunc] = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "&": np.logical_and,
+    "|": np.logical_or,
+    "!": np.logical_not,
+}
 OPERATIONS: dict[Expression, np.ufunc] = {
     "+": np.add,
     "-": np.subtract,
@@ -24,31 +38,61 @@ OPERATIONS: dict[Expression, np.ufunc] = {
     "/": np.divide,
     "^": np.power,
     "negate": np.negative,
+    **{name: function for name, function in FUNCTIONS.items()},
+    **CONDITIONS,
 }
-OPERATIONS.update(FUNCTIONS.items())
 
 
-def evaluate(expression: Expression, columns: Mapping[str, Floats]) -> Floats:
+def evaluate(
+    expression: Expression,
+    columns: Mapping[str, Floats],
+    has_label: Callable[[str, str], Floats] | None = None,
+) -> Floats:
     """Compute an expression for each row. A bare column is returned without a copy.
 
     Undefined results, such as the log of zero, become NaN or infinite with no warning.
+    `has_label(column, text)` answers comparisons with text.
     """
+
+    def compute(part: Any) -> Any:
+        if not isinstance(part, tuple):
+            return columns[part] if isinstance(part, str) else part
+        if part[0] == "is":
+            assert has_label is not None
+            return has_label(*part[1:])
+        operands = [compute(operand) for operand in part[1:]]
+        result = OPERATIONS[part[0]](*operands)
+        if part[0] == "^" or part[0] in CONDITIONS:  # These would hide an undefined operand.
+            return np.where(np.isnan(operands[0]) | np.isnan(operands[-1]), np.nan, result)
+        return result
+
     with np.errstate(all="ignore"):
-        return _compute(expression, columns)
+        return compute(expression)
+
+
+def is_condition(expression: Expression) -> bool:
+    return isinstance(expression, tuple) and expression[0] in ("is", *CONDITIONS)
 
 
 def columns_of(expression: Expression) -> tuple[str, ...]:
     """Name the columns that an expression reads, once each, from left to right."""
-    if isinstance(expression, tuple):
-        return tuple(dict.fromkeys(name for part in expression[1:] for name in columns_of(part)))
-    return (expression,) if isinstance(expression, str) else ()
+    return tuple(dict.fromkeys(name for name, _ in _leaves(expression)))
 
 
-def _compute(expression: Expression, columns: Mapping[str, Floats]) -> Any:
-    if not isinstance(expression, tuple):
-        return columns[expression] if isinstance(expression, str) else expression
-    operands = [_compute(operand, columns) for operand in expression[1:]]
-    result = OPERATIONS[expression[0]](*operands)
-    if expression[0] == "^":  # nan ** 0 and 1 ** nan are 1, which would hide a missing value.
-        return np.where(np.isnan(operands[0]) | np.isnan(operands[1]), np.nan, result)
-    return result
+def compared_with_text(expression: Expression) -> list[str]:
+    """Name the columns whose labels an expression reads."""
+    return [name for name, as_text in _leaves(expression) if as_text]
+
+
+def used_as_numbers(expression: Expression) -> list[str]:
+    return [name for name, as_text in _leaves(expression) if not as_text]
+
+
+def _leaves(expression: Expression) -> Iterator[tuple[str, bool]]:
+    if isinstance(expression, str):
+        yield expression, False
+    elif isinstance(expression, tuple) and expression[0] == "is":
+        yield str(expression[1]), True
+    elif isinstance(expression, tuple):
+        for part in expression[1:]:
+            yield from _leaves(part)

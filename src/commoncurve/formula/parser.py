@@ -1,13 +1,18 @@
 """Turn a formula's text into a `Formula`, and refuse models that cannot mean what they say."""
 
+import re
 from dataclasses import replace
 from functools import lru_cache
+
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos import tokenize
 
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.formula.algebra import expand
 from commoncurve.formula.calls import ONE_CURVE, Offset, parse_call
+from commoncurve.formula.expression import compared_with_text
+from commoncurve.formula.masking import Masked
 from commoncurve.formula.syntax import Formula, Smooth, Term, Variable
-from commoncurve.formula.tokens import Token, group_calls, spell, tokenize
 
 Atom = Variable | Smooth | Offset
 
@@ -29,12 +34,12 @@ _SYMBOL_ADVICE = {
 @lru_cache(maxsize=64)
 def parse_formula(text: str) -> Formula:
     """Parse a formula such as `"sbp ~ s(age) + sex"`. No part of it is run as Python."""
-    tokens = tokenize(text)
-    tildes = [i for i, token in enumerate(tokens) if token.kind == "~"]
-    if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
+    masked = Masked(text)
+    sides = masked.text.split("~")
+    if len(sides) != 2 or not all(map(str.strip, sides)):
         raise CommonCurveError(f"A formula needs a response, one ~ and terms, as in {_EXAMPLE}.")
-    response = _response(tokens[: tildes[0]])
-    smooths, terms, offsets = _right_side(tokens[tildes[0] + 1 :])
+    response = _response(masked, sides[0])
+    smooths, terms, offsets = _right_side(masked, sides[1])
     if not smooths:
         raise CommonCurveError(f"The formula needs an s() term for the curve, as in {_EXAMPLE}.")
     formula = Formula(response, smooths, terms, offsets)
@@ -46,7 +51,8 @@ def parse_formula(text: str) -> Formula:
 @lru_cache(maxsize=64)
 def parse_terms(text: str) -> tuple[Term, ...]:
     """Parse linear terms with no response, such as an entry of `shared=`."""
-    smooths, terms, offsets = _right_side(tokenize(text))
+    masked = Masked(text)
+    smooths, terms, offsets = _right_side(masked, masked.text)
     if smooths or offsets or not terms:
         raise CommonCurveError(
             f"shared= takes linear terms, such as 'sex' or 'a:b', not {text!r}. "
@@ -55,55 +61,65 @@ def parse_terms(text: str) -> tuple[Term, ...]:
     return terms
 
 
-def _atom(group: list[Token]) -> Atom:
-    if len(group) > 1:
-        return parse_call(group)
-    name = group[0].text
-    return Variable(name, name, (name,))
+def _tokens(side: str) -> list[str]:
+    """Split masked text into operators, brackets, placeholders and whole calls."""
+    try:
+        return [token.token for token in tokenize(side)]
+    except FormulaicError:
+        raise CommonCurveError("The formula has a bracket that is not closed.") from None
 
 
-def _response(tokens: list[Token]) -> Variable:
-    groups = group_calls(tokens)
-    atom = _atom(tokens) if len(groups) == 1 and tokens[0].kind in ("name", "quoted") else None
+def _atom(masked: Masked, token: str) -> Atom | None:
+    """The column or call that a token is, if it is either."""
+    kind, text = masked.word(token.partition("(")[0])
+    if kind == "name" and "(" in token:
+        return parse_call(masked, token)
+    if kind == "quoted" or (kind == "name" and text != "."):
+        return Variable(text, text, (text,))
+    return None
+
+
+def _response(masked: Masked, side: str) -> Variable:
+    tokens = _tokens(side)
+    atom = _atom(masked, tokens[0]) if len(tokens) == 1 else None
     if not isinstance(atom, Variable):
         raise CommonCurveError(
             "The response must be one column, or arithmetic such as log(y) or I(a - b), "
-            f"not {spell(tokens)!r}. {_BACKTICKS}"
+            f"not {masked.spell(side)!r}. {_BACKTICKS}"
         )
-    return atom
+    # A comparison is 0 or 1 here, as a boolean column is.
+    return atom if isinstance(atom.expression, str) else replace(atom, factor=False)
 
 
-def _pieces(tokens: list[Token]) -> tuple[list[Atom | None], list[int | str]]:
+def _pieces(masked: Masked, side: str) -> tuple[list[Atom | None], list[int | str]]:
     """Number the distinct columns and calls, and write the tokens with those numbers.
 
     The constant 1 is the atom None.
     """
     numbers: dict[Atom | None, int] = {}
     pieces: list[int | str] = []
-    groups = group_calls(tokens)
-    if any(group[0].kind == "|" for group in groups):
+    tokens = _tokens(side)
+    if "|" in tokens or "||" in tokens:
         raise CommonCurveError(f"The formula cannot use '|'. {_SYMBOL_ADVICE['|']}")
-    for i, group in enumerate(groups):
-        kind, text = token = group[0]
-        before = groups[i - 1][-1].kind if i else "+"
-        after = groups[i + 1][0] if i + 1 < len(groups) else None
-        starts = kind in ("name", "quoted", "number", "(")
-        if starts and before not in "+:*^(":
+    for before, token, after in zip(["+", *tokens], tokens, [*tokens[1:], ""], strict=False):
+        word = masked.word(token)
+        if token[0] in "_(" and before[0] in "_)":
             raise CommonCurveError(
-                f"The formula needs a + between {spell(groups[i - 1])!r} and {spell(group)!r}. "
-                + _BACKTICKS
+                f"The formula needs a + between {masked.spell(before)!r} and "
+                f"{masked.spell(token)!r}. {_BACKTICKS}"
             )
-        if kind in "+:*^)" and before in "+:*^(" and (kind, before) != ("+", "+"):
-            raise CommonCurveError(f"The formula needs a term before {text!r}.")
-        if kind in "+:*^()" or (kind == "number" and before == "^"):
-            pieces.append(text)
-        elif token == ("number", "0") or (kind == "-" and after == ("number", "1")):
+        if token[0] in "+:*)" and before == "(":
+            raise CommonCurveError(f"The formula needs a term before {masked.spell(token)!r}.")
+        if re.fullmatch(r"\++|[:*()]|\*\*", token):
+            pieces.append(token)
+        elif word.kind == "number" and before == "**":
+            pieces.append(word.text)
+        elif word == ("number", "0") or (token == "-" and masked.word(after) == ("number", "1")):
             raise CommonCurveError(_INTERCEPT)
-        elif token == ("number", "1"):
-            pieces.append(numbers.setdefault(None, len(numbers)))
-        elif kind == "quoted" or (kind == "name" and text != "."):
-            pieces.append(numbers.setdefault(_atom(group), len(numbers)))
+        elif (atom := _atom(masked, token)) or word == ("number", "1"):
+            pieces.append(numbers.setdefault(atom, len(numbers)))
         else:
+            text = masked.spell(token)
             other = "A column's name goes bare or in backticks, and arithmetic goes in I()."
             raise CommonCurveError(
                 f"The formula cannot use {text!r} as it does. {_SYMBOL_ADVICE.get(text, other)}"
@@ -112,9 +128,9 @@ def _pieces(tokens: list[Token]) -> tuple[list[Atom | None], list[int | str]]:
 
 
 def _right_side(
-    tokens: list[Token],
+    masked: Masked, side: str
 ) -> tuple[tuple[Smooth, ...], tuple[Term, ...], tuple[Variable, ...]]:
-    atoms, pieces = _pieces(tokens)
+    atoms, pieces = _pieces(masked, side)
     refs = _refs([atom for atom in atoms if isinstance(atom, Variable)])
     smooths = [atom for atom in atoms if isinstance(atom, Smooth)]
     for number, atom in enumerate(atoms):
@@ -181,6 +197,7 @@ def _check_variables(formula: Formula) -> None:
     variables = [smooth.variable for smooth in formula.smooths]
     variables += [variable for term in formula.terms for variable in term.variables]
     plain = {variable.expression for variable in variables if not variable.factor}
+    smoothed = {column for smooth in formula.smooths for column in smooth.variable.columns}
     labels = {formula.response.label: formula.response}
     for variable in (*variables, *formula.offsets):
         if set(formula.response.columns) <= set(variable.columns):
@@ -192,6 +209,10 @@ def _check_variables(formula: Formula) -> None:
             raise CommonCurveError(
                 f"The formula has both {variable.expression!r} and {variable.label}. "
                 "Write it the same way throughout."
+            )
+        if both := smoothed.intersection(compared_with_text(variable.expression)):
+            raise CommonCurveError(
+                f"{variable.label} compares {listing(both)} with text, but a curve needs numbers."
             )
         if labels.setdefault(variable.label, variable) != variable:
             raise _same_label(variable.label)
