@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from commoncurve import api
 from commoncurve.arrays import Floats
+from commoncurve.data.frames import is_declared
 from commoncurve.errors import CommonCurveError
 
 try:
@@ -133,7 +134,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         """Tables keep their types, so that text and categories become factors."""
         if hasattr(X, "columns"):
             validate_data(self, X, reset=reset, skip_check_array=True)
-            frame = X if isinstance(X, pd.DataFrame) else pa.table(X).to_pandas()
+            frame = X if isinstance(X, pd.DataFrame) else _to_pandas(pa.table(X))
         else:
             least = 3 if reset else 1
             checks = {"ensure_all_finite": "allow-nan", "ensure_min_samples": least}
@@ -158,3 +159,12 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         if not names:
             raise CommonCurveError("X has no column for the curve.")
         return " + ".join([f"s({names[0]})", *names[1:]])
+
+
+def _to_pandas(table: pa.Table) -> pd.DataFrame:
+    """A Polars Categorical becomes text, or pandas would take its chance order for a chosen one."""
+    frame = table.to_pandas()
+    for i, column in enumerate(table.schema):
+        if pa.types.is_dictionary(column.type) and not is_declared(column):
+            frame.isetitem(i, frame.iloc[:, i].astype(object))
+    return frame

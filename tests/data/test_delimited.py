@@ -4,8 +4,6 @@ import warnings
 import pandas as pd
 import pytest
 
-from commoncurve.data.files import File
-from commoncurve.data.records import record_blocks
 from commoncurve.data.sources import ReadOptions
 from commoncurve.errors import CommonCurveError, CommonCurveWarning
 

@@ -3,9 +3,11 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Annotated
 
@@ -59,10 +61,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
         try:
-            app(arguments, prog_name="commoncurve")
+            # On Windows, Typer would match a pattern for columns against the folder's files.
+            app(arguments, prog_name="commoncurve", windows_expand_args=False)
         except CommonCurveError as error:
             complain(f"Error: {error}")
             sys.exit(1)
         except MemoryError:
             complain("Error: There is not enough memory. Try fewer --threads.")
+            sys.exit(1)
+        except OSError as error:
+            if error.filename is not None:
+                complain(f"Error: {error}.")
+            else:
+                complain(f"Error: Cannot write the output: {error.strerror or error}.")
+                with suppress(OSError):  # Python would try what is left again as it exits.
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)

@@ -39,8 +39,10 @@ def fit(
     delimiter: o.Delimiter = None,
     decimal: o.Decimal = None,
     skip: o.Skip = None,
+    skip_after_header: o.SkipAfterHeader = 0,
     sheet: o.Sheet = None,
     missing: o.Missing = None,
+    missing_in: o.MissingIn = None,
     storage_option: o.StorageOption = None,
 ) -> None:
     """Fit a model to files, and print its summary.
@@ -52,7 +54,17 @@ def fit(
 
     anchors = o.references(reference)
     findings.reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
-    read = o.read_options(encoding, delimiter, decimal, skip, sheet, missing, storage_option)
+    read = o.read_options(
+        encoding,
+        delimiter,
+        decimal,
+        skip,
+        skip_after_header,
+        sheet,
+        missing,
+        missing_in,
+        storage_option,
+    )
     if site_per_file and site is not None:
         raise CommonCurveError("Give --site or --site-per-file, not both.")
     files = _files(data, read) if out is not None or site_per_file else []
@@ -94,16 +106,16 @@ def _files(data: list[str], read: "ReadOptions") -> list["File"]:
     return [found for place in data for found in find(place, read) if isinstance(found, File)]
 
 
-def _by_name(files: list["File"]) -> dict[str, str]:
+def _by_name(files: list["File"]) -> dict[str, "File"]:
     """Name each file's site by the file's name without its endings, such as `.csv.gz`."""
     from commoncurve.data.files import suffixes
 
-    sites: dict[str, str] = {}
+    sites: dict[str, File] = {}
     for file in files:
         path = Path(file.path)
         name = (path.with_suffix("") if suffixes(file.path)[1] else path).stem
-        if sites.setdefault(name, file.name) != file.name:
+        if sites.setdefault(name, file).name != file.name:
             raise CommonCurveError(
-                f"--site-per-file would name both {sites[name]} and {file.name} {name!r}."
+                f"--site-per-file would name both {sites[name].name} and {file.name} {name!r}."
             )
     return sites

@@ -94,10 +94,23 @@ Decimal = Annotated[
 Skip = Annotated[
     int | None, Option("--skip", metavar="N", help="Lines or sheet rows above the header.")
 ]
+SkipAfterHeader = Annotated[
+    int,
+    Option("--skip-after-header", metavar="N", help="Rows of wording or units under the header."),
+]
 Sheet = Annotated[str | None, Option("--sheet", metavar="NAME", help="The sheet of a workbook.")]
 Missing = Annotated[
     list[str] | None,
     Option("--missing", metavar="CODE", help="A further code for missing. May be repeated."),
+]
+MissingIn = Annotated[
+    list[str] | None,
+    Option(
+        "--missing-in",
+        metavar="COLUMN=CODE",
+        help="A code for missing in one column, or with no code, keep the column as it is. May be "
+        "repeated.",
+    ),
 ]
 StorageOption = Annotated[
     list[str] | None,
@@ -132,13 +145,15 @@ Out = Annotated[
 
 
 def read_options(
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    skip: int | None = None,
-    sheet: str | None = None,
-    missing: list[str] | None = None,
-    storage: list[str] | None = None,
+    encoding: str | None,
+    delimiter: str | None,
+    decimal: str | None,
+    skip: int | None,
+    skip_after_header: int,
+    sheet: str | None,
+    missing: list[str] | None,
+    missing_in: list[str] | None,
+    storage: list[str] | None,
 ) -> "ReadOptions":
     """Gather the options for reading. A storage setting of true or false becomes a boolean."""
     from commoncurve.data.read_options import ReadOptions
@@ -149,13 +164,20 @@ def read_options(
         if not equals:
             raise CommonCurveError("--storage-option takes KEY=VALUE.")
         settings[key] = {"true": True, "false": False}.get(value.lower(), value)
+    by_column = {"*": list(missing)} if missing else {}
+    for text in missing_in or ():
+        column, equals, code = text.partition("=")
+        if not equals:
+            raise CommonCurveError("--missing-in takes COLUMN=CODE.")
+        by_column.setdefault(column, []).append(code)
     return ReadOptions(
         encoding=encoding,
         delimiter=delimiter,
         decimal=decimal,
         skip=skip,
         sheet=sheet,
-        missing=missing or None,
+        skip_after_header=skip_after_header,
+        missing=by_column if missing_in else missing or None,
         storage_options=settings or None,
     )
 

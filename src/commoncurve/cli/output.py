@@ -1,8 +1,9 @@
 """What a command does with a fit: print its summary, and fill the `--out` folder."""
 
 import os
+import secrets
+import shutil
 import signal
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -83,16 +84,20 @@ def write_results(
         storage.to_json(fit.estimate),
         findings.report(fit, level, reference).encode(),
     )
+    # Not a temporary directory, whose files would stay readable by their owner alone on Windows.
+    staging = out / f".writing-{secrets.token_hex(4)}"
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out, prefix=".writing-") as staging:
+        staging.mkdir(parents=True)
+        try:
             for name, content in zip(NAMES, contents, strict=True):
-                write_atomically(Path(staging, name), content)
+                write_atomically(staging / name, content)
             interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
             try:
-                _replace_all(Path(staging), out)
+                _replace_all(staging, out)
             finally:
                 signal.signal(signal.SIGINT, interrupt)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         raise CommonCurveError(f"Cannot write in {str(out)!r}: {error.strerror}.") from None
 

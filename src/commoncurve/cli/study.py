@@ -85,14 +85,26 @@ def respond(
     delimiter: o.Delimiter = None,
     decimal: o.Decimal = None,
     skip: o.Skip = None,
+    skip_after_header: o.SkipAfterHeader = 0,
     sheet: o.Sheet = None,
     missing: o.Missing = None,
+    missing_in: o.MissingIn = None,
     storage_option: o.StorageOption = None,
 ) -> None:
     """At a site, answer the latest request and say what the reply releases."""
     from commoncurve.study import respond
 
-    read = o.read_options(encoding, delimiter, decimal, skip, sheet, missing, storage_option)
+    read = o.read_options(
+        encoding,
+        delimiter,
+        decimal,
+        skip,
+        skip_after_header,
+        sheet,
+        missing,
+        missing_in,
+        storage_option,
+    )
     say(str(respond(study, data, site=site, allow_scores=allow_scores, records=records, read=read)))
 
 

@@ -1,4 +1,4 @@
-"""CSV and its relatives: detected from a short sample, then streamed by PyArrow as text."""
+"""CSV and its relatives: detected from a short sample, then parsed by PyArrow as text."""
 
 import codecs
 import csv
@@ -7,37 +7,44 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from commoncurve.data.files import File, empty_part
+from commoncurve.data.files import File, empty_part, unknown_format
 from commoncurve.data.frames import whole
-from commoncurve.data.layout import header_row, written_style
+from commoncurve.data.layout import WORDING, has_row_names, header_row, written_style
 from commoncurve.data.part import TILE_CELLS, Batch, Header, Part, Reader, Tile
 from commoncurve.data.read_options import ReadOptions
-from commoncurve.data.records import MAX_RECORD_BYTES, record_blocks, too_long
 from commoncurve.data.values import Column, Style
 from commoncurve.errors import CommonCurveError
 
 MB = 1 << 20
+MAX_RECORD = 32 * MB
 SAMPLE_LINES = 200
-# Western text seldom has three accented letters in a row, but other scripts read as cp1252 do.
-GARBLED = re.compile(r"[^\x00-\xa0]{3}")
+# Offered more code pages, chardet takes a quarter of short Western tables for Cyrillic. So other
+# scripts arrive as cp1252, and show as words with no plain letter.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+OTHER_SCRIPT = re.compile(r"(?<![A-Za-z\xa1-\xff])[\xa1-\xff]{4,}(?![A-Za-z\xa1-\xff])")
+# Two characters that Unicode keeps out of text mark undecodable bytes and the end of a block.
+UNDECODED, END = "\uffff", "\ufffe"
+codecs.register_error("commoncurve", lambda error: (UNDECODED, error.end))  # type: ignore[attr-defined]
 
 
 @dataclass(eq=False)
 class DelimitedReader(Reader):
-    """`skip` counts the lines before the first row of data, the header among them."""
+    """`skip` counts the lines before the first row of data, the header among them.
+
+    Blocks of lines go to `pyarrow.csv.read_csv`. Its streaming twin, `open_csv`, reads 32 blocks
+    ahead on threads of its own, which abort Python at exit if they hold a Python file or decoder.
+    """
 
     file: File
     header: Header
     encoding: str
-    delimiter: str
     skip: int
-    block: int
     style: Style
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
@@ -63,66 +70,96 @@ class DelimitedReader(Reader):
 
     def _tables(self, positions: Sequence[int]) -> Iterator[pa.Table]:
         """Yield the columns as text and, after them, the file's last column if it is not one."""
-        names = [str(i) for i in range(len(self.header.names))]
-        wanted = [names[position] for position in positions]
-        converting = pyarrow.csv.ConvertOptions(
-            column_types={names[-1]: pa.binary()} | dict.fromkeys(wanted, pa.string()),
-            include_columns=wanted if names[-1] in wanted else [*wanted, names[-1]],
-            null_values=["", "NA"] if self.style.quoted else [""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        )
-        parsing = pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True)
-        blank = re.compile(rb"^[ \t\x1a%b]+(?=\r?$)" % re.escape(self.delimiter.encode()), re.M)
-
-        def parse(block: bytes) -> pa.Table:
-            reading = pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(block) + 2, column_names=names
-            )
-            # PyArrow gets memory of its own, which it can free without the interpreter.
-            copy = pa.BufferOutputStream()
-            copy.write(block)
-            copy.write(b"\n")
-            return pyarrow.csv.read_csv(copy.getvalue(), reading, parsing, converting)
-
-        done = 0
-        try:
-            for block in record_blocks(
-                self.file, self.encoding, self.delimiter, self.skip, self.block
-            ):
-                try:
-                    table = parse(block)
-                except pa.ArrowInvalid:
-                    table = parse(blank.sub(b"", block))  # A line of spaces is not a short row.
-                self._check_quotes(whole(table[names[-1]]))
+        size, done = max(min(1024 * len(self.header.names), 16 * MB), MB), 0
+        with self.file.opened() as stream:
+            text = io.TextIOWrapper(stream, self.encoding, "commoncurve", newline="")
+            for _ in range(self.skip):
+                text.readline()
+            while block := text.read(size):
+                block += _line(text, self.file)
+                while (table := self._parsed(block, positions, done)) is None:
+                    block += self._rest_of_quote(text, block, size)
                 done += len(table)
                 yield table
-        except (pa.ArrowInvalid, UnicodeError) as error:
-            self.file.check()
-            raise self._explained(error, done) from None
 
-    def _explained(self, error: Exception, done: int) -> CommonCurveError:
-        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-            return _undecodable(self.file, self.encoding)
-        ragged = re.search(r"Row #(\d+): Expected (\d+) columns, got (\d+): (.*)", str(error))
-        if ragged is None:
-            return CommonCurveError(f"Cannot read {self.file.name}: {error}")
-        row, expected, found, text = ragged.groups()
-        return CommonCurveError(
-            f"The header of {self.file.name} has {expected} fields, but row {done + int(row)} "
-            f"below it has {found}: {text[:60]!r}. Mend or remove the row, or set delimiter= "
-            f"(now {self.delimiter!r}) or skip=, the lines above the header."
-        )
+    def _parsed(self, block: str, positions: Sequence[int], done: int) -> pa.Table | None:
+        """Return None if the block ends inside quotes, which then swallow a row added below."""
+        names, mark = list(map(str, range(len(self.header.names)))), self.style.delimiter
+        wanted = list(dict.fromkeys([*(names[position] for position in positions), names[-1]]))
+        ragged = []
 
-    def _check_quotes(self, last: pa.Array) -> None:
-        """A quote left open in the last column would swallow the rows below it unnoticed."""
-        for value in last.cast(pa.binary()).filter(pc.match_substring(last, "\n")).to_pylist():
-            lines = value.decode(errors="replace").splitlines()
-            fields = [line.count(self.delimiter) + 1 for line in lines[1:]]
-            if fields and min(fields[:3]) >= len(self.header.names):
-                raise CommonCurveError(
-                    f"A quote in {self.file.name} is not closed, at {lines[0][:60]!r}."
-                )
+        def judge(row: Any) -> str:
+            if row.text.endswith(END) or not row.text.strip(" \t\x1a" + mark):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        copy = pa.BufferOutputStream()  # Memory that PyArrow can free without the interpreter.
+        copy.write(block.encode(errors="replace"))
+        copy.write(f"\n{mark * (len(names) - 1)}{END}".encode())
+        try:
+            table = pyarrow.csv.read_csv(
+                data := copy.getvalue(),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=data.size + 1, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=mark, newlines_in_values=True, invalid_row_handler=judge
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(wanted, pa.string()),
+                    include_columns=wanted,
+                    null_values=["", "NA"] if self.style.quoted else [""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if not ragged:
+                raise
+            row, number = ragged[0], done + ragged[0].number
+            raise CommonCurveError(
+                f"The header of {self.file.name} has {len(names)} fields, but row {number} below "
+                f"it has {row.actual_columns}: {row.text[:60]!r}. Mend or remove the row, or set "
+                f"delimiter= (now {mark!r}) or skip=, the lines above the header. "
+                + (WORDING if number == 1 else "")
+            ) from None
+        last = whole(table[names[-1]])
+        if not len(last) or last[-1].as_py() != END:
+            return None
+        used = table.columns[: len(positions)] if UNDECODED in block else ()
+        if any(pc.any(pc.match_substring(values, UNDECODED)).as_py() for values in used):
+            raise _undecodable(self.file, self.encoding)
+        # Two stray quotes in the last column would swallow the rows between them unnoticed.
+        for value in (
+            last.filter(pc.match_substring(last, "\n")).to_pylist() if '"' in block else ()
+        ):
+            first, *below = value.splitlines()
+            if below and all(line.count(mark) + 1 >= len(names) for line in below[:3]):
+                raise self._open_quote(first)
+        return table[:-1]
+
+    def _rest_of_quote(self, text: io.TextIOWrapper, block: str, size: int) -> str:
+        """Read on until the open quote closes, and far enough to keep further tries few."""
+        rest, quotes, excess = io.StringIO(), 0, len(block) - size
+        while excess + rest.tell() < MAX_RECORD and (not quotes % 2 or rest.tell() < excess):
+            if not (line := _line(text, self.file)):
+                break
+            quotes += line.count('"')
+            rest.write(line)
+        if quotes:
+            return rest.getvalue()
+        raise self._open_quote(block[block.rfind('"') :])
+
+    def _open_quote(self, start: str) -> CommonCurveError:
+        return CommonCurveError(f"A quote in {self.file.name} is not closed, at {start[:40]!r}.")
+
+
+def _line(text: io.TextIOWrapper, file: File) -> str:
+    if len(line := text.readline(MAX_RECORD)) == MAX_RECORD:
+        raise CommonCurveError(f"The lines of {file.name} run past {MAX_RECORD >> 20} MB.")
+    return line
 
 
 def _undecodable(file: File, encoding: str) -> CommonCurveError:
@@ -132,80 +169,73 @@ def _undecodable(file: File, encoding: str) -> CommonCurveError:
     )
 
 
-def _sample(file: File, lines: int) -> tuple[bytes, bool]:
-    """Return the start of a file, enough for a header and some rows, and whether that is all."""
-    with file.opened() as stream:
-        sample = b""
-        while len(sample) < MAX_RECORD_BYTES:
-            more = stream.read(MB)
-            sample += more
-            if len(more) < MB or max(sample.count(b"\n"), sample.count(b"\r")) > lines:
-                return sample, len(more) < MB
-    raise too_long(file)
-
-
-def _encoding(sample: bytes) -> str:
+def _encoding(file: File) -> str:
     import chardet
 
-    found = chardet.detect(sample, max_bytes=max(len(sample), 1), include_encodings=ENCODINGS)
-    return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
+    with file.opened() as stream:
+        sample = stream.read(MB + 1)  # The last byte tells chardet that the text goes on.
+    found = chardet.detect(sample, max_bytes=MB, include_encodings=ENCODINGS)["encoding"]
+    if found == "Windows-1252" and OTHER_SCRIPT.search(sample.decode("latin-1")):
+        raise _undecodable(file, "UTF-8 or Western European")
+    return "utf-8" if found in (None, "ascii") else str(found)
 
 
-def _dialect(lines: Sequence[str], delimiter: str | None) -> str:
+def _first_lines(file: File, encoding: str, skip: int, fewest: int) -> tuple[list[str], bool]:
+    """Return up to SAMPLE_LINES, or fewer if they are long, and whether that is all."""
+    lines: list[str] = []
+    with file.opened() as stream:
+        text, size = io.TextIOWrapper(stream, encoding, "commoncurve", newline=""), 0
+        while (size < MB and len(lines) < skip + SAMPLE_LINES) or len(lines) < skip + fewest:
+            if not (line := _line(text, file)):
+                return lines[skip:], True
+            if size < 1000 and "\0" in line[:1000]:
+                raise unknown_format(file)
+            lines.append(line if lines else line.removeprefix("\ufeff"))
+            size += len(line)
+    return lines[skip:], False
+
+
+def _delimiter(lines: Sequence[str]) -> str:
     import clevercsv
 
-    # A long line is cut short, though not between quotes.
+    # Its time grows with the square of a line's length, so lines are cut, though not in quotes.
     starts = (re.match(r'(?:"[^"]*"|.){0,200}', line.rstrip("\r\n")) for line in lines)
     sample = "\n".join(islice((start[0] for start in starts if start and start[0].strip()), 40))
-    found = clevercsv.Detector().detect(sample, delimiters=list(delimiter or ",;\t|"))
-    return delimiter or (found and found.delimiter) or ","
+    from_r = re.match(r'"[^"\n]*" "', sample)  # By default, write.table parts names with spaces.
+    found = clevercsv.Detector().detect(sample, delimiters=list(" " if from_r else ",;\t|"))
+    return (found and found.delimiter) or ","
 
 
 def delimited_parts(file: File, read: ReadOptions) -> list[Part]:
     """Detect the layout of a text file, which is one part."""
-    skip = read.skip or 0
-    sample, complete = _sample(file, skip + 4)
-    encoding = read.encoding or _encoding(sample)
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(sample).removeprefix("\ufeff")
-    except UnicodeError:
-        raise _undecodable(file, encoding) from None
-    if "\0" in text[:1000]:
-        raise CommonCurveError(
-            f"Cannot read {file.name}: it is not {encoding} text. Give it the suffix of its "
-            "format, such as .parquet, .xlsx or .csv.gz, or set encoding=."
-        )
-    if not read.encoding and codecs.lookup(encoding).name == "cp1252" and GARBLED.search(text):
-        raise _undecodable(file, "UTF-8 or Western European")
-    lines = io.StringIO(text, newline="").readlines()
-    lines = lines[skip : None if complete else -1]
-    complete, lines = complete and len(lines) <= SAMPLE_LINES, lines[:SAMPLE_LINES]
-    delimiter = _dialect(lines, read.delimiter)
+    skip, encoding = read.skip or 0, read.encoding or _encoding(file)
+    lines, complete = _first_lines(file, encoding, skip, 4 + read.skip_after_header)
+    delimiter = read.delimiter or _delimiter(lines)
     parser = csv.reader(lines, delimiter=delimiter)
     try:
         parsed = [(row, parser.line_num) for row in parser]
     except csv.Error as error:
         raise CommonCurveError(f"Cannot read {file.name}: {error}. Is a quote open?") from None
     rows = [row for row, _ in parsed]
-    top = header_row(rows if read.skip is None else rows[:1])
+    top = header_row(rows if read.skip is None else rows[:1], read.skip_after_header)
     if top is None:
         if not complete or any(map(str.strip, lines)):
             raise CommonCurveError(
                 f"Found no header in {file.name}. Set skip= to the number of lines above it."
             )
         return [empty_part(file, ())]
-    names, end = parsed[top]
+    (names, header_end), last = parsed[top], top + read.skip_after_header
+    if UNDECODED in "".join(names):
+        raise _undecodable(file, encoding)
+    if last >= len(rows) - 1 and not complete:
+        raise CommonCurveError(f"Found no data in the first {len(lines)} lines of {file.name}.")
+    body, end = rows[last + 1 :], parsed[min(last, len(rows) - 1)][1]
     if complete and not any(map(str.strip, lines[end:])):
         return [empty_part(file, names)]
-    style = written_style(rows[top + 1 :], read.style)
     # R quotes every name and label, and leaves a missing value as a bare NA.
-    quoted = lines[end - 1].count('"') >= 2 * len(names) and '"' in "".join(lines[end:])
-    style = replace(
-        style,
-        european=delimiter == ";",
-        quoted=quoted,
-        gaps_seen=() if quoted else style.gaps_seen,
-    )
-    block = max(len(sample), min(1024 * len(names), 16 * MB), MB)
-    reader = DelimitedReader(file, Header(names), encoding, delimiter, skip + end, block, style)
+    quoted = lines[header_end - 1].count('"') >= 2 * len(names) and '"' in "".join(lines[end:])
+    style = written_style(body, replace(read.style, delimiter=delimiter, quoted=quoted))
+    if has_row_names(names, body if complete else body[:-1]):
+        names = ["", *names]
+    reader = DelimitedReader(file, Header(names), encoding, skip + end, style)
     return [Part(file.name, file.size, reader, is_file=True)]

@@ -1,7 +1,11 @@
 """One file, local or remote, that must stay as it was when it was found."""
 
+import io
 import lzma
 import os
+import re
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -17,7 +21,10 @@ from commoncurve.errors import CommonCurveError
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz", ".zip": "zip"}
 VERSION_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created", "ETag", "etag")
-READ_ERRORS = (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+READ_ERRORS = (
+    *(OSError, EOFError, UnicodeError, pa.ArrowException),
+    *(lzma.LZMAError, zipfile.BadZipFile, zlib.error),
+)
 
 
 def suffixes(path: str) -> tuple[str, str | None]:
@@ -38,6 +45,19 @@ def _stamp(path: str, filesystem: Any) -> tuple[int, str]:
     return info["size"], str([info.get(key) for key in VERSION_KEYS])
 
 
+def _ignores_ranges(path: str, filesystem: Any, size: int) -> bool:
+    """Whether a web server sends the whole file whatever part of it is asked for."""
+    if filesystem is None or "http" not in filesystem.protocol or size < 2:
+        return False
+    try:
+        with filesystem.open(path, "rb", cache_type="none") as remote:
+            remote.seek(1)
+            remote.read(1)
+    except ValueError:  # fsspec's way to say so.
+        return True
+    return False
+
+
 @dataclass(frozen=True)
 class File:
     """`name` is for messages. `filesystem` is fsspec's, or None for a local file."""
@@ -47,63 +67,99 @@ class File:
     filesystem: Any
     size: int
     version: str
+    download: bool = False
 
     @classmethod
     def found(cls, name: str, path: str, filesystem: Any) -> "File":
-        try:
-            return cls(name, path, filesystem, *_stamp(path, filesystem))
-        except OSError as error:
-            raise CommonCurveError(f"Cannot read {name}: {error.strerror or error}.") from error
+        with reporting(name, filesystem):
+            size, version = _stamp(path, filesystem)
+            return cls(
+                name, path, filesystem, size, version, _ignores_ranges(path, filesystem, size)
+            )
 
     def check(self) -> None:
         """Stop if the file is gone or has changed."""
-        if File.found(self.name, self.path, self.filesystem) != self:
-            raise CommonCurveError(
-                f"{self.name} changed while it was in use. Run again once it is complete."
-            )
+        with reporting(self.name, self.filesystem):
+            if _stamp(self.path, self.filesystem) != (self.size, self.version):
+                raise CommonCurveError(
+                    f"{self.name} changed while it was in use. Run again once it is complete."
+                )
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
+    def opened(self, seekable: bool = False) -> Iterator[Any]:
         """Open the file, decompressed. Any failure to read it is reported with its name."""
         self.check()
         try:
-            with ExitStack() as stack:
-                yield self._stream(stack)
-        except READ_ERRORS as error:
-            self.check()
-            raise CommonCurveError(f"Cannot read {self.name}: {error}") from error
+            with reporting(self.name, self.filesystem), ExitStack() as stack:
+                stream = self._stored(stack, seekable)
+                # pandas users often name a plain Parquet file after the compression inside it.
+                codec = suffixes(self.path)[1]
+                packed = codec and self.size and stream.read(4) != b"PAR1"
+                stream.seek(0)
+                if codec and packed:
+                    stream = stack.enter_context(self._decompressed(stream, codec))
+                    if seekable:
+                        unpacked = stack.enter_context(tempfile.TemporaryFile())
+                        shutil.copyfileobj(stream, unpacked)
+                        stream = unpacked
+                yield stream
         except CommonCurveError:
             self.check()
             raise
         self.check()
 
-    def _stream(self, stack: ExitStack) -> Any:
+    def _stored(self, stack: ExitStack, seekable: bool) -> pa.NativeFile:
         if self.filesystem is None:
-            stream = stack.enter_context(pa.OSFile(self.path))
-        elif hasattr(
-            getattr(self.filesystem, "fs", None), "open_input_file"
-        ):  # PyArrow's, wrapped.
-            stream = stack.enter_context(self.filesystem.fs.open_input_file(self.path))
-        else:
-            from fsspec.spec import AbstractBufferedFile
+            return stack.enter_context(pa.OSFile(self.path))
+        if self.download:
+            remote = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self.filesystem.get_file(self.path, remote)
+        else:  # Reading ahead would fetch a Parquet file's unused columns.
+            options = {"cache_type": "none"} if seekable else {}
+            remote = stack.enter_context(self.filesystem.open(self.path, "rb", **options))
+        if isinstance(remote, io.BytesIO):  # All threads get one object from memory://.
+            return pa.BufferReader(remote.getvalue())
+        return pa.PythonFile(remote, mode="r")
 
-            # Reads by range, so that threads never share a position in the file.
-            remote = AbstractBufferedFile(
-                self.filesystem, self.path, size=self.size, cache_type="none"
-            )
-            stream = stack.enter_context(pa.PythonFile(remote, mode="r"))
-        codec = suffixes(self.path)[1]
-        if codec is None or not self.size:
-            return stream
-        if codec == "xz":
-            return stack.enter_context(lzma.open(stream))
+    def _decompressed(self, stream: pa.NativeFile, codec: str) -> Any:
+        """fsspec needs further packages for zstd and lz4, and takes any zip's first file."""
         if codec != "zip":
-            return stack.enter_context(pa.CompressedInputStream(stream, codec))
-        archive = stack.enter_context(zipfile.ZipFile(stream))
-        members = [n for n in archive.namelist() if n[-1] != "/" and not n.startswith("__MACOSX")]
-        if len(members) != 1:
-            raise CommonCurveError(f"{self.name} holds {len(members)} files. Unpack it first.")
-        return stack.enter_context(archive.open(members[0]))
+            return lzma.open(stream) if codec == "xz" else pa.CompressedInputStream(stream, codec)
+        try:
+            archive = zipfile.ZipFile(stream)
+            names = [n for n in archive.namelist() if not n.endswith("/") and n[:8] != "__MACOSX"]
+            if len(names) != 1:
+                raise CommonCurveError(f"{self.name} holds {len(names)} files. Unpack it first.")
+            return archive.open(names[0])
+        except RuntimeError as error:  # A password, or a method such as Windows' Deflate64.
+            raise CommonCurveError(f"Cannot read {self.name}: {error}. Unpack it first.") from None
+
+
+@contextmanager
+def reporting(name: str, remote: object) -> Iterator[None]:
+    """Name the file in a failure. A remote file system may raise errors of any kind."""
+    try:
+        yield
+    except (CommonCurveError, MemoryError):
+        raise
+    except Exception as error:
+        if not (remote or isinstance(error, READ_ERRORS)):
+            raise
+        cause = getattr(error, "strerror", None) or error
+        raise CommonCurveError(f"Cannot read {name}: {public(str(cause))}") from error
+
+
+def public(text: str) -> str:
+    """Leave the passwords and signatures of addresses out of messages."""
+    return re.sub(r"(?<=://)[^/@]*:[^/@]*@|\?\w+=.*", "", text)
+
+
+def unknown_format(file: File) -> CommonCurveError:
+    return CommonCurveError(
+        f"Cannot read {file.name}: it is not text. If it is Parquet, Feather, a spreadsheet or a "
+        "Stata, SPSS or SAS file, give it the suffix of its format. Otherwise load it and pass "
+        "the table, or save it as Parquet or CSV."
+    )
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from commoncurve.data.part import TILE_CELLS, Batch, Header, Part, Reader, Tile
-from commoncurve.data.values import Column, Style, blank_codes, label
+from commoncurve.data.values import Column, Style, label
 from commoncurve.errors import CommonCurveError
 
 PART_ROWS = 1 << 19
@@ -35,7 +35,7 @@ class ArrowReader(Reader):
     table: pa.Table
     header: Header
     style: Style
-    named: Mapping[int, Mapping[Any, str]] = field(default_factory=dict)
+    named: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
     in_memory = True
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
@@ -43,19 +43,15 @@ class ArrowReader(Reader):
         declared = [is_declared(column) for column in table.schema]
         for start in range(0, len(table), rows):
             some = table.slice(start, rows)
-            columns = zip(some.columns, declared, positions, strict=True)
-            yield (
-                len(some),
-                [Column(whole(v), self.style, d, self.named.get(p)) for v, d, p in columns],
-            )
+            columns = zip(some.columns, declared, strict=True)
+            yield len(some), [Column(whole(values), self.style, d) for values, d in columns]
 
     def restricted(self, positions: Sequence[int]) -> Reader:
         table = self.table.select(positions)
         for i, column in enumerate(table.schema):
             if column.type == pa.string_view():  # A view keeps the text of all rows alive.
                 table = table.set_column(i, column.name, table[i].cast(pa.large_string()))
-        named = {i: self.named[p] for i, p in enumerate(positions) if p in self.named}
-        return ArrowReader(table, _header(self.header, positions), self.style, named)
+        return ArrowReader(table, _header(self.header, positions), self.style)
 
     def __getstate__(self) -> dict[str, Any]:
         # Pickling a slice would write the whole of the buffers that it looks into.
@@ -90,7 +86,7 @@ class PandasReader(Reader):
                 frame = self.frame.iloc[start : start + rows].iloc[:, index]
                 kinds = {t.kind if isinstance(t, np.dtype) else "O" for t in set(frame.dtypes)}
                 if kinds <= set("iuf") or kinds == {"b"}:
-                    yield start, first, blank_codes(frame.to_numpy().T, self.style)
+                    yield start, first, frame.to_numpy().T
                 else:
                     yield start, first, [self._column(series) for _, series in frame.items()]
 
@@ -99,6 +95,8 @@ class PandasReader(Reader):
         return PandasReader(frame, _header(self.header, positions), self.style)
 
     def _column(self, series: Any) -> Column:
+        if _is(series.dtype, "pandas", "SparseDtype"):
+            series = series.sparse.to_dense()
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
             dtype = series.dtype.newbyteorder("=") if series.dtype.itemsize <= 8 else np.float64
             return Column(pa.array(np.ascontiguousarray(series.to_numpy(), dtype)), self.style)
@@ -183,11 +181,16 @@ def frame_parts(data: Any, name: str, style: Style) -> list[Part]:
             for i, delayed in enumerate(data.to_delayed())
         ]
     if _is(data, "polars", "LazyFrame"):
-        raise CommonCurveError("data is a Polars LazyFrame. Pass data.collect(), or its files.")
+        try:  # Only once, since a query need not give its rows in the same order twice.
+            data = data.collect()
+        except sys.modules["polars"].exceptions.PolarsError as error:
+            raise CommonCurveError(f"Cannot read {name} as a table: {error}") from error
+    if _is(data, "pyarrow.dataset", "Dataset"):
+        data = data.scanner().to_reader()
     if hasattr(data, "__arrow_c_stream__"):
         try:
             table = data if isinstance(data, pa.Table) else pa.table(data)
-        except (pa.ArrowException, TypeError) as error:
+        except (pa.ArrowException, OSError, TypeError) as error:
             raise CommonCurveError(f"Cannot read {name} as a table: {error}") from error
         return arrow_parts(ArrowReader(table, Header(table.column_names), style), name)
     raise CommonCurveError(

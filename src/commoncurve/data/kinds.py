@@ -1,95 +1,82 @@
-"""Whether a column holds numbers or labels, judged once from its first rows."""
+"""Whether a column holds numbers or labels, and how it spells them, judged from its first rows."""
 
 import re
-import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
+from commoncurve.data.factors import BITS, respell, to_factor
+from commoncurve.data.numbers import has_decimal_commas
 from commoncurve.data.part import Part
 from commoncurve.data.values import (
-    DOUBTFUL,
+    NUMBER,
     NUMBER_GAPS,
     PADDED,
     TRUTHS,
     BadValueError,
     Column,
+    Rule,
+    Spelling,
     is_text,
-    label,
-    to_factor,
+    plain,
 )
-from commoncurve.errors import CommonCurveWarning, listing
 
 SAMPLE_ROWS = 10_000
 SAMPLE_PARTS = 20
 MANY_NUMBERS = 10
+# This many rows show how a table of numbers or categories spells them.
+SPELLING_ROWS = 200
 
 # Anything meant as a quantity, readable or not: it must stop the fit, never become a level.
 QUANTITY = re.compile(
     r"['(]?[-+\u2212]?[$€£¥]? ?[-+]?[.,]?\d[\d.,'\u2019 \u202f]*([eE][-+]?\d+)? ?[-%$€£)]?"
     r"|[-+]?\d+[.,]\d+ [^\W\d]{1,4}|[-+]?[iI]nf|\d{1,4}[-/]\d\d?[-/]\d{1,4}([ T]\d.*)?"
 )
-WHOLE = re.compile(r"-?\d+([.,]00?)?")
 
 
 @dataclass
 class Evidence:
-    """What the sampled rows of one column hold. `numbers` counts values stored as numbers."""
+    """What the sampled rows of one column hold.
 
+    `numbers` counts values stored as numbers, and `tables` has some labels of each table.
+    """
+
+    rule: Rule
     numbers: int = 0
-    booleans: bool = False
     categorical: bool = False
     untyped: bool = False
-    unquoted: bool = False
     texts: Counter[str] = field(default_factory=Counter)
-    value_labels: set[str] = field(default_factory=set)
+    tables: dict[str, set[str]] = field(default_factory=dict)
+    truthful: str | None = None
 
-    def add(self, column: Column) -> None:
-        values, kind, style = column.values, column.values.type, column.style
-        if column.named is not None:
-            found = [v for v in values.unique().to_pylist() if v is not None and v == v]
-            found = [value for value in found if label(value) not in (style.missing or ())]
-            if is_text(kind) or all(value in column.named for value in found):
-                self.categorical |= bool(found)
-                return
-            self.value_labels |= {
-                f"{label(v)} = {column.named[v]}" for v in found if v in column.named
-            }
-        if column.declared:
-            self.categorical = True
-        elif pa.types.is_boolean(kind):
-            self.booleans = True
-        elif not (is_text(kind) or pa.types.is_dictionary(kind) or pa.types.is_binary(kind)):
-            self.numbers += values.is_null(nan_is_null=True).false_count
-        else:
-            self.untyped |= style.untyped
-            self.unquoted |= not (style.literal or style.quoted or style.gaps_seen)
-            try:
-                factor = to_factor(column)
-            except BadValueError:
-                return  # Reading reports it, with its row.
+    def add(self, column: Column, table: str) -> None:
+        values = plain(column.values)
+        encoded = pa.types.is_dictionary(values.type)
+        kind = values.type.value_type if encoded else values.type
+        written = not column.declared and (is_text(kind) or pa.types.is_binary(kind))
+        self.untyped |= column.style.untyped
+        if not written:
+            self.categorical |= encoded
+            if not (encoded or pa.types.is_boolean(kind)):
+                self.numbers += values.is_null(nan_is_null=True).false_count
+            values = values.drop_null()[:SPELLING_ROWS]
+        with suppress(BadValueError):  # Reading reports it, with its row.
+            factor = to_factor(replace(column, values=values), self.rule.within(table))
             counts = np.bincount(factor.codes + 1, minlength=len(factor.labels) + 1)[1:]
-            self.texts.update(dict(zip(factor.labels, counts.tolist(), strict=True)))
+            if written:
+                self.texts.update(dict(zip(factor.labels, counts.tolist(), strict=True)))
+            if found := set(factor.labels).difference(NUMBER_GAPS):
+                self.tables.setdefault(table, set()).update(found)
+            if (column.style.untyped or pa.types.is_boolean(kind)) and _are_truths(found):
+                self.truthful = self.truthful or table
 
     @property
     def words(self) -> list[str]:
         return [text for text in self.texts if text not in NUMBER_GAPS]
-
-    @property
-    def is_boolean(self) -> bool:
-        words = self.words
-        written = self.untyped and bool(words) and all(word.lower() in TRUTHS for word in words)
-        return self.booleans or written
-
-    @property
-    def is_coded(self) -> bool:
-        """Whether the text of a file stands for whole numbers or booleans."""
-        words = self.words
-        whole = all(map(WHOLE.fullmatch, words)) and not any(map(PADDED.fullmatch, words))
-        return self.is_boolean or (bool(words) and whole)
 
     @property
     def only_digits(self) -> bool:
@@ -99,7 +86,7 @@ class Evidence:
 
     @property
     def is_factor(self) -> bool:
-        if self.categorical or self.is_boolean or self.only_digits:
+        if self.categorical or self.truthful or self.only_digits:
             return True
         words = self.words
         if all(map(str.isdecimal, words)) and any(map(PADDED.fullmatch, words)):
@@ -112,53 +99,53 @@ class Evidence:
 
     @property
     def is_blank(self) -> bool:
-        return not (self.numbers or self.booleans or self.categorical or self.words)
+        return not (self.numbers or self.categorical or self.tables)
+
+    def settled(self, is_term: bool) -> Rule:
+        """The column's rule. Sites and clusters keep their decimals, since 1.1 may not be 1.10."""
+        rule = replace(self.rule, comma=has_decimal_commas(self.texts))
+        witness = self.truthful or next(iter(self.tables), "")
+        known = self.tables.get(witness, set())
+        spelling: Spelling = "written"
+        if self.truthful:
+            spelling, known = "truth", set(BITS.values())
+        elif (self.untyped or self.numbers) and known and are_numbers({*known, *self.words}):
+            alike = (
+                len({respell(t, "number", ",") for t in ts})
+                < len({respell(t, "whole", ",") for t in ts})
+                for ts in self.tables.values()
+            )
+            spelling = "number" if is_term and not (rule.confirmed or any(alike)) else "whole"
+            known = {respell(text, spelling, ",") for text in known}
+        elif rule.named_in:
+            spelling = "whole" if are_numbers(next(iter(rule.named_in.values()))) else "written"
+        return replace(rule, spelling=spelling, witness=witness, known=frozenset(known))
+
+
+def are_numbers(labels: Collection[str]) -> bool:
+    return all(NUMBER.fullmatch(text) and not PADDED.fullmatch(text) for text in labels)
+
+
+def _are_truths(labels: Collection[str]) -> bool:
+    return all(
+        text.lower() in TRUTHS or text in BITS for text in labels
+    ) and not BITS.keys() >= set(labels)
 
 
 def survey(
-    parts: Sequence[Part], names: Sequence[str], undecided: Collection[str]
+    parts: Sequence[Part], rules: Mapping[str, Rule], undecided: Collection[str]
 ) -> dict[str, Evidence]:
-    """Sample the named columns, reading on while one of the `undecided` could go either way."""
-    found = {name: Evidence() for name in names}
+    """Sample the ruled columns, reading on while one of the `undecided` could go either way."""
+    found = {name: Evidence(rule) for name, rule in rules.items()}
     rows = 0
-    for number, part in enumerate(parts if names else (), start=1):
-        for count, columns in part.batches(names, SAMPLE_ROWS, sample=True):
+    for number, part in enumerate(parts if rules else (), start=1):
+        for count, columns in part.batches(list(rules), SAMPLE_ROWS, sample=True):
             rows += count
             for name, column in columns.items():
-                found[name].add(column)
+                found[name].add(column, part.table)
             if (rows >= SAMPLE_ROWS or number >= SAMPLE_PARTS) and not any(
                 found[name].is_blank or (found[name].only_digits and part.reader.in_memory)
                 for name in undecided
             ):
                 return found
     return found
-
-
-def warn_of_labels(name: str, evidence: Evidence) -> None:
-    """Point out labels that are kept as written but may not be meant so."""
-    spellings: dict[str, list[str]] = {}
-    for text in evidence.texts:
-        spellings.setdefault(text.casefold(), []).append(text)
-    alike = [text for texts in spellings.values() if len(texts) > 1 for text in sorted(texts)]
-    if alike and not evidence.is_boolean:
-        _warn(f"Column {name!r} has labels that differ only in case, kept apart: {listing(alike)}.")
-    doubtful = [text for text in DOUBTFUL if text in evidence.texts]
-    if doubtful and evidence.unquoted and not evidence.is_coded:
-        _warn(
-            f"{doubtful[0]!r} in column {name!r} is read as a label. If it stands for a missing "
-            f"value, pass missing=[{doubtful[0]!r}]; to confirm the label, pass missing=['']."
-        )
-
-
-def warn_of_numbers(name: str, evidence: Evidence) -> None:
-    """Point out labelled values, such as 99 = Refused, in a column that is used as numbers."""
-    if evidence.value_labels:
-        labelled = listing(sorted(evidence.value_labels))
-        _warn(
-            f"Column {name!r} is used as numbers, including {labelled}. "
-            "List any that stand for a missing value in missing=."
-        )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, CommonCurveWarning, stacklevel=4)

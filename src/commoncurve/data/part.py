@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from commoncurve.data.values import BadValueError, Column, Style, label
+from commoncurve.data.values import COLUMN, BadValueError, Column, Style, label
 from commoncurve.errors import CommonCurveError, listing, nearest
 
 CHUNK_ROWS = 1 << 17
@@ -29,6 +30,19 @@ class Header:
         self.repeated: set[str] = set()
         if len(self.position) < len(self.names):
             self.repeated = {n for i, n in enumerate(self.names) if self.position.get(n, i) != i}
+
+    def find(self, name: str) -> str | None:
+        """Return the column with this name or, if there is just one, with it in another case."""
+        if (name := name if name in self.position else label(name)) in self.position:
+            return name
+        return self.folded.get(name.casefold())
+
+    @cached_property
+    def folded(self) -> dict[str, str | None]:
+        found: dict[str, str | None] = {}
+        for name in self.position:
+            found[name.casefold()] = None if name.casefold() in found else name
+        return found
 
 
 class Reader(ABC):
@@ -81,6 +95,11 @@ class Part:
     folders: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
+    def table(self) -> str:
+        """What to call the frame or file where it is compared with another."""
+        return f"{self.name} (site {self.site!r})" if self.site and self.is_file else self.name
+
+    @property
     def delayed(self) -> Any:
         """The Dask task that computes this part's frame, or None for any other part."""
         return getattr(self.reader, "delayed", None)
@@ -99,33 +118,43 @@ class Part:
         """Return a part that pickles only the rows and columns in use."""
         if not self.reader.header.names:
             return self
-        stored = [name for name in schema.columns if not self._from_folder(name)]
+        stored = [name for name in schema.columns if not self.folder(name)]
         return replace(self, reader=self.reader.restricted(self.positions(stored) or [0]))
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Find stored columns, or say which is absent or ambiguous."""
-        header, found = self.reader.header, []
+        header = self.reader.header
+        found: list[int] = []
+        asked: dict[str, str] = {}
         for name in names:
-            key = name if name in header.position else label(name)
-            if key not in header.position:
+            if (key := header.find(name)) is None:
                 hint = nearest(name, header.position) or f" It has {listing(header.position, 8)}."
                 raise CommonCurveError(f"There is no column {name!r} in {self.name}.{hint}")
             if key in header.repeated:
                 raise CommonCurveError(f"More than one column is named {name!r} in {self.name}.")
+            if asked.setdefault(key, name) != name:
+                raise CommonCurveError(
+                    f"Both {asked[key]!r} and {name!r} would be the column {key!r} of {self.name}."
+                )
             found.append(header.position[key])
         return found
+
+    def value_labels(self, name: str) -> Mapping[str, str]:
+        """The label for each code of a column, in a Stata, SPSS or SAS file."""
+        named = getattr(self.reader, "named", None)
+        return named.get(self.positions([name])[0], {}) if named and not self.folder(name) else {}
 
     def require(self, names: Iterable[str]) -> None:
         """Check that the part can supply these columns."""
         if self.reader.header.names:
-            self.positions(name for name in names if not self._from_folder(name))
+            self.positions(name for name in names if not self.folder(name))
 
     def batches(
         self, names: Sequence[str], rows: int = CHUNK_ROWS, sample: bool = False
     ) -> Iterator[tuple[int, dict[str, Column]]]:
         """Yield the number of rows and the named columns, never with no rows."""
         known = names if self.reader.header.names else ()
-        stored = [name for name in known if not self._from_folder(name)]
+        stored = [name for name in known if not self.folder(name)]
         read = self.reader.sample if sample else self.reader.batches
         for count, columns in read(self.positions(stored) or [0], rows):
             if count:
@@ -135,9 +164,9 @@ class Part:
 
     def folder_column(self, name: str, count: int) -> Column:
         """Repeat the value that a folder's name gives to a column."""
-        value = pa.array([self.folders[label(name)]], pa.string())
+        value = pa.array([self.folders[self.folder(name) or name]], pa.string())
         values = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), count), value)
-        return Column(values, Style(untyped=True, missing=()))
+        return Column(values, Style(untyped=True, literal=True))
 
     def fault(self, subject: str, row: int, problem: str, advice: str = "") -> CommonCurveError:
         """Describe a bad value at a position within this part."""
@@ -150,9 +179,13 @@ class Part:
 
     def bad_value(self, name: str, start: int, error: BadValueError) -> CommonCurveError:
         """Describe a bad value of a column, in the batch that begins at row `start`."""
-        return self.fault(f"Column {name!r}", start + error.index, error.problem, error.advice)
+        advice = error.advice.replace(COLUMN, name)
+        return self.fault(f"Column {name!r}", start + error.index, error.problem, advice)
 
-    def _from_folder(self, name: str) -> bool:
-        if not self.folders:
-            return False
-        return label(name) in self.folders and label(name) not in self.reader.header.position
+    def folder(self, name: str) -> str | None:
+        """The key of `folders` that gives a column, unless the file's own column comes first."""
+        if not self.folders or label(name) in self.reader.header.position:
+            return None
+        if label(name) in self.folders:
+            return label(name)
+        return None if self.reader.header.find(name) else Header(self.folders).find(name)

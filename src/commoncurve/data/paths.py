@@ -11,24 +11,25 @@ from typing import Any
 from urllib.parse import unquote
 
 from commoncurve.data.delimited import delimited_parts
-from commoncurve.data.files import EmptyReader, File, empty_part, suffixes
-from commoncurve.data.packaged import STATISTICAL, feather_parts, sheet_parts, statistical_parts
+from commoncurve.data.files import EmptyReader, File, empty_part, public, reporting, suffixes
+from commoncurve.data.packaged import feather_parts, sheet_parts
 from commoncurve.data.parquet import parquet_parts
 from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import ReadOptions
+from commoncurve.data.statistical import STATISTICAL, statistical_parts
 from commoncurve.data.values import label
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 
 FORMATS: dict[str, Callable[[File, ReadOptions], list[Part]]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".psv"), delimited_parts),
     **dict.fromkeys((".parquet", ".parq", ".pq"), parquet_parts),
-    **dict.fromkeys((".feather", ".arrow"), feather_parts),
+    **dict.fromkeys((".feather", ".arrow", ".arrows", ".ipc"), feather_parts),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), sheet_parts),
     **dict.fromkeys(STATISTICAL, statistical_parts),
 }
 UNSUPPORTED = (".json", ".jsonl", ".rds", ".rda", ".rdata", ".pkl", ".orc", ".avro", ".h5", ".xml")
 NOT_DATA = re.compile(
-    r"(readme|license|licence)(\.\w+)?|thumbs\.db|desktop\.ini|\._.*|~\$.*"
+    r"(readme|license|licence)(\.\w+)?|thumbs\.db|desktop\.ini|\._.*|~\$.*|.*_\$folder\$"
     r"|.*\.(md|rst|pdf|docx?|html|png|jpg|svg|py|r|do|ipynb|log|crc|toml|ya?ml|sas7bcat)",
     re.IGNORECASE,
 )
@@ -37,19 +38,18 @@ HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 def find(location: str, read: ReadOptions) -> Iterator[File | Part]:
     """Yield the files in sorted order, and an empty part for each `site=A/` that holds none."""
-    try:
+    name = public(location)
+    with reporting(name, "://" in location or read.filesystem):
         filesystem, root = _filesystem(location, read)
-        for path, is_folder in _matches(location, root, filesystem):
+        for path, is_folder in _matches(name, root, filesystem):
             if filesystem is None:
-                name, path = path, Path(path).absolute().as_posix()
+                shown, path = path, Path(path).absolute().as_posix()
             else:
-                name = _public(filesystem.unstrip_protocol(path))
+                shown = public(path if "://" in path else filesystem.unstrip_protocol(path))
             if is_folder:
-                yield Part(name, 0, EmptyReader(None, Header(())), folders=_folders(path + "/"))
+                yield Part(shown, 0, EmptyReader(None, Header(())), folders=_folders(path + "/"))
             else:
-                yield File.found(name, path, filesystem)
-    except (OSError, ImportError) as error:
-        raise CommonCurveError(f"Cannot read {_public(location)}: {error}") from error
+                yield File.found(shown, path, filesystem)
 
 
 def file_parts(file: File, read: ReadOptions) -> list[Part]:
@@ -72,11 +72,6 @@ def identity(file: File) -> object:
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(file.path)
 
 
-def _public(url: str) -> str:
-    """Leave passwords and signatures out of messages."""
-    return re.sub(r"(?<=://)[^/@]*:[^/@]*@|\?\w+=.*", "", url)
-
-
 def _is_parquet(file: File) -> bool:
     with file.opened() as stream:
         return bool(stream.read(4) == b"PAR1")
@@ -92,21 +87,27 @@ def _folders(path: str) -> dict[str, str | None]:
 
 
 def _filesystem(location: str, read: ReadOptions) -> tuple[Any, str]:
+    """Return fsspec's file system, or None for the local one, with no listing left in a cache."""
     if read.filesystem is None and "://" not in location:
-        return None, os.path.expanduser(location)
+        return None, os.path.expanduser(re.sub(r"^\w+cache::", "", location))
     import fsspec
     from fsspec.implementations.arrow import ArrowFSWrapper
     from fsspec.implementations.local import LocalFileSystem
 
     filesystem = read.filesystem
     if filesystem is None:
-        try:
-            filesystem, _ = fsspec.url_to_fs(location, **(read.storage_options or {}))
-        except ValueError as error:
-            raise OSError(error) from error
-    elif not isinstance(filesystem, fsspec.AbstractFileSystem):
-        filesystem = ArrowFSWrapper(filesystem)
-    root = filesystem._strip_protocol(location.partition("::")[0])
+        # A `simplecache::` that lived on from an earlier fit would still hold that fit's copies.
+        fresh = {"skip_instance_cache": True} if "::" in location else {}
+        filesystem, root = fsspec.url_to_fs(location, **fresh, **(read.storage_options or {}))
+    else:
+        if not isinstance(filesystem, fsspec.AbstractFileSystem):
+            filesystem = ArrowFSWrapper(filesystem)
+        root = filesystem._strip_protocol(location)
+    layer = filesystem
+    while isinstance(layer, fsspec.AbstractFileSystem):
+        layer.invalidate_cache()
+        layer.dircache.clear()
+        layer = getattr(layer, "fs", None)
     return None if isinstance(filesystem, LocalFileSystem) else filesystem, root
 
 
@@ -125,12 +126,12 @@ def _matches(location: str, root: str, filesystem: Any) -> list[tuple[str, bool]
     else:
         folder, name = os.path.split(root)
         beside = os.listdir(folder or ".") if not filesystem and is_folder(folder or ".") else ()
-        raise CommonCurveError(f"There is no file {_public(location)}.{nearest(name, beside)}")
+        raise CommonCurveError(f"There is no file {location}.{nearest(name, beside)}")
     found: set[tuple[str, bool]] = set()
     skipped: set[str] = set()
     for top in tops:
         if is_folder(top):
-            found.update(_walk(top.rstrip("/") or "/", filesystem, skipped, set()))
+            found.update(_walk(top.rstrip("/") or "/", filesystem, skipped))
         elif _is_data(top, filesystem, skipped, matched=True):
             found.add((top, False))
     if skipped:
@@ -141,49 +142,61 @@ def _matches(location: str, root: str, filesystem: Any) -> list[tuple[str, bool]
             stacklevel=2,
         )
     if all(empty for _, empty in found):
-        raise CommonCurveError(f"There are no data files in {_public(location)}.")
+        raise CommonCurveError(f"There are no data files in {location}.")
     return sorted(found)
 
 
-def _walk(
-    folder: str, filesystem: Any, skipped: set[str], above: set[str]
-) -> list[tuple[str, bool]]:
+def _walk(top: str, filesystem: Any, skipped: set[str]) -> Iterator[tuple[str, bool]]:
+    """`pyarrow.dataset` would not report what it leaves out, nor a site's empty folder."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
     if filesystem is None:
-        if os.path.realpath(folder) in above:  # A link back to a parent.
-            return []
-        above = above | {os.path.realpath(folder)}
-        entries = [(f"{folder}/{e.name}", e.is_dir()) for e in list(os.scandir(folder))]
+        folders = os.walk(top, onerror=fail, followlinks=True)
     else:
-        listed = filesystem.ls(folder, detail=True)
-        entries = [(e["name"].rstrip("/"), e["type"] == "directory") for e in listed]
-    found = []
-    for path, is_folder in entries:
-        name = path.rpartition("/")[2]
-        if name in ("_delta_log", ".hoodie"):
+        folders = filesystem.walk(top, on_error="raise")
+    for folder, below, names in folders:
+        if {"_delta_log", ".hoodie"}.intersection(below):
             raise CommonCurveError(
                 f"{folder} is a versioned table, whose files include deleted rows. Pass the list "
                 "of its current files."
             )
-        if not is_folder:
-            found += [(path, False)] if _is_data(path, filesystem, skipped) else []
-        elif name.startswith((".", "_")) and "=" not in name:
-            if name not in (".git", ".ipynb_checkpoints", "__MACOSX", "__pycache__"):
-                skipped.add(path)
-        elif path != folder:
-            found += _walk(path, filesystem, skipped, above)
-    return found or ([(folder, True)] if "=" in folder.rpartition("/")[2] else [])
+        for name in list(below):
+            path = f"{folder}/{name}"
+            if name.startswith((".", "_")) and "=" not in name:
+                below.remove(name)
+                if name not in (".git", ".ipynb_checkpoints", "__MACOSX", "__pycache__"):
+                    skipped.add(path)
+            elif filesystem is None and _leads_back(path):
+                below.remove(name)
+        paths = (f"{folder.rstrip('/')}/{name}" for name in names)
+        files = [path for path in paths if _is_data(path, filesystem, skipped)]
+        yield from ((path, False) for path in files)
+        if not (files or below) and "=" in folder.rpartition("/")[2]:
+            yield folder, True
+
+
+def _leads_back(path: str) -> bool:
+    """Whether a folder is a link to one on the way to it."""
+    return os.path.islink(path) and any(map(Path(path).samefile, Path(path).parents))
 
 
 def _is_data(path: str, filesystem: Any, skipped: set[str], matched: bool = False) -> bool:
     """Whether to read a file that a folder holds, or that a glob has `matched`."""
     name = os.path.basename(path)
     known = suffixes(name)[0] in FORMATS
-    if NOT_DATA.fullmatch(name) or (name.startswith((".", "_")) and not known):
+    if not name or NOT_DATA.fullmatch(name) or (name.startswith((".", "_")) and not known):
         return False
     if name.startswith((".", "_")) and not matched:
         skipped.add(path)
         return False
-    if known or matched or _is_parquet(File.found(path, path, filesystem)):
+    if known or matched:
+        return True
+    file = File.found(path, path, filesystem)
+    if filesystem is not None and not (file.size or suffixes(name)[0]):
+        return False  # An object store's mark for a folder.
+    if _is_parquet(file):
         return True
     raise CommonCurveError(
         f"Cannot tell whether {path} holds data. Move it, or pick files with a glob such as "

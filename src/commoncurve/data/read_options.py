@@ -1,20 +1,23 @@
 """What a file cannot say about itself."""
 
-import codecs
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
-from commoncurve.data.values import Style, label
+from commoncurve.data.values import Rule, Style, label
 from commoncurve.errors import CommonCurveError
+
+Codes = Sequence[str | float] | float
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """How to read the data. Whatever is None is detected.
 
-    `skip` counts the lines or sheet rows above the header. `sheet` is a name, or a position from
-    0. `missing` lists further codes for a missing value. `filesystem` is one of fsspec's or
+    `skip` counts the lines or sheet rows above the header, and `skip_after_header` the rows of
+    wording under it. `sheet` is a name, or a position from 0. `missing` lists further codes for a
+    missing value, or maps columns and patterns to such lists. `filesystem` is one of fsspec's or
     PyArrow's, and `storage_options` go to the one that fsspec opens for a URL.
     """
 
@@ -23,24 +26,24 @@ class ReadOptions:
     decimal: str | None = None
     skip: int | None = None
     sheet: str | int | None = None
-    missing: Sequence[str | float] | None = None
+    missing: Codes | Mapping[str, Codes] | None = None
     filesystem: Any = None
     storage_options: Mapping[str, Any] | None = None
+    skip_after_header: int = 0
 
     def __post_init__(self) -> None:
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
-        if isinstance(self.missing, str | int | float):
-            object.__setattr__(self, "missing", (self.missing,))
         mark = self.delimiter
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '\r\n"'):
             raise CommonCurveError(f"delimiter must be one character, such as ';', not {mark!r}.")
         if self.decimal not in (None, ".", ","):
             raise CommonCurveError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        if self.skip is not None and (not isinstance(self.skip, int) or self.skip < 0):
-            raise CommonCurveError(f"skip must be a number of lines, not {self.skip!r}.")
+        for name, count in ("skip", self.skip or 0), ("skip_after_header", self.skip_after_header):
+            if not isinstance(count, Integral) or count < 0:
+                raise CommonCurveError(f"{name} must be a number of lines, not {count!r}.")
         try:
-            codecs.lookup(self.encoding or "utf-8")
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise CommonCurveError(
                 f"encoding must be a name such as 'utf-8' or 'cp1252', not {self.encoding!r}."
@@ -49,5 +52,17 @@ class ReadOptions:
     @property
     def style(self) -> Style:
         """The style of a source that says nothing more about itself."""
-        missing = None if self.missing is None else tuple(map(label, self.missing))
-        return Style(decimal=self.decimal, missing=missing)
+        return Style(decimal=self.decimal)
+
+
+def missing_rule(codes: Codes, for_column: bool, earlier: Rule) -> Rule:
+    """Add the user's codes to a rule. None at all, or "" among them, keeps the rest as written."""
+    texts = tuple(
+        map(label, codes if isinstance(codes, Iterable) and not isinstance(codes, str) else [codes])
+    )
+    literal = not texts or "" in texts
+    return Rule(
+        missing=earlier.missing + texts,
+        literal=earlier.literal or literal,
+        confirmed=earlier.confirmed or (literal and for_column),
+    )

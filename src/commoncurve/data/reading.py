@@ -9,25 +9,33 @@ import pyarrow.compute as pc
 
 from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.data.chunk import ONLY_SITE, Chunk, Factor
+from commoncurve.data.codings import TRUTHS, codings_clash
+from commoncurve.data.factors import BITS, to_factor, used_only
+from commoncurve.data.layout import WORDING
+from commoncurve.data.numbers import to_numbers
 from commoncurve.data.part import Part
 from commoncurve.data.schema import Schema
 from commoncurve.data.values import (
     DOUBTFUL,
+    NUMBER,
     BadValueError,
     Column,
+    Rule,
     Style,
     is_text,
+    keeps_words,
     label,
-    to_factor,
-    to_numbers,
-    used_only,
+    plain,
 )
+from commoncurve.errors import CommonCurveError, listing
 from commoncurve.formula.expression import evaluate
 from commoncurve.formula.syntax import Variable
 from commoncurve.likelihoods import LIKELIHOODS
 
 # How far a smooth's variable may stray from its range, as a share of the range's width.
 ROUNDING = 1e-6
+# Qualtrics writes two rows under the header, and a row of units may follow.
+WORDING_ROWS = 3
 
 
 def read_chunks(part: Part, schema: Schema) -> Iterator[Chunk]:
@@ -68,10 +76,10 @@ def _chunk(
         if schema.is_level(variable):
             factors[variable.label] = labels[variable.columns[0]]
         elif variable.label in schema.factors:
-            computed = pa.array(checker.evaluated(variable, numbers))
-            factors[variable.label] = to_factor(Column(computed, Style()))
+            computed = checker.evaluated(variable, numbers, labels)
+            factors[variable.label] = used_only(Factor(computed.astype(np.int32), [*BITS.values()]))
         else:
-            values[variable.label] = checker.evaluated(variable, numbers)
+            values[variable.label] = checker.evaluated(variable, numbers, labels)
     weights = None if schema.weights is None else numbers[schema.weights]
     checker.check_domains(schema, values, weights)
     cluster = None if schema.cluster is None else labels[schema.cluster]
@@ -83,22 +91,70 @@ def _convert(
 ) -> tuple[dict[str, Floats], dict[str, Factor], dict[str, Bools]]:
     """Return the numbers, the labels, and the gaps of each column that has any."""
     numbers, labels, gaps = {}, {}, {}
+    is_start = not (start or part.first_row)
     try:
         for name in schema.number_columns:
-            stored = to_numbers(columns[name])
+            rule = schema.rule_for(name, part.table)
+            stored = to_numbers(columns[name], rule)
             numbers[name] = np.ascontiguousarray(stored, np.float64)
             if stored.dtype.kind == "f" and not _all_finite(numbers[name]):
                 if (infinite := np.isinf(stored)).any():
                     raise BadValueError(int(infinite.argmax()), "holds an infinite value")
                 gaps[name] = np.isnan(stored)
+            if is_start:
+                _compare_truths(part, name, rule, columns[name], stored)
         for name in schema.label_columns:
-            factor = labels[name] = to_factor(columns[name], name in schema.coded)
-            _refuse_doubtful(factor, columns[name].style, [columns[n] for n in numbers])
+            rule = schema.rule_for(name, part.table)
+            factor = labels[name] = to_factor(columns[name], rule)
+            if not keeps_words(columns[name].style, rule):
+                _refuse_doubtful(factor, columns[name].style, [columns[n] for n in numbers])
+            if is_start and name in schema.level_columns:
+                _compare_labels(part, name, rule, factor)
             if factor.codes.min(initial=0) < 0:
                 gaps[name] = (factor.codes < 0) | gaps.get(name, False)
     except BadValueError as error:
+        if is_start and error.index < WORDING_ROWS and "not a number" in error.problem:
+            if columns[name].style.untyped:
+                error.advice += f" {WORDING}"
+            if rule.witness not in ("", part.table):
+                error.advice += (
+                    f" Compare {rule.witness}, which has {listing(sorted(rule.known), 3)}."
+                )
         raise part.bad_value(name, start, error) from None
     return numbers, labels, gaps
+
+
+def _compare_labels(part: Part, name: str, rule: Rule, factor: Factor) -> None:
+    """Stop if this table and the rule's witness write one variable in two ways."""
+    if rule.witness in ("", part.table) or rule.confirmed or rule.known.issuperset(factor.labels):
+        return
+    found = set(used_only(factor).labels)
+    bare = rule.named and part.table not in rule.named_in and rule.known <= {*rule.named.values()}
+    if codings_clash(rule.known, found) or (
+        bare and any(map(NUMBER.fullmatch, found - rule.known))
+    ):
+        raise _two_codings(part, name, rule, found)
+
+
+def _compare_truths(part: Part, name: str, rule: Rule, column: Column, numbers: Floats) -> None:
+    """Booleans count as 0 and 1, so other tables may hold no other numbers."""
+    if rule.witness in ("", part.table) or rule.confirmed or not len(numbers):
+        return
+    if rule.spelling == "truth":
+        if len(others := numbers[(numbers != 0) & (numbers != 1) & ~np.isnan(numbers)]):
+            raise _two_codings(part, name, rule, set(map(label, others[:3])))
+    elif not rule.known <= BITS.keys():
+        first = plain(column.values)[int(np.isnan(numbers).argmin())].as_py()
+        if str(first).strip().title() in TRUTHS:
+            raise _two_codings(part, name, rule, set(TRUTHS))
+
+
+def _two_codings(part: Part, name: str, rule: Rule, found: set[str]) -> CommonCurveError:
+    return CommonCurveError(
+        f"Column {name!r} holds {listing(sorted(rule.known))} in {rule.witness}, but "
+        f"{listing(sorted(found))} in {part.table}. Write it the same way in both or, if these "
+        f"are different values, pass missing={{{name!r}: []}}."
+    )
 
 
 def _all_finite(values: Floats) -> bool:
@@ -109,8 +165,6 @@ def _all_finite(values: Floats) -> bool:
 
 def _refuse_doubtful(factor: Factor, style: Style, numbers: list[Column]) -> None:
     """NA is a label, but in a file that also writes it for missing numbers it could be either."""
-    if style.literal:
-        return
     for word in sorted(set(DOUBTFUL).intersection(factor.labels)):
         texts = (column.values for column in numbers if is_text(column.values.type))
         if word in style.gaps_seen or any(pc.equal(text, word).true_count for text in texts):
@@ -126,8 +180,8 @@ def _site(part: Part, schema: Schema, labels: Mapping[str, Factor], count: int) 
     if schema.site is None:
         return Factor(np.zeros(count, np.int32), [part.site or ONLY_SITE])
     site = labels[schema.site]
-    if not count and label(schema.site) in part.folders:
-        named = to_factor(part.folder_column(schema.site, 1), schema.site in schema.coded)
+    if not count and part.folder(schema.site):
+        named = to_factor(part.folder_column(schema.site, 1), schema.rule_for(schema.site, ""))
         return Factor(site.codes, named.labels)
     return used_only(site) if site.declared else site
 
@@ -160,14 +214,23 @@ class _Checker:
     part: Part
     rows: Ints
 
-    def evaluated(self, variable: Variable, numbers: Mapping[str, Floats]) -> Floats:
+    def evaluated(
+        self, variable: Variable, numbers: Mapping[str, Floats], labels: Mapping[str, Factor]
+    ) -> Floats:
         if isinstance(variable.expression, str):
             return numbers[variable.expression]
-        values = np.broadcast_to(evaluate(variable.expression, numbers), len(self.rows))
+
+        def has_label(name: str, text: str) -> Floats:
+            return np.array([x == label(text) for x in labels[name].labels], float)[
+                labels[name].codes
+            ]
+
+        values = np.broadcast_to(evaluate(variable.expression, numbers, has_label), len(self.rows))
         finite = np.isfinite(values)
         if not finite.all():
             at = finite.argmin()
-            inputs = " and ".join(f"{n!r} is {numbers[n][at]:g}" for n in variable.columns)
+            read = (name for name in variable.columns if name in numbers)
+            inputs = " and ".join(f"{name!r} is {numbers[name][at]:g}" for name in read)
             problem = "infinite" if np.isinf(values[at]) else "undefined"
             raise self.part.fault(
                 variable.label, int(self.rows[at]), f"is {problem}, as column {inputs},"

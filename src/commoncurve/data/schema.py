@@ -2,13 +2,17 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from commoncurve.data.kinds import survey, warn_of_labels, warn_of_numbers
+from commoncurve.data.codebooks import with_value_labels
+from commoncurve.data.factors import BITS, respell
+from commoncurve.data.kinds import are_numbers, survey
+from commoncurve.data.read_options import missing_rule
 from commoncurve.data.sources import Source
-from commoncurve.data.values import label
+from commoncurve.data.values import Rule, Spelling, label
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.formula.expression import compared_with_text, used_as_numbers
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula, Variable
 from commoncurve.likelihoods import LIKELIHOODS
@@ -24,7 +28,7 @@ class Schema:
 
     `response` is the response's label, or None in prediction. `site`, `weights` and `cluster` name
     columns. `ranges` holds (label, low, high) for each smooth that must stay in its range, and
-    `coded` the columns of labels that a text file fills with whole numbers or booleans.
+    `rules` says how to read the columns that `rule` does not serve.
     """
 
     variables: tuple[Variable, ...]
@@ -36,21 +40,31 @@ class Schema:
     weights: str | None = None
     cluster: str | None = None
     ranges: tuple[tuple[str, float, float], ...] = ()
-    coded: frozenset[str] = frozenset()
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+    rule: Rule = field(default_factory=Rule)
+
+    def rule_for(self, name: str, table: str) -> Rule:
+        return self.rules.get(name, self.rule).within(table)
 
     def is_level(self, variable: Variable) -> bool:
         """Whether a variable's labels are those of a column, with nothing computed."""
         return variable.label in self.factors and isinstance(variable.expression, str)
 
     @property
-    def label_columns(self) -> tuple[str, ...]:
+    def level_columns(self) -> tuple[str, ...]:
+        """The columns that the formula reads as labels."""
         levels = (v.columns[0] for v in self.variables if self.is_level(v))
-        return _distinct([self.site, *levels, self.cluster])
+        compared = (name for v in self.variables for name in compared_with_text(v.expression))
+        return _distinct([*levels, *compared])
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        return _distinct([self.site, *self.level_columns, self.cluster])
 
     @property
     def number_columns(self) -> tuple[str, ...]:
-        used = (name for v in self.variables if not self.is_level(v) for name in v.columns)
-        return _distinct([*used, self.weights])
+        computed = (v.expression for v in self.variables if not self.is_level(v))
+        return _distinct([*(name for e in computed for name in used_as_numbers(e)), self.weights])
 
     @property
     def narrow(self) -> tuple[str, ...]:
@@ -93,18 +107,16 @@ def resolve_schema(source: Source, options: Options) -> Schema:
     _require(source, schema.sparse)
 
     undecided = _undecided(formula, options.family)
-    evidence = survey(source.parts, schema.narrow, undecided)
-    factors = {name for name in undecided if evidence[name].is_factor}
-    if response.label in factors and evidence[response.label].is_boolean:
+    schema, labelled = _with_rules(source, schema, undecided)
+    evidence = survey(source.parts, {n: schema.rule_for(n, "") for n in schema.narrow}, undecided)
+    factors = {name for name in undecided if labelled.get(name, evidence[name].is_factor)}
+    if response.label in factors and evidence[response.label].truthful:
         factors.remove(response.label)
     schema = replace(schema, factors=schema.factors | factors)
-    for name, found in evidence.items():
-        if name not in schema.label_columns:
-            warn_of_numbers(name, found)
-        elif name != schema.cluster or name == schema.site:
-            warn_of_labels(name, found)
-    coded = (n for n in schema.label_columns if evidence[n].is_coded)
-    return replace(schema, coded=frozenset(coded))
+    settled = {
+        name: found.settled(name in schema.level_columns) for name, found in evidence.items()
+    }
+    return replace(schema, rules={**schema.rules, **settled})
 
 
 def prediction_schema(
@@ -114,12 +126,16 @@ def prediction_schema(
     factors: frozenset[str],
     sparse: tuple[str, ...],
     needs_site: bool,
+    levels: Mapping[str, Sequence[str]] | None = None,
 ) -> Schema:
-    """Describe new rows, which need no response, weights or cluster, with the kinds of the fit."""
+    """Describe new rows, which need no response, weights or cluster, with the kinds of the fit.
+
+    Labels are spelt as the fit's `levels` are.
+    """
     site = None
     if needs_site and not source.named_sites:
         site = options.site or DEFAULT_SITE_COLUMN
-        if options.site is None and site not in source.columns:
+        if options.site is None and source.find(site) is None:
             raise CommonCurveError(
                 "Predictions differ by site. Pass a mapping from site name to rows, or add a "
                 f"column {site!r}."
@@ -127,9 +143,54 @@ def prediction_schema(
     kept = frozenset(variable.label for variable in variables) & factors
     schema = Schema(variables, kept, tuple(sparse), family=options.family, site=site)
     _require(source, schema.columns)
-    files = [part for part in source.parts if part.is_file]
-    evidence = survey(files, schema.label_columns, ())
-    return replace(schema, coded=frozenset(n for n, found in evidence.items() if found.is_coded))
+    # One `missing=` may serve a fit and its predictions, which lack some of the fit's columns.
+    absent = (*parse_formula(options.formula).response.columns, options.weights, options.cluster)
+    schema, _ = _with_rules(source, schema, (), _distinct([*absent, options.site, *options.sparse]))
+    rules = {name: schema.rule_for(name, "") for name in schema.narrow}
+    evidence = survey([part for part in source.parts if part.is_file], rules, ())
+    for name, found in evidence.items():
+        rules[name] = replace(found.settled(name in schema.level_columns), witness="")
+    for variable in filter(schema.is_level, variables):
+        if levels and not (rule := rules[variable.columns[0]]).named_in:
+            known = frozenset(levels[variable.label])
+            rules[variable.columns[0]] = replace(rule, spelling=_spelling(known), known=known)
+    return replace(schema, rules={**schema.rules, **rules})
+
+
+def _spelling(levels: frozenset[str]) -> Spelling:
+    if levels <= set(BITS.values()):
+        return "truth"
+    spellings: tuple[Spelling, ...] = ("number", "whole") if are_numbers(levels) else ()
+    return next((s for s in spellings if all(respell(x, s, ".") == x for x in levels)), "written")
+
+
+def _with_rules(
+    source: Source, schema: Schema, undecided: Collection[str], absent: Collection[str] = ()
+) -> tuple[Schema, dict[str, bool]]:
+    """Add the missing codes and value labels. Say of each labelled column if it is a factor."""
+    missing, rule = source.read.missing, Rule()
+    rules: dict[str, Rule] = {}
+    if isinstance(missing, Mapping):
+        used = {source.find(name): name for name in schema.columns}
+        for key, codes in missing.items():
+            matches = _matching(label(key), source)
+            if not matches and key not in absent:
+                raise CommonCurveError(
+                    f"missing= names {key!r}, which matches no column."
+                    + nearest(label(key), source.columns)
+                )
+            for name in (used[match] for match in matches if match in used):
+                rules[name] = missing_rule(codes, key != "*", rules.get(name, rule))
+    elif missing is not None:
+        rule = missing_rule(missing, False, rule)
+    labelled = {}
+    parts = [part for part in source.parts if getattr(part.reader, "named", None)]
+    numbers = {*schema.number_columns, *schema.sparse}
+    for name in schema.columns if parts else ():
+        as_number = None if name in undecided else name in numbers
+        if found := with_value_labels(rules.get(name, rule), name, parts, as_number):
+            rules[name], labelled[name] = found
+    return replace(schema, rules=rules, rule=rule), labelled
 
 
 def _distinct(names: Iterable[str | None]) -> tuple[str, ...]:
@@ -153,18 +214,16 @@ def _undecided(formula: Formula, family: str) -> set[str]:
 def _expand(patterns: tuple[str, ...], source: Source, used: tuple[str, ...]) -> tuple[str, ...]:
     if not patterns:
         return ()
-    known = set(source.columns).difference(
-        name for p in source.parts for name in p.folders if name not in p.reader.header.position
-    )
+    folders = {name for p in source.parts for name in p.folders if p.folder(name)}
     chosen: set[str] = set()
     for pattern in map(label, patterns):
-        matches = [pattern] if pattern in known else _matching(pattern, known)
+        matches = set(_matching(pattern, source)) - folders
         if not matches and pattern not in used:
             raise CommonCurveError(
-                f"sparse={pattern!r} matches no column.{nearest(pattern, sorted(known))}"
+                f"sparse={pattern!r} matches no column.{nearest(pattern, sorted(source.columns))}"
             )
         chosen.update(matches)
-    chosen.difference_update(map(label, used))
+    chosen.difference_update(map(source.find, used))
     if not chosen:
         raise CommonCurveError(
             f"sparse= matches only columns that the model already uses: {listing(patterns)}."
@@ -172,5 +231,12 @@ def _expand(patterns: tuple[str, ...], source: Source, used: tuple[str, ...]) ->
     return tuple(sorted(chosen))
 
 
-def _matching(pattern: str, names: Iterable[str]) -> list[str]:
-    return list(filter(re.compile(fnmatch.translate(pattern)).match, names))
+def _matching(pattern: str, source: Source) -> list[str]:
+    """The columns for a name or a pattern, in another letter case if there are none in this one."""
+    if name := source.find(pattern):
+        return [name]
+    regex = fnmatch.translate(pattern)
+    exact = list(filter(re.compile(regex).match, source.columns))
+    if exact or not set(pattern) & set("*?["):
+        return exact
+    return list(filter(re.compile(regex, re.IGNORECASE).match, source.columns))

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from commoncurve.data.files import File
 from commoncurve.data.frames import frame_parts
-from commoncurve.data.part import Part
+from commoncurve.data.part import Header, Part
 from commoncurve.data.paths import file_parts, find, identity
 from commoncurve.data.read_options import ReadOptions
 from commoncurve.data.values import label
@@ -26,6 +27,15 @@ class Source:
     columns: tuple[str, ...]
     named_sites: bool
     small: bool
+    read: ReadOptions
+
+    def find(self, name: str) -> str | None:
+        """Return the column that a name stands for."""
+        return self._header.find(name)
+
+    @cached_property
+    def _header(self) -> Header:
+        return Header(self.columns)
 
 
 def open_source(data: Any, read: ReadOptions = ReadOptions()) -> Source:  # noqa: B008
@@ -40,14 +50,20 @@ def open_source(data: Any, read: ReadOptions = ReadOptions()) -> Source:  # noqa
         ]
     else:
         parts = list(_parts(data, "the data", None, read, seen))
-    columns: dict[str, object] = {}
-    for header in {id(part.reader.header): part.reader.header for part in parts}.values():
-        columns.update(header.position)
-    for part in parts:
-        columns.update(part.folders)
     streamed = sum(part.size for part in parts if not part.reader.in_memory)
     small = streamed < SMALL_BYTES and all(part.delayed is None for part in parts)
-    return Source(parts, tuple(columns), isinstance(data, Mapping), small)
+    return Source(parts, _columns(parts), isinstance(data, Mapping), small, read)
+
+
+def _columns(parts: list[Part]) -> tuple[str, ...]:
+    """Name each column once, though files differ in letter case, unless one file has both."""
+    headers = {part.reader.header.names: part.reader.header for part in parts}.values()
+    names = [name for header in headers for name in header.position]
+    apart = {key for header in headers for key, name in header.folded.items() if name is None}
+    found: dict[str, str] = {}
+    for name in names:
+        found.setdefault(name if name.casefold() in apart else name.casefold(), name)
+    return tuple(dict.fromkeys([*found.values(), *(key for part in parts for key in part.folders)]))
 
 
 def _sites(data: Mapping[Any, Any]) -> dict[str, Any]:
@@ -76,8 +92,8 @@ def _parts(
             raise CommonCurveError(f"There is nothing to read: {name} is an empty list.")
         for i, item in enumerate(data):
             yield from _parts(item, f"item {i} of {name}", site, read, seen)
-    elif isinstance(data, str | os.PathLike):
-        for found in find(os.fspath(data), read):
+    elif isinstance(data, str | os.PathLike | File):
+        for found in [data] if isinstance(data, File) else find(os.fspath(data), read):
             if not isinstance(found, File):
                 yield found
             elif (key := identity(found)) not in seen:

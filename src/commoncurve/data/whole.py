@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor, WholeSite
+from commoncurve.data.numbers import AS_FACTOR, blank_codes, to_numbers
 from commoncurve.data.part import Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
-from commoncurve.data.values import BadValueError, Column, to_numbers
+from commoncurve.data.values import BadValueError, Column, Rule
 from commoncurve.data.wide import BAND, BandedWide, Piece, Spool
 
 MEMORY_BUDGET = 400 << 20
@@ -33,7 +34,7 @@ def load_sites(
     """
     number = {name: i for i, name in enumerate(dict.fromkeys(names or ()))}
     dropped: dict[str | None, dict[tuple[str | None, str], int]] = {}
-    store = _Store(schema.sparse, budget)
+    store = _Store(schema, budget)
     chunks: list[Chunk] = []
     for part in parts:
         if part.delayed is not None:
@@ -76,7 +77,7 @@ def read_wide_rows(part: Part, schema: Schema, columns: Sequence[str]) -> Iterat
         for count, _ in part.batches(schema.narrow[:1]):
             yield np.empty((count, 0))
         return
-    for _, _, values in _tiles(part, columns, len(columns)):
+    for _, _, values in _tiles(part, schema, columns, len(columns)):
         yield np.ascontiguousarray(values.T, np.float64)
 
 
@@ -114,8 +115,8 @@ def _one_coding(factors: list[Factor]) -> Factor:
 class _Store:
     """Deals the tiles of each part out to the sites, which are known by number."""
 
-    def __init__(self, columns: Sequence[str], budget: int) -> None:
-        self._columns, self._room = columns, budget
+    def __init__(self, schema: Schema, budget: int) -> None:
+        self._schema, self._columns, self._room = schema, schema.sparse, budget
         self._spool = Spool()
         self._pieces: dict[tuple[int, int], list[Piece]] = {}
 
@@ -124,7 +125,7 @@ class _Store:
         if not len(rows):
             return
         plans: dict[tuple[int, int], tuple[slice | Ints, list[tuple[int, int, int]]]] = {}
-        for start, first, values in _tiles(part, self._columns, BAND):
+        for start, first, values in _tiles(part, self._schema, self._columns, BAND):
             span = start, start + values.shape[1]
             if span not in plans:
                 low, high = np.searchsorted(rows, span)
@@ -163,14 +164,21 @@ def _plan(rows: Ints, sites: Ints) -> tuple["slice | Ints", list[tuple[int, int,
     return slice(index[0], index[-1] + 1) if consecutive else index, runs
 
 
-def _tiles(part: Part, names: Sequence[str], band: int) -> Iterator[tuple[int, int, NDArray[Any]]]:
+def _tiles(
+    part: Part, schema: Schema, names: Sequence[str], band: int
+) -> Iterator[tuple[int, int, NDArray[Any]]]:
     """Yield (first row, first column, checked values of shape (columns, rows))."""
     if not part.reader.header.names:
         return
     for start, first, stored in part.reader.tiles(part.positions(names), band):
-        values = (
-            stored if isinstance(stored, np.ndarray) else _stack(part, names, start, first, stored)
-        )
+        some = names[first : first + len(stored)]
+        rules = [schema.rule_for(name, part.table) for name in some]
+        if not isinstance(stored, np.ndarray):
+            values = _stack(part, some, start, stored, rules)
+        elif rules.count(rules[0]) == len(rules):
+            values = blank_codes(stored, rules[0])
+        else:
+            values = np.stack(list(map(blank_codes, stored, rules)))
         if values.dtype.kind == "f" and np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values.T))[0].tolist()
             raise part.fault(
@@ -181,28 +189,27 @@ def _tiles(part: Part, names: Sequence[str], band: int) -> Iterator[tuple[int, i
 
 
 def _stack(
-    part: Part, names: Sequence[str], start: int, first: int, columns: list[Column]
+    part: Part, names: Sequence[str], start: int, columns: list[Column], rules: list[Rule]
 ) -> NDArray[Any]:
     kind, rows = columns[0].values.type, len(columns[0].values)
     style = columns[0].style
-    if (style.untyped or pa.types.is_primitive(kind)) and all(
-        column.values.type == kind for column in columns
-    ):
+    alike = all(column.values.type == kind for column in columns) and rules.count(rules[0]) == len(
+        rules
+    )
+    if alike and (style.untyped or pa.types.is_primitive(kind)):
         joined = Column(pa.concat_arrays([column.values for column in columns]), style)
         try:
-            values = to_numbers(joined).reshape(len(columns), rows)
+            values = to_numbers(joined, rules[0]).reshape(len(columns), rows)
             return _narrowed(values) if style.untyped else values
         except BadValueError:
             pass  # One column at a time finds the fault, or reads booleans beside numbers.
     arrays = []
-    for i, column in enumerate(columns, start=first):
+    for name, column, rule in zip(names, columns, rules, strict=True):
         try:
-            arrays.append(to_numbers(column))
+            arrays.append(to_numbers(column, rule))
         except BadValueError as error:
-            advice = f"{error.advice.partition(' For a linear')[0]} sparse= takes only numbers."
-            raise part.fault(
-                f"Column {names[i]!r}", start + error.index, error.problem, advice.strip()
-            ) from None
+            error.advice = error.advice.replace(AS_FACTOR, "sparse= takes only numbers.")
+            raise part.bad_value(name, start, error) from None
     return np.stack(arrays)
 
 

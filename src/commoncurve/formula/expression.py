@@ -20,7 +20,7 @@ FUNCTIONS: dict[str, np.ufunc] = {
     "sqrt": np.sqrt,
     "abs": np.absolute,
 }
-CONDITIONS: dict[Expression, np.ufunc] = {
+CONDITIONS: dict[str, np.ufunc] = {
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
@@ -31,14 +31,14 @@ CONDITIONS: dict[Expression, np.ufunc] = {
     "|": np.logical_or,
     "!": np.logical_not,
 }
-OPERATIONS: dict[Expression, np.ufunc] = {
+OPERATIONS: dict[str, np.ufunc] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
     "/": np.divide,
     "^": np.power,
     "negate": np.negative,
-    **{name: function for name, function in FUNCTIONS.items()},
+    **FUNCTIONS,
     **CONDITIONS,
 }
 
