@@ -1,10 +1,13 @@
 import pickle
+import uuid
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +15,7 @@ from hypothesis import strategies as st
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import prediction_schema, resolve_schema
 from commoncurve.data.sources import open_source
-from commoncurve.errors import CommonCurveError, CommonCurveWarning
+from commoncurve.errors import CommonCurveError
 from commoncurve.formula.parser import parse_formula
 from commoncurve.model.options import Options
 
@@ -25,6 +28,9 @@ TABLES = {
     "filtered": lambda f: f.set_axis(f.index[::-1] * 3),
     "polars": pl.from_pandas,
     "polars categorical": lambda f: pl.from_pandas(f).cast({"g": pl.Categorical}),
+    "polars lazy": lambda f: pl.from_pandas(f).lazy(),
+    "sparse": lambda f: f.astype({"y": "Sparse[float]", "w": pd.SparseDtype(float, 0)}),
+    "dataset": lambda f: pyarrow.dataset.dataset(pa.table(f)),
     "arrow": pa.table,
     "stream": lambda f: pa.table(f).to_reader(max_chunksize=7),
 }
@@ -109,10 +115,9 @@ def test_a_filtered_out_category_is_no_site(read, frame):
     assert read(frame[frame.site != "7"]).sites == {"Zürich", "007"}
 
 
-def test_labels_that_differ_in_case_stay_apart_with_a_warning(read, frame):
+def test_labels_that_differ_in_case_stay_apart(read, frame):
     frame.loc[0, "g"] = "Bad"
-    with pytest.warns(CommonCurveWarning, match="'Bad', 'bad'"):
-        assert read(frame).columns["g"] == frame.g.tolist()
+    assert read(frame).columns["g"] == frame.g.tolist()
 
 
 @pytest.mark.parametrize(
@@ -199,3 +204,88 @@ def test_a_restricted_part_pickles_only_its_own_values(frame, kind, monkeypatch)
     assert b"unused text" not in sent
     [chunk] = read_chunks(pickle.loads(sent), schema)
     assert chunk.numbers["y"].tolist() == big.y[300:400].tolist()
+
+
+def test_a_name_in_another_case_is_matched_where_only_one_fits(read, frame, tmp_path):
+    frame = frame.assign(x1=1, x2=2)
+    frame[:10].rename(columns=str.upper).to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "SITE=7").mkdir()
+    frame[10:].drop(columns="site").to_parquet(tmp_path / "SITE=7" / "b.parquet")
+    found = read([tmp_path / "a.csv", tmp_path / "SITE=7"], options={"sparse": ("*",)})
+    assert found.columns["g"] == frame.g.tolist()
+    assert found.columns["site"] == frame.site[:10].tolist() + ["7"] * 20
+    assert found.schema.sparse == ("X1", "X2")
+    assert read(frame.assign(G="other")).columns["g"] == frame.g.tolist()
+    with pytest.raises(CommonCurveError, match="no column 'site'"):
+        read(frame.rename(columns={"site": "Site"}).assign(SITE=1))
+    with pytest.raises(CommonCurveError, match="Both 'y' and 'Y'"):
+        read(frame, "y ~ s(w) + Y")
+
+
+def test_a_code_can_be_missing_in_one_column_only(read, tmp_path):
+    frame = pd.DataFrame({"y": [9, 1, 2], "w": [1, 9, 3], "g": ["a", "b", "U"], "site": "U"})
+    frame.to_csv(tmp_path / "a.csv")
+    for data in frame, tmp_path:
+        assert read(data, missing={"w": 9, "G": ["U"]}).columns["y"] == [9]
+        assert read(data, missing={"*": [9], "g": ["a"]}).columns["y"] == [2]
+        with pytest.raises(CommonCurveError, match=r"missing= names 'sites'.*Did you mean"):
+            read(data, missing={"sites": ["U"]})
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ("x > 3", "FFT"),
+        ("1 < x <= 3", "FTF"),
+        ("x < 2 | x > 4 & g != 'b'", "TFF"),
+        ('g == "a"', "TFF"),
+        ("!('b' == g)", "TFF"),
+        ("flag == TRUE", "FTT"),
+    ],
+)
+def test_a_comparison_is_a_boolean_factor(read, condition, expected):
+    frame = pd.DataFrame({"y": 1, "w": 1, "site": 1, "x": [1, 3, 5, None], "g": [*"abb", None]})
+    found = read(frame.assign(flag=[False, True, True, None]), f"y ~ s(w) + I({condition})")
+    [label] = found.schema.factors
+    assert found.columns[label] == [str(letter == "T") for letter in expected]
+
+
+def test_a_comparison_is_0_or_1_in_arithmetic_and_as_the_response(read, frame):
+    found = read(frame, "I(y > 0) ~ s(w) + I((g == 'bad') * 2)").columns
+    assert found["I(y>0)"] == (frame.y > 0).astype(float).tolist()
+    assert found["I((g=='bad')*2)"] == (2.0 * (frame.g == "bad")).tolist()
+    with pytest.raises(CommonCurveError, match="undefined"):
+        read(frame.assign(x=-1), "y ~ s(w) + I(log(x) > 0)")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.Categorical([1, 2, 10] * 10),
+        pd.Categorical([0.5, 2, 10] * 10),
+        pd.Categorical([True, False] * 15),
+        pd.PeriodIndex(["2020-01", "2020-02"] * 15, freq="M"),
+    ],
+    ids=["integers", "floats", "booleans", "periods"],
+)
+def test_a_factor_stays_one_in_parquet_and_feather(read, frame, tmp_path, values):
+    frame["g"] = values
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=7)
+    frame.to_feather(tmp_path / "a.feather")
+    assert read(frame).schema.factors == {"g"}
+    for path in tmp_path.iterdir():
+        assert read(path).columns == read(frame).columns
+
+
+def test_extension_types_serve_as_labels_and_numbers(read, frame, tmp_path):
+    ids = [uuid.UUID(int=i % 2) for i in range(30)]
+    columns = {
+        "y": pa.ExtensionArray.from_storage(pa.opaque(pa.float64(), "a", "b"), pa.array(frame.y)),
+        "w": pa.array(frame.w),
+        "g": pa.ExtensionArray.from_storage(pa.bool8(), pa.array([0, 2] * 15, pa.int8())),
+        "site": pa.array([i.bytes for i in ids], pa.uuid()),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    expected = frame.assign(g=["False", "True"] * 15, site=list(map(str, ids))).to_dict("list")
+    for data in pa.table(columns), tmp_path, frame.assign(g=[False, True] * 15, site=ids):
+        assert read(data).columns == expected

@@ -59,6 +59,9 @@ def with_value_labels(
 
     own = {table: levels(book if recoded else {**merged, **book}) for table, book in books.items()}
     rule = replace(rule, named={} if recoded else levels(merged), named_in=own)
+    if complete and not as_number:
+        witness = next(iter(own))
+        rule = replace(rule, witness=witness, known=frozenset(own[witness].values()) - {""})
     if as_number and not rule.confirmed:
         labelled = {c: v for book in kept.values() for c, v in book.items() if NUMBER.fullmatch(c)}
         codes = _off_scale(sorted(map(float, labelled))) if complete else set(labelled)

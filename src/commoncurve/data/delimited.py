@@ -23,6 +23,7 @@ from commoncurve.errors import CommonCurveError
 
 MB = 1 << 20
 MAX_RECORD = 32 * MB
+BLOCK, BLOCK_PER_COLUMN, MAX_BLOCK = MB, 1024, 16 * MB
 SAMPLE_LINES = 200
 # Offered more code pages, chardet takes a quarter of short Western tables for Cyrillic. So other
 # scripts arrive as cp1252, and show as words with no plain letter.
@@ -70,7 +71,7 @@ class DelimitedReader(Reader):
 
     def _tables(self, positions: Sequence[int]) -> Iterator[pa.Table]:
         """Yield the columns as text and, after them, the file's last column if it is not one."""
-        size, done = max(min(1024 * len(self.header.names), 16 * MB), MB), 0
+        size, done = max(min(BLOCK_PER_COLUMN * len(self.header.names), MAX_BLOCK), BLOCK), 0
         with self.file.opened() as stream:
             text = io.TextIOWrapper(stream, self.encoding, "commoncurve", newline="")
             for _ in range(self.skip):

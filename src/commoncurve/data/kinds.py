@@ -30,6 +30,7 @@ SAMPLE_PARTS = 20
 MANY_NUMBERS = 10
 # This many rows show how a table of numbers or categories spells them.
 SPELLING_ROWS = 200
+MAX_KNOWN = 100
 
 # Anything meant as a quantity, readable or not: it must stop the fit, never become a level.
 QUANTITY = re.compile(
@@ -101,25 +102,29 @@ class Evidence:
     def is_blank(self) -> bool:
         return not (self.numbers or self.categorical or self.tables)
 
-    def settled(self, is_term: bool) -> Rule:
+    def settled(self, is_term: bool, is_number: bool) -> Rule:
         """The column's rule. Sites and clusters keep their decimals, since 1.1 may not be 1.10."""
         rule = replace(self.rule, comma=has_decimal_commas(self.texts))
-        witness = self.truthful or next(iter(self.tables), "")
-        known = self.tables.get(witness, set())
-        spelling: Spelling = "written"
+        if rule.named_in:
+            spelling: Spelling = "whole" if are_numbers(rule.named or ["0"]) else "written"
+            return replace(rule, spelling=spelling)
         if self.truthful:
-            spelling, known = "truth", set(BITS.values())
-        elif (self.untyped or self.numbers) and known and are_numbers({*known, *self.words}):
-            alike = (
-                len({respell(t, "number", ",") for t in ts})
-                < len({respell(t, "whole", ",") for t in ts})
-                for ts in self.tables.values()
-            )
-            spelling = "number" if is_term and not (rule.confirmed or any(alike)) else "whole"
-            known = {respell(text, spelling, ",") for text in known}
-        elif rule.named_in:
-            spelling = "whole" if are_numbers(next(iter(rule.named_in.values()))) else "written"
-        return replace(rule, spelling=spelling, witness=witness, known=frozenset(known))
+            known = frozenset(BITS.values())
+            return replace(rule, spelling="truth", witness=self.truthful, known=known)
+        fitting = (t for t, labels in self.tables.items() if not is_number or are_numbers(labels))
+        witness = next(fitting, "")
+        labels = self.tables.get(witness, set())
+        if (self.untyped or self.numbers) and labels and are_numbers({*labels, *self.words}):
+            apart = not is_term or rule.confirmed or any(map(_has_twins, self.tables.values()))
+            rule = replace(rule, spelling="whole" if apart else "number")
+            labels = {respell(text, rule.spelling, ",") for text in sorted(labels)[:MAX_KNOWN]}
+        return replace(rule, witness=witness, known=frozenset(sorted(labels)[:MAX_KNOWN]))
+
+
+def _has_twins(labels: Collection[str]) -> bool:
+    """Whether one table writes a number in two ways, as it would the codes 1.1 and 1.10."""
+    numbers, wholes = ({respell(x, how, ",") for x in labels} for how in ("number", "whole"))
+    return len(numbers) < len(wholes)
 
 
 def are_numbers(labels: Collection[str]) -> bool:

@@ -74,7 +74,7 @@ def sheet_parts(file: File, read: ReadOptions) -> list[Part]:
             sheet = _sheet(calamine, book, read.sheet, file)
             cells = sheet.to_python(skip_empty_area=False)
             merged = sheet.merged_cell_ranges or ()
-    except calamine.CalamineError as error:
+    except (calamine.CalamineError, OverflowError) as error:
         raise CommonCurveError(f"Cannot read {file.name}: {error}") from error
     rows = [[label(cell) for cell in row] for row in cells]
     skip = read.skip or 0

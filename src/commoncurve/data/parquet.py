@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,6 +18,9 @@ from commoncurve.data.values import Column, Style, is_text, plain
 PART_ROWS = 2_000_000
 LONG_GROUP = 10_000
 BUFFER_BYTES = 1 << 16
+
+# This makes pandas register its types with PyArrow, which would else read a month as a number.
+pa.array(pd.array([], dtype="period[M]"))
 
 
 @dataclass(eq=False)

@@ -172,7 +172,7 @@ class Part:
         """Describe a bad value at a position within this part."""
         row += self.first_row
         if self.is_file:
-            place = f"row {row + 1} of {self.name} (not counting the header)"
+            place = f"row {row + 1} of {self.table} (not counting the header)"
         else:
             place = f"row {row} of {self.name} (counting from 0)"
         return CommonCurveError(f"{subject} {problem} in {place}. {advice}".rstrip())

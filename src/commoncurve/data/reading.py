@@ -129,10 +129,11 @@ def _compare_labels(part: Part, name: str, rule: Rule, factor: Factor) -> None:
     if rule.witness in ("", part.table) or rule.confirmed or rule.known.issuperset(factor.labels):
         return
     found = set(used_only(factor).labels)
-    bare = rule.named and part.table not in rule.named_in and rule.known <= {*rule.named.values()}
-    if codings_clash(rule.known, found) or (
-        bare and any(map(NUMBER.fullmatch, found - rule.known))
-    ):
+    if rule.named_in and part.table not in rule.named_in:
+        clash = any(map(NUMBER.fullmatch, found.difference(rule.named.values())))
+    else:
+        clash = not rule.named_in and codings_clash(rule.known, found)
+    if clash:
         raise _two_codings(part, name, rule, found)
 
 

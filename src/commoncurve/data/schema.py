@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from commoncurve.data.codebooks import with_value_labels
 from commoncurve.data.factors import BITS, respell
-from commoncurve.data.kinds import are_numbers, survey
+from commoncurve.data.kinds import Evidence, are_numbers, survey
 from commoncurve.data.read_options import missing_rule
 from commoncurve.data.sources import Source
 from commoncurve.data.values import Rule, Spelling, label
@@ -113,9 +113,7 @@ def resolve_schema(source: Source, options: Options) -> Schema:
     if response.label in factors and evidence[response.label].truthful:
         factors.remove(response.label)
     schema = replace(schema, factors=schema.factors | factors)
-    settled = {
-        name: found.settled(name in schema.level_columns) for name, found in evidence.items()
-    }
+    settled = {name: _settled(schema, name, found) for name, found in evidence.items()}
     return replace(schema, rules={**schema.rules, **settled})
 
 
@@ -149,12 +147,16 @@ def prediction_schema(
     rules = {name: schema.rule_for(name, "") for name in schema.narrow}
     evidence = survey([part for part in source.parts if part.is_file], rules, ())
     for name, found in evidence.items():
-        rules[name] = replace(found.settled(name in schema.level_columns), witness="")
+        rules[name] = replace(_settled(schema, name, found), witness="")
     for variable in filter(schema.is_level, variables):
         if levels and not (rule := rules[variable.columns[0]]).named_in:
             known = frozenset(levels[variable.label])
             rules[variable.columns[0]] = replace(rule, spelling=_spelling(known), known=known)
     return replace(schema, rules={**schema.rules, **rules})
+
+
+def _settled(schema: Schema, name: str, evidence: Evidence) -> Rule:
+    return evidence.settled(name in schema.level_columns, name not in schema.label_columns)
 
 
 def _spelling(levels: frozenset[str]) -> Spelling:
