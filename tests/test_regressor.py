@@ -74,6 +74,15 @@ def test_a_search_over_a_pipeline_routes_the_sites(rows):
     assert search.best_score_ > 0.9
 
 
+def test_a_polars_categorical_has_the_baseline_of_the_library(rows):
+    X = pl.from_pandas(rows.sort_values("clinic", ascending=False))
+    for kind, term in (pl.Categorical, "clinic[T.b]"), (pl.Enum(["b", "a"]), "clinic[T.a]"):
+        table = X.cast({"clinic": kind})
+        model = CommonCurveRegressor("s(w) + clinic").fit(table.drop("y"), table["y"])
+        for fit in model.result_, cc.fit("y ~ s(w) + clinic", table):
+            assert fit.coefficients()["term"].tolist()[1:] == [term]
+
+
 def test_forgetting_the_sites_is_an_error(rows):
     model = CommonCurveRegressor().fit(rows[["w"]], rows["y"], site=rows["clinic"])
     with pytest.raises(cc.CommonCurveError, match="Pass site="):

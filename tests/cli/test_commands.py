@@ -164,6 +164,27 @@ def test_output_never_lands_on_the_input(rows, run, data, out, message):
     assert Path("curve.csv").read_bytes() == before
 
 
+def test_rows_of_wording_and_codes_for_one_column_can_be_named(rows, run):
+    rows.loc[0, ["w", "x"]] = -9, 0.5
+    rows.loc[1, "x"] = -9
+    rows.loc[2, "y"] = 77
+    header, body = rows.to_csv(index=False).split("\n", 1)
+    Path("visits.csv").write_text(f"{header}\nyears,cm,mg,,mmHg\n{body}")
+    options = ["--skip-after-header", "1", "--missing-in", "w=-9", "--missing", "77"]
+    code, out, _ = run(*MODEL, *options)
+    assert code == 0
+    assert "298 rows used" in out
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_standard_output_gets_one_line():
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "commoncurve", "--version"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert done.stderr == "Error: Cannot write the output: No space left on device.\n"
+
+
 def test_a_warning_is_a_plain_line(rows, run):
     rows.assign(y=rows["y"].mask(rows["site"] == "=1+1")).to_csv("visits.csv", index=False)
     code, _, err = run(*MODEL)

@@ -106,7 +106,7 @@ def _respelt(factor: Factor, gaps: set[str], column: Column, rule: Rule) -> Fact
                 f"holds {text!r} beside {first[new]!r}, which may be one number or two codes,",
                 f"Write them alike or, to keep them apart, pass missing={{'{COLUMN}': []}}.",
             )
-    if rule.spelling == "number" and rule.known <= BITS.keys():
+    if rule.spelling == "number" and rule.is_binary:
         bits = {truth: bit for bit, truth in BITS.items()}
         labels = [bits.get(text, text) for text in labels]
     return Factor(factor.codes, labels, factor.declared)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -28,9 +29,8 @@ from commoncurve.data.values import (
 SAMPLE_ROWS = 10_000
 SAMPLE_PARTS = 20
 MANY_NUMBERS = 10
-# This many rows show how a table of numbers or categories spells them.
-SPELLING_ROWS = 200
-MAX_KNOWN = 100
+# This many labels show how a table spells a column.
+MAX_KNOWN = 50
 
 # Anything meant as a quantity, readable or not: it must stop the fit, never become a level.
 QUANTITY = re.compile(
@@ -64,7 +64,7 @@ class Evidence:
             self.categorical |= encoded
             if not (encoded or pa.types.is_boolean(kind)):
                 self.numbers += values.is_null(nan_is_null=True).false_count
-            values = values.drop_null()[:SPELLING_ROWS]
+            values = values.unique()[:MAX_KNOWN]
         with suppress(BadValueError):  # Reading reports it, with its row.
             factor = to_factor(replace(column, values=values), self.rule.within(table))
             counts = np.bincount(factor.codes + 1, minlength=len(factor.labels) + 1)[1:]
@@ -111,9 +111,12 @@ class Evidence:
         if self.truthful:
             known = frozenset(BITS.values())
             return replace(rule, spelling="truth", witness=self.truthful, known=known)
-        fitting = (t for t, labels in self.tables.items() if not is_number or are_numbers(labels))
-        witness = next(fitting, "")
-        labels = self.tables.get(witness, set())
+        if is_number:
+            some = ((t, [*islice(labels, MAX_KNOWN)]) for t, labels in self.tables.items())
+            witness, few = next((pair for pair in some if are_numbers(pair[1])), ("", []))
+            known = frozenset(respell(text, "whole") for text in few)
+            return replace(rule, witness=witness, known=known)
+        witness, labels = next(iter(self.tables.items()), ("", set()))
         if (self.untyped or self.numbers) and labels and are_numbers({*labels, *self.words}):
             apart = not is_term or rule.confirmed or any(map(_has_twins, self.tables.values()))
             rule = replace(rule, spelling="whole" if apart else "number")

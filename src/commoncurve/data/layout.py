@@ -23,7 +23,7 @@ def header_row(rows: Rows, wording: int) -> int | None:
     A note above the header can be that wide too, but is followed by a fuller row with no number.
     The last `wording` such rows are known to lie under the header.
     """
-    filled = {i: sum(bool(cell.strip()) for cell in row) for i, row in enumerate(rows)}
+    filled = {i: len(row) - [*map(str.strip, row)].count("") for i, row in enumerate(rows)}
     filled = {i: count for i, count in filled.items() if count}
     if not filled:
         return None

@@ -33,7 +33,7 @@ AS_FACTOR = f"For a linear term that holds categories, write C({COLUMN})."
 
 
 def has_decimal_commas(texts: Iterable[str]) -> bool:
-    return any(map(NOT_TICKS.fullmatch, texts))
+    return any(NOT_TICKS.fullmatch(text) for text in texts if "," in text)
 
 
 def decimal_mark(texts: pa.Array) -> str | None:

@@ -80,6 +80,11 @@ class Rule:
     witness: str = ""
     known: frozenset[str] = frozenset()
 
+    @property
+    def is_binary(self) -> bool:
+        """Whether the witness has 0 and 1, for which another table may write False and True."""
+        return "0" in self.known and self.known <= {"0", "1"}
+
     def within(self, table: str) -> "Rule":
         return replace(self, named=self.named_in[table]) if table in self.named_in else self
 
