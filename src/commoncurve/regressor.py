@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from commoncurve import api
 from commoncurve.arrays import Floats
 from commoncurve.data.frames import is_declared
+from commoncurve.data.values import is_text
 from commoncurve.errors import CommonCurveError
 
 try:
@@ -163,8 +164,11 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
 
 def _to_pandas(table: pa.Table) -> pd.DataFrame:
     """A Polars Categorical becomes text, or pandas would take its chance order for a chosen one."""
-    frame = table.to_pandas()
     for i, column in enumerate(table.schema):
-        if pa.types.is_dictionary(column.type) and not is_declared(column):
-            frame.isetitem(i, frame.iloc[:, i].astype(object))
-    return frame
+        if pa.types.is_dictionary(column.type):
+            kind = pa.large_string() if is_text(column.type.value_type) else column.type.value_type
+            values = table[i].cast(pa.dictionary(pa.int32(), kind))
+            table = table.set_column(
+                i, column.name, values if is_declared(column) else values.cast(kind)
+            )
+    return table.to_pandas()

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Literal
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -138,7 +139,11 @@ def plain(values: pa.Array) -> pa.Array:
         return values.cast(pa.large_string()) if kind == pa.string_view() else values
     if kind.extension_name == "arrow.bool8":
         return values.storage.cast(pa.bool_())
-    if kind.extension_name in ("arrow.uuid", "pandas.period", "pandas.interval"):
+    if kind.extension_name == "arrow.uuid":
+        codes = values.storage.dictionary_encode()
+        texts = [str(UUID(bytes=stored)) for stored in codes.dictionary.to_pylist()]
+        return pa.DictionaryArray.from_arrays(codes.indices, pa.array(texts, pa.string()))
+    if kind.extension_name in ("pandas.period", "pandas.interval"):
         return pa.array(
             values.to_pandas().map(str, na_action="ignore"), pa.string(), from_pandas=True
         )
