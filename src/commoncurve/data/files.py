@@ -156,9 +156,9 @@ def public(text: str) -> str:
 
 def unknown_format(file: File) -> CommonCurveError:
     return CommonCurveError(
-        f"Cannot read {file.name}: it is not text. If it is Parquet, Feather, a spreadsheet or a "
-        "Stata, SPSS or SAS file, give it the suffix of its format. Otherwise load it and pass "
-        "the table, or save it as Parquet or CSV."
+        f"Cannot read {file.name}: it holds NUL bytes, so it is not text. If it is Parquet, "
+        "Feather, a spreadsheet or a Stata, SPSS or SAS file, give it the suffix of its format. "
+        "Otherwise load it and pass the table, or save it as Parquet or CSV."
     )
 
 

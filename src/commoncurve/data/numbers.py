@@ -127,7 +127,7 @@ def _parse(texts: pa.Array, style: Style, rule: Rule) -> pa.Array:
 def _advice(text: str) -> str:
     if re.fullmatch(r"[\d.,]+ ?\+|[<>≤≥]=? ?[\d.,]+", text):
         return f"It gives only a bound. Replace it with the number to use. {AS_FACTOR}"
-    if re.fullmatch(r"[-+]?[\d.,'\s]*\d[\d.,'\s]*", text):
+    if re.fullmatch(r"[-+]?[.,]?[0-9][0-9.,'\s]*", text):
         return (
             "If it has a decimal mark, name the mark with decimal=',' or decimal='.'. Save "
             f"numbers without thousands separators. {AS_FACTOR}"
