@@ -103,6 +103,11 @@ def test_codes_that_the_labels_do_not_cover_name_both_sites(read, save, rows, or
         read(dict(sites[::order]), site=None)
 
 
+def test_booleans_are_no_stand_in_for_labelled_codes(read, save):
+    with pytest.raises(CommonCurveError, match=r"a\.sav, but 'False', 'True' in .*b\.csv"):
+        read([save([1, 2], SEX), save([False, True], name="b.csv")])
+
+
 def test_files_that_give_the_same_labels_other_codes_agree_by_label(read, save):
     files = [save([1, 2, 3], {1: "a", 2: "b", 3: "c"}), save([1, 2], {1: "a", 2: "c"}, "b.dta")]
     assert read(files).columns["g"] == [*"abcac"]

@@ -84,7 +84,7 @@ def _recoded(books: Mapping[str, Book], name: str, as_number: bool, confirmed: b
             if other.get(code) != text and text in other.values()
         ]
         renamed = [(code, text) for code, text in one.items() if other.get(code, text) != text]
-        recoded |= bool(moved or renamed)
+        recoded |= bool(moved or (renamed and not as_number))
         if not confirmed and (moved if as_number else renamed and not moved):
             code, text = (moved or renamed)[0]
             there = f"is labelled {other[code]!r}" if code in other else "is not"

@@ -135,9 +135,8 @@ def are_numbers(labels: Collection[str]) -> bool:
 
 
 def _are_truths(labels: Collection[str]) -> bool:
-    return all(
-        text.lower() in TRUTHS or text in BITS for text in labels
-    ) and not BITS.keys() >= set(labels)
+    others = {text.lower() for text in labels if text not in BITS}
+    return bool(others) and others <= TRUTHS.keys()
 
 
 def survey(

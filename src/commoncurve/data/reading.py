@@ -130,7 +130,8 @@ def _compare_labels(part: Part, name: str, rule: Rule, factor: Factor) -> None:
         return
     found = set(used_only(factor).labels)
     if rule.named_in and part.table not in rule.named_in:
-        clash = any(map(NUMBER.fullmatch, found.difference(rule.named.values())))
+        uncovered = found.difference(rule.named.values())
+        clash = any(NUMBER.fullmatch(text) or text in TRUTHS for text in uncovered)
     else:
         clash = not rule.named_in and codings_clash(rule.known, found)
     if clash:
