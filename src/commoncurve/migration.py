@@ -1,9 +1,11 @@
 """Bring the JSON of a saved fit from each earlier format version to the next."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.formula.parser import parse_formula
@@ -28,6 +30,7 @@ def _from_version_1(fit: Json, source: str) -> Json:
     old, sites, count = fit["model"], fit["sites"], len(fit["names"])
     options, levels = read(old["options"], Options), read(old["levels"], dict[str, list[str]])
     splines, bins = read(old["splines"], list[Spline]), read(old["bins"], list[Floats])
+    options = structs.replace(options, formula=_with_periods(options.formula, splines))
     model = Model(
         options=options,
         formula=parse_formula(options.formula),
@@ -49,6 +52,16 @@ def _from_version_1(fit: Json, source: str) -> Json:
         summaries |= {name: products[name] for name in ("rows", "gram", "rhs")}
         summaries["kurtosis"] = np.zeros(count)
     return fit
+
+
+def _with_periods(formula: str, splines: list[Spline]) -> str:
+    """Write out the range that a periodic curve took from its data. A formula needs it."""
+    pieces = re.split(r"(?=(?<![\w.])s\s*\()", formula)
+    for i, spline in enumerate(splines[: len(pieces) - 1], start=1):
+        if spline.periodic and not re.search(r"range\s*=", pieces[i]):
+            period = f"range=({spline.low!r}, {spline.high!r}), "
+            pieces[i] = re.sub(r"(?=basis\s*=)", period, pieces[i], count=1)
+    return "".join(pieces)
 
 
 # Entry v takes a fit of version v, and the name of its file, to one of version v + 1.

@@ -63,7 +63,7 @@ class _Predictor:
         used = [made.columns for made in sparse.sites] if sparse else []
         self._wide = np.unique(np.concatenate([np.zeros(0, int), *used]))
         one_site = len(estimate.accounts.used) == 1
-        labelled = source.named_sites or model.options.site in source.columns
+        labelled = source.named_sites or source.find(model.options.site or "") is not None
         self._by_site = labelled or not (one_site or model.design.size == model.design.common)
         self._schema: Schema = prediction_schema(
             source,
@@ -72,6 +72,7 @@ class _Predictor:
             frozenset(model.levels),
             tuple(sparse.names[i] for i in self._wide) if sparse else (),
             self._by_site,
+            model.levels,
         )
         self._outside: list[list[Floats]] = [[np.zeros(0)] for _ in model.smooths]
         self._unknowable: set[str] = set()

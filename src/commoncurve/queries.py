@@ -18,6 +18,7 @@ from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference import coefficients as tables
 from commoncurve.inference.curve import curve_table, smooth_index
 from commoncurve.inference.statistics import fit_statistics
+from commoncurve.present.lookalikes import label_notes
 
 if TYPE_CHECKING:
     from commoncurve.inference.outcome import TestResult
@@ -160,7 +161,8 @@ class Queries:
     @property
     def notes(self) -> list[str]:
         """What the summary says beyond its tables."""
-        return list(self.estimate.notes)
+        estimate = self.estimate
+        return [*estimate.notes, *label_notes(estimate.accounts.used, estimate.model.levels)]
 
     @property
     def n_used(self) -> int:

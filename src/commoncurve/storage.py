@@ -1,12 +1,14 @@
-"""The file that holds a fit: versioned JSON."""
+"""The file that holds a fit: versioned JSON, with a checksum of its values."""
 
 import os
+from hashlib import sha256
 from pathlib import Path
 
 from msgspec import Raw, Struct
 
 from commoncurve.atomic import write_atomically
 from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.consistency import first_fault
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.migration import MIGRATIONS, Json
 from commoncurve.protocol.wire import decode, encode
@@ -19,10 +21,12 @@ class _Saved(Struct):
     format: str
     version: int
     fit: Raw
+    checksum: str | None = None
 
 
 def to_json(estimate: Estimate) -> bytes:
-    return encode(_Saved(FORMAT, VERSION, Raw(encode(estimate))))
+    text = encode(estimate)
+    return encode(_Saved(FORMAT, VERSION, Raw(text), _checksum(text, "The fit")))
 
 
 def save(estimate: Estimate, path: str | os.PathLike[str]) -> None:
@@ -42,20 +46,18 @@ def load(path: str | os.PathLike[str]) -> Estimate:
             f"{name} has format version {saved.version}, and this release reads up to version "
             f"{VERSION}. Upgrade commoncurve."
         )
+    if saved.version > 1 and saved.checksum != _checksum(bytes(saved.fit), name):
+        raise CommonCurveError(f"{name} was edited or is damaged: its checksum does not match.")
     estimate = decode(_migrated(saved, name), Estimate, name)
-    design, sites = estimate.model.design, estimate.sites
-    count, own = len(estimate.names), design.size - design.common
-    shapes = (
-        (estimate.theta, (design.common,)),
-        (estimate.covariance, (design.common, design.common)),
-        (estimate.setup.shifts, (count, len(design.shifted))),
-        (sites.values, (count, own)),
-        (sites.z_on_x, (count, own, design.common)),
-        (sites.covariance, (count, own, own)),
-    )
-    if any(array.shape != shape for array, shape in shapes):
-        raise CommonCurveError(f"{name} is damaged: its arrays do not match its model.")
+    # A checksum vouches for later versions, whatever their methods put in them.
+    if saved.version == 1 and (part := first_fault(estimate)):
+        raise CommonCurveError(f"{name} was edited or is damaged: its {part} are impossible.")
     return estimate
+
+
+def _checksum(text: bytes, name: str) -> str:
+    """It is of the values, so that indenting the file or changing its line endings is no edit."""
+    return sha256(encode(decode(text, Json, name))).hexdigest()
 
 
 def _migrated(saved: _Saved, name: str) -> bytes:
@@ -63,6 +65,6 @@ def _migrated(saved: _Saved, name: str) -> bytes:
     for version in range(saved.version, VERSION):
         try:
             text = encode(MIGRATIONS[version](decode(text, Json, name), name))
-        except (LookupError, TypeError, AttributeError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise CommonCurveError(f"{name} is damaged: {error!r}.") from None
     return text

@@ -2,7 +2,7 @@
 
 import typer
 
-from commoncurve.present.text import plain
+from commoncurve.printable import plain
 
 
 def say(text: str) -> None:

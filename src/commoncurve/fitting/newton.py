@@ -123,6 +123,7 @@ def _line_search(solution: Solution, step: Linearisation) -> Exchange[Working]:
             step = _recalibrated(step, start.at.bias_reduction.recalibration)
     raise CommonCurveError(
         f"No step lowers the loss at {listing(plan.names[j] for j in np.flatnonzero(failed))}."
+        + (" One weight may dwarf all the others." if plan.model.options.weights else "")
     )
 
 

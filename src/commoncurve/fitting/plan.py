@@ -12,6 +12,7 @@ from commoncurve.fitting.census import Census
 from commoncurve.formula.syntax import Smooth
 from commoncurve.model.coding import make_terms
 from commoncurve.model.design import Model
+from commoncurve.model.names import check_names
 from commoncurve.model.options import Options
 from commoncurve.protocol.messages import SiteSetup, Survey
 from commoncurve.smooths.basis import Candidates, Setting
@@ -91,6 +92,7 @@ def make_plan(
         if all_knots or summary_numbers(model, survey) <= SMALL_SUMMARY:
             break
     check_size(model, survey)
+    check_names([*model.design.names, *survey.sparse])
     setup, level = _setup(census, model)
     notes = tuple(
         f"{label!r} is {found[0]!r} in every row, so it has no coefficient."

@@ -237,4 +237,5 @@ def _check_determined(
         raise CommonCurveError(
             f"The outcome {model.formula.response.label!r} is constant at each site, or the "
             "linear terms give it exactly, so nothing is left for a curve."
+            + (" Or one weight dwarfs all the others." if model.options.weights else "")
         )

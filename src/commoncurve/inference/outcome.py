@@ -5,6 +5,8 @@ from typing import ClassVar
 
 import pandas as pd
 
+from commoncurve.printable import plain
+
 # A p-value is never reported as less than this, where it would round to zero.
 LEAST_P = 1e-300
 
@@ -31,11 +33,11 @@ class TestResult:
 
     def __repr__(self) -> str:
         p_value = "< 1e-15" if self.p_value < 1e-15 else f"= {self.p_value:.3g}"
-        text = f"{self.description}\nstatistic = {self.statistic:.4g}, p {p_value}"
+        text = f"{plain(self.description)}\nstatistic = {self.statistic:.4g}, p {p_value}"
         if self.table is None:
             return text
         shown = self.table if self.table["note"].any() else self.table.drop(columns="note")
-        rows = shown.to_string(
+        rows = shown.map(lambda x: plain(x) if isinstance(x, str) else x).to_string(
             index=False, max_rows=20, max_colwidth=60, float_format="{:.3g}".format
         )
         return f"{text}\n\n{rows}"

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from commoncurve.present.text import clip, plain
+from commoncurve.present.text import clip
+from commoncurve.printable import plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

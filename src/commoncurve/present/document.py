@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
-from commoncurve.present.text import clip, plain, wrap
+from commoncurve.present.text import clip, wrap
+from commoncurve.printable import plain
 
 
 @dataclass(frozen=True)

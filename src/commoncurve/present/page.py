@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from commoncurve.present.document import Picture, Section
-from commoncurve.present.text import plain
+from commoncurve.printable import plain
 
 
 def as_html(sections: Sequence[Section], whole_page: bool) -> str:

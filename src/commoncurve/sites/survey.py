@@ -20,6 +20,7 @@ from commoncurve.smooths.histogram import histogram, merge_histograms
 MAX_LEVELS = 1000
 MAX_SITES = 200_000
 MAX_MAGNITUDE = 1e60
+MAX_WEIGHT = 1e290  # The sum over any number of rows stays finite.
 Site = TypeVar("Site", str, str | None)
 
 
@@ -60,6 +61,8 @@ def _survey_chunk(
         sums[:, place] = by_site(chunk.numbers[label])
         if np.abs(sums[:, place]).max() > MAX_MAGNITUDE:
             raise CommonCurveError(f"{label!r} has values too large to square. Rescale it.")
+    if chunk.weights is not None and chunk.weights.max(initial=0) > MAX_WEIGHT:
+        raise CommonCurveError("The weights are too large to add up. Rescale them.")
     weights = rows.astype(float) if chunk.weights is None else by_site(chunk.weights)
     # A label with no rows is a site if it is all that an empty file holds, and else a leftover.
     lost = {name for name, _ in chunk.dropped}

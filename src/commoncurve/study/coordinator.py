@@ -20,6 +20,7 @@ from commoncurve.fitting.estimate import Estimate
 from commoncurve.model.options import Options, make_options
 from commoncurve.protocol.stacks import Message
 from commoncurve.study import wording
+from commoncurve.study.codings import in_one_coding
 from commoncurve.study.folder import Folder, check_size, write
 from commoncurve.study.ledger import Closed, Ledger, accepted, collect, load
 from commoncurve.study.letters import Reply, checksum, seal
@@ -235,6 +236,7 @@ def _replay(ledger: Ledger, rounds: list[dict[str, Reply]]) -> Message | Estimat
             "too few usable rows, or too few for its terms, which shared= can help."
         )
     messages = [{s: r.message for s, r in replies.items() if r.message} for replies in rounds]
+    messages[0] = in_one_coding(messages[0], ledger.options)
     merged = (reduce(merge, found.values()) for found in messages)
 
     def resurvey(names: list[str]) -> Message:

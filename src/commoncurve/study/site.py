@@ -22,6 +22,7 @@ from commoncurve.model.options import Options
 from commoncurve.protocol.messages import SurveyRequest
 from commoncurve.study import wording
 from commoncurve.study.checks import Checker
+from commoncurve.study.codings import in_agreed_coding
 from commoncurve.study.folder import Folder, check_size, version_of, write
 from commoncurve.study.folder import read as read_letter
 from commoncurve.study.guard import DeclinedError, Guard, Verdict
@@ -229,6 +230,7 @@ def _answer(
     guard, kept = Guard(record.options), record.verdict.kept(len(whole.chunk))
     before = whole.chunk.take(kept)
     chunk = replace(guard.group(before), dropped=_left_out(whole, record.verdict))
+    chunk = in_agreed_coding(chunk, guard.formula, request.message)
     wide = GuardedWide(whole.wide, kept) if whole.wide else None
     rows = Guarded(
         guard=guard,
