@@ -122,7 +122,7 @@ def test_a_loaded_fit_is_the_saved_one(tmp_path, data, formula, options):
         (lambda text: text[:5000], "damaged"),
         (lambda text: "[]", "damaged or of another kind"),
         (lambda text: json.dumps(json.loads(text) | {"version": 99}), "version 99"),
-        (lambda text: text.replace(" + x", "", 1), "do not match"),
+        (lambda text: text.replace(" + x", "", 1), "checksum does not match"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_by_name(tmp_path, fit, damage, message):

@@ -67,7 +67,7 @@ def test_huge_and_tiny_columns_give_the_fit_of_rescaled_ones():
 @pytest.mark.parametrize("basis", BASES)
 @pytest.mark.parametrize("intercept", ["site", "common"])
 def test_scaling_and_shifting_the_outcome_changes_only_the_units(basis, intercept):
-    period = ", range=(0, 100)" if basis == "periodic" else ""
+    period = ", range=(20, 80)" if basis == "periodic" else ""
     data, formula = visits(), f"y ~ s(w, basis='{basis}'{period}) + x"
     plain = fitted(data, formula, intercept=intercept)
     moved = fitted(data.assign(y=1000 * data.y + 1e6), formula, intercept=intercept)

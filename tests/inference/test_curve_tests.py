@@ -176,7 +176,7 @@ def test_the_mean_is_refused_where_clusters_hide_its_spread(data):
 
 
 def test_a_periodic_curve_has_no_linear_null(data):
-    fit = cc.fit("y ~ s(w, basis='periodic', k=12, range=(0, 1))", data, site="site")
+    fit = cc.fit("y ~ s(w, basis='periodic', k=12, range=(20, 80))", data, site="site")
     assert fit.test_curve().p_value < 1e-10
     with pytest.raises(cc.CommonCurveError, match="periodic"):
         fit.test_curve("linear")

@@ -37,7 +37,8 @@ def _model(estimate: Estimate) -> Iterator[Check]:
     yield "levels", all(0 < len(found) == len(set(found)) for found in model.levels.values())
     yield "levels", len(model.levels.get(formula.response.label, "01")) == 2
     yield "weights", model.mean_weight > 0
-    yield "variances", min(estimate.dispersion, estimate.noise, estimate.residual_degrees) >= 0
+    yield "variances", all(0 < x < MAX_MAGNITUDE for x in (estimate.dispersion, estimate.noise))
+    yield "degrees of freedom", estimate.residual_degrees >= 0
 
 
 def _sites(estimate: Estimate) -> Iterator[Check]:
