@@ -53,7 +53,7 @@ def to_factor(column: Column, rule: Rule) -> Factor:
         cells = distinct.filter(pc.match_substring_regex(distinct, r"^\s*(#|Err:)"))
         gaps.update(text for text in map(label, cells.to_pylist()) if re.match(ERROR_CELL, text))
     factor = Factor(codes, labels, column.declared)
-    if rule.spelling == "truth" or (rule.spelling != "written" and not _plain_digits(labels)):
+    if rule.spelling == "truth" or (rule.spelling != "written" and not _are_digits(distinct)):
         factor, tidy = _respelt(factor, gaps, column, rule), False
     if rule.named:
         return _named(used_only(_merge(factor, gaps)), rule.named)
@@ -91,8 +91,10 @@ def decimal_of(column: Column, rule: Rule) -> str | None:
     return column.style.decimal or ("," if rule.comma or column.style.delimiter == ";" else ".")
 
 
-def _plain_digits(labels: list[str]) -> bool:
-    return "".join(labels).isdecimal()
+def _are_digits(distinct: pa.Array) -> bool:
+    if is_text(distinct.type):
+        return not pc.ascii_is_decimal(distinct).false_count
+    return bool(pa.types.is_integer(distinct.type))
 
 
 def _respelt(factor: Factor, gaps: set[str], column: Column, rule: Rule) -> Factor:

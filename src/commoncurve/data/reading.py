@@ -145,7 +145,7 @@ def _compare_truths(part: Part, name: str, rule: Rule, column: Column, numbers: 
     if rule.spelling == "truth":
         if len(others := numbers[(numbers != 0) & (numbers != 1) & ~np.isnan(numbers)]):
             raise _two_codings(part, name, rule, set(map(label, others[:3])))
-    elif not rule.is_binary:
+    elif numbers.dtype != np.float64 and not rule.is_binary:  # Booleans come as small numbers.
         first = plain(column.values)[int(np.isnan(numbers).argmin())].as_py()
         if str(first).strip().title() in TRUTHS:
             raise _two_codings(part, name, rule, set(TRUTHS))

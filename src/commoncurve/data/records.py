@@ -44,10 +44,10 @@ class DelimitedReader(Reader):
         for table in self._tables(positions):
             held.append(table)
             if sum(map(len, held)) >= rows:
-                yield self._joined(held, len(positions))
+                yield from self._joined(held, len(positions))
                 held = []
         if held:
-            yield self._joined(held, len(positions))
+            yield from self._joined(held, len(positions))
 
     def tiles(self, positions: Sequence[int], band: int) -> Iterator[Tile]:
         row = 0
@@ -56,9 +56,9 @@ class DelimitedReader(Reader):
                 yield row, first, columns[first : first + band]
             row += count
 
-    def _joined(self, tables: list[pa.Table], width: int) -> Batch:
-        table = pa.concat_tables(tables)
-        return len(table), [Column(whole(values), self.style) for values in table.columns[:width]]
+    def _joined(self, tables: list[pa.Table], width: int) -> Iterator[Batch]:
+        for batch in pa.concat_tables(tables).combine_chunks().to_batches():
+            yield len(batch), [Column(values, self.style) for values in batch.columns[:width]]
 
     def _tables(self, positions: Sequence[int]) -> Iterator[pa.Table]:
         """Yield the columns as text and, after them, the file's last column if it is not one."""
@@ -124,7 +124,8 @@ class DelimitedReader(Reader):
         if any(pc.any(pc.match_substring(values, UNDECODED)).as_py() for values in used):
             raise undecodable(self.file, self.encoding)
         # Two stray quotes in the last column would swallow the rows between them unnoticed.
-        for value in last.filter(pc.match_substring(last, "\n")).to_pylist():
+        spanning = last.filter(pc.match_substring(last, "\n")).to_pylist() if '"' in block else []
+        for value in spanning:
             first, *below = value.splitlines()
             if below and all(line.count(mark) + 1 >= len(names) for line in below[:3]):
                 raise self._open_quote(first)

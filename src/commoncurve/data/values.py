@@ -44,7 +44,7 @@ class Style:
     literal: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Column:
     """Some rows of a column. `declared` says that its dictionary's order was chosen."""
 

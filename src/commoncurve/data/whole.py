@@ -170,9 +170,10 @@ def _tiles(
     """Yield (first row, first column, checked values of shape (columns, rows))."""
     if not part.reader.header.names:
         return
+    table = part.table
     for start, first, stored in part.reader.tiles(part.positions(names), band):
         some = names[first : first + len(stored)]
-        rules = [schema.rule_for(name, part.table) for name in some]
+        rules = [schema.rule_for(name, table) for name in some]
         if not isinstance(stored, np.ndarray):
             values = _stack(part, some, start, stored, rules)
         elif rules.count(rules[0]) == len(rules):
