@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, ndtri
+from scipy.special import expit
 
 import commoncurve as cc
 
@@ -75,7 +75,8 @@ def by_person_time(table, rng):
 @pytest.mark.parametrize("fitted", [by_weight, by_person_time])
 def test_small_sites_do_not_seem_to_differ_where_an_event_changes_a_rows_information(fitted):
     fits = [fitted(*places(seed, sites=250, n=5000)) for seed in range(3)]
+    # With two events a site these tests may be conservative. So the other limit is on the common
+    # curve's statistic, whose null mean is 1.
     for test in (cc.Fit.test_common_curve, cc.Fit.test_heterogeneity):
-        p_values = [test(fit).p_value for fit in fits]
-        # The sum of their normal scores, which is standard normal if they are uniform.
-        assert abs(ndtri(p_values).sum() / np.sqrt(len(fits))) < 3, (test.__name__, p_values)
+        assert min(test(fit).p_value for fit in fits) > 0.01, test.__name__
+    assert 0.9 < np.mean([fit.test_common_curve().statistic for fit in fits]) < 1.1

@@ -15,6 +15,8 @@ from commoncurve.linalg.arrow import BATCH_NUMBERS
 from commoncurve.protocol.clustered import CellScores
 from commoncurve.protocol.messages import ResidualTotals, SiteResiduals
 
+REFUTED = "The weights follow the outcome, so the model's errors do not hold. These are robust."
+
 
 def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats) -> Estimate:
     """`covariance` and `crossed` are as `sandwich` gives them."""
@@ -26,6 +28,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
     fitted = meat.point.stacked() + np.outer(plan.setup.base, design.constant)
     flags = np.zeros(local.df_numerator.shape, np.int64)
     curves = curve_facts(solution, meat.reply.total)
+    refuted = [REFUTED] if model.options.vcov == "model" and not meat.modelled else []
     by_piece = model.pieces > 1
     return Estimate(
         model=model,
@@ -72,7 +75,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             skewness=None if model.options.cluster else _skewness(local),
             spanning=_spanning(solution, meat.cells) if meat.cells else None,
         ),
-        notes=[*plan.notes, *curve_notes(plan, curves, solution.dispersion)],
+        notes=[*plan.notes, *refuted, *curve_notes(plan, curves, solution.dispersion)],
     )
 
 

@@ -45,19 +45,13 @@ def design_effect(working: Working) -> float:
     return float(moments.weighted_observed.sum() / moments.observed.sum())
 
 
-def modelled_dispersion(working: Working, dispersion: float) -> float:
-    """The factor of s**2 w in a row's variance under `vcov="model"`.
-
-    That is the dispersion if weights are unrelated to the outcome. Where the scores show that they
-    are not, as in a case-control sample, it is what makes the variances add up.
-    """
+def weights_follow_outcome(working: Working) -> bool:
+    """Whether the scores refute the model's variance s**2 w, as in a case-control sample."""
     moments = working.sums.moments
     if moments is None:
-        return dispersion
-    ratio = design_effect(working) * moments.expected.sum() / moments.weighted_expected.sum()
-    return (
-        dispersion if 1 / NOISE_TOLERANCE < ratio < NOISE_TOLERANCE else dispersion * float(ratio)
-    )
+        return False
+    kish = moments.weighted_expected.sum() / moments.expected.sum()
+    return not 1 / NOISE_TOLERANCE < design_effect(working) / kish < NOISE_TOLERANCE
 
 
 def score_dispersion(working: Working) -> float:

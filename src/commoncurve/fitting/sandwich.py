@@ -14,7 +14,7 @@ import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.newton import recalibration
-from commoncurve.fitting.noise import modelled_dispersion
+from commoncurve.fitting.noise import weights_follow_outcome
 from commoncurve.fitting.reml import smoothness_covariance
 from commoncurve.fitting.solution import Solution
 from commoncurve.fitting.working import whole
@@ -50,10 +50,10 @@ def ask_meat(
     """Sum the squared scores at `point`, by default the solution's. `robust` overrides `vcov`."""
     plan, working, noise = solution.plan, solution.working, solution.site_noise
     model, sites, point = plan.model, working.informative.schur.sites, point or solution.point
-    modelled = model.options.vcov == "model" and not robust
+    modelled = model.options.vcov == "model" and not (robust or weights_follow_outcome(working))
     dispersion = noise.dispersion if model.likelihood.quadratic else noise.row_dispersion
     if modelled:
-        dispersion = np.full(len(dispersion), modelled_dispersion(working, solution.dispersion))
+        dispersion = np.full(len(dispersion), solution.dispersion)
     own_step = SiteValues(values=point.own.values - working.point.own.values)
     request = ResidualsRequest(
         names=plan.names,

@@ -54,7 +54,8 @@ def check_request(check: Checker, request: ModelRequest, options: Options, chunk
         least = min(sites.dispersion[0], sites.discount[0], sites.typical_weight[0], sites.noise[0])
         check.require(least > 0 and sites.degrees[0] >= 1, "its noise is impossible")
         modelled = options.vcov == "model"
-        check.require(request.modelled == modelled, "it asks for another kind of standard error")
+        allowed = request.modelled == modelled or (modelled and options.weights)
+        check.require(allowed, "it asks for another kind of standard error")
 
 
 def check_spread(check: Checker, predictor: Floats, weights: Floats, groups: Ints) -> None:
