@@ -19,7 +19,7 @@ def correlated(n, p, seed=0):
 
 
 def genotypes(n, p, seed=0):
-    """BlockPlusLowRank counts of 0 to 2, standardised: many are duplicates, mirror images or constant."""
+    """Linked counts of 0 to 2, standardised: many are duplicates, mirror images or constant."""
     rng = np.random.default_rng(seed)
     counts = np.empty((p, n))
     for j in range(p):

@@ -109,7 +109,7 @@ def _line_search(solution: Solution, step: Linearisation) -> Exchange[Working]:
     origin = start.point
     theta = step.point.theta - origin.theta
     following = -start.newton.schur.sites.z_on_x @ theta
-    own = step.point.own.values - origin.own.values - following
+    own = _tempered(start, step.point.own.values - origin.own.values - following)
     lengths, length = np.ones(len(plan.names)), 1.0
     for failures in range(MAX_STEPS):
         values = origin.own.values + length * following + lengths[:, None] * own
@@ -125,6 +125,17 @@ def _line_search(solution: Solution, step: Linearisation) -> Exchange[Working]:
         f"No step lowers the loss at {listing(plan.names[j] for j in np.flatnonzero(failed))}."
         + (" One weight may dwarf all the others." if plan.model.options.weights else "")
     )
+
+
+def _tempered(working: Working, own: Floats) -> Floats:
+    """Shorten each coefficient's step that moves the predictor by d > 1 units, to 1 + log d.
+
+    With a log or logit link, a Newton step of d means that the mean is about d times too small.
+    Halving would find that too, at the cost of a pass for each rare level that overshoots.
+    """
+    squares = np.einsum("jii->ji", working.newton.gram.blocks[1]) / working.information[:, None]
+    moves = np.maximum(np.abs(own) * working.plan.model.design.leverage_arms(squares), 1.0)
+    return own * (1 + np.log(moves)) / moves
 
 
 def _recalibrated(step: Linearisation, shift: Floats) -> Linearisation:

@@ -15,7 +15,6 @@ from commoncurve.fitting.newton import minimise, step_to
 from commoncurve.fitting.solution import Solution, solve
 from commoncurve.fitting.working import expand
 from commoncurve.linalg.arrow import eliminate, generalised_inverse
-from commoncurve.model.design import Design
 from commoncurve.protocol.exchange import Exchange
 from commoncurve.protocol.messages import Linearisation
 
@@ -49,21 +48,10 @@ def pool(solution: Solution) -> Exchange[Solution]:
     slopes = design.constant[design.common :] == 0
     maps = design.uncentre(plan.setup.shifts)[own][:, slopes]
     squares = np.einsum("jii->i", working.newton.gram.blocks[1]) / working.information.sum()
-    precision = POOLING_EVENTS * leverage_arms(design, squares)[slopes] ** 2
+    precision = POOLING_EVENTS * design.leverage_arms(squares)[slopes] ** 2
     precision = precision * solution.site_noise.noise[:, None]
     start = solve((yield from expand(plan)), solution.noise_factor, like=solution)
     return (yield from minimise(start, False, partial(_pooled_step, maps, precision)))
-
-
-def leverage_arms(design: Design, mean_squares: Floats) -> Floats:
-    """How far one unit of each own coefficient moves the predictor of the rows that decide it.
-
-    That is a column's root mean square or, for an indicator, the larger of its two groups' shares.
-    """
-    own = (term for term, _ in design.linear_terms if term.scope == "site")
-    indicator = [term.kind == "factors" for term in own for _ in term.names]
-    squares = mean_squares[: len(indicator)]
-    return np.where(indicator, np.maximum(squares, 1 - squares), np.sqrt(squares))
 
 
 def _pooled_step(maps: Floats, precision: Floats, solution: Solution) -> Linearisation:

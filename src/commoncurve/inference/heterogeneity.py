@@ -14,7 +14,7 @@ from scipy.special import chdtri
 from commoncurve.arrays import Bools, Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting.estimate import Estimate, Summaries
-from commoncurve.fitting.pooling import NEGLIGIBLE_BIAS, POOLING_EVENTS, leverage_arms
+from commoncurve.fitting.pooling import NEGLIGIBLE_BIAS, POOLING_EVENTS
 from commoncurve.inference.coefficients import Reported, reported
 from commoncurve.inference.deviations import Deviations, deviations
 from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
@@ -157,7 +157,7 @@ def _biased(
         return np.zeros(used.shape[1], bool)
     gram = Arrow(design.layout, summaries.gram.sum(axis=(0, 1))[None], design.common)
     squares = np.diag(gram.blocks[1][0]) / (gram.times(design.constant[None])[0] @ design.constant)
-    arms = leverage_arms(design, squares)[asked.terms - design.shared]
+    arms = design.leverage_arms(squares)[asked.terms - design.shared]
     variances = np.where(used, np.einsum("jii->ji", spread.own), np.inf)
     events, count = 1 / (variances * np.maximum(arms, 1e-150) ** 2), np.maximum(used.sum(axis=0), 1)
     distance = count - 1.0

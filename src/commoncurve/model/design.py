@@ -91,6 +91,18 @@ class Design:
                 vector[columns] = 1.0
         return vector
 
+    def leverage_arms(self, mean_squares: Floats) -> Floats:
+        """How far one unit of each own coefficient moves the predictor of the rows that decide it.
+
+        That is a column's root mean square or, for an indicator, the share of its larger group.
+        The own columns lie along the last axis of their `mean_squares`.
+        """
+        indicator = np.zeros(self.size, bool)
+        for term, columns in self.linear_terms:
+            indicator[columns] = term.kind == "factors"
+        larger = np.maximum(mean_squares, 1 - mean_squares)
+        return np.where(indicator[self.common :], larger, np.sqrt(mean_squares))
+
     def uncentre(self, shifts: Floats) -> Floats:
         """For each site, the map from fitted to reported coefficients.
 

@@ -79,7 +79,7 @@ def _add_moments(sums: SiteMoments, request: ProductsRequest, rows: Rows, here: 
         add_values(total, rows.site, values)
     if request.model.likelihood.counts_events and not request.model.likelihood.dispersion:
         add_values(sums.outcome, rows.site, rows.weighted(here.y))
-        add_values(sums.positive_rows, rows.site, rows.weighted((here.y > 0) * 1.0))
+        add_values(sums.positive_rows, rows.site, rows.weighted((here.y > 0).astype(float)))
 
 
 def _safe_halvings(reach: Floats) -> Floats:

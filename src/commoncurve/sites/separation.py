@@ -39,7 +39,7 @@ class Classes:
         for place, values in enumerate([*columns, own, common]):
             for side, sign in enumerate((1.0, -1.0)):
                 largest = np.full(2 * len(cells), -np.inf)
-                raise_maxima(largest, group, sign * values)
+                raise_maxima(largest, group, np.multiply(sign, values))
                 found = np.where(largest > -np.inf, largest, np.nan).reshape(-1, 2)
                 known = extremes[:, :, side, place]
                 np.fmax(known, found, out=known)

@@ -68,8 +68,8 @@ class RowVariances:
         return quadratic(self._hat, offsets, rows.site, rows.index, rows.value)
 
     def __call__(self, rows: Rows) -> Variances:
-        request, site, likelihood = self._request, rows.site, self._request.model.likelihood
-        sites, here, moved = request.sites, self._expand(rows), rows.times(self._step)
+        request, sites = self._request, self._request.sites
+        here, moved = self._expand(rows), rows.times(self._step)
         information, eta = here.information, here.eta + moved
         score = here.score - information * moved
         if request.at is not None:
@@ -78,29 +78,19 @@ class RowVariances:
         modelled = rows.weighted(information) * rows.at_site(sites.dispersion)
         forms = self.leverages(rows)
         left = 1 - information * forms
-        exact, room = left < EXACT, left
-        if rows.weights is not None:
-            # Lighter rows give back less of the noise that the fit takes from a heavy one.
-            lighter = np.minimum(rows.at_site(sites.typical_weight) / rows.weights, 1)
-            room = left * (left + (1 - left) * lighter)
-        noisiness = 1 / np.maximum(room, EXACT)
-        variance = squared = score**2 * noisiness
-        moderation, own_variance = (exact | request.modelled).astype(float), squared
+        exact, noisiness = left < EXACT, 1 / np.maximum(self._kept(rows, left), EXACT)
+        variance = own_variance = squared = score**2 * noisiness
+        moderation = (exact | request.modelled).astype(float)
         if self._moderates:
-            doubt = PRIOR_EVENTS * rows.at_site(sites.noise)
-            own = _share(doubt * forms, exact)
-            moderation = _share(doubt * (forms - rows.own_forms(sites.inverse)), exact)
+            odds = PRIOR_EVENTS * rows.at_site(sites.noise)
+            moderation = _share(odds * (forms - rows.own_forms(sites.inverse)), exact)
             if self.moderates_own:
-                own_variance, trusted = squared + own * (modelled - squared), own * (2 - own)
-                if not likelihood.dispersion:  # No other row vouches for a lone one's dispersion.
-                    trusted *= np.maximum(2 * left - 1, 0)
-                elif rows.weights is not None:  # It holds as far as weights ignore the outcome.
-                    ratio = sites.dispersion / likelihood.dispersion
-                    trusted *= rows.at_site(np.minimum(ratio, 1 / ratio))
-                noisiness *= 1 - trusted
+                share = _share(odds * forms, exact)
+                own_variance = squared + share * (modelled - squared)
+                noisiness *= 1 - share * (2 - share) * self._trust(rows, left)
         if moderation.any():
             variance = squared + moderation * (modelled - squared)
-            noisiness[exact], squared[exact] = 1 / sites.degrees[site[exact]], variance[exact]
+            noisiness[exact], squared[exact] = 1 / sites.degrees[rows.site[exact]], variance[exact]
         return Variances(
             y=here.y,
             eta=eta,
@@ -114,6 +104,26 @@ class RowVariances:
             excess=squared * (squared - 2 * variance) - variance**2,
             exact=exact,
         )
+
+    def _kept(self, rows: Rows, left: Floats) -> Floats:
+        """The share of its variance that a row's residual keeps, where `left` is 1 - h.
+
+        That is (1 - h)**2 of its own, and h (1 - h) from the other rows, or less if they are light.
+        """
+        if rows.weights is None:
+            return left
+        lighter = np.minimum(rows.at_site(self._request.sites.typical_weight) / rows.weights, 1)
+        return left * (left + (1 - left) * lighter)
+
+    def _trust(self, rows: Rows, left: Floats) -> Floats | float:
+        """How far the model's part of a row's variance counts as known, in degrees of freedom."""
+        known = self._request.model.likelihood.dispersion
+        if not known:  # No other row vouches for the dispersion of one that stands nearly alone.
+            return np.maximum(2 * left - 1, 0)
+        if rows.weights is None:
+            return 1.0
+        ratio = self._request.sites.dispersion / known  # It is 1 if weights ignore the outcome.
+        return rows.at_site(np.minimum(ratio, 1 / ratio))
 
 
 def _share(odds: Floats, exact: Bools) -> Floats:
