@@ -80,7 +80,7 @@ def _fit(formula: str, data: pd.DataFrame, **options: Any) -> cc.Fit:
 def _curve(fit: cc.Fit, at: Floats) -> tuple[Floats, Floats]:
     """The curve and the half-widths of its 95% intervals, without simulating a band."""
     estimate = fit.estimate
-    splines = estimate.model.splines[0].matrix(at)
+    splines = estimate.model.smooths[0].spline.matrix(at)
     error = np.sqrt(np.vecdot(splines @ estimate.covariance, splines))
     return splines @ estimate.theta, t_critical(0.95, estimate.curves[0].degrees) * error
 

@@ -109,3 +109,13 @@ def test_a_file_whose_only_site_is_left_out_changes_nothing(frame, pool, tmp_pat
     fit = fitter("binomial")(write_files(frame, tmp_path), executor=pool)
     assert fit.n_used == len(frame[frame.site != "s3"].dropna())
     assert_same_fit(fit, fitter("binomial")(frame))
+
+
+@pytest.mark.filterwarnings("ignore:No rows were used")
+def test_the_survey_is_repeated_without_a_dropped_site_on_every_carrier(frame, pool, client):
+    first = frame["site"] == frame["site"].iloc[0]
+    rows = frame.assign(event=frame["event"] * ~first, w=frame["w"] + 100 * first)
+    parts, fit = [rows[first], rows[~first][::2], rows[~first][1::2]], fitter("binomial")
+    expected = fit(rows[~first]).curve()
+    for where in ({"threads": 2}, {"executor": pool}, {"executor": client}):
+        pd.testing.assert_frame_equal(fit(parts, **where).curve(), expected, atol=1e-8)

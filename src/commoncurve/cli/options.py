@@ -44,7 +44,7 @@ Shared = Annotated[
     Option(
         "--shared",
         metavar="TERM",
-        help="A formula term with one coefficient for all sites. May be repeated.",
+        help="A term with one coefficient for all sites, or '*' for all. May be repeated.",
     ),
 ]
 Intercept = Annotated[

@@ -33,6 +33,9 @@ def needs_pooling(solution: Solution) -> bool:
     working, model = solution.working, solution.plan.model
     if model.likelihood.quadratic or model.extra or len(solution.plan.names) < 2:
         return False
+    slopes = (model.design.constant[model.design.common :] == 0).any()
+    if not slopes and model.options.vcov == "robust":  # The same sums would come again.
+        return False
     events = working.information * working.discount / solution.site_noise.noise
     return np.sqrt((working.newton.schur.sites.rank**2 / events).sum()) / 2 > NEGLIGIBLE_BIAS
 
