@@ -63,10 +63,11 @@ def run(design: Design, seed: int) -> dict[str, object]:
     table, truth = fit.coefficients().dropna(subset="se"), design.curve(POINTS)
     truth = truth - design.curve(np.array(REFERENCE))
     weights = (data["weight"].to_numpy() if design.weights else 1.0) * ~np.isnan(predicted)
+    slopes = table[table["term"] == "x"]
     found = {
         "curve": _misses(curve, truth),
         "band": ((curve["band_lower"] < truth) & (truth < curve["band_upper"])).all(),
-        "slope": _misses(table[table["term"] == "x"], SLOPE),
+        "slope": _misses(slopes, SLOPE, design.site_spread(slopes["site"].astype(int)).to_numpy()),
         "shared": _misses(table[table["term"] == "treated"], TREATMENT),
         "total": np.nansum(weights * predicted) / np.sum(weights * data["y"].to_numpy()),
         "note": any("rise and fall" in note for note in fit.notes),
@@ -127,11 +128,16 @@ def figures(design: Design, runs: list[dict]) -> dict[str, Figure]:
     return result
 
 
-def _misses(table: pd.DataFrame, truth: np.ndarray | float) -> list[float]:
-    """The number of estimates, and the sums of their errors, squared errors, SEs and hits."""
-    errors = table["estimate"].to_numpy() - truth
+def _misses(
+    table: pd.DataFrame, truth: np.ndarray | float, unit: np.ndarray | float = 1.0
+) -> list[float]:
+    """The number of estimates, and the sums of their errors, squared errors, SEs and hits.
+
+    Estimates whose SDs differ are summed in each one's own `unit`.
+    """
+    errors = (table["estimate"].to_numpy() - truth) / unit
     covered = (table["lower"].to_numpy() < truth) & (truth < table["upper"].to_numpy())
-    return [len(errors), errors.sum(), errors @ errors, table["se"].sum(), covered.sum()]
+    return [len(errors), errors.sum(), errors @ errors, (table["se"] / unit).sum(), covered.sum()]
 
 
 def _declinable(test: Callable[[], cc.TestResult]) -> cc.TestResult | None:

@@ -105,6 +105,10 @@ class Design:
             data = data[rng.random(count) * data["weight"] < 1]
         return data
 
+    def site_spread(self, site: pd.Series) -> pd.Series:
+        """The factor of the noise's SD that belongs to each site."""
+        return 0.5 * 2.0 ** (site % 3) if self.noise == "by site" else site * 0 + 1.0
+
     def _outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
         if self.person_time:
             time = -np.log(uniform) * np.exp(-eta)
@@ -119,6 +123,6 @@ class Design:
             "equal": 1.0,
             "along w": 0.5 + data["w"],
             "along x": 0.5 + data["x"].abs() / 2,
-            "by site": 0.5 * 2.0 ** (data["site"] % 3),
+            "by site": self.site_spread(data["site"]),
         }[self.noise]
         return {"y": eta + spread * (1 + 2 * data["x"] * bool(self.rare_rows)) * ndtri(uniform)}
