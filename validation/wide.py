@@ -54,7 +54,7 @@ def measure(case: Case, with_oracle: bool) -> dict[str, Any]:
     result["flagged"] = float(any(note.startswith(DIFFUSE) for note in fit.estimate.notes))
     if case.slopes:
         table = fit.coefficients().query("term == 't'").dropna(subset="se")
-        truth = table["site"].map(case.slopes)
+        truth = table["site"].map(case.slopes).astype(float)
         result["term"] = float(((table["lower"] <= truth) & (truth <= table["upper"])).mean())
     if with_oracle:
         data = case.data[["y", "w", "site", *case.support]]
