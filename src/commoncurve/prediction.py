@@ -115,6 +115,8 @@ class _Predictor:
     def _with_extra(self, part: Part, chunks: list[Chunk]) -> Iterator[Chunk]:
         sparse, room, start = self._estimate.sparse, self._estimate.model.extra, 0
         assert sparse is not None
+        for j in {j for chunk in chunks for j in np.unique(chunk.site.codes)}:
+            part.require(sparse.names[column] for column in sparse.sites[j].columns)
         for values in read_wide_rows(part, self._schema, self._schema.sparse):
             for chunk in chunks:
                 block = chunk.take(
