@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from msgspec import structs
 from numpy.testing import assert_allclose, assert_array_equal
 
 from commoncurve.data.schema import resolve_schema
@@ -69,10 +70,38 @@ def test_sites_match_a_plain_group_by(wide, kind, budget, tmp_path, monkeypatch)
         assert_allclose(site.wide.means, expected.mean(axis=1), rtol=1e-14)
         assert_allclose(site.wide.spreads, expected.std(axis=1), atol=1e-12)
         assert site.wide.spreads[1] == site.wide.spreads[2] == 0
-        assert site.wide.filled == values.isna().sum().sum()
+        assert_array_equal(site.wide.measured, values.notna().any())
+        assert site.wide.filled == values.drop(columns="x002").isna().sum().sum() > 0
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(check, sites))
+
+
+@pytest.mark.parametrize("kind", ["frames", "files"])
+def test_sites_on_different_arrays_load_as_their_outer_join(wide, kind, tmp_path):
+    lacking = {"007": NAMES[::3], "7": NAMES[10:290], "Zürich": []}
+    tables = {name: rows.drop(columns=lacking[name]) for name, rows in wide.groupby("site")}
+    joined = load(pd.concat(tables.values()))
+    if kind == "frames":
+        found = load(tables, structs.replace(OPTIONS, site=None))
+    else:
+        for i, table in enumerate(tables.values()):
+            table.to_csv(tmp_path / f"{i}.csv")
+        found = load(tmp_path, budget=3000)
+    for name, site in found.items():
+        one, other = site.wide, joined[name].wide
+        assert set(np.array(NAMES)[~one.measured]) == {"x002", *lacking[name]}
+        assert_array_equal(one.measured, other.measured)
+        assert one.filled == other.filled
+        assert_array_equal([one.means, one.spreads], [other.means, other.spreads])
+        blocks = np.vstack([block.copy() for _, block in one.blocks()])
+        assert_array_equal(blocks, other.columns(np.arange(300)))
+        assert not blocks[~one.measured].any()
+
+
+def test_a_table_with_none_of_the_sparse_columns_is_named(wide):
+    with pytest.raises(CommonCurveError, match=r"None of the sparse columns.* of site 'b'"):
+        load({"a": wide, "b": wide.drop(columns=NAMES)}, structs.replace(OPTIONS, site=None))
 
 
 def test_only_named_sites_are_loaded_and_an_absent_one_is_empty(wide):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.arrays import Bools, Floats, Ints
 
 # The label of the only site, when neither a site column nor a mapping is given.
 ONLY_SITE = "all"
@@ -64,11 +64,14 @@ class Wide(Protocol):
     """One site's sparse columns, in the order of `Schema.sparse`, with gaps filled by `means`.
 
     `spreads` are the standard deviations after filling (divisor n; exactly 0 for a constant or
-    empty column), and `filled` counts the values that were missing.
+    empty column). `measured` is true where the site has at least one value in the column. Any
+    other column reads as zeros, whether the site's table lacks it or leaves it blank. `filled`
+    counts the values that were missing from measured columns.
     """
 
     means: Floats
     spreads: Floats
+    measured: Bools
     filled: int
 
     def blocks(self) -> Iterator[tuple[slice, Floats]]:

@@ -118,7 +118,7 @@ class Part:
         """Return a part that pickles only the rows and columns in use."""
         if not self.reader.header.names:
             return self
-        stored = [name for name in schema.columns if not self.folder(name)]
+        stored = [name for name in self.stored(schema.columns) if not self.folder(name)]
         return replace(self, reader=self.reader.restricted(self.positions(stored) or [0]))
 
     def positions(self, names: Iterable[str]) -> list[int]:
@@ -148,6 +148,10 @@ class Part:
         """Check that the part can supply these columns."""
         if self.reader.header.names:
             self.positions(name for name in names if not self.folder(name))
+
+    def stored(self, names: Iterable[str]) -> list[str]:
+        """Those of the names for which the frame or file has a column."""
+        return [name for name in names if self.reader.header.find(name) is not None]
 
     def batches(
         self, names: Sequence[str], rows: int = CHUNK_ROWS, sample: bool = False

@@ -104,7 +104,7 @@ def resolve_schema(source: Source, options: Options) -> Schema:
     )
     _require(source, schema.narrow)
     schema = replace(schema, sparse=_expand(options.sparse, source, schema.narrow))
-    _require(source, schema.sparse)
+    _require_some(source, schema.sparse)
 
     undecided = _undecided(formula, options.family)
     schema, labelled = _with_rules(source, schema, undecided)
@@ -128,7 +128,8 @@ def prediction_schema(
 ) -> Schema:
     """Describe new rows, which need no response, weights or cluster, with the kinds of the fit.
 
-    Labels are spelt as the fit's `levels` are.
+    Labels are spelt as the fit's `levels` are. The caller checks for the `sparse` columns, since
+    a row needs only those that its site uses.
     """
     site = None
     if needs_site and not source.named_sites:
@@ -140,7 +141,7 @@ def prediction_schema(
             )
     kept = frozenset(variable.label for variable in variables) & factors
     schema = Schema(variables, kept, tuple(sparse), family=options.family, site=site)
-    _require(source, schema.columns)
+    _require(source, schema.narrow)
     # One `missing=` may serve a fit and its predictions, which lack some of the fit's columns.
     absent = (*parse_formula(options.formula).response.columns, options.weights, options.cluster)
     schema, _ = _with_rules(source, schema, (), _distinct([*absent, options.site, *options.sparse]))
@@ -190,7 +191,8 @@ def _with_rules(
     numbers = {*schema.number_columns, *schema.sparse}
     for name in schema.columns if parts else ():
         as_number = None if name in undecided else name in numbers
-        if found := with_value_labels(rules.get(name, rule), name, parts, as_number):
+        having = [part for part in parts if part.stored([name])]
+        if found := with_value_labels(rules.get(name, rule), name, having, as_number):
             rules[name], labelled[name] = found
     return replace(schema, rules=rules, rule=rule), labelled
 
@@ -202,6 +204,16 @@ def _distinct(names: Iterable[str | None]) -> tuple[str, ...]:
 def _require(source: Source, names: tuple[str, ...]) -> None:
     for part in {(id(p.reader.header), tuple(p.folders)): p for p in source.parts}.values():
         part.require(names)
+
+
+def _require_some(source: Source, sparse: tuple[str, ...]) -> None:
+    """Tables may differ in their sparse columns, but one with none has misnamed or lost them."""
+    for part in {id(p.reader.header): p for p in source.parts}.values():
+        if sparse and part.reader.header.names and not part.positions(part.stored(sparse)):
+            raise CommonCurveError(
+                f"None of the sparse columns, such as {sparse[0]!r}, is in {part.table}. It has "
+                f"{listing(part.reader.header.position, 8)}."
+            )
 
 
 def _undecided(formula: Formula, family: str) -> set[str]:

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor, WholeSite
 from commoncurve.data.numbers import AS_FACTOR, blank_codes, to_numbers
-from commoncurve.data.part import Part
+from commoncurve.data.part import TILE_CELLS, Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
 from commoncurve.data.values import BadValueError, Column, Rule
-from commoncurve.data.wide import BAND, BandedWide, Piece, Spool
+from commoncurve.data.wide import BAND, BandedWide, Panel, Spool, as_slice
 
 MEMORY_BUDGET = 400 << 20
 
@@ -72,13 +72,29 @@ def load_sites(
 
 
 def read_wide_rows(part: Part, schema: Schema, columns: Sequence[str]) -> Iterator[Floats]:
-    """Yield the columns for all of the part's rows, shape (rows, columns), with NaN for gaps."""
-    if not columns:
-        for count, _ in part.batches(schema.narrow[:1]):
-            yield np.empty((count, 0))
+    """Yield the columns for all of the part's rows, shape (rows, columns).
+
+    Gaps are NaN, as are the columns that the part lacks.
+    """
+    names, places = _held(part, columns)
+    most = max(1, TILE_CELLS // max(len(columns), 1))
+    if not names:
+        for count, _ in part.batches(schema.narrow[:1], most):
+            yield np.full((count, len(columns)), np.nan)
         return
-    for _, _, values in _tiles(part, schema, columns, len(columns)):
-        yield np.ascontiguousarray(values.T, np.float64)
+    for _, _, values in _tiles(part, schema, names, len(names)):
+        for start in range(0, values.shape[1], most):
+            some = values[:, start : start + most].T
+            block = np.full((len(some), len(columns)), np.nan)
+            block[:, as_slice(places)] = some
+            yield block
+
+
+def _held(part: Part, columns: Sequence[str]) -> tuple[list[str], Ints]:
+    """The columns that a part has, and their places among `columns`."""
+    names = part.stored(columns)
+    found = set(names)
+    return names, np.flatnonzero([name in found for name in columns])
 
 
 def _own(factor: Factor) -> Factor:
@@ -118,14 +134,20 @@ class _Store:
     def __init__(self, schema: Schema, budget: int) -> None:
         self._schema, self._columns, self._room = schema, schema.sparse, budget
         self._spool = Spool()
-        self._pieces: dict[tuple[int, int], list[Piece]] = {}
+        self._panels: dict[int, list[Panel]] = {}
 
     def add(self, part: Part, rows: Ints, sites: Ints) -> None:
         """Keep the given rows of a part, which ascend and belong to `sites`."""
         if not len(rows):
             return
+        names, places = _held(part, self._columns)
+        for site, count in zip(*np.unique(sites, return_counts=True), strict=True):
+            panels = self._panels.setdefault(int(site), [])
+            row = panels[-1].rows.stop if panels else 0
+            bands = range(0, len(names), BAND)
+            panels.append(Panel(places, slice(row, row + int(count)), [[] for _ in bands]))
         plans: dict[tuple[int, int], tuple[slice | Ints, list[tuple[int, int, int]]]] = {}
-        for start, first, values in _tiles(part, self._schema, self._columns, BAND):
+        for start, first, values in _tiles(part, self._schema, names, BAND):
             span = start, start + values.shape[1]
             if span not in plans:
                 low, high = np.searchsorted(rows, span)
@@ -144,13 +166,11 @@ class _Store:
                 self._room -= values.nbytes
             for site, left, right in runs:
                 piece = values[:, left:right]
-                pieces = self._pieces.setdefault((site, first), [])
+                pieces = self._panels[site][-1].bands[first // BAND]
                 pieces.append(self._spool.write(piece) if spill else piece)
 
     def wide(self, site: int, rows: int) -> BandedWide:
-        firsts = range(0, len(self._columns), BAND)
-        bands = [self._pieces.pop((site, first), []) for first in firsts]
-        return BandedWide(bands, len(self._columns), rows)
+        return BandedWide(self._panels.pop(site, []), len(self._columns), rows)
 
 
 def _plan(rows: Ints, sites: Ints) -> tuple["slice | Ints", list[tuple[int, int, int]]]:
@@ -159,9 +179,7 @@ def _plan(rows: Ints, sites: Ints) -> tuple["slice | Ints", list[tuple[int, int,
     found, starts = np.unique(sites[order], return_index=True)
     spans = pairwise([*starts.tolist(), len(rows)])
     runs = [(site, *span) for site, span in zip(found.tolist(), spans, strict=True)]
-    index = rows[order]
-    consecutive = len(index) and (np.diff(index) == 1).all()
-    return slice(index[0], index[-1] + 1) if consecutive else index, runs
+    return as_slice(rows[order]), runs
 
 
 def _tiles(

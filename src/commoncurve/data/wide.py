@@ -77,54 +77,85 @@ class Spooled:
 Piece = NDArray[Any] | Spooled
 
 
-class BandedWide:
-    """A `Wide` over `bands[b]`, the pieces that hold columns b * BAND onward, in row order."""
+@dataclass(frozen=True)
+class Panel:
+    """What one table holds of a site: the sparse `columns`, which ascend, for some `rows`.
 
-    def __init__(self, bands: list[list[Piece]], columns: int, rows: int) -> None:
-        self._bands, self._rows = bands, rows
+    `bands[b]` has the pieces that hold `columns[b * BAND : (b + 1) * BAND]`, in row order.
+    """
+
+    columns: Ints
+    rows: slice
+    bands: list[list[Piece]]
+
+    def copy(self, index: Ints, out: Floats, fill: Floats | None) -> None:
+        """Write those of the ascending columns `index` that it has into `out` (columns, rows).
+
+        A column's gaps take its entry of `fill`. None says that there are no gaps.
+        """
+        places = np.searchsorted(self.columns, index)
+        found = np.flatnonzero(self.columns.take(places, mode="clip") == index)
+        bands, within = np.divmod(places[found], BAND)
+        for band in np.unique(bands).tolist():
+            some = slice(*np.searchsorted(bands, [band, band + 1]))
+            source, target, row = as_slice(within[some]), as_slice(found[some]), self.rows.start
+            for piece in self.bands[band]:
+                values = piece[source]
+                out[target, row : row + piece.shape[1]] = values
+                if fill is not None and values.dtype.kind == "f":
+                    column, at = np.divmod(np.flatnonzero(np.isnan(values)), piece.shape[1])
+                    column = found[some][column]
+                    out[column, row + at] = fill[column]
+                row += piece.shape[1]
+
+
+def as_slice(index: Ints) -> "slice | Ints":
+    """A slice for consecutive positions, so that indexing makes no copy."""
+    consecutive = len(index) and (np.diff(index) == 1).all()
+    return slice(int(index[0]), int(index[-1]) + 1) if consecutive else index
+
+
+class BandedWide:
+    """A `Wide` over panels that do not overlap. A value that none of them holds is missing."""
+
+    def __init__(self, panels: list[Panel], columns: int, rows: int) -> None:
+        self._panels, self._rows = panels, rows
         self._width = min(BAND, columns, max(MIN_BLOCK_COLUMNS, BLOCK_CELLS // max(rows, 1)))
-        self._gappy = np.zeros(columns, bool)
-        self.means, self.spreads = np.zeros(columns), np.zeros(columns)
+        self._held = np.zeros(columns, np.int64)
+        for panel in panels:
+            self._held[panel.columns] += panel.rows.stop - panel.rows.start
+        self._gappy = np.ones(columns, bool)
+        self.means, self.spreads = np.full(columns, np.nan if rows else 0.0), np.zeros(columns)
+        self.measured = np.zeros(columns, bool)
         self.filled = 0
-        if rows:
-            for where, block in self._stored():
+        if rows:  # A column's gaps read as NaN until its mean is known.
+            for where, block in self._blocks():
                 self._describe(where, block)
 
     def blocks(self) -> Iterator[tuple[slice, Floats]]:
-        for where, block in self._stored():
-            self._fill(block, where)
+        for where, block in self._blocks():
             block.flags.writeable = False
             yield where, block
 
     def columns(self, index: Ints) -> Floats:
-        index = np.asarray(index, np.intp)
-        out = np.empty((len(index), self._rows))
-        bands, within = np.divmod(index, BAND)
-        for band in np.unique(bands).tolist():
-            chosen = np.flatnonzero(bands == band)
-            self._gather(band, within[chosen], out, chosen)
-        self._fill(out, index)
-        return out
+        distinct, order = np.unique(np.asarray(index, np.intp), return_inverse=True)
+        out = np.empty((len(distinct), self._rows))
+        self._gather(distinct, out)
+        return out[as_slice(order)]
 
-    def _stored(self) -> Iterator[tuple[slice, Floats]]:
+    def _blocks(self) -> Iterator[tuple[slice, Floats]]:
         buffer = np.empty((self._width, self._rows))
-        for band, first in enumerate(range(0, len(self.means), BAND)):
-            size = min(BAND, len(self.means) - first)
-            for start in range(0, size, self._width):
-                stop = min(start + self._width, size)
-                block = buffer[: stop - start]
-                self._gather(band, slice(start, stop), block, slice(None))
-                yield slice(first + start, first + stop), block
+        for start in range(0, len(self.means), self._width):
+            stop = min(start + self._width, len(self.means))
+            block = buffer[: stop - start]
+            self._gather(np.arange(start, stop), block)
+            yield slice(start, stop), block
 
-    def _gather(self, band: int, index: "slice | Ints", out: Floats, to: "slice | Ints") -> None:
-        row = 0
-        for piece in self._bands[band]:
-            out[to, row : row + piece.shape[1]] = piece[index]
-            row += piece.shape[1]
-
-    def _fill(self, block: Floats, where: "slice | Ints") -> None:
-        if self.filled and self._gappy[where].any():
-            np.copyto(block, self.means[where, None], where=np.isnan(block))
+    def _gather(self, index: Ints, out: Floats) -> None:
+        means, lacking = self.means[index], self._held[index] < self._rows
+        out[lacking] = means[lacking, None]
+        for panel in self._panels:
+            panel.copy(index, out, means if self._gappy[index].any() else None)
 
     def _describe(self, where: slice, block: Floats) -> None:
         """Find the moments about a value of each column, so that a constant has exactly none."""
@@ -132,17 +163,14 @@ class BandedWide:
         if (late := np.isnan(origin)).any():
             origin[late] = np.nan_to_num(np.fmax.reduce(block[late], axis=1))
         block -= origin[:, None]
-        sums = block.sum(axis=1)
-        self._gappy[where] = np.isnan(sums)
-        if self._gappy[where].any():
-            gaps = np.isnan(block)
-            counts = gaps.sum(axis=1)
-            self.filled += int(counts.sum())
-            block[gaps] = 0
-            shifts = block.sum(axis=1) / np.maximum(self._rows - counts, 1)
-            np.copyto(block, shifts[:, None], where=gaps)
-        else:
-            shifts = sums / self._rows
+        gaps = np.flatnonzero(np.isnan(block))
+        counts = np.bincount(gaps // self._rows, minlength=len(block))
+        block.put(gaps, 0)
+        shifts = block.sum(axis=1) / np.maximum(self._rows - counts, 1)
         block -= shifts[:, None]
+        block.put(gaps, 0)
         self.means[where] = origin + shifts
         self.spreads[where] = np.sqrt(np.einsum("ij,ij->i", block, block) / self._rows)
+        self.measured[where] = counts < self._rows
+        self._gappy[where] = counts > self._rows - self._held[where]
+        self.filled += int(counts[self.measured[where]].sum())
