@@ -38,6 +38,7 @@ class GuardedWide:
     def __init__(self, wide: Wide, kept: Ints) -> None:
         self._wide, self._kept = wide, kept
         self.means, self.spreads = np.zeros((2, len(wide.means)))
+        self.measured = wide.measured
         self.filled = wide.filled if wide.filled >= MIN_PEOPLE else 0
         for where, block in self.blocks():
             self.means[where] = block.mean(axis=1)
