@@ -18,6 +18,7 @@ nav:
       - Tests: tests.md
       - Plots and the report: figures.md
       - Wide data: wide-data.md
+      - Genotypes and second tables: genotypes.md
       - Big data: big-data.md
       - Studies across institutions: studies.md
       - scikit-learn: scikit-learn.md

@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import commoncurve as cc
 from commoncurve import CommonCurveRegressor
+from genotypes import cohort, write_bed
 
 EXACT = "Its outcome is an exact linear function of X, which leaves no noise to judge a curve by."
 EXCEPTIONS = {
@@ -87,3 +88,15 @@ def test_forgetting_the_sites_is_an_error(rows):
     model = CommonCurveRegressor().fit(rows[["w"]], rows["y"], site=rows["clinic"])
     with pytest.raises(cc.CommonCurveError, match="Pass site="):
         model.predict(rows[["w"]])
+
+
+def test_each_fold_finds_its_rows_in_a_bed_by_id(tmp_path):
+    people, counts = cohort()
+    bed = write_bed(tmp_path / "g.bed", counts, people.person)
+    train, test = people[:90].dropna()[::-1], people[90:].query("0.2 < w < 1")
+    model = sklearn.clone(CommonCurveRegressor("s(w)", sparse=bed, id="person"))
+    model.fit(train[["w", "person"]], train.y)
+    expected = cc.fit("y ~ s(w)", train.join(counts), sparse="rs*").predict(test.join(counts))
+    np.testing.assert_allclose(model.predict(test[["w", "person"]]), expected)
+    with pytest.raises(cc.CommonCurveError, match="cannot be matched to it by position"):
+        model.set_params(id=None).fit(train[["w", "person"]], train.y)

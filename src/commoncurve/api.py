@@ -4,11 +4,16 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import structs
+
+from commoncurve.carriers.carrier import Carrier
 from commoncurve.carriers.choice import open_carrier
+from commoncurve.data.apart import is_apart
 from commoncurve.data.sources import ReadOptions
 from commoncurve.dispatch.methods import check_supported, run
-from commoncurve.errors import CommonCurveWarning, listing
-from commoncurve.model.options import make_options
+from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
+from commoncurve.fitting.estimate import Estimate
+from commoncurve.model.options import as_names, make_options
 from commoncurve.result import Fit
 
 
@@ -18,7 +23,8 @@ def fit(
     *,
     site: str | None = None,
     splits: int = 1,
-    sparse: str | Sequence[str] | None = None,
+    sparse: Any = None,
+    id: str | Sequence[str] | None = None,
     shared: str | Sequence[str] | None = None,
     intercept: str = "site",
     method: str = "pooled",
@@ -40,7 +46,11 @@ def fit(
             from site name to one of those.
         site: The column that names each row's site.
         splits: Random pieces of each site, for the averaging methods to fit apart.
-        sparse: Many numeric columns to select from: names, or a pattern such as `"snp_*"`.
+        sparse: Many numeric columns to select from: names, or a pattern such as `"snp_*"`. Or
+            the columns themselves, as a NumPy or SciPy matrix, a table, a file or a PLINK `.bed`;
+            or a mapping from site name to one of those.
+        id: The column, or columns, by which to find each row in a table or file given as `sparse`.
+            Without it, rows are matched by position.
         shared: Formula terms with one coefficient for all sites, or `"*"` for all of them.
         intercept: `"site"` for one at each site and a curve of mean zero, or `"common"`.
         method: `"pooled"`, `"average"`, `"projected"`, `"plugin"` or `"naive"`.
@@ -54,11 +64,13 @@ def fit(
         progress: Whether to draw a bar. By default, only on a terminal or in a notebook.
         read: What cannot be detected about files, such as their encoding.
     """
+    read = read or ReadOptions()
+    apart = sparse if is_apart(sparse, read) else None
     options = make_options(
         formula,
         site=site,
         splits=splits,
-        sparse=sparse,
+        sparse=sparse if apart is None else "*",
         shared=shared,
         intercept=intercept,
         method=method,
@@ -68,10 +80,28 @@ def fit(
         weights=weights,
         seed=seed,
     )
+    if (ids := as_names(id, "id")) and apart is None:
+        raise CommonCurveError(
+            "id= finds rows in a second table or file, but sparse= gives no table, and no path "
+            "at which there is a file."
+        )
     check_supported(options)
-    with open_carrier(data, read or ReadOptions(), options, executor, threads, progress) as carrier:
-        estimate = run(options, carrier)
+    with open_carrier(data, read, options, executor, threads, progress, apart, ids) as carrier:
+        estimate = _with_match(run(options, carrier), carrier, ids)
     if unused := [name for name, count in estimate.accounts.used.items() if not count]:
         message = f"No rows were used from {listing(unused)}. The table of rows gives the causes."
         warnings.warn(message, CommonCurveWarning, stacklevel=2)
     return Fit(estimate)
+
+
+def _with_match(estimate: Estimate, carrier: Carrier, ids: tuple[str, ...]) -> Estimate:
+    """Add what only the readers know: the ids, the counted alleles, and the rows left over."""
+    if (sparse := estimate.sparse) is not None:
+        names = sparse.names if carrier.alleles else []
+        alleles = [carrier.alleles.get(name, "") for name in names]
+        sparse = structs.replace(sparse, ids=ids, alleles=alleles)
+        estimate = structs.replace(estimate, sparse=sparse)
+    if carrier.spare_rows:
+        note = f"{carrier.spare_rows:,} id(s) in sparse= have no row in the data."
+        estimate = structs.replace(estimate, notes=[*estimate.notes, note])
+    return estimate

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from commoncurve import api
 from commoncurve.arrays import Floats
+from commoncurve.data.apart import is_apart
 from commoncurve.data.frames import is_declared
+from commoncurve.data.read_options import ReadOptions
 from commoncurve.data.values import is_text
 from commoncurve.errors import CommonCurveError
 
@@ -42,6 +44,8 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
             and so on. The default is a curve in the first column and a term for each other one.
         site: The column of X that names each row's site. Or leave it out, and pass `site=` to
             `fit`, `predict` and `score`, directly or by metadata routing.
+        sparse: Names or patterns among the columns of X. Or a table or file, in which `fit` and
+            `predict` find each row of X by `id`.
 
     The other arguments are those of `commoncurve.fit`.
 
@@ -55,7 +59,8 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         *,
         site: str | None = None,
         splits: int = 1,
-        sparse: str | Sequence[str] | None = None,
+        sparse: Any = None,
+        id: str | Sequence[str] | None = None,
         shared: str | Sequence[str] | None = None,
         intercept: str = "site",
         method: str = "pooled",
@@ -69,6 +74,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         self.site = site
         self.splits = splits
         self.sparse = sparse
+        self.id = id
         self.shared = shared
         self.intercept = intercept
         self.method = method
@@ -86,6 +92,11 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         site: ArrayLike | None = None,
     ) -> Self:
         """Fit to the rows that have no missing value. `sample_weight` holds sampling weights."""
+        if self.id is None and is_apart(self.sparse, ReadOptions()):
+            raise CommonCurveError(
+                "Folds take some rows of X, so sparse= cannot be matched to it by position. Put "
+                "the columns in X, or pass a table or file with id=."
+            )
         frame = self._frame(X, site, reset=True)
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -114,7 +125,8 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
                 "Pass site= to predict and score if, and only if, it was passed to fit. With "
                 "metadata routing, use set_predict_request and set_score_request."
             )
-        return self.result_.predict(self._frame(X, site, reset=False))
+        apart = None if self.id is None else self.sparse
+        return self.result_.predict(self._frame(X, site, reset=False), sparse=apart)
 
     def score(
         self,

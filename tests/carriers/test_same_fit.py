@@ -3,9 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 import fsspec
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 
 import commoncurve as cc
 from carriers.support import FORMULA, assert_same_fit, make_rows, write_files
+from genotypes import cohort, write_bed
 
 SPARSE = {"sparse": "g0*"}
 MODELS = {
@@ -119,3 +121,26 @@ def test_the_survey_is_repeated_without_a_dropped_site_on_every_carrier(frame, p
     expected = fit(rows[~first]).curve()
     for where in ({"threads": 2}, {"executor": pool}, {"executor": client}):
         pd.testing.assert_frame_equal(fit(parts, **where).curve(), expected, atol=1e-8)
+
+
+def test_sparse_columns_held_apart_reach_every_carrier(pool, client, tmp_path):
+    people, counts = cohort()
+    expected = cc.fit("y ~ s(w)", people.join(counts), site="site", sparse="rs*")
+    people.to_csv(tmp_path / "people.csv")
+    bed = write_bed(tmp_path / "g.bed", counts[::-1], people.person[::-1])
+    for data, sparse, where in (
+        (people, {"sparse": bed, "id": "person"}, {"executor": pool}),
+        (people, {"sparse": bed, "id": "person"}, {"threads": 2}),
+        (tmp_path / "people.csv", {"sparse": bed, "id": "person"}, {"executor": client}),
+        (tmp_path / "people.csv", {"sparse": csr_array(counts)}, {"executor": pool}),
+    ):
+        found = cc.fit("y ~ s(w)", data, site="site", **sparse, **where)
+        pd.testing.assert_frame_equal(found.curve(), expected.curve())
+
+
+def test_a_dask_frame_is_not_matched_to_another_table():
+    dd = pytest.importorskip("dask.dataframe")
+    people, counts = cohort()
+    for data, sparse in (dd.from_pandas(people), counts), (people, dd.from_pandas(counts)):
+        with pytest.raises(cc.CommonCurveError, match="Dask DataFrame"):
+            cc.fit("y ~ s(w)", data, sparse=sparse)

@@ -13,6 +13,7 @@ import pytest
 import commoncurve as cc
 from commoncurve import cli, findings
 from commoncurve.cli.output import NAMES
+from genotypes import cohort, write_bed
 
 MODEL = ["fit", "y ~ s(w) + x", "visits.csv", "--site", "site"]
 
@@ -70,6 +71,23 @@ def test_fit_prints_and_writes_what_the_library_gives(rows, run):
     written = pd.read_csv("a/b/coefficients.csv")
     np.testing.assert_allclose(written["lower"], fit.coefficients(0.9)["lower"])
     assert set(written["site"]) == {"'=1+1", "[bold]b", "<b>x</b>"}
+
+
+def test_sparse_takes_a_bed_or_a_file_for_each_site(rows, run):
+    people, counts = cohort()
+    people.join(counts).to_csv("all.csv")
+    people.to_csv("people.csv")
+    write_bed("g.bed", counts[::-1], people.person[::-1])
+    write_bed("a.bed", counts[::2], people.person[::2])
+    counts[1::2].to_csv("curve.csv", index=False)
+    model = "fit", "y ~ s(w)", "--site", "site"
+    expected = run(*model, "all.csv", "--sparse", "rs*")
+    assert expected[0] == 0
+    assert run(*model, "people.csv", "--sparse", "g.bed", "--id", "person") == expected
+    by_site = *model, "people.csv", "--sparse", "a=a.bed", "--sparse", "b=curve.csv"
+    assert run(*by_site) == expected
+    assert "would replace the input" in run(*by_site, "--out", ".")[2]
+    assert "g.bed names no site" in run(*by_site, "--sparse", "g.bed")[2]
 
 
 def test_several_curves_share_one_file(earlier, run):

@@ -33,30 +33,38 @@ class Batch:
     names: list[str] = field(default_factory=list)
     parts: set[int] = field(default_factory=set)
     rows: int = 0
+    tables: set[Part] = field(default_factory=set)
 
 
 def site_batches(
-    counts: Sequence[Mapping[str, int]], lanes: int, most_rows: float
+    counts: Sequence[Mapping[str, int]],
+    lanes: int,
+    most_rows: float,
+    tables: Sequence[Sequence[Part]] = (),
 ) -> Iterator[Batch]:
     """Group sites so that parts are seldom read twice, given each part's rows by site.
 
     A batch ends where the next site shares no part with it, or else at about `most_rows`.
+    `tables` has the parts that hold each one's sparse columns, which sites may share too.
     """
     sites: dict[str, Batch] = {}
     for number, found in enumerate(counts):
         for name, rows in found.items():
             site = sites.setdefault(name, Batch())
             site.parts.add(number)
+            site.tables.update(tables[number] if tables else ())
             site.rows += rows
     enough = sum(site.rows for site in sites.values()) / (TASKS_PER_LANE * lanes)
     batch = Batch()
     for name, site in sites.items():
-        apart = batch.rows + site.rows > enough and batch.parts.isdisjoint(site.parts)
+        disjoint = batch.parts.isdisjoint(site.parts) and batch.tables.isdisjoint(site.tables)
+        apart = batch.rows + site.rows > enough and disjoint
         if batch.names and (apart or batch.rows + site.rows / 2 > most_rows):
             yield batch
             batch = Batch()
         batch.names.append(name)
         batch.parts |= site.parts
+        batch.tables |= site.tables
         batch.rows += site.rows
     yield batch
 

@@ -20,6 +20,7 @@ from commoncurve.carriers.tasks import (
     check_files,
     unwatched,
 )
+from commoncurve.data.matching import match_rows
 from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
 from commoncurve.data.whole import MEMORY_BUDGET
@@ -60,15 +61,25 @@ class Runner(ABC):
 
 
 class Carrier:
-    """Call it with a request to get the reply of all the sites in a source."""
+    """Call it with a request to get the reply of all the sites in a source.
+
+    `alleles` and `spare_rows` are those of `Matched`, where the sparse columns are held apart.
+    """
 
     def __init__(
-        self, source: Source, schema: Schema, runner: Runner, meter: Meter | None = None
+        self,
+        source: Source,
+        schema: Schema,
+        runner: Runner,
+        meter: Meter | None = None,
     ) -> None:
+        matched = match_rows(source, schema)
+        source, schema = matched.source, matched.schema
+        self.alleles, self.spare_rows = matched.alleles, matched.spare
         self._source, self._schema = source, schema
         self._runner, self._meter = runner, meter or Meter()
         self._bundles = [
-            Chunks(parts, schema, source.small, sum(part.size for part in parts))
+            Chunks([p.unlinked() for p in parts], schema, source.small, sum(p.size for p in parts))
             for parts in bundles(source.parts)
         ]
         # The survey finds each part's rows by site.
@@ -162,7 +173,7 @@ class Carrier:
         """The sites of each task, and where it gets their rows."""
         parts, schema, runner = self._source.parts, self._schema, self._runner
         total, lanes, keepers = self._rows.total(), runner.lanes(), runner.keepers()
-        frames = all(part.reader.in_memory for part in parts)
+        frames = all(table.reader.in_memory for part in parts for table in part.wide_tables)
         # A Dask partition's sparse columns stay in memory, as a file's need not.
         lazy = any(part.delayed is not None for part in parts)
         width = 8 * (2 + len(schema.columns if lazy else schema.narrow))
@@ -171,7 +182,7 @@ class Carrier:
         shared = frames or (runner.local and keep)
         most = BATCH_BYTES / width if shared else min(BATCH_BYTES / width, total / lanes)
         found: list[tuple[list[str], Holding]] = []
-        for batch in site_batches(self._counts, lanes, most):
+        for batch in site_batches(self._counts, lanes, most, [p.wide_tables for p in parts]):
             share = keepers * batch.rows / total if keep else 1 / lanes if runner.local else 1
             budget = int(MEMORY_BUDGET * min(share, 1))
             size = batch.rows * width + min(budget, 8 * batch.rows * len(schema.sparse))

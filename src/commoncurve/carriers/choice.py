@@ -13,6 +13,7 @@ from commoncurve.carriers.cluster import ClusterRunner
 from commoncurve.carriers.local import ThreadRunner, usable_cores
 from commoncurve.carriers.pool import PoolRunner
 from commoncurve.carriers.progress import QUIET_SECONDS, Meter, is_watched
+from commoncurve.data.apart import with_apart
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.errors import CommonCurveError
@@ -27,8 +28,13 @@ def open_carrier(
     executor: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
+    apart: Any = None,
+    ids: tuple[str, ...] = (),
 ) -> Iterator[Carrier]:
-    """Yield the carrier of one fit, and then release all that it kept."""
+    """Yield the carrier of one fit, and then release all that it kept.
+
+    `apart` holds the sparse columns, if the data do not, and the columns `ids` match their rows.
+    """
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise CommonCurveError(f"threads must be a whole number, at least 1, not {threads!r}.")
     if progress not in (None, True, False):
@@ -39,6 +45,8 @@ def open_carrier(
             f"{executor!r}."
         )
     source = open_source(data, read)
+    if apart is not None:
+        source = with_apart(source, apart, ids)
     lazy = any(part.delayed is not None for part in source.parts)
     if executor is None and lazy and "distributed" in sys.modules:
         with suppress(ValueError):  # The partitions are computed where Dask itself would.

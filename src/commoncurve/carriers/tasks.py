@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from commoncurve.arrays import Floats
 from commoncurve.carriers.blas import one_blas_thread
-from commoncurve.data.chunk import Chunk, WholeSite
+from commoncurve.data.chunk import Chunk, WholeSite, Wide
 from commoncurve.data.part import Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
@@ -83,8 +84,7 @@ class Sites(Holding):
     budget: int = 0
 
     def _read(self, watch: Watch) -> dict[str, WholeSite]:
-        parts = [replace(part, reader=_Watched(part.reader, watch)) for part in self.parts]  # type: ignore[arg-type]
-        return load_sites(parts, self.schema, self.names, self.budget)
+        return load_sites(self.parts, self.schema, self.names, self.budget, lambda: watch(0))
 
 
 @dataclass(eq=False)
@@ -132,7 +132,8 @@ def perform(
 
 def check_files(parts: Sequence[Part]) -> None:
     """Stop if a file has changed, though its rows were kept."""
-    files = (getattr(part.reader, "file", None) for part in parts)
+    tables = {table: None for part in parts for table in part.wide_tables}
+    files = (getattr(part.reader, "file", None) for part in [*parts, *tables])
     for file in {id(file): file for file in files if file is not None}.values():
         file.check()
 
@@ -155,19 +156,15 @@ def _watched(chunks: Iterable[Chunk], watch: Watch) -> Iterator[Chunk]:
 
 
 class _Watched:
-    """Stands for a reader or for sparse columns, and lets a long task stop between their blocks."""
+    """Stands for sparse columns, and lets a long task stop between their blocks."""
 
-    def __init__(self, inner: object, watch: Watch) -> None:
+    def __init__(self, inner: Wide, watch: Watch) -> None:
         self._inner, self._watch = inner, watch
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self._inner, name)
-        if name not in ("batches", "tiles", "blocks"):
-            return found
+        return getattr(self._inner, name)
 
-        def blocks(*arguments: Any, **options: Any) -> Iterator[Any]:
-            for block in found(*arguments, **options):
-                self._watch(0)
-                yield block
-
-        return blocks
+    def blocks(self) -> Iterator[tuple[slice, Floats]]:
+        for block in self._inner.blocks():
+            self._watch(0)
+            yield block

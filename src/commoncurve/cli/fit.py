@@ -24,7 +24,8 @@ def fit(
     level: o.Level = 0.95,
     family: o.Family = "gaussian",
     shared: o.Shared = None,
-    sparse: o.Sparse = None,
+    sparse: o.SparseOrFile = None,
+    id: o.Id = None,
     cluster: o.Cluster = None,
     weights: o.Weights = None,
     vcov: o.Vcov = "robust",
@@ -68,9 +69,11 @@ def fit(
     if site_per_file and site is not None:
         raise CommonCurveError("Give --site or --site-per-file, not both.")
     files = _files(data, read) if out is not None or site_per_file else []
+    by_site, paths = _sparse_files(sparse or [], read)
     if out is not None:
-        local = [file.path for file in files if file.filesystem is None]
-        check_out(out, [*local, *filter(os.path.isdir, data)])
+        inputs = [*files, *_files(paths, read)]
+        local = [file.path for file in inputs if file.filesystem is None]
+        check_out(out, [*local, *filter(os.path.isdir, [*data, *paths])])
     with ExitStack() as stack:
         executor = None
         if scheduler is not None:
@@ -82,7 +85,8 @@ def fit(
             _by_name(files) if site_per_file else data,
             site=site,
             splits=splits,
-            sparse=sparse,
+            sparse=by_site or sparse,
+            id=id,
             shared=shared,
             intercept=intercept,
             method=method,
@@ -104,6 +108,23 @@ def _files(data: list[str], read: "ReadOptions") -> list["File"]:
     from commoncurve.data.paths import find
 
     return [found for place in data for found in find(place, read) if isinstance(found, File)]
+
+
+def _sparse_files(texts: list[str], read: "ReadOptions") -> tuple[dict[str, list[str]], list[str]]:
+    """The paths that `--sparse SITE=FILE` gives to each site, and all that `--sparse` names."""
+    from commoncurve.data.apart import is_apart
+
+    pairs = [text.partition("=") for text in texts]
+    # A path may have a folder such as chr=1, and an address a query.
+    named = (path for site, _, path in pairs if "/" not in site)
+    if all(map(os.path.exists, texts)) or not any(is_apart(path, read) for path in named):
+        return {}, texts if is_apart(texts, read) else []
+    by_site: dict[str, list[str]] = {}
+    for site, equals, path in pairs:
+        if not equals:
+            raise CommonCurveError(f"--sparse {site} names no site. Write SITE=FILE for each.")
+        by_site.setdefault(site, []).append(path)
+    return by_site, [path for _, _, path in pairs]
 
 
 def _by_name(files: list["File"]) -> dict[str, "File"]:

@@ -39,6 +39,23 @@ Sparse = Annotated[
         help='Many numeric columns to select from, such as "snp_*". May be repeated.',
     ),
 ]
+SparseOrFile = Annotated[
+    list[str] | None,
+    Option(
+        "--sparse",
+        metavar="PATTERN|FILE",
+        help='Many numeric columns to select from: a pattern such as "snp_*", a table, a PLINK '
+        ".bed, or SITE=FILE. May be repeated.",
+    ),
+]
+Id = Annotated[
+    list[str] | None,
+    Option(
+        "--id",
+        metavar="COLUMN",
+        help="Finds each row in the file of --sparse. Repeat it for FID and IID.",
+    ),
+]
 Shared = Annotated[
     list[str] | None,
     Option(

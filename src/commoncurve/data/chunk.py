@@ -77,8 +77,8 @@ class Wide(Protocol):
     def blocks(self) -> Iterator[tuple[slice, Floats]]:
         """Yield consecutive columns as (their positions, values of shape (columns, rows)).
 
-        A block is small enough to stay in cache where the rows allow. It is read-only, and
-        valid only until the next one is asked for.
+        A block has 64 to 256 columns, and fewer only past 131,072 rows or at the end. It is
+        read-only, and valid only until the next one is asked for.
         """
         ...
 

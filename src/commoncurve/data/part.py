@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from commoncurve.arrays import Bools, Ints
 from commoncurve.data.values import COLUMN, BadValueError, Column, Style, label
 from commoncurve.errors import CommonCurveError, listing, nearest
 
@@ -78,12 +79,34 @@ class Uses(Protocol):
     @property
     def columns(self) -> tuple[str, ...]: ...
 
+    @property
+    def narrow(self) -> tuple[str, ...]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """Row `rows[i]` of the data has sparse columns in row `found[i]` of `table`. `rows` ascend."""
+
+    table: "Part"
+    rows: Ints
+    found: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """Where the `count` rows of a part have their sparse columns, and by cause, which have none."""
+
+    count: int
+    links: list[Link]
+    lost: dict[str, Bools]
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
     """`size` is in bytes, roughly. `first_row` is the part's place in its frame or file.
 
     `site` is the key of a mapping, and `folders` the columns that folders like `site=A/` give.
+    `match` is there if the sparse columns are held apart.
     """
 
     name: str
@@ -93,6 +116,16 @@ class Part:
     is_file: bool = False
     site: str | None = None
     folders: Mapping[str, str | None] = field(default_factory=dict)
+    match: Match | None = None
+
+    @property
+    def wide_tables(self) -> list["Part"]:
+        """The parts that hold this one's sparse columns."""
+        return [self] if self.match is None else [link.table for link in self.match.links]
+
+    def unlinked(self) -> "Part":
+        """Return a part that knows which rows to drop, and does not carry their sparse columns."""
+        return self if self.match is None else replace(self, match=replace(self.match, links=[]))
 
     @property
     def table(self) -> str:
@@ -118,7 +151,8 @@ class Part:
         """Return a part that pickles only the rows and columns in use."""
         if not self.reader.header.names:
             return self
-        stored = [name for name in self.stored(schema.columns) if not self.folder(name)]
+        used = schema.columns if self.match is None else schema.narrow
+        stored = [name for name in self.stored(used) if not self.folder(name)]
         return replace(self, reader=self.reader.restricted(self.positions(stored) or [0]))
 
     def positions(self, names: Iterable[str]) -> list[int]:

@@ -59,6 +59,10 @@ def _chunk(
     numbers, labels, gaps = _convert(part, schema, columns, start)
     site = _site(part, schema, labels, count)
     causes = [(f"missing {name}", gaps[name]) for name in schema.narrow if name in gaps]
+    if part.match is not None:  # These come after a missing site, and before any other gap.
+        lost = [(cause, rows[start : start + count]) for cause, rows in part.match.lost.items()]
+        place = int(schema.site in gaps)
+        causes[place:place] = lost
     if schema.weights is not None:
         causes.append(("zero weight", numbers[schema.weights] == 0))
     kept, dropped = _drop(site, causes)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from commoncurve.data.codebooks import with_value_labels
 from commoncurve.data.factors import BITS, respell
 from commoncurve.data.kinds import Evidence, are_numbers, survey
+from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import missing_rule
-from commoncurve.data.sources import Source
+from commoncurve.data.sources import Apart, Source
 from commoncurve.data.values import Rule, Spelling, label
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.formula.expression import compared_with_text, used_as_numbers
@@ -103,8 +104,11 @@ def resolve_schema(source: Source, options: Options) -> Schema:
         ),
     )
     _require(source, schema.narrow)
-    schema = replace(schema, sparse=_expand(options.sparse, source, schema.narrow))
-    _require_some(source, schema.sparse)
+    if source.apart is None:
+        schema = replace(schema, sparse=_expand(options.sparse, source, schema.narrow))
+    else:
+        schema = replace(schema, sparse=_unused(source.apart, schema.narrow))
+    _require_some((source.apart or source).parts, schema.sparse)
 
     undecided = _undecided(formula, options.family)
     schema, labelled = _with_rules(source, schema, undecided)
@@ -171,6 +175,9 @@ def _with_rules(
     source: Source, schema: Schema, undecided: Collection[str], absent: Collection[str] = ()
 ) -> tuple[Schema, dict[str, bool]]:
     """Add the missing codes and value labels. Say of each labelled column if it is a factor."""
+    if apart := source.apart:
+        columns = _distinct([*source.columns, *apart.columns])
+        source = replace(source, parts=source.parts + apart.parts, columns=columns)
     missing, rule = source.read.missing, Rule()
     rules: dict[str, Rule] = {}
     if isinstance(missing, Mapping):
@@ -206,9 +213,9 @@ def _require(source: Source, names: tuple[str, ...]) -> None:
         part.require(names)
 
 
-def _require_some(source: Source, sparse: tuple[str, ...]) -> None:
+def _require_some(parts: list[Part], sparse: tuple[str, ...]) -> None:
     """Tables may differ in their sparse columns, but one with none has misnamed or lost them."""
-    for part in {id(p.reader.header): p for p in source.parts}.values():
+    for part in {id(p.reader.header): p for p in parts}.values():
         if sparse and part.reader.header.names and not part.positions(part.stored(sparse)):
             raise CommonCurveError(
                 f"None of the sparse columns, such as {sparse[0]!r}, is in {part.table}. It has "
@@ -225,6 +232,15 @@ def _undecided(formula: Formula, family: str) -> set[str]:
     return {v.label for v in variables if v.expression == v.label and not v.factor} - numbers
 
 
+def _unused(apart: Apart, used: tuple[str, ...]) -> tuple[str, ...]:
+    """Every column of a second table is sparse, but for those that the model already uses."""
+    taken = set(map(Header(apart.columns).find, used))
+    if columns := tuple(name for name in apart.columns if name not in taken):
+        return columns
+    name = apart.parts[0].name
+    raise CommonCurveError(f"There is no column in {name} beyond the ids and the model's own.")
+
+
 def _expand(patterns: tuple[str, ...], source: Source, used: tuple[str, ...]) -> tuple[str, ...]:
     if not patterns:
         return ()
@@ -233,9 +249,10 @@ def _expand(patterns: tuple[str, ...], source: Source, used: tuple[str, ...]) ->
     for pattern in map(label, patterns):
         matches = set(_matching(pattern, source)) - folders
         if not matches and pattern not in used:
-            raise CommonCurveError(
-                f"sparse={pattern!r} matches no column.{nearest(pattern, sorted(source.columns))}"
-            )
+            hint = nearest(pattern, sorted(source.columns))
+            if "." in pattern or "/" in pattern:
+                hint += " Nor is there a .bed or a table at that path."
+            raise CommonCurveError(f"sparse={pattern!r} matches no column.{hint}")
         chosen.update(matches)
     chosen.difference_update(map(source.find, used))
     if not chosen:

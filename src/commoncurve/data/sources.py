@@ -20,6 +20,15 @@ SMALL_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
+class Apart:
+    """Sparse `columns` in tables of their own, whose rows the columns `ids` name, if any do."""
+
+    parts: list[Part]
+    columns: tuple[str, ...]
+    ids: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Source:
     """`named_sites` says that a mapping names the sites; `small`, that the rows fit in memory."""
 
@@ -28,6 +37,7 @@ class Source:
     named_sites: bool
     small: bool
     read: ReadOptions
+    apart: Apart | None = None
 
     def find(self, name: str) -> str | None:
         """Return the column that a name stands for."""
@@ -42,7 +52,7 @@ def open_source(data: Any, read: ReadOptions = ReadOptions()) -> Source:  # noqa
     """Find the parts and their columns. Of CSV and Parquet, only the headers are read."""
     seen: dict[object, tuple[str | None, str]] = {}
     if isinstance(data, Mapping):
-        sites = _sites(data)
+        sites = named_sites(data, "data")
         parts = [
             replace(part, site=site)
             for site, value in sites.items()
@@ -52,10 +62,10 @@ def open_source(data: Any, read: ReadOptions = ReadOptions()) -> Source:  # noqa
         parts = list(_parts(data, "the data", None, read, seen))
     streamed = sum(part.size for part in parts if not part.reader.in_memory)
     small = streamed < SMALL_BYTES and all(part.delayed is None for part in parts)
-    return Source(parts, _columns(parts), isinstance(data, Mapping), small, read)
+    return Source(parts, column_names(parts), isinstance(data, Mapping), small, read)
 
 
-def _columns(parts: list[Part]) -> tuple[str, ...]:
+def column_names(parts: list[Part]) -> tuple[str, ...]:
     """Name each column once, though files differ in letter case, unless one file has both."""
     headers = {part.reader.header.names: part.reader.header for part in parts}.values()
     names = [name for header in headers for name in header.position]
@@ -66,7 +76,8 @@ def _columns(parts: list[Part]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*found.values(), *(key for part in parts for key in part.folders)]))
 
 
-def _sites(data: Mapping[Any, Any]) -> dict[str, Any]:
+def named_sites(data: Mapping[Any, Any], subject: str) -> dict[str, Any]:
+    """Key a mapping by the labels of its sites."""
     sites: dict[str, Any] = {}
     for key, value in data.items():
         name = "" if key is None else label(key)
@@ -76,7 +87,7 @@ def _sites(data: Mapping[Any, Any]) -> dict[str, Any]:
             raise CommonCurveError(f"The mapping names site {name!r} twice.")
         sites[name] = value
     if not sites:
-        raise CommonCurveError("data is a mapping with no sites.")
+        raise CommonCurveError(f"{subject} is a mapping with no sites.")
     return sites
 
 

@@ -1,22 +1,20 @@
 """Whole sites, for work that needs all of a site's rows at once."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor, WholeSite
-from commoncurve.data.numbers import AS_FACTOR, blank_codes, to_numbers
-from commoncurve.data.part import TILE_CELLS, Part
+from commoncurve.data.part import TILE_CELLS, Match, Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
-from commoncurve.data.values import BadValueError, Column, Rule
-from commoncurve.data.wide import BAND, BandedWide, Panel, Spool, as_slice
+from commoncurve.data.store import Store
+from commoncurve.data.tiles import checked_tiles, held_columns
+from commoncurve.data.wide import BandedWide, as_slice
+from commoncurve.errors import CommonCurveError
 
 MEMORY_BUDGET = 400 << 20
 
@@ -26,21 +24,25 @@ def load_sites(
     schema: Schema,
     names: Sequence[str] | None = None,
     budget: int = MEMORY_BUDGET,
+    watch: Callable[[], None] = lambda: None,
 ) -> dict[str, WholeSite]:
     """Gather the kept rows of the named sites or, in sorted order, of all.
 
     A site with no kept row has an empty chunk. Each chunk's `dropped` is its site's own, so rows
     with no site are in none. Past `budget` bytes, sparse columns of files go to a temporary file.
+    `watch` is called often, and raises to stop the work.
     """
     number = {name: i for i, name in enumerate(dict.fromkeys(names or ()))}
     dropped: dict[str | None, dict[tuple[str | None, str], int]] = {}
-    store = _Store(schema, budget)
+    store, seen = Store(schema, schema.sparse, budget, watch), Counter[int]()
+    linked: dict[Part, list[tuple[Ints, Ints, Ints]]] = {}
     chunks: list[Chunk] = []
     for part in parts:
         if part.delayed is not None:
             part = part.bound(part.delayed.compute())
         first = len(chunks)
         for chunk in read_chunks(part, schema):
+            watch()
             if names is None:
                 for name in chunk.site.labels:
                     number.setdefault(name, len(number))
@@ -50,9 +52,20 @@ def load_sites(
             recode = np.array([number.get(name, -1) for name in chunk.site.labels], np.int32)
             sites = recode[chunk.site.codes]
             chunks.append(replace(chunk, site=Factor(sites, [])).take(np.flatnonzero(sites >= 0)))
-        if schema.sparse:
-            rows = np.concatenate([chunk.rows for chunk in chunks[first:]])
-            store.add(part, rows, np.concatenate([chunk.site.codes for chunk in chunks[first:]]))
+        if not schema.sparse:
+            continue
+        rows = np.concatenate([chunk.rows for chunk in chunks[first:]])
+        sites = np.concatenate([chunk.site.codes for chunk in chunks[first:]])
+        places = _places(sites, seen)
+        if part.match is None:
+            store.add(part, rows, sites, places)
+        for link in part.match.links if part.match and len(rows) else ():
+            at = np.searchsorted(rows, link.rows)
+            kept = rows.take(at, mode="clip") == link.rows
+            wanted = link.found[kept], sites[at[kept]], places[at[kept]]
+            linked.setdefault(link.table, []).append(wanted)
+    for table, asked in linked.items():
+        store.add(table, *map(np.concatenate, zip(*asked, strict=True)))
     if not chunks:
         return {}
 
@@ -67,7 +80,9 @@ def load_sites(
         site = Factor(np.zeros(len(chunk), np.int32), [name])
         cluster = None if chunk.cluster is None else _own(chunk.cluster)
         chunk = replace(chunk, site=site, cluster=cluster, dropped=dropped.get(name, {}))
-        loaded[name] = WholeSite(name, chunk, store.wide(i, len(chunk)) if schema.sparse else None)
+        panels, width = store.panels.pop(i, []), len(schema.sparse)
+        wide = BandedWide(panels, width, len(chunk), watch) if width else None
+        loaded[name] = WholeSite(name, chunk, wide)
     return loaded
 
 
@@ -76,13 +91,16 @@ def read_wide_rows(part: Part, schema: Schema, columns: Sequence[str]) -> Iterat
 
     Gaps are NaN, as are the columns that the part lacks.
     """
-    names, places = _held(part, columns)
     most = max(1, TILE_CELLS // max(len(columns), 1))
+    if part.match is not None:
+        yield from _linked_rows(part.match, schema, columns, most)
+        return
+    names, places = held_columns(part, columns)
     if not names:
         for count, _ in part.batches(schema.narrow[:1], most):
             yield np.full((count, len(columns)), np.nan)
         return
-    for _, _, values in _tiles(part, schema, names, len(names)):
+    for _, _, values in checked_tiles(part, schema, names, len(names)):
         for start in range(0, values.shape[1], most):
             some = values[:, start : start + most].T
             block = np.full((len(some), len(columns)), np.nan)
@@ -90,11 +108,43 @@ def read_wide_rows(part: Part, schema: Schema, columns: Sequence[str]) -> Iterat
             yield block
 
 
-def _held(part: Part, columns: Sequence[str]) -> tuple[list[str], Ints]:
-    """The columns that a part has, and their places among `columns`."""
-    names = part.stored(columns)
-    found = set(names)
-    return names, np.flatnonzero([name in found for name in columns])
+def require_sparse(part: Part, names: Iterable[str], rows: Ints) -> None:
+    """Check that a table with any of these rows of the part has each of the sparse columns."""
+    tables = [part]
+    if part.match is not None:
+        tables = [link.table for link in part.match.links if np.isin(link.rows, rows).any()]
+    for name in names:
+        if all(table.reader.header.find(name) is None for table in tables):
+            try:
+                tables[0].positions([name])
+            except CommonCurveError as error:
+                advice = " If it is held apart, pass that as sparse=." * (part.match is None)
+                raise CommonCurveError(f"{error}{advice}") from None
+
+
+def _linked_rows(
+    match: Match, schema: Schema, columns: Sequence[str], most: int
+) -> Iterator[Floats]:
+    """Each run of `most` rows is stored as a site would be, so that a table is read only once."""
+    store = Store(schema, columns, MEMORY_BUDGET)
+    for link in match.links:
+        store.add(link.table, link.found, *np.divmod(link.rows, most))
+    for run, start in enumerate(range(0, match.count, most)):
+        block = np.full((len(columns), min(most, match.count - start)), np.nan)
+        for panel in store.panels.pop(run, []):
+            panel.copy(np.arange(len(columns)), block, np.full(len(columns), np.nan))
+        yield np.ascontiguousarray(block.T)
+
+
+def _places(sites: Ints, seen: Counter[int]) -> Ints:
+    """Each row's position at its site, after the rows `seen` there so far, which it adds to."""
+    order = np.argsort(sites, kind="stable")
+    numbers, starts, counts = np.unique(sites[order], return_index=True, return_counts=True)
+    before = np.array([seen[site] for site in numbers.tolist()], np.int64)
+    seen.update(dict(zip(numbers.tolist(), counts.tolist(), strict=True)))
+    places = np.empty(len(sites), np.int64)
+    places[order] = np.arange(len(sites)) + np.repeat(before - starts, counts)
+    return places
 
 
 def _own(factor: Factor) -> Factor:
@@ -126,117 +176,3 @@ def _one_coding(factors: list[Factor]) -> Factor:
         codes.append(np.array(recode, np.int32)[factor.codes])
     declared = all(factor.declared for factor in factors if factor.labels)
     return Factor(np.concatenate(codes), list(known), declared and bool(known))
-
-
-class _Store:
-    """Deals the tiles of each part out to the sites, which are known by number."""
-
-    def __init__(self, schema: Schema, budget: int) -> None:
-        self._schema, self._columns, self._room = schema, schema.sparse, budget
-        self._spool = Spool()
-        self._panels: dict[int, list[Panel]] = {}
-
-    def add(self, part: Part, rows: Ints, sites: Ints) -> None:
-        """Keep the given rows of a part, which ascend and belong to `sites`."""
-        if not len(rows):
-            return
-        names, places = _held(part, self._columns)
-        for site, count in zip(*np.unique(sites, return_counts=True), strict=True):
-            panels = self._panels.setdefault(int(site), [])
-            row = panels[-1].rows.stop if panels else 0
-            bands = range(0, len(names), BAND)
-            panels.append(Panel(places, slice(row, row + int(count)), [[] for _ in bands]))
-        plans: dict[tuple[int, int], tuple[slice | Ints, list[tuple[int, int, int]]]] = {}
-        for start, first, values in _tiles(part, self._schema, names, BAND):
-            span = start, start + values.shape[1]
-            if span not in plans:
-                low, high = np.searchsorted(rows, span)
-                plans[span] = _plan(rows[low:high] - start, sites[low:high])
-            index, runs = plans[span]
-            if not runs:
-                continue
-            if isinstance(index, slice):
-                values = values[:, index]
-                if not part.reader.in_memory or values.strides[1] != values.itemsize:
-                    values = np.ascontiguousarray(values)
-            else:
-                values = values.take(index, axis=1)
-            spill = not part.reader.in_memory and values.nbytes > self._room
-            if not (spill or part.reader.in_memory):
-                self._room -= values.nbytes
-            for site, left, right in runs:
-                piece = values[:, left:right]
-                pieces = self._panels[site][-1].bands[first // BAND]
-                pieces.append(self._spool.write(piece) if spill else piece)
-
-    def wide(self, site: int, rows: int) -> BandedWide:
-        return BandedWide(self._panels.pop(site, []), len(self._columns), rows)
-
-
-def _plan(rows: Ints, sites: Ints) -> tuple["slice | Ints", list[tuple[int, int, int]]]:
-    """Return the index that groups rows by site, and each site's (number, start, stop) in it."""
-    order = np.argsort(sites, kind="stable")
-    found, starts = np.unique(sites[order], return_index=True)
-    spans = pairwise([*starts.tolist(), len(rows)])
-    runs = [(site, *span) for site, span in zip(found.tolist(), spans, strict=True)]
-    return as_slice(rows[order]), runs
-
-
-def _tiles(
-    part: Part, schema: Schema, names: Sequence[str], band: int
-) -> Iterator[tuple[int, int, NDArray[Any]]]:
-    """Yield (first row, first column, checked values of shape (columns, rows))."""
-    if not part.reader.header.names:
-        return
-    table = part.table
-    for start, first, stored in part.reader.tiles(part.positions(names), band):
-        some = names[first : first + len(stored)]
-        rules = [schema.rule_for(name, table) for name in some]
-        if not isinstance(stored, np.ndarray):
-            values = _stack(part, some, start, stored, rules)
-        elif rules.count(rules[0]) == len(rules):
-            values = blank_codes(stored, rules[0])
-        else:
-            values = np.stack(list(map(blank_codes, stored, rules)))
-        if values.dtype.kind == "f" and np.isinf(values).any():
-            row, column = np.argwhere(np.isinf(values.T))[0].tolist()
-            raise part.fault(
-                f"Column {names[first + column]!r}", start + row, "holds an infinite value"
-            )
-        if values.size:
-            yield start, first, values
-
-
-def _stack(
-    part: Part, names: Sequence[str], start: int, columns: list[Column], rules: list[Rule]
-) -> NDArray[Any]:
-    kind, rows = columns[0].values.type, len(columns[0].values)
-    style = columns[0].style
-    alike = all(column.values.type == kind for column in columns) and rules.count(rules[0]) == len(
-        rules
-    )
-    if alike and (style.untyped or pa.types.is_primitive(kind)):
-        joined = Column(pa.concat_arrays([column.values for column in columns]), style)
-        try:
-            values = to_numbers(joined, rules[0]).reshape(len(columns), rows)
-            return _narrowed(values) if style.untyped else values
-        except BadValueError:
-            pass  # One column at a time finds the fault, or reads booleans beside numbers.
-    arrays = []
-    for name, column, rule in zip(names, columns, rules, strict=True):
-        try:
-            arrays.append(to_numbers(column, rule))
-        except BadValueError as error:
-            error.advice = error.advice.replace(AS_FACTOR, "sparse= takes only numbers.")
-            raise part.bad_value(name, start, error) from None
-    return np.stack(arrays)
-
-
-def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
-    """Store numbers that were read from text in the smallest type that holds them exactly."""
-    for dtype in (np.int8, np.float32):
-        with np.errstate(invalid="ignore", over="ignore"):
-            narrow = values.astype(dtype)
-        if np.array_equal(narrow, values, equal_nan=dtype is np.float32):
-            return narrow
-    return values

@@ -3,19 +3,24 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from commoncurve.arrays import Floats, Ints
+from commoncurve.data.plink import NO_CALL
 from commoncurve.errors import CommonCurveError
 
 # Columns are stored in bands of this many, and each band in pieces of consecutive rows.
 BAND = 256
 BLOCK_CELLS = 1 << 17
+# Products with a block run at half their speed on a dozen columns, and near all of it on this many.
+BLAS_COLUMNS = 64
+MAX_BLOCK_CELLS = 1 << 23
 MIN_BLOCK_COLUMNS = 4
 
 
@@ -35,6 +40,7 @@ class Spool:
             if self._file is None:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
+            self._file.seek(self._size)
             self._file.write(np.ascontiguousarray(values).data)
             self._file.flush()
         except OSError as error:
@@ -74,19 +80,35 @@ class Spooled:
         return out
 
 
-Piece = NDArray[Any] | Spooled
+@dataclass(frozen=True)
+class Compressed:
+    """An array of shape (columns, rows) that keeps only its non-zeros, indexed by columns."""
+
+    values: csr_array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape)
+
+    def __getitem__(self, index: "slice | Ints") -> NDArray[Any]:
+        return np.asarray(self.values[index].toarray())
+
+
+Piece = NDArray[Any] | Spooled | Compressed
 
 
 @dataclass(frozen=True)
 class Panel:
-    """What one table holds of a site: the sparse `columns`, which ascend, for some `rows`.
+    """What one table holds of a site: the sparse `columns` for the `rows`, which both ascend.
 
-    `bands[b]` has the pieces that hold `columns[b * BAND : (b + 1) * BAND]`, in row order.
+    `bands[b]` has the pieces that hold `columns[b * BAND : (b + 1) * BAND]`, in row order. A gap
+    is NaN or, among the `calls` of a .bed, NO_CALL.
     """
 
     columns: Ints
-    rows: slice
+    rows: Ints
     bands: list[list[Piece]]
+    calls: bool = False
 
     def copy(self, index: Ints, out: Floats, fill: Floats | None) -> None:
         """Write those of the ascending columns `index` that it has into `out` (columns, rows).
@@ -98,15 +120,19 @@ class Panel:
         bands, within = np.divmod(places[found], BAND)
         for band in np.unique(bands).tolist():
             some = slice(*np.searchsorted(bands, [band, band + 1]))
-            source, target, row = as_slice(within[some]), as_slice(found[some]), self.rows.start
+            source, columns, start = as_slice(within[some]), found[some], 0
+            target = as_slice(columns)
             for piece in self.bands[band]:
-                values = piece[source]
-                out[target, row : row + piece.shape[1]] = values
-                if fill is not None and values.dtype.kind == "f":
-                    column, at = np.divmod(np.flatnonzero(np.isnan(values)), piece.shape[1])
-                    column = found[some][column]
-                    out[column, row + at] = fill[column]
-                row += piece.shape[1]
+                values, rows = piece[source], self.rows[start : start + piece.shape[1]]
+                if rows[-1] - rows[0] < len(rows):
+                    out[target, rows[0] : rows[-1] + 1] = values
+                else:
+                    out[np.ix_(columns, rows)] = values
+                if fill is not None and (self.calls or values.dtype.kind == "f"):
+                    gaps = np.flatnonzero(values == NO_CALL if self.calls else np.isnan(values))
+                    column, row = np.divmod(gaps, len(rows))
+                    out[columns[column], rows[row]] = fill[columns[column]]
+                start += len(rows)
 
 
 def as_slice(index: Ints) -> "slice | Ints":
@@ -115,21 +141,31 @@ def as_slice(index: Ints) -> "slice | Ints":
     return slice(int(index[0]), int(index[-1]) + 1) if consecutive else index
 
 
+def _block_width(rows: int) -> int:
+    """The columns of a block: few enough for the cache, enough for BLAS, and dividing a band."""
+    wanted = max(BLOCK_CELLS // rows, BLAS_COLUMNS)
+    width = max(MIN_BLOCK_COLUMNS, min(BAND, wanted, MAX_BLOCK_CELLS // rows))
+    return 1 << (width.bit_length() - 1)
+
+
 class BandedWide:
     """A `Wide` over panels that do not overlap. A value that none of them holds is missing."""
 
-    def __init__(self, panels: list[Panel], columns: int, rows: int) -> None:
+    def __init__(
+        self, panels: list[Panel], columns: int, rows: int, watch: Callable[[], None] = lambda: None
+    ) -> None:
         self._panels, self._rows = panels, rows
-        self._width = min(BAND, columns, max(MIN_BLOCK_COLUMNS, BLOCK_CELLS // max(rows, 1)))
+        self._width = min(columns, _block_width(max(rows, 1)))
         self._held = np.zeros(columns, np.int64)
         for panel in panels:
-            self._held[panel.columns] += panel.rows.stop - panel.rows.start
+            self._held[panel.columns] += len(panel.rows)
         self._gappy = np.ones(columns, bool)
         self.means, self.spreads = np.full(columns, np.nan if rows else 0.0), np.zeros(columns)
         self.measured = np.zeros(columns, bool)
         self.filled = 0
         if rows:  # A column's gaps read as NaN until its mean is known.
             for where, block in self._blocks():
+                watch()
                 self._describe(where, block)
 
     def blocks(self) -> Iterator[tuple[slice, Floats]]:

@@ -19,7 +19,10 @@ MAX_SPLITS = 100_000
 
 
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The arguments of `fit` that decide the result. `sparse` holds names and patterns."""
+    """The arguments of `fit` that decide the result.
+
+    `sparse` holds names and patterns, and is ("*",) for columns that are held apart from the data.
+    """
 
     formula: str
     site: str | None = None
@@ -67,11 +70,15 @@ def make_options(formula: str, **given: Any) -> Options:
             raise CommonCurveError(f"{name}= takes a whole number, not {given[name]!r}.")
         given[name] = int(given[name])
     for name in ("sparse", "shared"):
-        value = () if given.get(name) is None else given[name]
-        given[name] = (
-            (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
-        )
-        if not all(isinstance(entry, str) for entry in given[name]):
-            raise CommonCurveError(f"{name}= takes a name or a list of names.")
-        given[name] = tuple(map(str, given[name]))
+        given[name] = as_names(given.get(name), name)
     return Options(formula=formula, **given)
+
+
+def as_names(value: Any, option: str) -> tuple[str, ...]:
+    """An option that takes a name, a list of names or None."""
+    if value is None:
+        return ()
+    names = (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
+    if not all(isinstance(entry, str) for entry in names):
+        raise CommonCurveError(f"{option}= takes a name or a list of names.")
+    return tuple(map(str, names))

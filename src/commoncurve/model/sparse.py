@@ -40,6 +40,10 @@ class SparseFit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     names: list[str]
     sites: list[SiteColumns]
     filled: int
+    # The columns by which rows were matched to sparse columns that were held apart.
+    ids: tuple[str, ...] = ()
+    # For each of `names` that came from a .bed: the counted allele and the other, as in "A/G".
+    alleles: list[str] = []
 
 
 def standardisation(means: Floats, spreads: Floats, intercept: str) -> tuple[Floats, Floats]:

@@ -1,0 +1,126 @@
+"""PLINK's binary genotypes: a .bed file, with its people in a .fam and its SNPs in a .bim."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.arrays import Bools, Ints
+from commoncurve.data.files import File, reporting, suffixes
+from commoncurve.data.part import Batch, Header, Part, Reader, Tile
+from commoncurve.errors import CommonCurveError, listing
+
+# A .bed begins with these bytes, of which the last says that it is stored SNP by SNP.
+MAGIC = b"\x6c\x1b\x01"
+# How bed-reader gives a missing call as int8.
+NO_CALL = -127
+FAM = ("FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE")
+BIM = ("chromosome", "name", "centimorgans", "position", "A1", "A2")
+
+
+@dataclass(eq=False)
+class BedReader(Reader):
+    """Gives each SNP's count of allele A1, or of A2 where it is `swapped`, as int8 or NO_CALL.
+
+    `people` has the columns FID and IID, and `alleles` each SNP's A1 and A2, as in "A/G".
+    `rows` are the people to read, in that order.
+    """
+
+    file: File
+    header: Header
+    people: pd.DataFrame
+    alleles: list[str]
+    swapped: Bools
+    rows: Ints
+
+    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+        raise CommonCurveError(f"{self.file.name} holds only genotypes. Pass it as sparse=.")
+
+    def tiles(self, positions: Sequence[int], band: int) -> Iterator[Tile]:
+        from bed_reader import open_bed
+
+        self.file.check()
+        bed = open_bed(Path(self.file.path), len(self.people), len(self.alleles), num_threads=1)
+        for first in range(0, len(positions), band):
+            some = np.array(positions[first : first + band])
+            try:
+                calls = bed.read((self.rows, some), dtype="int8", order="F").T
+            finally:
+                self.file.check()
+            if (swapped := self.swapped[some]).any():
+                calls[swapped] = np.where(calls[swapped] == NO_CALL, NO_CALL, 2 - calls[swapped])
+            yield 0, first, calls
+
+
+def bed_part(file: File) -> Part:
+    """Read the lists of people and SNPs, and check that they describe the file."""
+    if find_spec("bed_reader") is None:
+        raise CommonCurveError(
+            f"Reading {file.name} needs the plink extra: pip install 'commoncurve[plink]'."
+        )
+    if file.filesystem is not None or suffixes(file.path)[1]:
+        raise CommonCurveError(
+            f"Cannot read {file.name}: a .bed must be a local file, and not compressed."
+        )
+    with file.opened() as stream:
+        if stream.read(len(MAGIC)) != MAGIC:
+            raise CommonCurveError(
+                f"{file.name} is not a PLINK .bed stored SNP by SNP. Write it with "
+                "plink --make-bed."
+            )
+    people, snps = _beside(file, ".fam", FAM), _beside(file, ".bim", BIM)
+    if file.size != (size := len(MAGIC) + -(-len(people) // 4) * len(snps)):
+        raise CommonCurveError(
+            f"{file.name} has {file.size:,} bytes, but the {len(people):,} people of its .fam and "
+            f"the {len(snps):,} SNPs of its .bim take {size:,}. It is cut short, or they belong "
+            "to another file."
+        )
+    header = Header(_names(snps))
+    if header.repeated:
+        raise CommonCurveError(
+            f"More than one SNP of {file.name} is named {listing(sorted(header.repeated))}. Name "
+            "them apart in its .bim, or drop the repeats with plink2 --rm-dup."
+        )
+    alleles = (snps["A1"] + "/" + snps["A2"]).str.upper().tolist()
+    swapped, rows = np.zeros(len(snps), bool), np.arange(len(people))
+    reader = BedReader(file, header, people[["FID", "IID"]], alleles, swapped, rows)
+    return Part(file.name, file.size, reader, is_file=True)
+
+
+def only_people(part: Part, rows: Ints) -> Part:
+    """The part of a .bed that decodes these people alone, in this order."""
+    assert isinstance(part.reader, BedReader)
+    return replace(part, reader=replace(part.reader, rows=rows))
+
+
+def _beside(bed: File, suffix: str, fields: tuple[str, ...]) -> pd.DataFrame:
+    """Read a list as text. bed-reader would refuse a .bim that is parted by spaces."""
+    name = bed.name[: -len(".bed")] + suffix
+    try:
+        with reporting(name, None):
+            table = pd.read_csv(
+                Path(bed.path).with_suffix(suffix),
+                sep=r"\s+",
+                header=None,
+                dtype=str,
+                na_filter=False,
+                quoting=csv.QUOTE_NONE,
+            )
+    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+        raise CommonCurveError(f"Cannot read {name}: {str(error).strip()}") from error
+    if table.shape[1] != len(fields) or (table.iloc[:, -1] == "").any():
+        raise CommonCurveError(f"Each line of {name} must have the fields {', '.join(fields)}.")
+    return table.set_axis(fields, axis=1)
+
+
+def _names(snps: pd.DataFrame) -> list[str]:
+    """A SNP with no name is known by its place and its alleles, in whichever order they come."""
+    columns = (snps[field].tolist() for field in ("name", "chromosome", "position", "A1", "A2"))
+    return [
+        ":".join([chromosome, position, *sorted(alleles)]) if name == "." else name
+        for name, chromosome, position, *alleles in zip(*columns, strict=True)
+    ]
