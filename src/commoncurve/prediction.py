@@ -9,10 +9,11 @@ import pandas as pd
 
 from commoncurve.arrays import Floats
 from commoncurve.data.chunk import Chunk, Factor
+from commoncurve.data.matching import match_rows
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema, prediction_schema
 from commoncurve.data.sources import Part, Source
-from commoncurve.data.whole import read_wide_rows
+from commoncurve.data.whole import read_wide_rows, require_sparse
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import undetermined
@@ -31,7 +32,7 @@ def predict(
     if scale not in ("response", "link"):
         raise CommonCurveError(f"scale must be 'response' or 'link', not {scale!r}.")
     predictor = _Predictor(estimate, source, interval)
-    values, errors, degrees = np.hstack([predictor.part(part) for part in source.parts])
+    values, errors, degrees = np.hstack([predictor.part(part) for part in predictor.parts])
     for message in predictor.surprises():
         warnings.warn(message, CommonCurveWarning, stacklevel=3)
     likelihood = estimate.model.likelihood
@@ -74,6 +75,8 @@ class _Predictor:
             self._by_site,
             model.levels,
         )
+        alleles = dict(zip(sparse.names, sparse.alleles, strict=False)) if sparse else {}
+        self.parts = match_rows(source, self._schema, alleles).source.parts
         self._outside: list[list[Floats]] = [[np.zeros(0)] for _ in model.smooths]
         self._unknowable: set[str] = set()
 
@@ -116,7 +119,8 @@ class _Predictor:
         sparse, room, start = self._estimate.sparse, self._estimate.model.extra, 0
         assert sparse is not None
         for j in {j for chunk in chunks for j in np.unique(chunk.site.codes)}:
-            part.require(sparse.names[column] for column in sparse.sites[j].columns)
+            rows = np.concatenate([chunk.rows[chunk.site.codes == j] for chunk in chunks])
+            require_sparse(part, (sparse.names[k] for k in sparse.sites[j].columns), rows)
         for values in read_wide_rows(part, self._schema, self._schema.sparse):
             for chunk in chunks:
                 block = chunk.take(

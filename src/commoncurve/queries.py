@@ -91,11 +91,18 @@ class Queries:
         *,
         level: float = 0.95,
         read: ReadOptions | None = None,
+        sparse: Any = None,
+        id: Any = None,
     ) -> Any:
-        """The mean of each row: an array or, with `interval=True`, a table. Gaps give NaN."""
+        """The mean of each row: an array or, with `interval=True`, a table. Gaps give NaN.
+
+        `sparse` holds the sparse columns if `data` does not. `id` is the fit's by default.
+        """
+        from commoncurve.data.new_rows import with_new_sparse
         from commoncurve.prediction import predict
 
         source = open_source(data, read or ReadOptions())
+        source = with_new_sparse(source, sparse, id, self.estimate.sparse)
         result = predict(self.estimate, source, interval, scale, level)
         if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
             result.index = data.index
