@@ -115,24 +115,35 @@ class Panel:
 
         A column's gaps take its entry of `fill`. None says that there are no gaps.
         """
-        places = np.searchsorted(self.columns, index)
-        found = np.flatnonzero(self.columns.take(places, mode="clip") == index)
-        bands, within = np.divmod(places[found], BAND)
-        for band in np.unique(bands).tolist():
-            some = slice(*np.searchsorted(bands, [band, band + 1]))
-            source, columns, start = as_slice(within[some]), found[some], 0
-            target = as_slice(columns)
+        places = self.columns.searchsorted(index)
+        found = (self.columns.take(places, mode="clip") == index).nonzero()[0]
+        places, left = places[found], 0
+        while left < len(places):
+            band = int(places[left]) // BAND
+            right = places.searchsorted((band + 1) * BAND)
+            within, start = _run(places[left:right] - band * BAND), 0
             for piece in self.bands[band]:
-                values, rows = piece[source], self.rows[start : start + piece.shape[1]]
-                if rows[-1] - rows[0] < len(rows):
-                    out[target, rows[0] : rows[-1] + 1] = values
-                else:
-                    out[np.ix_(columns, rows)] = values
-                if fill is not None and (self.calls or values.dtype.kind == "f"):
-                    gaps = np.flatnonzero(values == NO_CALL if self.calls else np.isnan(values))
-                    column, row = np.divmod(gaps, len(rows))
-                    out[columns[column], rows[row]] = fill[columns[column]]
+                rows = self.rows[start : start + piece.shape[1]]
+                self._write(piece[within], found[left:right], rows, out, fill)
                 start += len(rows)
+            left = right
+
+    def _write(
+        self, values: NDArray[Any], columns: Ints, rows: Ints, out: Floats, fill: Floats | None
+    ) -> None:
+        across = _run(rows)
+        out[_run(columns) if isinstance(across, slice) else columns[:, None], across] = values
+        if fill is not None and (self.calls or values.dtype.kind == "f"):
+            gaps = np.flatnonzero(values == NO_CALL if self.calls else np.isnan(values))
+            within = gaps // len(rows)
+            row, column = rows[gaps - within * len(rows)], columns[within]
+            out.put(column * out.shape[1] + row, fill[column])
+
+
+def _run(ascending: Ints) -> "slice | Ints":
+    """`as_slice` for distinct positions in order, at a cost that a small block does not feel."""
+    first, last = int(ascending[0]), int(ascending[-1])
+    return slice(first, last + 1) if last - first < len(ascending) else ascending
 
 
 def as_slice(index: Ints) -> "slice | Ints":
@@ -188,10 +199,12 @@ class BandedWide:
             yield slice(start, stop), block
 
     def _gather(self, index: Ints, out: Floats) -> None:
-        means, lacking = self.means[index], self._held[index] < self._rows
-        out[lacking] = means[lacking, None]
+        means = self.means[index]
+        if (lacking := self._held[index] < self._rows).any():
+            out[lacking] = means[lacking, None]
+        fill = means if self._gappy[index].any() else None
         for panel in self._panels:
-            panel.copy(index, out, means if self._gappy[index].any() else None)
+            panel.copy(index, out, fill)
 
     def _describe(self, where: slice, block: Floats) -> None:
         """Find the moments about a value of each column, so that a constant has exactly none."""
@@ -199,10 +212,13 @@ class BandedWide:
         if (late := np.isnan(origin)).any():
             origin[late] = np.nan_to_num(np.fmax.reduce(block[late], axis=1))
         block -= origin[:, None]
-        gaps = np.flatnonzero(np.isnan(block))
+        sums, gaps = block.sum(axis=1), np.zeros(0, np.intp)
+        if np.isnan(sums).any():
+            gaps = np.flatnonzero(np.isnan(block))
+            block.put(gaps, 0)
+            sums = block.sum(axis=1)
         counts = np.bincount(gaps // self._rows, minlength=len(block))
-        block.put(gaps, 0)
-        shifts = block.sum(axis=1) / np.maximum(self._rows - counts, 1)
+        shifts = sums / np.maximum(self._rows - counts, 1)
         block -= shifts[:, None]
         block.put(gaps, 0)
         self.means[where] = origin + shifts
