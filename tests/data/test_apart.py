@@ -275,7 +275,7 @@ def test_one_persons_visits_share_genotypes_if_they_are_a_cluster():
         (lambda: TABLE.assign(rs03="AG"), "person", "'rs03' holds 'AG'"),
         (lambda: {"a": TABLE, "B": TABLE}, "person", "nothing for the site 'b'. Did you mean 'B'"),
         (lambda: {"a": np.ones((60, 2)), "b": np.ones((60, 3))}, None, "matrices of one width"),
-        (lambda: "absent.bed", None, "Nor is there a .bed"),
+        (lambda: "absent.bed", None, "If it is a path, check it"),
         (lambda: bed().replace("bed", "fam"), None, "Give only the .bed"),
         (lambda: csv(TABLE, "g.vcf"), None, "--make-bed"),
         (lambda: "p*", "person", "sparse= gives no table"),

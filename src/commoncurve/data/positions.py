@@ -48,7 +48,8 @@ def by_position(count: int, tables: list[Part], subject: str) -> list[Link]:
             more = "" if stack[-1].name == stack[0].name else f" to {stack[-1].name}"
             raise CommonCurveError(
                 f"There are {count:,} rows in {subject}, but {start:,} in {stack[0].name}{more}. "
-                "Rows are matched by position, unless id= names a column that both have."
+                "Rows, even those of empty cells, are matched by position, unless id= names a "
+                "column that both have."
             )
     return links
 

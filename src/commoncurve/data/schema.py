@@ -251,7 +251,7 @@ def _expand(patterns: tuple[str, ...], source: Source, used: tuple[str, ...]) ->
         if not matches and pattern not in used:
             hint = nearest(pattern, sorted(source.columns))
             if "." in pattern or "/" in pattern:
-                hint += " Nor is there a .bed or a table at that path."
+                hint += " If it is a path, check it. A study takes only names and patterns."
             raise CommonCurveError(f"sparse={pattern!r} matches no column.{hint}")
         chosen.update(matches)
     chosen.difference_update(map(source.find, used))
