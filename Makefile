@@ -7,7 +7,9 @@ LOWEST := .venv/lowest
 demo: .venv/installed
 	$(BIN)/commoncurve demo
 
+# Tests start many interpreters, each of which would compile the package where none may cache it.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
 
 lint: .venv/installed-dev

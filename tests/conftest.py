@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,18 @@ settings.register_profile(
     "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """Spare every collection of garbage a walk through all the libraries that the tests import."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture
+def no_band(monkeypatch):
+    """Skip the simulation of the simultaneous band, for a test that never reads it."""
+    monkeypatch.setattr("commoncurve.inference.curve.band_critical", lambda *_: float("nan"))
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import gc
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -33,6 +34,7 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def client(cluster):
     """Closed after each test, so that no other test finds a client open."""
+    gc.collect()  # A stale client that is collected while another starts waits for that one's lock.
     with connect(cluster.address) as connected:
         connected.wait_for_workers(2, timeout=120)
         yield connected

@@ -4,11 +4,11 @@ import json
 import os
 import pickle
 import signal
-import subprocess
-import sys
 import time
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
+from importlib import import_module
+from multiprocessing import get_all_start_methods, get_context
 from pathlib import Path
 
 import numpy as np
@@ -103,21 +103,39 @@ def arm(folder):
     tasks.answer_part, tasks.answer_site = dying(tasks.answer_part), dying(tasks.answer_site)
 
 
+def forking():
+    """A context whose processes start with the libraries imported, and share nothing else."""
+    if "forkserver" not in get_all_start_methods():
+        return get_context("spawn")
+    context = get_context("forkserver")
+    ours = ("carriers.tasks", "published.site", "selection.site")
+    sites = [f"commoncurve.{name}" for name in ours]
+    context.set_forkserver_preload(["pytest", "distributed", "dask.dataframe", *sites])
+    return context
+
+
+def serve(folder, log, command, arguments):
+    """Run a command of `dask`, without the timers that would keep an idle cluster busy."""
+    import dask
+
+    os.chdir(folder)
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
+    quiet = {"worker.profile.enabled": False, "admin.tick.interval": "1s"}
+    dask.config.set({f"distributed.{key}": value for key, value in quiet.items()})
+    import_module(f"distributed.cli.dask_{command}").main(arguments)
+
+
 class Cluster:
     """`dask scheduler` and `dask worker` on loopback, started in a folder of their own."""
 
     def __init__(self, folder):
         self.folder, self.processes = folder, []
 
-    def start(self, *arguments):
-        command = [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1"]
-        command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-        with open(self.folder / f"{len(self.processes)}.log", "w") as log:
-            self.processes.append(
-                subprocess.Popen(command, cwd=self.folder, env=environment, stderr=log)
-            )
+    def start(self, command, *arguments):
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        call = self.folder, f"{len(self.processes)}.log", command, [*arguments, *local]
+        self.processes.append(forking().Process(target=serve, args=call))
+        self.processes[-1].start()
 
     def add_worker(self):
         self.start("worker", self.address, "--nthreads", "1", "--no-nanny")
@@ -136,4 +154,4 @@ def running_cluster(folder):
     finally:
         for process in cluster.processes:
             process.kill()
-            process.wait()
+            process.join()

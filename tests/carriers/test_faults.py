@@ -6,13 +6,20 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import count
-from multiprocessing import get_context
 
 import pandas as pd
 import pytest
 
 import commoncurve as cc
-from carriers.support import FORMULA, Courier, arm, assert_same_fit, wait_until, write_files
+from carriers.support import (
+    FORMULA,
+    Courier,
+    arm,
+    assert_same_fit,
+    forking,
+    wait_until,
+    write_files,
+)
 from commoncurve.carriers import carrier, tasks
 from commoncurve.carriers.cluster import connect
 from commoncurve.data.parquet import ParquetReader
@@ -40,7 +47,7 @@ def test_a_killed_dask_workers_part_is_counted_once(options, files, cluster, cli
 @posix
 def test_a_broken_process_pool_is_replaced_for_one_fit(files, tmp_path):
     (tmp_path / "ProductsRequest.1").touch()
-    with ProcessPoolExecutor(1, get_context("spawn"), arm, (tmp_path,)) as pool:
+    with ProcessPoolExecutor(1, forking(), arm, (tmp_path,)) as pool:
         with pytest.warns(cc.CommonCurveWarning, match="A worker died"):
             assert_same_fit(fit(files, executor=pool), fit(files))
         with pytest.raises(cc.CommonCurveError, match="Start a new one"):
@@ -50,7 +57,7 @@ def test_a_broken_process_pool_is_replaced_for_one_fit(files, tmp_path):
 @pytest.mark.filterwarnings("ignore:A worker died")
 def test_workers_that_keep_dying_stop_the_fit(files):
     with (
-        ProcessPoolExecutor(1, get_context("spawn"), os._exit, (1,)) as pool,
+        ProcessPoolExecutor(1, forking(), os._exit, (1,)) as pool,
         pytest.raises(cc.CommonCurveError, match="workers died"),
     ):
         fit(files, executor=pool)

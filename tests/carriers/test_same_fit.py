@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import fsspec
 import pandas as pd
@@ -10,6 +11,8 @@ from carriers.support import FORMULA, assert_same_fit, make_rows, write_files
 from genotypes import cohort, write_bed
 
 SPARSE = {"sparse": "g0*"}
+# The published methods run a lasso for each B-spline.
+LASSOS = SPARSE | {"formula": FORMULA.replace("s(w)", "s(w, k=4)")}
 MODELS = {
     "gaussian": {},
     "binomial": {"formula": "event ~ s(w) + x + group", "family": "binomial"},
@@ -20,9 +23,9 @@ MODELS = {
     "average": {"method": "average", "splits": 2},
     "sparse": SPARSE,
     "sparse with clusters": SPARSE | {"cluster": "family"},
-    "projected": SPARSE | {"method": "projected", "splits": 2},
-    "plugin": SPARSE | {"method": "plugin"},
-    "naive": SPARSE | {"method": "naive"},
+    "projected": LASSOS | {"method": "projected", "splits": 2},
+    "plugin": LASSOS | {"method": "plugin"},
+    "naive": LASSOS | {"method": "naive"},
     "projected without sparse": {"method": "projected"},
 }
 
@@ -32,10 +35,14 @@ def fitter(model):
     return lambda data, **where: cc.fit(data=data, **options, **where)
 
 
+@cache
+def in_memory(model):
+    return fitter(model)(make_rows(), threads=1)
+
+
 @pytest.mark.parametrize("model", MODELS)
-def test_memory_files_pool_and_cluster_give_one_fit(model, frame, files, pool, client, request):
-    fit = fitter(model)
-    expected = fit(frame, threads=1)
+def test_memory_files_pool_and_cluster_give_one_fit(model, files, pool, client, request):
+    fit, expected = fitter(model), in_memory(model)
     assert_same_fit(fit(files, threads=2), expected)
     assert_same_fit(fit(files, executor=client), expected)
     request.getfixturevalue("streamed")
@@ -45,8 +52,7 @@ def test_memory_files_pool_and_cluster_give_one_fit(model, frame, files, pool, c
 
 @pytest.mark.parametrize("model", ["average", "sparse", "projected"])
 def test_frames_travel_to_workers(model, frame, pool, client, monkeypatch):
-    fit = fitter(model)
-    expected = fit(frame, threads=1)
+    fit, expected = fitter(model), in_memory(model)
     monkeypatch.setattr("commoncurve.data.frames.PART_ROWS", 500)
     with ThreadPoolExecutor(2) as threads:
         for executor in (threads, pool, client, client.get_executor()):
@@ -57,7 +63,7 @@ def test_frames_travel_to_workers(model, frame, pool, client, monkeypatch):
 def test_a_dask_frame_needs_no_client_and_can_use_one(model, frame, pool, client):
     dd = pytest.importorskip("dask.dataframe")
     fit = fitter(model)
-    expected, lazy = fit(frame), dd.from_pandas(frame, npartitions=3)
+    expected, lazy = in_memory(model), dd.from_pandas(frame, npartitions=3)
     for executor in (None, pool, client):
         assert_same_fit(fit(lazy, executor=executor), expected)
     assert_same_fit(fit(client.persist(lazy), executor=client), expected)

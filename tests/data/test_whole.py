@@ -55,8 +55,8 @@ def test_sites_match_a_plain_group_by(wide, kind, budget, tmp_path, monkeypatch)
 
     def check(name):
         rows, site = wide[(wide.site == name) & wide.y.notna()], sites[name]
-        values = rows[NAMES].astype(float)
-        expected = values.fillna(values.mean()).fillna(0).to_numpy().T
+        values = pd.DataFrame(rows[NAMES].to_numpy(float), columns=NAMES)
+        expected = np.where(values.isna(), values.mean().fillna(0), values).T
         assert site.chunk.site.labels == [name]
         assert_array_equal(site.chunk.numbers["y"], rows.y)
         for factor in site.chunk.factors["g"], site.chunk.cluster:

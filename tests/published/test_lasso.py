@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.linear_model import Lasso, lasso_path
+from sklearn.linear_model import Lasso, lars_path
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.published.lasso import cross_validated_lasso, lasso, optimality_gap
@@ -74,7 +74,9 @@ def test_path_validation_curve_and_choice_match_scikit_learn(n, p, ratio):
         curve = np.zeros(100)
         for fold in range(5):
             out = folds == fold
-            slopes = lasso_path(x[~out], y[~out], alphas=path, tol=1e-12, max_iter=10**6)[1]
+            # The exact path, which is linear between its knots.
+            knots, _, exact = lars_path(x[~out], y[~out], method="lasso")
+            slopes = np.array([np.interp(-path, -knots, row) for row in exact])
             curve += np.square(y[out, None] - x[out] @ slopes).sum(axis=0) / n
         np.testing.assert_allclose(fit.path[k], path, rtol=1e-12)
         np.testing.assert_allclose(fit.validation_errors[k], curve, rtol=1e-6)

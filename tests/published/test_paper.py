@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 from msgspec import structs
 from scipy.interpolate import BSpline
@@ -192,7 +193,7 @@ def test_intervals_cover_at_unlike_sites_with_unequal_noise():
     assert 0.93 < np.mean(terms) < 0.98
 
 
-def test_robust_intervals_allow_for_the_noise_of_small_sites_lassos():
+def test_robust_intervals_allow_for_the_noise_of_small_sites_lassos(no_band):
     covered = []
     for seed in range(25):
         sim = cc.simulate("paper", n=400, sites=4, p=300, seed=seed)
@@ -239,7 +240,8 @@ def test_columns_that_cannot_help_are_never_selected(data):
 
 
 def test_real_genotypes_give_a_curve_near_the_pooled_one(shared):
-    mice = ("alp ~ s(weight) + sex", shared / "mice.csv.gz")
+    blocks = pyarrow.csv.ReadOptions(block_size=1 << 26)
+    mice = ("alp ~ s(weight) + sex", pyarrow.csv.read_csv(shared / "mice.csv.gz", blocks))
     curve = cc.fit(*mice, site="batch", sparse="snp_*", method="projected").curve([18, 22, 26, 30])
     pooled = cc.fit(*mice, site="batch").curve([18, 22, 26, 30])
     assert (abs(curve["estimate"] - pooled["estimate"]) < 3 * curve["se"]).all()

@@ -23,7 +23,7 @@ def tiny(monkeypatch):
     monkeypatch.setattr(talk, "AMPLITUDES", (1.0,))
 
 
-def test_the_command_writes_every_figure_and_resumes(tiny, tmp_path, capsys):
+def test_the_command_writes_every_figure_and_resumes(tiny, tmp_path, capsys, monkeypatch):
     arguments = ["--out", str(tmp_path), "--report", str(tmp_path / "docs")]
     assert main(arguments) == 0
     assert capsys.readouterr().out.count(" 0 refused") == 2
@@ -34,12 +34,16 @@ def test_the_command_writes_every_figure_and_resumes(tiny, tmp_path, capsys):
     lost, *kept = sorted(tmp_path.glob("runs/split*/*.json"))
     measures, times = json.loads(lost.read_text())["measures"], [p.stat().st_mtime_ns for p in kept]
     lost.unlink()
+    monkeypatch.setattr("reproduction.report._draw", lambda chart: b"")  # Drawn once is enough.
     assert main(["talk", *arguments]) == 0
     assert json.loads(lost.read_text())["measures"] == measures
     assert [path.stat().st_mtime_ns for path in kept] == times
 
 
-def test_no_run_starts_once_time_is_up(tmp_path, capsys):
+def test_no_run_starts_once_time_is_up(tmp_path, capsys, monkeypatch):
+    for study in paper, talk:  # Every cell is kept, but looking for all their runs takes seconds.
+        plan = dict.fromkeys(study.plan("full"), 1)
+        monkeypatch.setattr(study, "plan", {"full": plan}.get)
     assert main(["--setting", "full", "--out", str(tmp_path), "--minutes", "0"]) == 0
     assert not list(tmp_path.glob("runs/*"))
     assert capsys.readouterr().out.count(": 0 of") == 2

@@ -61,7 +61,7 @@ def exact(rows, kernel, free, penalty, linear=()):
 
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("method", ["pooled", "average"])
-def test_matches_the_exact_solution(name, method):
+def test_matches_the_exact_solution(name, method, no_band):
     arguments, kernel, free, penalty = KERNELS[name]
     data = cc.simulate("bumps", n=2000, sites=4).data
     formula = f"y ~ s(w, {arguments}, penalty={penalty}, range=(0, 1))"
