@@ -96,9 +96,11 @@ class _Predictor:
         if message := " ".join(filter(None, found)):
             yield message
         if self._unknowable:
+            tables = self._estimate.tables
+            why = "the site withheld" if tables else "the site's rows did not determine"
             yield (
                 f"Some predictions at {listing(sorted(self._unknowable))} are NaN, because they "
-                "need a coefficient that the site's rows did not determine. See coefficients()."
+                f"need a coefficient that {why}. See coefficients()."
             )
 
     def _coded(self, chunk: Chunk) -> Chunk:

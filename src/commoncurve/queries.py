@@ -173,7 +173,7 @@ class Queries:
 
     @property
     def n_used(self) -> int:
-        return sum(self.estimate.accounts.used.values())
+        return self.estimate.accounts.total_used
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -188,7 +188,7 @@ class Queries:
         }
         for site, cause, count in accounts.dropped:
             causes[cause][place[site]] += count
-        used = np.array([0 if site is None else accounts.used[site] for site in sites])
+        used = np.array([-accounts.unplaced if s is None else accounts.used[s] for s in sites])
         dropped = sum(causes.values(), 0 * used)
         totals = {"site": sites, "read": used + dropped, "used": used, "dropped": dropped}
         return pd.DataFrame(totals | causes)

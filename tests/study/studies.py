@@ -1,27 +1,15 @@
 """Small studies for the tests, and ways to open and forge their messages."""
 
 import multiprocessing
-from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
+from msgspec import structs
 
 import commoncurve as cc
-from commoncurve.data.schema import resolve_schema
-from commoncurve.data.sources import open_source
-from commoncurve.data.whole import load_sites
-from commoncurve.dispatch import methods
-from commoncurve.dispatch.answers import answer_part, merge
-from commoncurve.dispatch.answers import finish as complete
-from commoncurve.model.options import make_options
-from commoncurve.protocol.stacks import for_sites
-from commoncurve.study.checks import Checker
+from commoncurve.study import masks, packing
 from commoncurve.study.folder import Folder
-from commoncurve.study.guard import DeclinedError, Guard
 from commoncurve.study.letters import Reply, Request, seal, unseal
-from commoncurve.study.release import Guarded, release
 
 FORMULA = "y ~ s(w) + x + sex"
 
@@ -97,42 +85,31 @@ def curves(fit):
     return pd.concat([fit.curve(smooth=smooth) for smooth in fit.smooths])
 
 
-def assert_same(one, other, columns=("estimate", "se", "lower", "upper"), tolerance=1e-8):
-    for table in (curves, lambda fit: fit.coefficients().dropna(subset="estimate")):
-        found, expected = (table(fit)[list(columns)].to_numpy() for fit in (one, other))
-        np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+def totals(study, number):
+    """What the coordinator can read from a round's masked replies."""
+    sent = [
+        unseal(path.read_bytes(), Reply, "").masked
+        for path in study.glob(f"replies/*-reply-{number}.json")
+    ]
+    return packing.unpack(masks.total([found.values for found in sent]), sent[0].shapes)
 
 
-def in_memory(data, formula=FORMULA, guarded=True, **given):
-    """The same exchange with no files. Returns the fit, and each site's (request, reply) pairs.
+def assert_same(one, other, tolerance=1e-8):
+    """The curves and shared terms agree closely, and a site's terms as far as it rounds them."""
+    found, expected = (curves(fit)["estimate"] for fit in (one, other))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+    table = one.coefficients().dropna(subset="estimate")
+    table = table.merge(other.coefficients(), on=["site", "term"], validate="1:1")
+    allowed = np.where(table["site"].isna(), tolerance, 0.03 * table["se_y"])
+    assert len(table) and (abs(table["estimate_x"] - table["estimate_y"]) <= allowed).all()
 
-    Without `guarded`, sites answer from their raw rows.
-    """
-    options = make_options(formula, **given)
-    source = open_source(data)
-    schema = replace(resolve_schema(source, options), ranges=())
-    sites, guard, seen = load_sites(source.parts, schema), Guard(options), {}
-    for seed, (name, site) in enumerate(list(sites.items()) if guarded else ()):
-        try:
-            verdict = guard.judge(site.chunk)
-        except DeclinedError:
-            del sites[name]
-            continue
-        chunk = guard.group(site.chunk.take(verdict.kept(len(site.chunk))))
-        sites[name] = Guarded(guard, replace(site, chunk=chunk), (), verdict.exact, True, seed)
 
-    def carry(asked):
-        for name in asked.names or sites:
-            own = for_sites(asked, [name]) if asked.names else asked
-            if guarded:
-                answered = release(Checker(name), own, sites[name])[0]
-            else:
-                answered = complete(own, answer_part(own, [sites[name].chunk]))
-            seen.setdefault(name, []).append((own, answered))
-        return reduce(merge, (seen[name][-1][1] for name in asked.names or sites))
-
-    with threadpool_limits(1):
-        return cc.Fit(methods.run(options, carry)), seen
+def changed(struct, path, change):
+    name, _, rest = path.partition(".")
+    value = getattr(struct, name)
+    return structs.replace(
+        struct, **{name: changed(value, rest, change) if rest else change(value)}
+    )
 
 
 def in_child(step):

@@ -8,7 +8,7 @@ from study.studies import hospitals, run
 
 
 def written(north, south):
-    data = hospitals(names=("north", "south"))
+    data = hospitals(100, names=("north", "south"))
     for table, values in zip(data.values(), (north, south), strict=True):
         table["sex"] = table["sex"].map(dict(zip("FM", values, strict=True)))
     return data
@@ -31,5 +31,7 @@ def test_other_differences_name_both_sites(tmp_path, term, south):
 
 
 def test_a_site_with_other_numbers_does_not_pass_them_off_as_booleans(tmp_path):
+    odd = written([0, 1], [0, 1])["north"]
+    odd.loc[0, "sex"] = 2
     with pytest.raises(cc.CommonCurveError, match="'north' has numbers other than 0 and 1"):
-        run(tmp_path / "study", written([-1, 2], [False, True]))
+        run(tmp_path / "study", written([0, 1], [False, True]) | {"north": odd})

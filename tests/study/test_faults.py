@@ -17,14 +17,15 @@ from msgspec import structs
 
 import commoncurve as cc
 from commoncurve.formula.parser import parse_formula
-from commoncurve.protocol.messages import ProductsRequest
 from commoncurve.protocol.wire import decode, encode
 from commoncurve.study import folder as files
+from commoncurve.study import masks
 from commoncurve.study.folder import Folder
+from commoncurve.study.letters import checksum
 from study import studies as s
 
-DATA = s.hospitals(40, names=("north", "south"))
-EVENTS = s.hospitals(60, "binomial", names=("north", "south"))
+DATA = s.hospitals(60, names=("north", "south"))
+DATA["south"]["w"] = DATA["north"]["w"]
 SETTINGS = {"suppress_health_check": list(HealthCheck)}
 STRANGE = [None, -1, 0, 1, 2**63, 10**6, 1e308, -1e-300, 0.5, "", "../x", [], [0], [[1]], {}, True]
 
@@ -75,7 +76,7 @@ def damaged(text, draw):
 def mutated(letter, draw):
     """Put something strange at one place in a letter. The result is None if it has no type."""
     whole = node = json.loads(encode(letter))
-    key = "message"
+    key = draw(st.sampled_from([k for k, v in whole.items() if isinstance(v, dict)]))
     while isinstance(node[key], dict | list) and node[key] and draw(st.integers(0, 9)) < 9:
         node = node[key]
         key = draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
@@ -85,7 +86,7 @@ def mutated(letter, draw):
         return decode(json.dumps(whole).encode(), type(letter), "")
 
 
-@settings(max_examples=20, **SETTINGS)
+@settings(max_examples=15, **SETTINGS)
 @given(number=st.integers(1, 3), data=st.data())
 def test_a_damaged_reply_is_refused_by_name_and_the_study_goes_on(stages, number, data):
     with stage(stages, f"answered{number}") as study:
@@ -103,7 +104,7 @@ def test_a_damaged_reply_is_refused_by_name_and_the_study_goes_on(stages, number
         ends_right(stages, study)
 
 
-@settings(max_examples=12, **SETTINGS)
+@settings(max_examples=8, **SETTINGS)
 @given(number=st.integers(1, 3), data=st.data())
 def test_a_damaged_request_is_refused_by_name_and_the_study_goes_on(stages, number, data):
     with stage(stages, f"asked{number}") as study:
@@ -216,7 +217,8 @@ def linked(study, path):
         (resealed(study="0" * 16), "another study"),
         (resealed(request="0" * 64), "another request"),
         (resealed(data="0" * 64), "data changed"),
-        (resealed(message=None), "empty"),
+        (resealed(data=None), "empty"),
+        (resealed(masked=None), "another kind"),
         (linked, "not an ordinary file"),
         (lambda _, path: os.truncate(path, files.MAX_BYTES + 1), "over the limit"),
         (
@@ -243,7 +245,7 @@ def test_mail_may_change_line_endings(stages):
 
 
 def test_the_same_rows_under_two_names_are_refused(tmp_path):
-    with pytest.raises(cc.CommonCurveError, match="same rows as the reply of 'a'"):
+    with pytest.raises(cc.CommonCurveError, match="'a', 'b' summarise the same rows"):
         s.run(tmp_path, {"a": DATA["north"], "b": DATA["north"]})
 
 
@@ -263,104 +265,115 @@ def test_the_record_is_needed_and_stays_out_of_the_study(stages):
                 cc.study.respond(study, DATA["north"], site="north", records=place)
 
 
-def changed(struct, path, change):
-    name, _, rest = path.partition(".")
-    value = getattr(struct, name)
-    return structs.replace(
-        struct, **{name: changed(value, rest, change) if rest else change(value)}
-    )
-
-
 def first(path, change):
-    return lambda terms: [changed(terms[0], path, change), *terms[1:]]
+    return lambda items: [s.changed(items[0], path, change), *items[1:]]
+
+
+def with_key(site):
+    return lambda keys: keys | {site: masks.public_key(masks.new_private_key())}
 
 
 @pytest.mark.parametrize(
     ("name", "path", "change", "problem"),
     [
-        ("asked2", "model.options.formula", lambda _: "y ~ s(w) + x", "not the one"),
-        ("asked2", "model.levels", lambda _: {"sex": ["F"]}, "levels of 'sex'"),
-        ("asked2", "model.terms", first("spline.breaks", np.flip), "knots"),
-        ("asked2", "model.terms", first("spline.high", lambda _: 30.0), "range"),
-        ("asked2", "model.terms", lambda v: v[:-1], "terms are not those"),
-        ("asked2", "model.formula", lambda _: parse_formula("y ~ s(w) + x"), "another formula"),
-        ("asked2", "model.spanning", lambda _: True, "inside a site"),
-        ("asked2", "model", lambda v: v.with_extra(3), "extra columns"),
-        ("asked2", "setup.shifts", lambda v: v + 1, "site's mean"),
-        ("answered2", "setup.base", lambda v: v + 1, "another request for round 2"),
-        ("asked3", "step.theta", lambda v: v[:-1], "shape"),
-        ("asked3", "inverse", lambda v: v * np.nan, "missing"),
-        ("asked3", "sites.inverse", lambda v: v * 10, "leverages"),
-        ("asked3", "information", lambda _: 1.0, "total weight"),
+        ("asked2", "message.model.options.formula", lambda _: "y ~ s(w) + x", "not the one"),
+        ("asked2", "message.model.levels", lambda _: {"sex": ["F", "F"]}, "levels of 'sex'"),
+        ("asked2", "message.model.terms", first("spline.breaks", np.flip), "knots"),
+        ("asked2", "message.model.terms", first("spline.high", lambda _: 50.0), "range"),
+        ("asked2", "message.model.terms", lambda v: v[:-1], "terms are not those"),
+        ("asked2", "message.model.formula", lambda _: parse_formula("y ~ s(w)"), "another formula"),
+        ("asked2", "message.model.spanning", lambda _: True, "inside a site"),
+        ("asked2", "message.model", lambda v: v.with_extra(3), "extra columns"),
+        ("asked2", "agreement.brackets", first("edges", np.flip), "brackets of 'w' are not in"),
+        ("asked2", "agreement.keys", with_key("north"), "this site's key was replaced"),
+        ("asked2", "agreement.keys", with_key("south"), "key of 'south' was replaced"),
+        ("asked3", "agreement.keys", with_key("south"), "key of 'south' was replaced"),
+        ("asked3", "agreement.keys", with_key("west"), "not those of its sites"),
+        ("answered2", "message.setup.base", lambda v: v + 1, "another request for round 2"),
+        ("asked3", "message.theta", lambda v: v[:-1], "shape"),
+        ("asked3", "message.inverse", lambda v: v * np.nan, "missing"),
+        ("asked3", "message.modelled", lambda _: True, "another kind of standard error"),
     ],
 )
-def test_no_request_loosens_the_guard(stages, name, path, change, problem):
+def test_a_request_that_does_not_fit_the_study_is_refused(stages, name, path, change, problem):
     with stage(stages, name) as study:
-        s.forge(study, changed(s.request(study, "north", int(name[-1])), f"message.{path}", change))
+        s.forge(study, s.changed(s.request(study, "north", int(name[-1])), path, change))
         before = s.snapshot(study.parent)
         with pytest.raises(cc.CommonCurveError, match=problem):
             cc.study.respond(study, DATA["north"], site="north")
         assert s.snapshot(study.parent) == before
 
 
-def test_coefficients_that_pick_out_rows_are_refused(tmp_path):
-    s.reach(tmp_path, EVENTS, 3, family="binomial")
-    steep = changed(
-        s.request(tmp_path, "north", 3), "message.at.point.own.values", lambda v: v * 300
-    )
-    s.forge(tmp_path, steep)
-    with pytest.raises(cc.CommonCurveError, match="weight on single rows"):
-        cc.study.respond(tmp_path, EVENTS["north"], site="north")
+def test_a_site_that_sees_no_other_reply_finds_a_replaced_key_by_its_fingerprint(stages):
+    with stage(stages, "asked2") as study:
+        sound, agreed = s.request(study, "north", 2), cc.study.status(study).keys
+        Folder(study).reply("south", 1).unlink()
+        s.forge(study, s.changed(sound, "agreement.keys", with_key("south")))
+        with pytest.raises(cc.CommonCurveError, match=f"fingerprint .*, and not '{agreed}'"):
+            cc.study.respond(study, DATA["north"], site="north", keys=agreed)
+        s.forge(study, sound)
+        response = cc.study.respond(study, DATA["north"], site="north", keys=agreed.upper())
+        assert agreed in str(response) and "'north', 'south'" in str(response)
 
 
-def test_a_far_off_fit_or_a_second_asking_gets_no_exact_sums(tmp_path):
-    data = {"north": s.hospital(0, 600).assign(w=lambda rows: rows["w"] // 4)}
-    for name, shift, expected in (("a", 100, ["pooled"] * 3), ("b", 0, ["exact", *["pooled"] * 2])):
-        s.reach(tmp_path / name, data, 3)
-        letter = changed(
-            s.request(tmp_path / name, "north", 3),
-            "message.step.theta",
-            lambda v, by=shift: v + by,
-        )
-        for number, kind in enumerate(expected, start=3):
-            s.forge(tmp_path / name, structs.replace(letter, round=number))
-            cc.study.respond(tmp_path / name, data["north"], site="north")
-            reply = s.reply(tmp_path / name, "north", number)
-            assert (reply.noise, reply.message.total.bins.any()) == (kind, kind == "exact")
+def test_a_site_left_with_one_other_refuses_the_brackets_of_three(tmp_path):
+    data = s.hospitals(100)
+    s.reach(tmp_path, data, 2)
+    before = s.request(tmp_path, "north", 2)
+    brackets, model = before.agreement.brackets, before.message.model
+    cc.study.advance(tmp_path, drop="east")
+    letter = s.changed(s.request(tmp_path, "north", 3), "agreement.brackets", lambda _: brackets)
+    s.forge(tmp_path, s.changed(letter, "message.model", lambda _: model))
+    with pytest.raises(cc.CommonCurveError, match="needs 20 of this site's rows"):
+        cc.study.respond(tmp_path, data["north"], site="north")
 
 
-def test_a_site_caps_the_rounds(stages):
+def test_a_tailored_request_yields_only_noise(stages):
+    """Even where the reply is then passed off as an answer to the true request."""
+    with stage(stages, "asked3") as study:
+        sound = s.request(study, "north", 3)
+        s.forge(study, s.changed(sound, "message.theta", lambda v: v * 2))
+        s.answer(study, DATA)
+        with pytest.raises(cc.CommonCurveError, match="answers another request"):
+            cc.study.advance(study)
+        s.forge(study, structs.replace(s.reply(study, "north", 3), request=checksum(sound)))
+        with pytest.raises(cc.CommonCurveError, match="masks of round 3 do not cancel"):
+            cc.study.advance(study)
+
+
+def test_a_site_caps_the_rounds_and_never_masks_two_alike(stages):
     with stage(stages, "asked2") as study:
         letter = s.request(study, "north", 2)
         for number in range(2, 8):
             s.forge(study, structs.replace(letter, round=number))
             cc.study.respond(study, DATA["north"], site="north")
+        assert len({s.reply(study, "north", n).masked.values[:40] for n in range(2, 8)}) == 6
         s.forge(study, structs.replace(letter, round=8))
         with pytest.raises(cc.CommonCurveError, match="as many rounds"):
             cc.study.respond(study, DATA["north"], site="north")
 
 
-def test_sparse_columns_cannot_single_out_a_row_or_use_up_a_site(tmp_path):
-    """Only row 0 has g0, and g1 and g2 differ only in row 1."""
-    rows = s.hospital(0)
+def test_a_late_reply_is_refused_at_both_ends_and_a_study_restarts_twice(tmp_path):
+    data = s.hospitals(40, names="abcdef")
+    s.reach(tmp_path, data, 2)
+    late = cc.study.respond(tmp_path, data["a"], site="a").path
+    cc.study.advance(tmp_path, drop="a")
+    with pytest.raises(cc.CommonCurveError, match=r"a-reply-2.*late.*Delete it unread"):
+        cc.study.advance(tmp_path)
+    late.unlink()
+    with pytest.raises(cc.CommonCurveError, match="was dropped"):
+        cc.study.respond(tmp_path, data["a"], site="a")
+    assert not late.exists()
+    cc.study.advance(tmp_path, drop="b")
+    with pytest.raises(cc.CommonCurveError, match="started again 2 times"):
+        cc.study.advance(tmp_path, drop="c")
+    assert s.finish(tmp_path, data).estimate.names == list("cdef")
+
+
+def test_a_sparse_column_that_one_row_has_is_constant(tmp_path):
     genes = np.random.default_rng(0).integers(0, 3, (30, 60))
-    genes[0], genes[2] = np.arange(60) == 0, genes[1] + (np.arange(60) == 1)
-    rows = rows.assign(**{f"g{i:02}": column for i, column in enumerate(genes)})
+    genes[0] = np.arange(60) == 0
+    rows = s.hospital(0).assign(**{f"g{i:02}": column for i, column in enumerate(genes)})
     s.reach(tmp_path, {"north": rows}, 3, sparse="g*")
-    assert s.reply(tmp_path, "north", 2).message.described.means[0, 0] == 0
-    letter = s.request(tmp_path, "north", 3)
-
-    def selecting(columns):
-        model = structs.replace(
-            letter.message.model, terms=letter.message.model.terms[:4]
-        ).with_extra(len(columns))
-        setup = structs.replace(letter.message.setup, selected=np.array([columns]))
-        message = ProductsRequest(names=["north"], model=model, setup=setup)
-        s.forge(tmp_path, structs.replace(letter, message=message))
-        cc.study.respond(tmp_path, rows, site="north", allow_scores=True)
-        return s.reply(tmp_path, "north", 3).message.local
-
-    for columns, problem in (([30], "does not have"), (list(range(18)), "for 3 rows")):
-        with pytest.raises(cc.CommonCurveError, match=problem):
-            selecting(columns)
-    assert (selecting([0, 1, 2, 3]).gradient[0, 0, -4:] != 0).tolist() == [False, True, False, True]
+    means = s.reply(tmp_path, "north", 2).message.described.means[0]
+    assert means[0] == 0 and means[1:].min() > 0

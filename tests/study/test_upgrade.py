@@ -1,6 +1,5 @@
 """Studies that were begun in format 1, with the files and records that it wrote."""
 
-import json
 import os
 import shutil
 
@@ -86,12 +85,11 @@ def test_an_old_record_still_pins_the_sites_rows(tmp_path):
     assert snapshot(tmp_path) == before
 
 
-def test_a_site_that_has_sent_exact_squared_residuals_does_not_send_them_again(tmp_path):
+def test_a_study_in_its_last_round_starts_again_with_masked_replies(tmp_path):
     study, records = unpack("last_round", tmp_path)
-    sent = json.loads((study / "replies" / "north-reply-3.json").read_text("utf-8"))["content"]
     cc.study.advance(study)
-    finish(study, sites(), records=records)
-    assert reply(study, "south", 3).noise == sent["noise"] != reply(study, "north", 3).noise
+    assert_same(finish(study, sites(), records=records), pooled(study, sites(), STUDY_FORMULA))
+    assert reply(study, "north", 2).masked and reply(study, "north", 2).message is None
 
 
 def test_old_requests_in_a_sites_own_folder_are_passed_over(tmp_path):

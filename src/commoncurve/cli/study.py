@@ -1,9 +1,10 @@
 """`commoncurve study`: a fit across sites that exchange only files."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option, Typer, confirm
 
 from commoncurve.cli import options as o
 from commoncurve.cli.terminal import say
@@ -31,6 +32,12 @@ Records = Annotated[
         "~/.commoncurve/records.",
     ),
 ]
+Keys = Annotated[
+    str | None,
+    Option("--keys", metavar="FINGERPRINT", help="Refuse a request whose keys have any other."),
+]
+NoTable = Annotated[bool, Option("--no-table", help="Withhold this site's own coefficients.")]
+Watch = Annotated[bool, Option("--watch", help="Keep going, round by round, until the study ends.")]
 Drop = Annotated[
     list[str] | None,
     Option("--drop", metavar="NAME", help="Go on without this site. May be repeated."),
@@ -79,6 +86,9 @@ def respond(
     study: Study,
     data: o.Data,
     site: Site,
+    watch: Watch = False,
+    keys: Keys = None,
+    no_table: NoTable = False,
     allow_scores: AllowScores = False,
     records: Records = None,
     encoding: o.Encoding = None,
@@ -92,7 +102,7 @@ def respond(
     storage_option: o.StorageOption = None,
 ) -> None:
     """At a site, answer the latest request and say what the reply releases."""
-    from commoncurve.study import respond
+    from commoncurve.study import respond, watch_requests
 
     read = o.read_options(
         encoding,
@@ -105,15 +115,29 @@ def respond(
         missing_in,
         storage_option,
     )
-    say(str(respond(study, data, site=site, allow_scores=allow_scores, records=records, read=read)))
+    given: dict[str, Any] = {"site": site, "records": records, "read": read}
+    given |= {"allow_scores": allow_scores, "keys": keys, "table": not no_table}
+    if watch:
+        attended = sys.stdin is not None and sys.stdin.isatty()
+        watch_requests(study, data, approve=_approve if attended else None, say=say, **given)
+    else:
+        say(str(respond(study, data, **given)))
+
+
+def _approve(text: str) -> bool:
+    say(text)
+    return confirm("Send this reply, and then answer this study's later rounds unattended?")
 
 
 @app.command()
-def advance(study: Study, drop: Drop = None) -> None:
+def advance(study: Study, drop: Drop = None, watch: Watch = False) -> None:
     """Write the next requests or, at the end, fit.json."""
-    from commoncurve.study import advance
+    from commoncurve.study import advance, watch_replies
 
-    say(str(advance(study, drop=drop or ())))
+    if drop or not watch:
+        say(str(advance(study, drop=drop or ())))
+    if watch:
+        watch_replies(study, say=say)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.findings.gather import gather
 from commoncurve.inference.curve import smooth_index
+from commoncurve.inference.site_scores import check_by_site
 from commoncurve.present import forest, plots
 from commoncurve.present.axes import new_axes
 from commoncurve.present.facts import INTERCEPT, Curve, Facts
@@ -62,6 +63,7 @@ def _forest(
 def _departures(
     fit: Queries, ax: Axes | None, *, smooth: str | None = None, level: float = 0.95
 ) -> Axes:
+    check_by_site(fit.estimate, "The plot of departures")
     facts, curve = _one_curve(fit, smooth, level)
     test = fit.test_common_curve(smooth)
     return plots.draw_departures(ax or new_axes(), facts, curve, test.table, test.curves)

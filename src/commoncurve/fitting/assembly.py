@@ -10,8 +10,9 @@ from commoncurve.fitting.newton import recalibration
 from commoncurve.fitting.plan import Plan
 from commoncurve.fitting.sandwich import Meat, own_covariance, tuning_allowance
 from commoncurve.fitting.separation import separated
-from commoncurve.fitting.solution import Solution
+from commoncurve.fitting.solution import Solution, Solved
 from commoncurve.linalg.arrow import BATCH_NUMBERS
+from commoncurve.model.design import Model
 from commoncurve.protocol.clustered import CellScores
 from commoncurve.protocol.messages import ResidualTotals, SiteResiduals
 
@@ -57,7 +58,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
         noise=solution.noise,
         residual_degrees=solution.residual_degrees,
         events=events(plan),
-        deviance=_deviance(plan, meat.reply.total),
+        deviance=deviance(solution, meat.reply.total),
         clusters=meat.reply.total.clusters or None,
         summaries=Summaries(
             rows=working.sums.rows,
@@ -72,7 +73,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             penalties=solution.basis.penalties,
             lambdas=solution.fit.lambdas,
             theta=meat.point.theta,
-            skewness=None if model.options.cluster else _skewness(local),
+            skewness=None if model.options.cluster else skewness(local),
             spanning=_spanning(solution, meat.cells) if meat.cells else None,
         ),
         notes=[*plan.notes, *refuted, *curve_notes(plan, curves, solution.dispersion)],
@@ -85,13 +86,14 @@ def events(plan: Plan) -> float | None:
     return total if model.likelihood.counts_events else None
 
 
-def _deviance(plan: Plan, total: ResidualTotals) -> Deviance:
+def deviance(solution: Solved, total: ResidualTotals) -> Deviance:
     """The null deviance is that at the model's level, less what moving to the best level gains.
 
     The gain is that of one row with the mean outcome. With an offset that holds for only some
     families, and the others have no null deviance.
     """
-    likelihood, rows = plan.model.likelihood, int(plan.rows.sum())
+    plan, rows = solution.plan, solution.totals.rows
+    likelihood = plan.model.likelihood
     means = np.array([total.level_mean, total.outcome]) / rows
     before, after = likelihood.loss(means[[1, 1]], likelihood.link(means))
     null = total.level_deviance - 2 * rows * float(before - after)
@@ -101,19 +103,26 @@ def _deviance(plan: Plan, total: ResidualTotals) -> Deviance:
 
 def _coefficient_degrees(solution: Solution, meat: Meat) -> Floats:
     model, local = solution.plan.model, meat.reply.local
-    shared, most = model.design.shared, solution.residual_degrees
+    shared = model.design.shared
     numerator, denominator = local.df_numerator.copy(), local.df_denominator.copy()
     for array in (numerator, denominator):
         array[:, :shared] = array[:, :shared].sum(axis=0)
+    return degrees_from(model, numerator, denominator, solution.residual_degrees, meat.modelled)
+
+
+def degrees_from(
+    model: Model, numerator: Floats, denominator: Floats, most: float, modelled: bool
+) -> Floats:
+    """Coefficients' degrees of freedom, from the sums in `SiteResiduals`."""
     if model.options.cluster:
         return np.maximum(numerator**2 / np.where(denominator > 0, denominator, np.inf) - 1, 0.0)
-    if meat.modelled:
+    if modelled:
         return np.full(numerator.shape, most)
     degrees = numerator**2 / np.where(denominator > 0, denominator, np.inf)
     return np.clip(degrees, 1.0, most)
 
 
-def _skewness(local: SiteResiduals) -> Floats:
+def skewness(local: SiteResiduals) -> Floats:
     known = np.where(local.df_denominator > 0, local.df_denominator, np.inf)
     return np.maximum(local.df_cubes / known * local.df_numerator / known, 1.0)
 

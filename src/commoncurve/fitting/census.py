@@ -21,7 +21,8 @@ from commoncurve.protocol.stacks import for_sites
 class Census:
     """The `survey` covers the sites that take part, and `accounts` every site that was seen.
 
-    `few_rounds` says that each round costs people's time, so none is spent on what is optional.
+    `few_rounds` marks a study. Each round costs people's time, so none is spent on what is
+    optional. The survey has no sums, and later rounds give only totals: see `fitting.summed`.
     """
 
     options: Options
@@ -43,6 +44,11 @@ class Census:
         events = {site: count for site, value, count in survey.outcomes if value == event}
         return np.array([events.get(name, 0) for name in survey.names], float)
 
+    def offsets(self) -> Floats:
+        """Each site's sum of the offsets."""
+        sums = (self.sums(variable.label) for variable in self.formula.offsets)
+        return sum(sums, np.zeros(len(self.survey.names)))
+
 
 def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     """Survey the sites. Leave out those with no rows, and those whose intercept is infinite.
@@ -60,6 +66,8 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     survey = for_sites(survey, [name for name in used if used[name]])
     levels, accounts = _agreed_levels(options, survey), Accounts(used, survey.dropped)
     census = Census(options, survey, levels, accounts, few_rounds)
+    if few_rounds:  # A site with no events keeps that to itself, and adds nothing to the totals.
+        return census
     response, rows = census.formula.response.label, survey.counts.rows
     outcome, link = census.sums(response), LIKELIHOODS[options.family].link
     with np.errstate(divide="ignore"):

@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 from commoncurve.fitting.estimate import CurveFacts
 from commoncurve.fitting.noise import design_effect
 from commoncurve.fitting.plan import Plan
-from commoncurve.fitting.solution import Solution
+from commoncurve.fitting.solution import Solved
 from commoncurve.protocol.messages import ResidualTotals
 
 # A robust error at one point rests on about this multiple of rows / edf residuals.
@@ -17,13 +17,13 @@ NEARLY_ALL = 0.8
 TREND_LEVEL = 1e-4
 
 
-def curve_facts(solution: Solution, total: ResidualTotals) -> list[CurveFacts]:
+def curve_facts(solution: Solved, total: ResidualTotals) -> list[CurveFacts]:
     plan = solution.plan
     return [
         CurveFacts(
             edf=edf,
             functions=basis.size,
-            penalty=float(solution.fit.lambdas[s] / plan.rows.sum()),
+            penalty=float(solution.fit.lambdas[s] / solution.totals.rows),
             degrees=_degrees(solution, total, edf),
             density=plan.density(s),
             residuals=total.bins[s, : len(plan.model.smooths[s].bins) + 1],
@@ -49,12 +49,13 @@ def curve_notes(plan: Plan, curves: list[CurveFacts], dispersion: float) -> Iter
             )
 
 
-def _degrees(solution: Solution, total: ResidualTotals, edf: float) -> float:
+def _degrees(solution: Solved, total: ResidualTotals, edf: float) -> float:
     """The degrees of freedom of a curve's error at one point."""
     degrees = solution.residual_degrees
     if solution.plan.model.options.vcov == "model":
         return degrees
-    local = min(degrees, LOCAL_ROWS * degrees / design_effect(solution.working) / max(edf, 1.0))
+    effect = design_effect(solution.plan.model, solution.totals)
+    local = min(degrees, LOCAL_ROWS * degrees / effect / max(edf, 1.0))
     if total.clusters:  # Where w is constant within them, their leverages add up to the edf.
         clusters = total.cluster_sizes**2 / total.cluster_squared_sizes - 1
         local = min(local, clusters / max(total.cluster_leverage / LOCAL_ROWS, 1.0))

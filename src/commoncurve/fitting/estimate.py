@@ -78,6 +78,9 @@ class Summaries(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     Row s of `penalties` is the diagonal of S_s there, and `lambdas` multiplies it. `theta` is the
     fit to these sums, before the model's level is added back. `skewness` (m, names) is that of
     each coefficient's robust variance, over that of a chi-square with its degrees of freedom.
+
+    An estimate with `Tables` has the total of all sites as its one site. Their own columns are
+    eliminated from it, and `meat_layout` packs `gram` too.
     """
 
     rows: Ints
@@ -96,11 +99,32 @@ class Summaries(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     spanning: Spanning | None = None
 
 
+class Tables(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a study keeps beside `SiteEstimates`, which it fills from the sites' `SiteTables`.
+
+    `withheld` and `curve_p_values` are as there. `mean_squares` (q,) are those of the own columns
+    over all sites, weighted by W.
+    """
+
+    withheld: Ints
+    curve_p_values: Floats
+    mean_squares: Floats
+
+
 class Accounts(Struct, frozen=True, forbid_unknown_fields=True):
-    """The rows used at every site that was seen, and those dropped as (site, cause, rows)."""
+    """The rows used at every site that was seen, and those dropped as (site, cause, rows).
+
+    Sites of a study may withhold rows after they are counted, and tell only the total. Those
+    `unplaced` rows are in `used`, and also in `dropped` with no site.
+    """
 
     used: dict[str, int]
     dropped: list[tuple[str | None, str, int]]
+    unplaced: int = 0
+
+    @property
+    def total_used(self) -> int:
+        return sum(self.used.values()) - self.unplaced
 
 
 class Deviance(Struct, frozen=True, forbid_unknown_fields=True):
@@ -143,6 +167,7 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     clusters: int | None = None
     summaries: Summaries | None = None
     comparison: Comparison | None = None
+    tables: Tables | None = None
     sparse: SparseFit | None = None
     notes: list[str] = []
 

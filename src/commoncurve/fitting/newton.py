@@ -8,7 +8,7 @@ from msgspec import structs
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting.noise import pseudo_events
-from commoncurve.fitting.solution import Solution, solve
+from commoncurve.fitting.solution import SitesSolved, Solution, solve
 from commoncurve.fitting.working import Working, expand, whole
 from commoncurve.linalg.arrow import SiteRegressions
 from commoncurve.protocol.exchange import Exchange
@@ -24,11 +24,11 @@ LEAST_KEPT = 0.1
 SMALL_SHIFT = 0.01
 
 
-def newton_step(solution: Solution) -> Linearisation:
+def newton_step(solution: SitesSolved) -> Linearisation:
     return step_to(solution.point, solution, solution.working.newton.schur.sites)
 
 
-def step_to(point: Point, solution: Solution, sites: SiteRegressions) -> Linearisation:
+def step_to(point: Point, solution: SitesSolved, sites: SiteRegressions) -> Linearisation:
     """A step that reduces bias by the leverages of `sites`, from the point that it leaves."""
     reduction = None
     if sites.rank.any():
@@ -53,23 +53,23 @@ def minimise(
     if solution.plan.model.likelihood.quadratic:
         return solution
     step, settled = propose(solution), False
-    theta, sites = _squared_lengths(solution, step.point)
+    theta, sites = squared_lengths(solution, step.point)
     for count in range(MAX_STEPS):
-        working, late = (yield from _line_search(solution, step)), count >= MAX_STEPS // 2
+        working, late = (yield from line_search(solution, step)), count >= MAX_STEPS // 2
         tune = tune and not late and (count == 0 or theta + sites.mean() > 1)
         solution = solve(working, solution.noise_factor, None if tune else solution)
         # Leverages lag one step behind, so a share of the last step is still to be answered.
         lag = _lag(solution) * (step.bias_reduction is not None and not settled)
         pending = np.average(lag, weights=working.information) ** 2 * theta, lag**2 * sites
         step, last, before = propose(solution), step, theta
-        theta, sites = _squared_lengths(solution, step.point)
+        theta, sites = squared_lengths(solution, step.point)
         # The last step is always taken. If steps are shrinking fast, less than it will be left.
         beyond = theta * min(100 * theta / before, 1.0) if before else theta
         left, steady = np.maximum(sites, pending[1]), max(beyond, pending[0]) < THETA_TOLERANCE
         if steady and left.max() < SITE_TOLERANCE:
             return solution
         if settled and step.bias_reduction is not None and last.bias_reduction is not None:
-            held = _recalibrated(last, step.bias_reduction.recalibration)
+            held = recalibrated(last, step.bias_reduction.recalibration)
             step = structs.replace(held, point=step.point)
         settled = settled or late or (steady and left.mean() < SITE_TOLERANCE)
     slow = listing(solution.plan.names[j] for j in np.flatnonzero(left >= SITE_TOLERANCE))
@@ -79,16 +79,16 @@ def minimise(
     )
 
 
-def recalibration(solution: Solution) -> Floats:
+def recalibration(solution: SitesSolved) -> Floats:
     """The shift of each site's predictor that makes its fitted total the observed one.
 
     Bias reduction moves risks towards a half. So the intercept is also fitted without it, by
     Newton steps of its own that ride along with the main ones.
     """
-    working, model = solution.working, solution.plan.model
+    working, model = solution.working, solution.working.plan.model
     moments, reduction = working.sums.moments, working.at and working.at.bias_reduction
     if moments is None or not reduction:
-        return np.zeros(len(solution.plan.names))
+        return np.zeros(len(working.plan.names))
     move = solution.point.stacked() - working.point.stacked()
     gained = np.vecdot(working.column_sums, move)
     sums = np.array(
@@ -100,12 +100,12 @@ def recalibration(solution: Solution) -> Floats:
     return reduction.recalibration + np.clip(sums[0] / sums[1] - sums[2] / sums[3], -1, 1)
 
 
-def _line_search(solution: Solution, step: Linearisation) -> Exchange[Working]:
+def line_search(solution: SitesSolved, step: Linearisation) -> Exchange[Working]:
     """Expand the loss at the end of a step, shortened at each site where it overshoots.
 
     Theta's step takes the mean of the sites' lengths, and is halved too if failures go on.
     """
-    start, plan = solution.working, solution.plan
+    start, plan = solution.working, solution.working.plan
     origin = start.point
     theta = step.point.theta - origin.theta
     following = -start.newton.schur.sites.z_on_x @ theta
@@ -120,7 +120,7 @@ def _line_search(solution: Solution, step: Linearisation) -> Exchange[Working]:
         lengths[failed] /= 2 ** trial.sums.halvings[failed]
         length = min(float(np.average(lengths, weights=start.information)), 0.5**failures)
         if start.at is not None and start.at.bias_reduction is not None:
-            step = _recalibrated(step, start.at.bias_reduction.recalibration)
+            step = recalibrated(step, start.at.bias_reduction.recalibration)
     raise CommonCurveError(
         f"No step lowers the loss at {listing(plan.names[j] for j in np.flatnonzero(failed))}."
         + (" One weight may dwarf all the others." if plan.model.options.weights else "")
@@ -138,12 +138,12 @@ def _tempered(working: Working, own: Floats) -> Floats:
     return own * (1 + np.log(moves)) / moves
 
 
-def _recalibrated(step: Linearisation, shift: Floats) -> Linearisation:
+def recalibrated(step: Linearisation, shift: Floats) -> Linearisation:
     reduction = step.bias_reduction and structs.replace(step.bias_reduction, recalibration=shift)
     return structs.replace(step, bias_reduction=reduction)
 
 
-def _overshoots(solution: Solution, trial: Working) -> np.ndarray:
+def _overshoots(solution: SitesSolved, trial: Working) -> np.ndarray:
     """Mark the sites whose loss curves over twice as much along the step as its expansion said.
 
     If none does, a Newton step has lowered the penalised loss. Pseudo-rows, which the loss leaves
@@ -162,7 +162,7 @@ def _overshoots(solution: Solution, trial: Working) -> np.ndarray:
     return failed | (collapsed & (trial.sums.halvings > 1))
 
 
-def _squared_lengths(solution: Solution, point: Point) -> tuple[float, Floats]:
+def squared_lengths(solution: SitesSolved, point: Point) -> tuple[float, Floats]:
     """How far a step moves theta, and each site's coefficients beyond following it."""
     working, noise = solution.working, solution.site_noise.noise
     schur, theta = working.newton.schur, point.theta - working.point.theta

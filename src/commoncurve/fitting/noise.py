@@ -14,9 +14,13 @@ import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.working import Working, whole
+from commoncurve.model.design import Model
+from commoncurve.protocol.totals import WorkingTotals
 
 # An assumed noise stands unless the scores show that it is off by more than this factor.
 NOISE_TOLERANCE = 1.75
+# The smoothness is chosen again, at most this often, if REML's noise was off.
+MAX_RETUNINGS = 2
 
 
 @dataclass(frozen=True)
@@ -38,27 +42,24 @@ class SiteNoise:
         return self.dispersion * self.typical_weight
 
 
-def design_effect(working: Working) -> float:
-    moments = working.sums.moments
-    if moments is None or not working.plan.model.options.weights:
+def design_effect(model: Model, totals: WorkingTotals) -> float:
+    if not (model.options.weights and totals.observed):
         return 1.0
-    return float(moments.weighted_observed.sum() / moments.observed.sum())
+    return totals.weighted_observed / totals.observed
 
 
-def weights_follow_outcome(working: Working) -> bool:
+def weights_follow_outcome(model: Model, totals: WorkingTotals) -> bool:
     """Whether the scores refute the model's variance s**2 w, as in a case-control sample."""
-    moments = working.sums.moments
-    if moments is None:
+    if not model.options.weights:
         return False
-    kish = moments.weighted_expected.sum() / moments.expected.sum()
-    return not 1 / NOISE_TOLERANCE < design_effect(working) / kish < NOISE_TOLERANCE
+    kish = totals.weighted_expected / totals.expected
+    return not 1 / NOISE_TOLERANCE < design_effect(model, totals) / kish < NOISE_TOLERANCE
 
 
-def score_dispersion(working: Working) -> float:
+def score_dispersion(model: Model, totals: WorkingTotals) -> float:
     """The dispersion at the point of expansion, before any allowance for the common columns."""
-    moments, known = working.sums.moments, working.plan.model.likelihood.dispersion
-    assert moments is not None
-    return known or float(moments.observed.sum() / (moments.expected @ working.discount))
+    known = model.likelihood.dispersion
+    return known or float(np.divide(totals.observed, totals.discounted_expected))
 
 
 def site_noise(working: Working, theta: Floats, dispersion: float, spare: float) -> SiteNoise:

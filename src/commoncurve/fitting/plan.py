@@ -93,7 +93,7 @@ def make_plan(
             break
     check_size(model, survey)
     check_names([*model.design.names, *survey.sparse])
-    setup, level = _setup(census, model)
+    setup, level = site_setup(census, model)
     notes = tuple(
         f"{label!r} is {found[0]!r} in every row, so it has no coefficient."
         for label, found in census.levels.items()
@@ -166,14 +166,15 @@ def _setting(smooth: Smooth, counts: Histogram) -> Setting:
     )
 
 
-def _setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
+def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
     """Each site's centring and starting predictor, and the one predictor that suits all rows."""
     rows, formula, link = census.survey.counts.rows, model.formula, model.likelihood.link
     shifts = np.zeros((len(rows), len(model.design.shifted)))
+    if census.few_rounds:  # Each site finds its own.
+        return SiteSetup(shifts=shifts, base=np.zeros(len(rows))), 0.0
     for place, label in enumerate(model.design.shifted):
         shifts[:, place] = census.sums(label) / rows
-    outcome = census.sums(formula.response.label)
-    offsets = sum((census.sums(variable.label) for variable in formula.offsets), 0.0 * rows)
+    outcome, offsets = census.sums(formula.response.label), census.offsets()
     level = float(link(np.array(outcome.sum() / rows.sum())) - offsets.sum() / rows.sum())
     base = np.full(len(rows), level)
     if model.options.intercept == "site":

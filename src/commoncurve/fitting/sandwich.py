@@ -14,9 +14,8 @@ import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.newton import recalibration
-from commoncurve.fitting.noise import weights_follow_outcome
 from commoncurve.fitting.reml import smoothness_covariance
-from commoncurve.fitting.solution import Solution
+from commoncurve.fitting.solution import SitesSolved, Solution, Solved
 from commoncurve.fitting.working import whole
 from commoncurve.linalg.arrow import Arrow
 from commoncurve.linalg.packed import Layout
@@ -48,20 +47,37 @@ def ask_meat(
     solution: Solution, point: Point | None = None, robust: bool = False
 ) -> Exchange[Meat]:
     """Sum the squared scores at `point`, by default the solution's. `robust` overrides `vcov`."""
-    plan, working, noise = solution.plan, solution.working, solution.site_noise
-    model, sites, point = plan.model, working.informative.schur.sites, point or solution.point
-    modelled = model.options.vcov == "model" and not (robust or weights_follow_outcome(working))
+    point = point or solution.point
+    assumed = solution.dispersion if solution.modelled and not robust else None
+    shift, information = recalibration(solution), solution.totals.information
+    request = residuals_request(solution, point, shift, solution.inverse, information, assumed)
+    reply = yield from ask(request, Residuals)
+    check_rows(request.names, reply.local.rows, solution.plan.rows)
+    return meat_of(request, reply, point)
+
+
+def residuals_request(
+    solution: SitesSolved,
+    point: Point,
+    shift: Floats,
+    inverse: Floats,
+    information: float,
+    assumed: float | None,
+) -> ResidualsRequest:
+    """`shift` is the recalibration. With an `assumed` dispersion, the errors are the model's."""
+    plan, working, noise = solution.working.plan, solution.working, solution.site_noise
+    model, sites = plan.model, working.informative.schur.sites
     dispersion = noise.dispersion if model.likelihood.quadratic else noise.row_dispersion
-    if modelled:
-        dispersion = np.full(len(dispersion), solution.dispersion)
+    if assumed is not None:
+        dispersion = np.full(len(dispersion), assumed)
     own_step = SiteValues(values=point.own.values - working.point.own.values)
-    request = ResidualsRequest(
+    return ResidualsRequest(
         names=plan.names,
         model=model,
         setup=plan.setup,
         at=working.at,
         step=Point(point.theta - working.point.theta, own_step),
-        inverse=solution.inverse,
+        inverse=inverse,
         sites=SiteFit(
             inverse=sites.inverse,
             z_on_x=sites.z_on_x,
@@ -70,13 +86,15 @@ def ask_meat(
             degrees=np.maximum(noise.degrees, 1.0),
             typical_weight=noise.typical_weight,
             noise=noise.noise,
-            recalibration=recalibration(solution),
+            recalibration=shift,
         ),
-        information=float(working.information @ working.discount),
-        modelled=modelled,
+        information=information,
+        modelled=assumed is not None,
     )
-    reply, cells = (yield from ask(request, Residuals)), None
-    check_rows(plan.names, reply.local.rows, plan.rows)
+
+
+def meat_of(request: ResidualsRequest, reply: Residuals, point: Point) -> Meat:
+    model, sites, cells = request.model, request.sites, None
     design, by_row = model.design, reply.local.meat
     if model.spanning:
         reply, cells = reduce_cells(request, reply)
@@ -89,17 +107,21 @@ def ask_meat(
         common = common + scores.T @ scores
         for k in range(crossed.shape[1]):
             crossed[:, k] += group_sums(cells.site, cells.own[:, [k]] * scores[cells.cluster])
-    return Meat(point, reply, layout, common, meat.blocks[1], crossed, cells, modelled)
+    return Meat(point, reply, layout, common, meat.blocks[1], crossed, cells, request.modelled)
 
 
 def sandwich(solution: Solution, meat: Meat) -> tuple[Floats, Floats]:
     """Cov(delta) before the allowance for lambda, and each site's Cov(X's r, delta)."""
+    return theta_covariance(solution, meat.common), meat.crossed @ solution.inverse
+
+
+def theta_covariance(solution: Solved, score_covariance: Floats) -> Floats:
     inverse, root = solution.inverse, solution.basis.transform @ solution.fit.inverse
     bias = solution.noise * (root * solution.penalty) @ root.T
-    return inverse @ meat.common @ inverse + bias, meat.crossed @ inverse
+    return inverse @ score_covariance @ inverse + bias
 
 
-def own_covariance(solution: Solution, meat: Meat) -> Floats:
+def own_covariance(solution: SitesSolved, meat: Meat) -> Floats:
     """Each site's Cov(xi).
 
     Where few events make it lean on the model's variance, the residuals of all sites together can
@@ -120,7 +142,7 @@ def own_covariance(solution: Solution, meat: Meat) -> Floats:
     return covariance * np.outer(scale, scale)
 
 
-def tuning_allowance(solution: Solution) -> Floats:
+def tuning_allowance(solution: Solved) -> Floats:
     """What to add to the covariance of theta for each lambda that REML chose."""
     problem, basis = solution.problem, solution.basis
     total = np.zeros_like(problem.matrix)
@@ -130,7 +152,7 @@ def tuning_allowance(solution: Solution) -> Floats:
     return basis.transform @ total @ basis.transform.T
 
 
-def excess_noise(solution: Solution, meat: Meat) -> float:
+def excess_noise(solution: Solved, score_covariance: Floats) -> float:
     """How much noisier b is than REML took it to be, in the directions that decide lambda.
 
     Where w barely varies within clusters, for one, REML mistakes their effects for bends.
@@ -140,5 +162,5 @@ def excess_noise(solution: Solution, meat: Meat) -> float:
     if not penalty.any():
         return 1.0
     weights = (inverse * penalty) @ inverse
-    found = np.vdot(weights, basis.transform.T @ meat.common @ basis.transform)
+    found = np.vdot(weights, basis.transform.T @ score_covariance @ basis.transform)
     return float(found / (solution.noise * np.vdot(weights, solution.problem.matrix)))

@@ -1,8 +1,9 @@
 """Solve a working model: choose each curve's basis and smoothness, and find the coefficients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -10,11 +11,18 @@ from scipy.linalg import block_diag
 from commoncurve.arrays import Bools, Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting import reml
-from commoncurve.fitting.noise import SiteNoise, design_effect, score_dispersion, site_noise
+from commoncurve.fitting.noise import (
+    SiteNoise,
+    design_effect,
+    score_dispersion,
+    site_noise,
+    weights_follow_outcome,
+)
 from commoncurve.fitting.plan import Plan
 from commoncurve.fitting.working import Working
 from commoncurve.linalg.arrow import Schur
 from commoncurve.protocol.messages import Point, SiteValues
+from commoncurve.protocol.totals import WorkingTotals
 from commoncurve.smooths.basis import Basis, Candidates
 from commoncurve.terms import LinearTerm
 
@@ -45,41 +53,36 @@ class Reparameterisation:
     def unpenalised(self) -> Bools:
         return self.penalties[[value != 0 for value in self.fixed]].sum(axis=0) == 0
 
-    def reduce(self, schur: Schur) -> tuple[Floats, Floats]:
+    def reduce(self, schur: Schur | WorkingTotals) -> tuple[Floats, Floats]:
         """A and b in this basis."""
         matrix = self.transform.T @ schur.matrix @ self.transform
         return (matrix + matrix.T) / 2, self.transform.T @ schur.vector
 
 
 @dataclass(frozen=True)
-class Solution:
-    """The penalised fit to a working model.
+class Solved:
+    """The penalised fit to the totals of a working model.
 
     `noise_factor` is how much noisier the scores proved than their dispersion and weights said.
+    `recalibration` is that of a common intercept, where it is found from totals alone.
     """
 
-    working: Working
+    plan: Plan
+    totals: WorkingTotals
     basis: Reparameterisation
     problem: reml.Problem
     fit: reml.PenalisedFit
     noise_factor: float
+    recalibration: float = field(default=0.0, kw_only=True)
 
     @property
-    def plan(self) -> Plan:
-        return self.working.plan
+    def theta(self) -> Floats:
+        return self.basis.transform @ self.fit.theta
 
     @property
     def penalty(self) -> Floats:
         """The diagonal of the sum of lambda S."""
         return self.fit.lambdas @ self.basis.penalties
-
-    @cached_property
-    def point(self) -> Point:
-        """Where the Newton step ends."""
-        newton = self.working.newton
-        if newton is self.working.informative:
-            return self.with_theta(self.basis.transform @ self.fit.theta)
-        return self.newton_point(newton.schur)
 
     @cached_property
     def inverse(self) -> Floats:
@@ -98,27 +101,52 @@ class Solution:
 
     @property
     def residual_degrees(self) -> float:
-        return max(_degrees(self.working) - float(self.fit.influence.sum()), 1.0)
+        return max(self.totals.rows - self.totals.rank - float(self.fit.influence.sum()), 1.0)
+
+    @property
+    def spare(self) -> float:
+        """The share of the degrees of freedom left by the sites' own columns that theta leaves."""
+        return self.residual_degrees / (self.totals.rows - self.totals.rank)
 
     @property
     def dispersion(self) -> float:
-        likelihood = self.plan.model.likelihood
-        if likelihood.quadratic:
+        model = self.plan.model
+        if model.likelihood.quadratic:
             return self.fit.residual_squares / self.residual_degrees
-        return likelihood.dispersion or score_dispersion(self.working) / self._spare
+        return model.likelihood.dispersion or score_dispersion(model, self.totals) / self.spare
 
     @property
     def noise(self) -> float:
         """Cov(b) over A, as REML took it to be."""
-        return self.dispersion * design_effect(self.working) * self.noise_factor
+        return self.dispersion * design_effect(self.plan.model, self.totals) * self.noise_factor
+
+    @property
+    def modelled(self) -> bool:
+        """Whether the errors are to rest on the model's variance, and not on residuals."""
+        model = self.plan.model
+        return model.options.vcov == "model" and not weights_follow_outcome(model, self.totals)
+
+
+@dataclass(frozen=True)
+class Solution(Solved):
+    """The same, with each site's sums, and so with its coefficients."""
+
+    working: Working
+
+    @cached_property
+    def point(self) -> Point:
+        """Where the Newton step ends."""
+        newton = self.working.newton
+        if newton is self.working.informative:
+            return self.with_theta(self.theta)
+        return self.newton_point(newton.schur)
 
     @cached_property
     def site_noise(self) -> SiteNoise:
-        return site_noise(self.working, self.point.theta, self.dispersion, self._spare)
+        return site_noise(self.working, self.point.theta, self.dispersion, self.spare)
 
     def with_theta(self, theta: Floats) -> Point:
-        """Theta, with each site's best coefficients for it."""
-        return Point(theta, SiteValues(values=self.working.newton.schur.sites.coefficients(theta)))
+        return self.working.with_theta(theta)
 
     def newton_point(self, schur: Schur) -> Point:
         """The solution of other equations under the same penalty."""
@@ -126,25 +154,52 @@ class Solution:
         theta = self.basis.transform @ reml.penalised_solve(matrix, vector, self.penalty)
         return Point(theta, SiteValues(values=schur.sites.coefficients(theta)))
 
+
+class SitesSolved(Protocol):
+    """What steps and errors need of a `Solution`. A site that solves for itself has it too."""
+
     @property
-    def _spare(self) -> float:
-        return self.residual_degrees / _degrees(self.working)
+    def working(self) -> Working: ...
+
+    @property
+    def point(self) -> Point: ...
+
+    @property
+    def site_noise(self) -> SiteNoise: ...
+
+    @property
+    def noise(self) -> float: ...
 
 
 def solve(working: Working, noise_factor: float = 1.0, like: Solution | None = None) -> Solution:
-    """Choose bases and lambdas by REML or, if given `like`, keep that solution's."""
-    plan, likelihood = working.plan, working.plan.model.likelihood
-    schur, effect = working.informative.schur, design_effect(working) * noise_factor
-    # Least squares profiles its dispersion out. Other families' is known, or comes from the scores.
-    squares = 2 * float(working.sums.loss.sum()) - schur.explained if likelihood.quadratic else 0.0
-    scale = None if likelihood.quadratic else score_dispersion(working) * effect
+    plan, totals = working.plan, working.totals
+    found = solve_totals(plan, totals, noise_factor, like, first=working.at is None)
+    return Solution(plan, totals, found.basis, found.problem, found.fit, noise_factor, working)
 
-    def attempt(choices: Choices) -> Solution:
-        basis = like.basis if like else _reparameterise(plan, choices, working.means)
-        matrix, vector = basis.reduce(schur)
-        degrees = _degrees(working) - int(basis.unpenalised.sum())
-        if working.at is None:
-            _check_determined(working, basis, matrix, degrees)
+
+def solve_totals(
+    plan: Plan,
+    totals: WorkingTotals,
+    noise_factor: float = 1.0,
+    like: Solved | None = None,
+    first: bool = False,
+) -> Solved:
+    """Choose bases and lambdas by REML or, if given `like`, keep that solution's.
+
+    The `first` working model is checked for what no fit could determine.
+    """
+    model, quadratic = plan.model, plan.model.likelihood.quadratic
+    effect = design_effect(model, totals) * noise_factor
+    # Least squares profiles its dispersion out. Other families' is known, or comes from the scores.
+    squares = 2 * totals.loss - totals.explained if quadratic else 0.0
+    scale = None if quadratic else score_dispersion(model, totals) * effect
+
+    def attempt(choices: Choices) -> Solved:
+        basis = like.basis if like else _reparameterise(plan, choices, totals)
+        matrix, vector = basis.reduce(totals)
+        degrees = totals.rows - totals.rank - int(basis.unpenalised.sum())
+        if first:
+            _check_determined(plan, totals, basis, matrix, degrees)
         problem = reml.Problem(matrix, vector, squares, basis.penalties, degrees / effect, scale)
         try:
             fit = reml.solve(problem, list(like.fit.lambdas) if like else basis.fixed)
@@ -153,7 +208,7 @@ def solve(working: Working, noise_factor: float = 1.0, like: Solution | None = N
                 "The data do not determine the curve at so small a penalty. Raise penalty=, or "
                 "lower k=."
             ) from None
-        return Solution(working, basis, problem, fit, noise_factor)
+        return Solved(plan, totals, basis, problem, fit, noise_factor)
 
     best = attempt(((0, 0),) * len(plan.candidates))
     for s, candidates in enumerate([] if like else plan.candidates):
@@ -161,14 +216,9 @@ def solve(working: Working, noise_factor: float = 1.0, like: Solution | None = N
     return best
 
 
-def _degrees(working: Working) -> float:
-    """The rows, less the ranks of the sites' own columns."""
-    return float(working.plan.rows.sum() - working.newton.schur.sites.rank.sum())
-
-
 def _choose(
-    attempt: Callable[[Choices], Solution], start: Solution, s: int, candidates: Candidates
-) -> Solution:
+    attempt: Callable[[Choices], Solved], start: Solved, s: int, candidates: Candidates
+) -> Solved:
     """Climb each ladder of curve s while its basis is used up, and compare the tops by REML."""
     choices, tops = start.basis.choices, []
     for number, ladder in enumerate(candidates.ladders):
@@ -183,9 +233,9 @@ def _choose(
     return tops[near[-1] if candidates.slack > 0 else near[0]]
 
 
-def _reparameterise(plan: Plan, choices: Choices, means: Floats) -> Reparameterisation:
+def _reparameterise(plan: Plan, choices: Choices, totals: WorkingTotals) -> Reparameterisation:
     """Join what each common term makes of its basis."""
-    design, rows = plan.model.design, int(plan.rows.sum())
+    design, rows, means = plan.model.design, totals.rows, totals.columns / totals.rows
     bases = [c.ladders[i][j]() for c, (i, j) in zip(plan.candidates, choices, strict=True)]
     remaining, start = iter(bases), 0
     transforms, blocks, placed = [], [], []
@@ -203,20 +253,20 @@ def _reparameterise(plan: Plan, choices: Choices, means: Floats) -> Reparameteri
 
 
 def _check_determined(
-    working: Working, basis: Reparameterisation, reduced: Floats, degrees: float
+    plan: Plan, totals: WorkingTotals, basis: Reparameterisation, reduced: Floats, degrees: float
 ) -> None:
     """Refuse a model that leaves no rows or no noise, or has unpenalised columns that repeat."""
-    plan, model, design = working.plan, working.plan.model, working.plan.model.design
+    model, design = plan.model, plan.model.design
     if degrees < MIN_RESIDUAL_DEGREES:
         raise CommonCurveError(
             f"Too few rows are left for the curve: each site has {design.size - design.common:,} "
             f"coefficient(s) of its own, and the largest has {plan.rows.max():,} row(s). Pass many "
             "numeric columns as sparse=, or give terms one coefficient for all sites with shared=."
         )
-    free, gram = basis.unpenalised, working.newton.gram
-    columns = basis.transform[:, free]
-    unprojected = gram.layout.leading(gram.values.sum(axis=0), design.common)
-    scale = np.maximum(((unprojected @ columns) * columns).sum(axis=0), 1e-300) ** -0.5
+    # A spline's square is at most the spline of its squared coefficients, which gives its size.
+    splines = totals.columns[: design.linear] * totals.information / totals.rows
+    free, sizes = basis.unpenalised, np.concatenate([splines, totals.shared_squares])
+    scale = np.maximum(sizes @ basis.transform[:, free] ** 2, 1e-300) ** -0.5
     values, vectors = np.linalg.eigh(reduced[np.ix_(free, free)] * np.outer(scale, scale))
     if (lost := values < 1e-10).any():
         labels: list[str] = []
@@ -230,10 +280,9 @@ def _check_determined(
             "vary within sites, or other terms repeat it, or it has penalty=0 and too large a k."
             + (advice if model.options.intercept == "common" else "")
         )
-    moments, outcome = working.sums.moments, plan.census.sums(model.formula.response.label)
-    squares = 2 * working.sums.loss.sum() if moments is None else moments.observed.sum()
-    left = squares - (working.newton.schur.explained if model.likelihood.quadratic else 0.0)
-    if left <= 1e-29 * (outcome**2 / plan.rows).sum() + 1e-14 * squares:
+    squares = 2 * totals.loss if model.likelihood.quadratic else totals.observed
+    left = squares - (totals.explained if model.likelihood.quadratic else 0.0)
+    if left <= 1e-29 * totals.outcome_squares + 1e-14 * squares:
         raise CommonCurveError(
             f"The outcome {model.formula.response.label!r} is constant at each site, or the "
             "linear terms give it exactly, so nothing is left for a curve."

@@ -21,6 +21,7 @@ from commoncurve.protocol.messages import (
     SiteProducts,
     SiteValues,
 )
+from commoncurve.protocol.totals import WorkingTotals
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,38 @@ class Working:
     def information(self) -> Floats:
         """Each site's sum of W."""
         return self.column_sums @ self.plan.model.design.constant
+
+    @cached_property
+    def totals(self) -> WorkingTotals:
+        plan, moments, schur = self.plan, self.sums.moments, self.informative.schur
+        design, rows, rank = plan.model.design, plan.rows, self.newton.schur.sites.rank
+        outcome = plan.census.sums(plan.model.formula.response.label)
+        squares = design.layout.diagonal(self.newton.gram.values)[:, design.linear : design.common]
+        names = ("observed", "expected", "weighted_observed", "weighted_expected")
+        noise = {name: float(getattr(moments, name).sum()) if moments else 0.0 for name in names}
+        surplus = moments.recalibrated_score - self.gradient @ design.constant if moments else 0.0
+        return WorkingTotals(
+            rows=int(rows.sum()),
+            rank=int(rank.sum()),
+            crowding=float((rank**2 / rows).sum()),
+            matrix=schur.matrix,
+            vector=schur.vector,
+            explained=schur.explained,
+            loss=float(self.sums.loss.sum()),
+            columns=self.means * rows.sum(),
+            shared_squares=squares.sum(axis=0),
+            information=float(self.information @ self.discount),
+            discounted_expected=float(moments.expected @ self.discount) if moments else 0.0,
+            surplus=float(np.sum(surplus)),
+            outcome=float(outcome.sum()),
+            offset=float(plan.census.offsets().sum()),
+            outcome_squares=float((outcome**2 / rows).sum()),
+            **noise,
+        )
+
+    def with_theta(self, theta: Floats) -> Point:
+        """Theta, with each site's best coefficients for it."""
+        return Point(theta, SiteValues(values=self.newton.schur.sites.coefficients(theta)))
 
     def _equations(self, values: Floats) -> NormalEquations:
         design = self.plan.model.design

@@ -156,6 +156,8 @@ def _notes(estimate: Estimate, found: Reported) -> np.ndarray:
     factors = np.array([bool(t.factors) for t, _ in design.linear_terms for _ in t.names], bool)
     absent = empty & factors[design.shared :] & found.undetermined[:, design.shared :]
     own[absent] = "not estimable: this level is absent, or has nothing that varies, at this site"
+    if estimate.tables is not None:
+        notes[found.undetermined] = "withheld: too few people lie behind it, or the site chose so"
     notes[found.separated & ~found.undetermined] = (
         "not finite: the outcome is separated at this site"
     )

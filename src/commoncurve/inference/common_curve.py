@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting.estimate import Estimate
-from commoncurve.inference.outcome import TestResult
+from commoncurve.inference.outcome import LEAST_P, TestResult
 from commoncurve.inference.quadratic import (
     KNOWN,
     sign_flip_tail,
@@ -47,6 +48,8 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     label = model.smooths[s].label
     if len(estimate.names) < 2:
         raise CommonCurveError("test_common_curve compares sites, and this fit has one. Set site=.")
+    if estimate.tables is not None:
+        return _from_tables(estimate, estimate.tables.curve_p_values[:, s], label)
     units = make_units(estimate, summaries, by_piece=False)
     none = np.zeros((model.design.common, 0))
     spare = (units.rows - units.schur.sites.rank) // ROWS_PER_FUNCTION
@@ -124,6 +127,46 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     return TestResult(statistic, p_value, description, table, curves=curves)
 
 
+def _from_tables(estimate: Estimate, p_values: Floats, label: str) -> TestResult:
+    """Combine the p-values that the sites of a study found for themselves, by Fisher's method.
+
+    Sites with shares a and b of the rows are compared with one pooled curve, so their squared
+    scores have the correlation ab / ((1 - a)(1 - b)). Brown's (1975) scaling allows for that.
+    """
+    tested = ~np.isnan(p_values)
+    if not tested.any():
+        raise CommonCurveError("No site of this study released a test of its curve.")
+    rows = np.array([estimate.accounts.used[name] for name in estimate.names])
+    odds, count = (rows / (rows.sum() - rows))[tested], int(tested.sum())
+    scale = 1 + (odds.sum() ** 2 - odds @ odds) / count
+    total = -2 * np.log(np.maximum(p_values[tested], LEAST_P)).sum()
+    adjusted = np.full(len(rows), np.nan)
+    adjusted[tested] = _holm(p_values[tested])
+    overall = chdtrc(2 * count / scale, total / scale)
+    p_value = min(overall / SUM_SHARE, adjusted[tested].min() / (1 - SUM_SHARE), 1.0)
+    table = pd.DataFrame(
+        {
+            "site": estimate.names,
+            "rows": rows,
+            "departure": np.nan,
+            "largest": np.nan,
+            "p_value": adjusted,
+            "note": np.where(tested, "", "not tested: the site released no test"),
+        }
+    )
+    description = (
+        f"Test that one curve s({label}) serves {count:,} site(s), from a p-value of each. A "
+        "study does not release how they depart from it."
+    )
+    return TestResult(float(total / (2 * count)), max(float(p_value), LEAST_P), description, table)
+
+
+def _holm(p_values: Floats) -> Floats:
+    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1.0)
+
+
 def _roots(units: Units, scores: UnitScores, counts: Ints) -> Floats:
     """R_u with R_u'R_u the inverse of A_u, in those of its first functions that the site sees."""
     used = np.arange(scores.values.shape[1]) < counts[:, None]
@@ -179,18 +222,17 @@ def _p_values(
     heavy = np.minimum(degrees, 2 / np.maximum(units.kurtosis[tested], 1 / KNOWN))
     blocks = covariance.blocks()
     alone = weighted_tail(squares[tested], np.linalg.eigvalsh(blocks[tested]), heavy)
-    order, adjusted = np.argsort(alone), np.full(len(tested), np.nan)
-    stepped = np.maximum.accumulate(alone[order] * np.arange(len(order), 0, -1))
-    adjusted[np.flatnonzero(tested)[order]] = np.minimum(stepped, 1.0)
+    adjusted = np.full(len(tested), np.nan)
+    adjusted[tested] = _holm(alone)
     if parts is None:
         mean = np.einsum("uii->", blocks)
         overall = squared_length_tail(squares.sum(), covariance, units.kurtosis, degrees)
     else:
         parts = np.einsum("uij,cuj->cui", roots, parts).reshape(len(parts), -1)
         mean, overall = np.vdot(parts, parts), sign_flip_tail(squares.sum(), parts)
-    p_value = min(overall / SUM_SHARE, stepped[0] / (1 - SUM_SHARE))
+    p_value = min(overall / SUM_SHARE, adjusted[tested].min() / (1 - SUM_SHARE))
     if model.spanning and parts is None:  # The sum's law is unknown, but Holm's bound holds.
-        p_value = stepped[0]
+        p_value = adjusted[tested].min()
     return float(squares.sum() / mean), min(float(p_value), 1.0), adjusted
 
 

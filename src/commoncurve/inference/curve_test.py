@@ -20,6 +20,7 @@ from commoncurve.inference.site_scores import (
     MIN_SITE_CLUSTERS,
     Units,
     UnitScores,
+    check_by_site,
     directions,
     make_units,
     nuisance,
@@ -47,6 +48,7 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
             + nearest(str(statistic), STATISTICS)
         )
     if statistic == "mean":
+        check_by_site(estimate, "statistic='mean'")
         estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_curve"), estimate.model
     smooth = model.smooths[s]

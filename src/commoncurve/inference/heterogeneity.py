@@ -155,9 +155,7 @@ def _biased(
     design, used = estimate.model.design, spread.used
     if estimate.model.likelihood.quadratic:
         return np.zeros(used.shape[1], bool)
-    gram = Arrow(design.layout, summaries.gram.sum(axis=(0, 1))[None], design.common)
-    squares = np.diag(gram.blocks[1][0]) / (gram.times(design.constant[None])[0] @ design.constant)
-    arms = design.leverage_arms(squares)[asked.terms - design.shared]
+    arms = design.leverage_arms(_mean_squares(estimate, summaries))[asked.terms - design.shared]
     variances = np.where(used, np.einsum("jii->ji", spread.own), np.inf)
     events, count = 1 / (variances * np.maximum(arms, 1e-150) ** 2), np.maximum(used.sum(axis=0), 1)
     distance = count - 1.0
@@ -168,6 +166,15 @@ def _biased(
         excess = np.maximum((gaps**2 / variances).sum(axis=0) - chdtri(count, LEVEL / 10), 0)
         distance = (own**2 + used * (1 - own) ** 2 * excess / count / 2).sum(axis=0)
     return distance / 2 > NEGLIGIBLE_BIAS * np.sqrt(events.sum(axis=0))
+
+
+def _mean_squares(estimate: Estimate, summaries: Summaries) -> Floats:
+    """Those of the own columns over all sites, weighted by W."""
+    if estimate.tables is not None:
+        return estimate.tables.mean_squares
+    design = estimate.model.design
+    gram = Arrow(design.layout, summaries.gram.sum(axis=(0, 1))[None], design.common)
+    return np.diag(gram.blocks[1][0]) / (gram.times(design.constant[None])[0] @ design.constant)
 
 
 def _reasons(
@@ -184,7 +191,9 @@ def _reasons(
             notes[few | _assumed(estimate, summaries, found, asked)] = "it rests on too few rows"
     notes[(notes == "") & ~(found.errors[cells] > 0)] = "its residuals are all zero"
     notes[found.separated[cells]] = "the outcome is separated"
-    notes[found.undetermined[cells]] = "it is not estimable"
+    notes[found.undetermined[cells]] = (
+        "it was withheld" if estimate.tables else "it is not estimable"
+    )
     if asked.values is not None:
         notes[np.isnan(asked.values)] = "null gives no value"
     else:

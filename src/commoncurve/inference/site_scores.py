@@ -32,6 +32,11 @@ def summaries_of(estimate: Estimate, what: str) -> Summaries:
     return estimate.summaries
 
 
+def check_by_site(estimate: Estimate, what: str) -> None:
+    if estimate.tables is not None:
+        raise CommonCurveError(f"{what} needs each site's own sums, and a study has only totals.")
+
+
 def resolution(rows: Floats | float) -> Floats:
     """The degrees of freedom at which a test of a twice differentiable curve is most powerful."""
     return 1.5 * np.power(rows, 2 / 9)
@@ -62,7 +67,9 @@ def make_units(estimate: Estimate, summaries: Summaries, by_piece: bool) -> Unit
     arrays: list[np.ndarray] = [summaries.rows, summaries.gram, summaries.rhs, summaries.meat]
     split = by_piece and summaries.rows.shape[1] > 1
     rows, products, rhs, squares = (a[summaries.rows > 0] if split else whole(a) for a in arrays)
-    gram = Arrow(design.layout, products, design.common)
+    gram = Arrow(
+        summaries.meat_layout if estimate.tables else design.layout, products, design.common
+    )
     meat, schur = Arrow(summaries.meat_layout, squares, design.common), eliminate(gram, rhs)
     covariance = summaries.score_covariance
     if split:

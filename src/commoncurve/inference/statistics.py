@@ -13,7 +13,7 @@ def fit_statistics(estimate: Estimate) -> pd.Series:
     which sampling weights and clusters do not give.
     """
     model, deviance = estimate.model, estimate.deviance
-    rows = sum(estimate.accounts.used.values())
+    rows = estimate.accounts.total_used
     edf, aic = rows - estimate.residual_degrees, np.nan
     if deviance and not (model.options.weights or model.options.cluster):
         aic = model.likelihood.aic(deviance.fitted, deviance.saturated, rows, edf)

@@ -7,7 +7,7 @@ import numpy as np
 from commoncurve.arrays import Floats
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported, reported, undetermined
-from commoncurve.inference.site_scores import summaries_of
+from commoncurve.inference.site_scores import check_by_site, summaries_of
 from commoncurve.linalg.arrow import batches, generalised_inverse
 from commoncurve.linalg.packed import Layout
 
@@ -18,6 +18,7 @@ def unboosted(estimate: Estimate) -> Reported:
     A site refits the shared terms too, but their rows keep the pooled values. Only the values,
     the variances and the marks describe the refit: `own_map` and `loading` stay as pooled.
     """
+    check_by_site(estimate, "boosted=False")
     summaries, model = summaries_of(estimate, "boosted=False"), estimate.model
     design, transform = model.design, summaries.transform
     pooled, own, size = reported(estimate), slice(design.shared, None), transform.shape[1]

@@ -88,7 +88,8 @@ def _departures(facts: Facts, tests: Tests) -> list[Part]:
             for r in table.iloc[:MOST_ROWS].itertuples()
         ]
         header = ["site", "rows", "typical departure", "largest", "p", "note"]
-        parts.append(pictures.departure_picture(facts, curve, test))
+        if test.curves is not None:
+            parts.append(pictures.departure_picture(facts, curve, test))
         parts.append(_long(header, rows, len(table), "Departures by site, least p-value first"))
     if parts:
         parts.append(

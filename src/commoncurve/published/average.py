@@ -37,6 +37,7 @@ class Pieces:
 
 def average(census: Census) -> Exchange[Estimate]:
     solution = yield from fit_formula(census)
+    assert isinstance(solution, Solution)
     design, transform = solution.plan.model.design, solution.basis.transform
     mean = np.zeros(transform.shape[1])
     for pieces in _pieces(solution):

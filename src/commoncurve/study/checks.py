@@ -9,7 +9,11 @@ from msgspec import Struct, structs
 from commoncurve.errors import CommonCurveError
 
 MAX_MAGNITUDE = 1e150
-MAY_BE_MISSING = ("repeats",)
+MAY_BE_MISSING = ("repeats", "curve_p_values", "dispersion")
+
+
+class RefusedError(CommonCurveError):
+    """A message fails a check. The reason tells nothing of anyone's rows."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Checker:
 
     def require(self, holds: object, problem: str) -> None:
         if not holds:
-            raise CommonCurveError(f"{self.source} is refused: {problem}.")
+            raise RefusedError(f"{self.source} is refused: {problem}.")
 
     def shapes(self, struct: Struct, **expected: tuple[int, ...] | None) -> None:
         """Each named array has this shape, or is absent where that is None."""
@@ -28,9 +32,9 @@ class Checker:
             found = getattr(getattr(struct, name), "shape", None)
             self.require(found == shape, f"{name!r} has the shape {found}, and should have {shape}")
 
-    def finite(self, struct: Struct) -> None:
+    def finite(self, struct: object) -> None:
         for name, values in numbers(struct):
-            if name in MAY_BE_MISSING:
+            if name in MAY_BE_MISSING and values.ndim:
                 values = values[~np.isnan(values)]
             sound = (np.abs(values.astype(float)) < MAX_MAGNITUDE).all()
             self.require(sound, f"{name!r} holds a number that is missing or too large")

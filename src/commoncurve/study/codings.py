@@ -6,7 +6,6 @@ A site sees only its own data, so the coordinator compares their first replies.
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
-from typing import cast
 
 import numpy as np
 from msgspec import structs
@@ -17,20 +16,24 @@ from commoncurve.data.factors import BITS, used_only
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula
-from commoncurve.model.coding import MAX_CENTRED_VARIABLES
 from commoncurve.model.options import Options
 from commoncurve.protocol.messages import ModelRequest, Survey
 from commoncurve.protocol.stacks import Message
+from commoncurve.study.letters import Classes
 
 
-def in_one_coding(replies: Mapping[str, Message], options: Options) -> dict[str, Message]:
+def in_one_coding(
+    surveys: Mapping[str, Survey], classes: Mapping[str, Classes], options: Options
+) -> dict[str, Survey]:
     """Write 0 and 1 as False and True where another site does, and refuse other differences."""
-    surveys = agreed = cast(Mapping[str, Survey], replies)
-    response = parse_formula(options.formula).response.label
+    agreed, response = surveys, parse_formula(options.formula).response.label
     for label in sorted({label for survey in surveys.values() for label in survey.levels}):
-        truths = (TRUTHS.issuperset(s.levels.get(label, "?")) for s in surveys.values())
+        truths = (TRUTHS.issuperset(s.levels.get(label) or "?") for s in surveys.values())
         if label != response and any(truths):
-            agreed = {site: _as_truths(survey, label) for site, survey in agreed.items()}
+            agreed = {
+                site: _as_truths(survey, label, classes[site].get(label, []))
+                for site, survey in agreed.items()
+            }
         found = {
             frozenset(s.levels[label]): site for site, s in agreed.items() if label in s.levels
         }
@@ -50,11 +53,7 @@ def in_agreed_coding(chunk: Chunk, formula: Formula, request: Message) -> Chunk:
         return chunk
     numbers, factors = dict(chunk.numbers), dict(chunk.factors)
     variables = {variable for term in formula.terms for variable in term.variables}
-    # The guard's checks of a number cover its two levels too, except in the longest interactions.
-    fixed = {
-        v for t in formula.terms if len(t.variables) > MAX_CENTRED_VARIABLES for v in t.variables
-    }
-    fixed |= {smooth.variable for smooth in formula.smooths}
+    fixed = {smooth.variable for smooth in formula.smooths}
     for label in sorted(v.label for v in variables - fixed if isinstance(v.expression, str)):
         if not TRUTHS.issuperset(request.model.levels.get(label, "?")):
             continue
@@ -71,20 +70,13 @@ def in_agreed_coding(chunk: Chunk, formula: Formula, request: Message) -> Chunk:
     return replace(chunk, numbers=numbers, factors=factors)
 
 
-def _as_truths(survey: Survey, label: str) -> Survey:
-    """A sum that no zeros and ones could have is left as it is, for the merge to refuse."""
+def _as_truths(survey: Survey, label: str, named: list[list[str]]) -> Survey:
+    """A number with other `named` values than 0 and 1 is left as it is, for the merge to refuse."""
     levels = survey.levels.get(label)
     if levels is None:
-        place, rows = survey.variables.index(label), survey.counts.rows[0]
-        ones = survey.counts.sums[0, place]
-        if not (ones.is_integer() and 0 <= ones <= rows):
+        if not BITS.keys() >= set(levels := [value for found in named for value in found]):
             return survey
-        levels = [bit for bit, count in (("0", rows - ones), ("1", ones)) if count]
-        survey = structs.replace(
-            survey,
-            variables=[name for name in survey.variables if name != label],
-            counts=structs.replace(survey.counts, sums=np.delete(survey.counts.sums, place, 1)),
-        )
+        survey = structs.replace(survey, variables=[v for v in survey.variables if v != label])
     elif not BITS.keys() >= set(levels):
         return survey
     orders = {name: order for name, order in survey.orders.items() if name != label}

@@ -4,28 +4,26 @@ import os
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from msgspec import structs
-from threadpoolctl import threadpool_limits
 
 from commoncurve import storage
 from commoncurve.dispatch import methods
-from commoncurve.dispatch.answers import merge
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.model.options import Options, make_options
+from commoncurve.protocol.messages import ModelRequest
 from commoncurve.protocol.stacks import Message
 from commoncurve.study import wording
-from commoncurve.study.codings import in_one_coding
 from commoncurve.study.folder import Folder, check_size, write
-from commoncurve.study.ledger import Closed, Ledger, accepted, collect, load
-from commoncurve.study.letters import Reply, checksum, seal
+from commoncurve.study.ledger import Closed, Ledger, Post, accepted, collect, load
+from commoncurve.study.letters import End, IncompleteError, checksum, key_fingerprint, seal
 from commoncurve.study.notes import annotated
+from commoncurve.study.rounds import added, replay
 from commoncurve.study.rules import (
+    MAX_COLUMNS,
     MAX_RESTARTS,
     MAX_SITES,
     check_options,
@@ -48,6 +46,7 @@ class Status:
         refused: A sentence for each file that cannot be used.
         declined: The sites that released nothing.
         fit: The path of `fit.json`, once the study is done.
+        keys: The fingerprint of the sites' public keys, from the second round on.
     """
 
     folder: Path
@@ -59,6 +58,7 @@ class Status:
     declined: list[str]
     dropped: list[str]
     fit: Path | None
+    keys: str | None = None
 
     @property
     def done(self) -> bool:
@@ -75,6 +75,7 @@ class Status:
             "Dropped": self.dropped,
         }
         lines += [f"{title}: {listing(names, 50)}" for title, names in groups.items() if names]
+        lines += [f"The keys have the fingerprint {self.keys}."] * bool(self.keys and not self.fit)
         lines += self.refused
         if self.fit is not None:
             lines.append(f"Done in {self.round} rounds. The fit is in {self.fit}.")
@@ -132,36 +133,32 @@ def advance(study: Place, *, drop: str | Sequence[str] = ()) -> Status:
     folder = Folder(Path(study))
     if old := first_ledger(folder):
         if not old.done:
+            check_options(old.options)
             ledger = _without(old.restarted(), _names(drop))[0]
             put_aside(folder)
             _commit(folder, ledger)
         return status(study)
     before = load(folder)
-    _publish(folder, before)
     ledger, restart = _without(before, _names(drop))
-    if ledger.request is not None and not restart:
+    if not restart:
+        _publish(folder, before)
+        if ledger.request is None:
+            _next_round(folder, ledger)
+            return status(study)
         post = collect(folder, ledger)
         if post.refused:
-            raise CommonCurveError("\n".join([*post.refused, "Nothing was changed."]))
+            on_the_way = all(isinstance(error, IncompleteError) for error in post.refused)
+            lines = [*map(str, post.refused), "Nothing was changed."]
+            raise (IncompleteError if on_the_way else CommonCurveError)("\n".join(lines))
         if post.waiting:
-            _commit(folder, ledger)
-            return status(study)
-        sums = {site: checksum(reply) for site, reply in post.replies.items() if reply.message}
+            if ledger is not before:
+                _commit(folder, ledger)
+            return _status(folder, ledger, post)
+        sums = {site: checksum(reply) for site, reply in post.replies.items() if reply.data}
         declined = [*ledger.declined, *(site for site in post.replies if site not in sums)]
         closed = [*ledger.closed, Closed(ledger.round, sums)]
         ledger = structs.replace(ledger, closed=closed, declined=declined)
-    rounds = [accepted(folder, ledger, closed) for closed in ledger.closed]
-    step = _replay(ledger, rounds)
-    if isinstance(step, Estimate):
-        write(folder.fit, storage.to_json(annotated(step, ledger, rounds)))
-        _commit(folder, structs.replace(ledger, request=None))
-    elif ledger.round >= round_limit(ledger.options):
-        raise CommonCurveError(
-            f"The fit has not settled in {ledger.round} rounds, and sites answer no more. Start "
-            "a study with fewer terms, or with penalty= set."
-        )
-    else:
-        _commit(folder, structs.replace(ledger, round=ledger.round + 1, request=step))
+    _next_round(folder, ledger)
     return status(study)
 
 
@@ -181,18 +178,22 @@ def status(study: Place) -> Status:
             fit=folder.fit if old.done else None,
         )
     ledger = load(folder)
-    post = collect(folder, ledger)
-    declined = [site for site, reply in post.replies.items() if reply.message is None]
+    return _status(folder, ledger, collect(folder, ledger))
+
+
+def _status(folder: Folder, ledger: Ledger, post: Post) -> Status:
+    declined = [site for site, reply in post.replies.items() if reply.data is None]
     return Status(
         folder=folder.root,
         options=ledger.options,
         round=ledger.round,
         answered=[site for site in post.replies if site not in declined],
         waiting=post.waiting,
-        refused=post.refused,
+        refused=list(map(str, post.refused)),
         declined=ledger.declined + declined,
         dropped=list(ledger.dropped),
         fit=folder.fit if ledger.request is None else None,
+        keys=key_fingerprint(ledger.agreement.keys) if ledger.agreement else None,
     )
 
 
@@ -212,7 +213,7 @@ def _without(ledger: Ledger, sites: list[str]) -> tuple[Ledger, bool]:
         return ledger, False
     if ledger.request is None:
         raise CommonCurveError(f"The study is done, so it is too late to drop {listing(new)}.")
-    restart = bool(ledger.closed)
+    restart, agreement = bool(ledger.closed), ledger.agreement
     if restart and ledger.restarts == MAX_RESTARTS:
         raise CommonCurveError(
             f"The study has started again {MAX_RESTARTS} times, which is all that sites allow. "
@@ -223,35 +224,37 @@ def _without(ledger: Ledger, sites: list[str]) -> tuple[Ledger, bool]:
         dropped=ledger.dropped | dict.fromkeys(new, ledger.round),
         closed=ledger.closed[:1],
         restarts=ledger.restarts + restart,
+        totalled=ledger.totalled + ([agreement] if agreement and ledger.closed[1:] else []),
     )
     if not ledger.asked:
         raise CommonCurveError(f"Dropping {listing(new)} would leave no site.")
     return ledger, restart
 
 
-def _replay(ledger: Ledger, rounds: list[dict[str, Reply]]) -> Message | Estimate:
-    if not rounds[0]:
+def _next_round(folder: Folder, ledger: Ledger) -> None:
+    """Run the estimator on the closed rounds, and write what it asks next, or its fit."""
+    firsts = accepted(folder, ledger, ledger.closed[0])
+    later = [added(c.round, accepted(folder, ledger, c), firsts) for c in ledger.closed[1:]]
+    step, agreement = replay(ledger, firsts, later)
+    if isinstance(step, Estimate):
+        estimate = annotated(step, ledger, agreement, firsts, later[-1])
+        write(folder.fit, storage.to_json(estimate))
+        _commit(folder, structs.replace(ledger, request=None))
+        return
+    if ledger.round >= round_limit(ledger.options):
         raise CommonCurveError(
-            "No site released anything. Each was told why when it answered: most often it has "
-            "too few usable rows, or too few for its terms, which shared= can help."
+            f"The fit has not settled in {ledger.round} rounds, and sites answer no more. Start "
+            "a study with fewer terms, or with penalty= set."
         )
-    messages = [{s: r.message for s, r in replies.items() if r.message} for replies in rounds]
-    messages[0] = in_one_coding(messages[0], ledger.options)
-    merged = (reduce(merge, found.values()) for found in messages)
-
-    def resurvey(names: list[str]) -> Message:
-        return reduce(merge, (messages[0][name] for name in names))
-
-    with threadpool_limits(1), np.errstate(all="ignore"):
-        try:
-            return methods.advance(ledger.options, merged, resurvey)
-        except CommonCurveError:
-            raise
-        except (ValueError, ArithmeticError) as error:
-            raise CommonCurveError(
-                f"The replies to round {ledger.round} cannot be solved together: {error}. "
-                "Nothing was changed."
-            ) from error
+    assert isinstance(step, ModelRequest)
+    if (columns := step.model.design.common) > MAX_COLUMNS:
+        raise CommonCurveError(
+            f"The smooths and shared terms have {columns:,} columns, and a study's limit is "
+            f"{MAX_COLUMNS:,}. Start a study with a lower k=, or fewer shared terms."
+        )
+    _commit(
+        folder, structs.replace(ledger, round=ledger.round + 1, request=step, agreement=agreement)
+    )
 
 
 def _commit(folder: Folder, ledger: Ledger) -> None:
@@ -262,6 +265,11 @@ def _commit(folder: Folder, ledger: Ledger) -> None:
 
 
 def _publish(folder: Folder, ledger: Ledger) -> None:
+    folder.make()
+    for site in ledger.sites:
+        if (dropped := site in ledger.dropped) or ledger.request is None:
+            end = End(study=ledger.study, site=site, dropped=dropped)
+            write(folder.end(site), seal(end, [wording.DROPPED if dropped else wording.DONE]))
     for site in ledger.asked:
         request = ledger.letter(site)
         about = wording.about_request(ledger.options, request)

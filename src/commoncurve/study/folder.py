@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from commoncurve.atomic import write_atomically
 from commoncurve.errors import CommonCurveError
-from commoncurve.protocol.wire import decode
-from commoncurve.study.letters import Label, unseal
+from commoncurve.study.letters import IncompleteError, label_of, unseal
 
 MAX_BYTES = 128 << 20
 T = TypeVar("T")
@@ -41,6 +40,28 @@ class Folder:
     def reply(self, site: str, number: int) -> Path:
         return self._inner("replies") / f"{stem(site)}-reply-{number}.json"
 
+    def end(self, site: str) -> Path:
+        return self._inner("requests") / f"{stem(site)}-end.json"
+
+    def stop(self, site: str | None) -> Path:
+        """Where a watcher says why it stopped: a site's or, for None, the coordinator's."""
+        return self._inner("stops") / (
+            "coordinator.json" if site is None else f"{stem(site)}-site.json"
+        )
+
+    def stops(self) -> list[Path]:
+        return sorted(self._inner("stops").glob("[!.]*.json"))
+
+    def make(self) -> None:
+        """Make the folders that requests and replies go in."""
+        for name in ("requests", "replies"):
+            try:
+                self._inner(name).mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise CommonCurveError(
+                    f"Cannot make {str(self.root / name)!r}: {error.strerror}."
+                ) from None
+
     def requested(self, site: str) -> list[int]:
         """The rounds for which the site has a request, from the latest back."""
         pattern = re.compile(re.escape(stem(site)) + r"-request-([1-9][0-9]{0,2})\.json")
@@ -65,7 +86,8 @@ def read_bytes(path: Path, source: str) -> bytes:
             raise CommonCurveError(f"{source} is over the limit of {MAX_BYTES >> 20} MiB.")
         return path.read_bytes()
     except OSError as error:
-        raise CommonCurveError(f"{source} cannot be read: {error.strerror}.") from None
+        kind = IncompleteError if isinstance(error, FileNotFoundError) else CommonCurveError
+        raise kind(f"{source} cannot be read: {error.strerror}.") from None
 
 
 def read(path: Path, kind: type[T], source: str) -> T:
@@ -73,7 +95,7 @@ def read(path: Path, kind: type[T], source: str) -> T:
 
 
 def version_of(path: Path, source: str) -> int:
-    return decode(read_bytes(path, source), Label, source).version
+    return label_of(read_bytes(path, source), source).version
 
 
 def check_size(content: bytes, path: Path) -> None:

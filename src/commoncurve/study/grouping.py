@@ -3,12 +3,14 @@
 import numpy as np
 
 from commoncurve.arrays import Bools, Floats, Ints
-from commoncurve.study.rules import MIN_PEOPLE
+from commoncurve.study.rules import HANDFUL, MIN_PEOPLE
 
 # A group grows until it holds this share of the rows or of the range, which costs no detail.
 GRAIN = 1 / 250
 # A gap is wide if it exceeds this share of the range of the other rows.
 WIDE_GAP = 0.2
+# A value this far beyond the others would move the mean of its group by a tenth of their range.
+OUTLYING_GAP = MIN_PEOPLE / 10
 
 
 def grouped(values: Floats, size: int, people: Ints | None = None) -> Floats:
@@ -16,15 +18,15 @@ def grouped(values: Floats, size: int, people: Ints | None = None) -> Floats:
 
     A group's value is its mean. Where one or two rows join a tie, they take the tied value, since
     the mean would show how far off they were. With `people`, a label for each row, every group
-    also holds at least three labels.
+    also holds at least `MIN_PEOPLE` labels.
     """
     distinct, place, counts = np.unique(values, return_inverse=True, return_counts=True)
-    starts = np.array(_starts(distinct, counts, size, _reach(place, counts, people)))
+    starts = np.array(group_starts(distinct, counts, size, GRAIN, _reach(place, counts, people)))
     sizes = np.add.reduceat(counts, starts)
     group = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(distinct)))
     above = np.add.reduceat((distinct - distinct[starts][group]) * counts, starts)
     centres = distinct[starts] + above / sizes
-    ties = (counts >= MIN_PEOPLE) & (sizes[group] - counts < MIN_PEOPLE)
+    ties = (counts >= HANDFUL) & (sizes[group] - counts < HANDFUL)
     centres[group[ties]] = distinct[ties]
     return centres[group[place]]
 
@@ -46,7 +48,7 @@ def _reach(place: Ints, counts: Ints, people: Ints | None) -> Ints:
     return reach
 
 
-def _starts(distinct: Floats, counts: Ints, size: int, reach: Ints) -> list[int]:
+def group_starts(distinct: Floats, counts: Ints, size: int, grain: float, reach: Ints) -> list[int]:
     """The first distinct value of each group. Rows too few for a group join the one before."""
     below = np.concatenate([[0], np.cumsum(counts)])
     span, gaps = distinct[-1] - distinct[0], np.diff(distinct)
@@ -63,8 +65,8 @@ def _starts(distinct: Floats, counts: Ints, size: int, reach: Ints) -> list[int]
             if barrier and gaps[last] > gaps[start - 1]:
                 start = last + 1
                 continue
-        by_rows = np.searchsorted(below, below[start] + GRAIN * below[-1])
-        by_range = np.searchsorted(distinct, distinct[start] + GRAIN * span)
+        by_rows = np.searchsorted(below, below[start] + grain * below[-1])
+        by_range = np.searchsorted(distinct, distinct[start] + grain * span)
         starts.append(start)
         start = max(stop, int(min(by_rows, by_range)))
     return starts or [0]
@@ -73,7 +75,7 @@ def _starts(distinct: Floats, counts: Ints, size: int, reach: Ints) -> list[int]
 def outlying(values: Floats) -> Bools:
     """Mark one or two values at either end that lie so far out that a mean would show them."""
     ordered = np.sort(values)
-    low, high = ordered[MIN_PEOPLE - 1], ordered[-MIN_PEOPLE]
+    low, high = ordered[HANDFUL - 1], ordered[-HANDFUL]
     # Few rows leave wide gaps by chance.
-    gap = max(WIDE_GAP, 8 / len(values)) * (high - low)
+    gap = max(OUTLYING_GAP, 8 / len(values)) * (high - low)
     return (values < low - gap) | (values > high + gap)

@@ -1,18 +1,24 @@
 """What the coordinator remembers of a study, and which replies it can accept."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import Survey
-from commoncurve.protocol.stacks import for_sites
-from commoncurve.study.checks import MAX_MAGNITUDE, Checker
+from commoncurve.study.checks import Checker
 from commoncurve.study.folder import Folder, read
-from commoncurve.study.letters import AnyMessage, Number, Reply, Request, Token, checksum
-from commoncurve.study.noise import KINDS
+from commoncurve.study.letters import (
+    Agreement,
+    AnyMessage,
+    Number,
+    Reply,
+    Request,
+    Token,
+    checksum,
+)
 from commoncurve.study.replies import check_reply
 
 
@@ -27,6 +33,7 @@ class Ledger(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag=
     """`request` is that of the open `round`, and None once the study is done.
 
     `closed` holds the rounds that count. `dropped` gives the round at which each site was dropped.
+    `totalled` holds the agreements under which totals were taken before a restart.
     """
 
     study: Token
@@ -34,10 +41,12 @@ class Ledger(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag=
     sites: list[str]
     round: Number
     request: AnyMessage | None
+    agreement: Agreement | None = None
     closed: list[Closed] = []
     dropped: dict[str, int] = {}
     declined: list[str] = []
     restarts: int = 0
+    totalled: list[Agreement] = []
 
     @property
     def asked(self) -> list[str]:
@@ -48,8 +57,14 @@ class Ledger(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag=
 
     def letter(self, site: str) -> Request:
         assert self.request is not None
-        message = for_sites(self.request, [site]) if self.request.names else self.request
-        return Request(study=self.study, site=site, round=self.round, message=message)
+        return Request(
+            study=self.study,
+            site=site,
+            round=self.round,
+            invited=len(self.sites),
+            agreement=self.agreement,
+            message=self.request,
+        )
 
 
 @dataclass
@@ -58,7 +73,7 @@ class Post:
 
     replies: dict[str, Reply] = field(default_factory=dict)
     waiting: list[str] = field(default_factory=list)
-    refused: list[str] = field(default_factory=list)
+    refused: list[CommonCurveError] = field(default_factory=list)
 
 
 def load(folder: Folder) -> Ledger:
@@ -71,16 +86,16 @@ def load(folder: Folder) -> Ledger:
 
 
 def accepted(folder: Folder, ledger: Ledger, closed: Closed) -> dict[str, Reply]:
-    """Read a closed round's replies again, from the sites that still take part."""
-    replies = {}
+    """Read a closed round's replies again, from the sites that take part or were in a total."""
+    replies, totalled = {}, {site for agreement in ledger.totalled for site in agreement.keys}
     for site, expected in closed.replies.items():
-        if site not in ledger.dropped:
+        if site not in ledger.dropped or site in totalled:
             check = _checker(folder, site, closed.round)
             try:
                 replies[site] = read(folder.reply(site, closed.round), Reply, check.source)
                 check.require(checksum(replies[site]) == expected, "it changed after it was used")
             except CommonCurveError as error:
-                raise CommonCurveError(
+                raise type(error)(
                     f"{error} The site puts it back by running respond again."
                 ) from None
     return replies
@@ -88,43 +103,40 @@ def accepted(folder: Folder, ledger: Ledger, closed: Closed) -> dict[str, Reply]
 
 def collect(folder: Folder, ledger: Ledger) -> Post:
     """Check everything that has come in. It changes nothing."""
-    post = Post()
-    numbers = range(1, ledger.round + 1)
-    known = {folder.reply(site, number).name for site in ledger.sites for number in numbers}
-    post.refused += [
-        f"The file {str(path)!r} is refused: it is a duplicate, or no site was asked for it. "
-        "Remove it."
-        for path in folder.replies()
-        if path.name not in known
-    ]
+    post = Post(refused=list(_strays(folder, ledger)))
     try:
         firsts = accepted(folder, ledger, ledger.closed[0]) if ledger.closed else {}
     except CommonCurveError as error:
-        return Post(waiting=ledger.asked, refused=[*post.refused, str(error)])
-    owners: dict[str, str] = {}
+        return Post(waiting=ledger.asked, refused=[*post.refused, error])
     for site in ledger.asked:
         if not os.path.lexists(folder.reply(site, ledger.round)):
             post.waiting.append(site)
             continue
         try:
-            reply = _checked(folder, ledger, site, firsts.get(site))
-            if isinstance(survey := reply.message, Survey):
-                owner = owners.setdefault(_likeness(survey), site)
-                problem = f"it summarises the same rows as the reply of {owner!r}"
-                _checker(folder, site, 1).require(owner == site, problem)
-            post.replies[site] = reply
+            post.replies[site] = _checked(folder, ledger, site, firsts.get(site))
         except CommonCurveError as error:
             post.waiting.append(site)
-            post.refused.append(str(error))
+            post.refused.append(error)
     return post
+
+
+def _strays(folder: Folder, ledger: Ledger) -> Iterator[CommonCurveError]:
+    """A late reply would complete its round's total, which less the next gives that site's sums."""
+    numbers = range(1, ledger.round + 1)
+    known = {folder.reply(site, number).name for site in ledger.sites for number in numbers}
+    late = {folder.reply(site, n).name: site for site, n in ledger.dropped.items() if n > 1}
+    for path in folder.replies():
+        if path.name in late:
+            problem = f"it is late, since {late[path.name]!r} was dropped. Delete it unread"
+        elif path.name not in known:
+            problem = "it is a duplicate, or no site was asked for it. Remove it"
+        else:
+            continue
+        yield CommonCurveError(f"The file {str(path)!r} is refused: {problem}.")
 
 
 def _checker(folder: Folder, site: str, number: int) -> Checker:
     return Checker(f"The reply of {site!r} in {str(folder.reply(site, number))!r}")
-
-
-def _likeness(survey: Survey) -> str:
-    return checksum([survey.counts, survey.histograms, survey.outcomes])
 
 
 def _checked(folder: Folder, ledger: Ledger, site: str, first: Reply | None) -> Reply:
@@ -134,21 +146,11 @@ def _checked(folder: Folder, ledger: Ledger, site: str, first: Reply | None) -> 
     check.require(reply.site == site, f"it is a duplicate of a reply from {reply.site!r}")
     check.require(reply.round == ledger.round, f"it is stale, from round {reply.round}")
     check.require(reply.request == checksum(request), "it answers another request")
+    if reply.data is None:
+        check.require(first is None, "it is empty")
+        return reply
     check.require(
         first is None or reply.data == first.data, "the site's data changed since the first round"
     )
-    if reply.message is None:
-        check.require(first is None, "it is empty")
-        return reply
-    survey = (first or reply).message
-    check.require(isinstance(survey, Survey), "it is of another kind than was asked for")
-    assert isinstance(survey, Survey)
-    check_reply(check, request.message, reply.message, site, survey)
-    check.require(
-        len(reply.moved) == len(survey.histograms)
-        and all(0 <= size < MAX_MAGNITUDE for size in reply.moved)
-        and reply.noise in (None, *KINDS)
-        and reply.data,
-        "its account of the guard is incomplete",
-    )
+    check_reply(check, request.message, reply, first or reply)
     return reply

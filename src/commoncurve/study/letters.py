@@ -9,7 +9,9 @@ from msgspec import Meta, Raw, Struct
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.protocol.stacks import Message
+from commoncurve.protocol.totals import SiteTables
 from commoncurve.protocol.wire import decode, encode
+from commoncurve.study.brackets import Brackets
 
 if TYPE_CHECKING:
     AnyMessage = Message
@@ -20,22 +22,58 @@ FORMAT = "commoncurve study"
 VERSION = 2
 
 Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
+Key = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Number = Annotated[int, Meta(ge=1, le=1000)]
+# For a term or a variable, by its label: combinations of values that enough people have.
+Classes = dict[str, list[list[str]]]
 T = TypeVar("T")
 
 
+class IncompleteError(CommonCurveError):
+    """A file is not whole JSON, or is not there. It may still be on its way."""
+
+
+class Agreement(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What follows from the first replies of the sites that take part.
+
+    It holds their public `keys`, the `brackets` of each smooth, and the `classes` that any named.
+    """
+
+    keys: dict[str, Key]
+    brackets: list[Brackets]
+    classes: Classes
+
+
 class Request(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="request"):
+    """It is the same for every site, but for `site`. `invited` counts those first asked."""
+
     study: Token
     site: str
     round: Number
+    invited: Number
+    agreement: Agreement | None
     message: AnyMessage
 
 
-class Reply(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="reply"):
-    """An answer to the request with the checksum `request`. A site that declines has no `message`.
+class Opening(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What goes with a survey. `moved` is the root mean square of what grouping changed."""
 
-    `data` is the keyed fingerprint of the site's rows. `moved` is, for each smooth, the root mean
-    square of what grouping changed, and `noise` says how squared residuals were summed.
+    key: Key
+    classes: Classes
+    moved: list[float]
+
+
+class Masked(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The names and shapes of some sums, and their `values` as `masks.mask` gives them."""
+
+    shapes: dict[str, list[int]]
+    values: str
+
+
+class Reply(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="reply"):
+    """An answer to the request with the checksum `request`. All but `masked` is in the clear.
+
+    `data` is the keyed fingerprint of the site's rows. A site that declines has none.
     """
 
     study: Token
@@ -43,9 +81,18 @@ class Reply(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="
     round: Number
     request: Token
     data: Token | None = None
-    moved: list[float] = []
-    noise: str | None = None
+    opening: Opening | None = None
     message: AnyMessage | None = None
+    table: SiteTables | None = None
+    masked: Masked | None = None
+
+
+class End(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="end"):
+    """Tells a site that no more is asked of it: the study is done, or the site was `dropped`."""
+
+    study: Token
+    site: str
+    dropped: bool
 
 
 class Label(Struct):
@@ -69,12 +116,24 @@ def seal(content: object, about: list[str]) -> bytes:
     return (_indented(json.loads(encode(sealed)), "") + "\n").encode()
 
 
-def unseal(text: bytes, kind: type[T], source: str, oldest: int = VERSION) -> T:
-    """`oldest` is the first format version in which `kind` had its present form."""
-    label = decode(text, Label, source)
+def key_fingerprint(keys: dict[str, str]) -> str:
+    """128 bits of the hash of a list of keys, to read aloud."""
+    digits = checksum(keys)
+    return "-".join(digits[i : i + 4] for i in range(0, 32, 4))
+
+
+def label_of(text: bytes, source: str) -> Label:
+    try:
+        return decode(text, Label, source)
+    except CommonCurveError as error:
+        raise IncompleteError(str(error)) from None
+
+
+def unseal(text: bytes, kind: type[T], source: str) -> T:
+    label = label_of(text, source)
     if label.format != FORMAT:
         raise CommonCurveError(f"{source} is damaged, or is not part of a commoncurve study.")
-    if not oldest <= label.version <= VERSION:
+    if label.version != VERSION:
         raise CommonCurveError(
             f"{source} has format version {label.version}, and this release reads version "
             f"{VERSION}. Use the same release of commoncurve at every site."

@@ -1,52 +1,64 @@
 """What a site remembers of a study, away from the shared folder.
 
-Answers from two versions of the data could be subtracted to show the rows that differ. So the
-record pins the data, the rows withheld and every answer given.
+Answers from two versions of the data could be subtracted to show the rows that differ, and two
+answers under one mask would cancel it. So the record pins the data, the keys and every answer.
 """
 
 import hmac
 import os
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from commoncurve.data.chunk import WholeSite
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import ResidualsRequest
-from commoncurve.protocol.wire import encode
-from commoncurve.study.folder import read_bytes, stem, version_of, write
-from commoncurve.study.guard import Verdict
-from commoncurve.study.letters import VERSION, Token, seal, unseal
+from commoncurve.protocol.wire import decode, encode
+from commoncurve.study.folder import read, read_bytes, stem, version_of, write
+from commoncurve.study.letters import VERSION, Key, Token, seal
+from commoncurve.study.masks import new_private_key
 
 VARIABLE = "COMMONCURVE_RECORDS"
 
 
 class Answered(Struct, frozen=True, forbid_unknown_fields=True):
-    """The checksum and the type of a request that was answered."""
+    """The checksum and the type of a request that was answered, and its agreement's checksum."""
 
     round: int
     request: Token
     kind: str
+    agreement: Token
 
 
 class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag="record"):
+    """`secret` keys the fingerprint `data`. `keys` is the first list of public keys that came."""
+
     options: Options
     secret: Token
     data: Token
-    verdict: Verdict
+    private_key: Key
+    keys: dict[str, Key] = {}
+    table: bool = True
     answers: list[Answered] = []
 
     @property
     def answered(self) -> dict[int, Answered]:
         return {answer.round: answer for answer in self.answers}
 
-    @property
-    def last_rounds(self) -> int:
-        """How often the site has sent the sums behind standard errors."""
-        return sum(answer.kind == ResidualsRequest.__name__ for answer in self.answers)
+
+class _FirstRecord(Struct):
+    """What still holds of a format 1 record: a study starts again from the same rows."""
+
+    options: Options
+    secret: Token
+    data: Token
+
+
+class _FirstSealed(Struct):
+    content: _FirstRecord
 
 
 @dataclass(frozen=True)
@@ -56,38 +68,55 @@ class Drawer:
     path: Path
 
     def load(self) -> Record | None:
-        """A format 1 study starts again, from the same rows. Exact robust sums go out only once."""
         file = self.path / "record.json"
         if not os.path.lexists(file):
             return None
         source = f"The record {str(file)!r}"
-        record = unseal(read_bytes(file, source), Record, source, oldest=1)
-        if version_of(file, source) == VERSION:
-            return record
-        exact = record.verdict.exact and all(a.kind != "ErrorsRequest" for a in record.answers)
-        return structs.replace(record, verdict=Verdict(record.verdict.withheld, exact), answers=[])
+        if version_of(file, source) != 1:
+            return read(file, Record, source)
+        old = decode(read_bytes(file, source), _FirstSealed, source).content
+        return Record(
+            options=old.options, secret=old.secret, data=old.data, private_key=new_private_key()
+        )
 
-    def save(self, record: Record, number: int, reply: bytes) -> None:
-        """The record is written last, so that it never names a copy that is not there."""
-        write(self._copy(number), reply, mode=0o700)
+    def save(self, record: Record) -> None:
         about = ["This is the site's private record of a study. Keep it, and never send it."]
-        write(self.path / "record.json", seal(record, about))
+        write(self.path / "record.json", seal(record, about), mode=0o700)
+
+    def keep(self, number: int, reply: bytes, unmasked: bytes | None) -> None:
+        """Copies go before the record, so that it never names one that is not there."""
+        write(self._copy(number), reply, mode=0o700)
+        if unmasked is not None:
+            write(self.unmasked(number), unmasked)
 
     def reply(self, number: int) -> bytes:
         return read_bytes(self._copy(number), f"The record {str(self._copy(number))!r}")
+
+    def unmasked(self, number: int) -> Path:
+        return self.path / f"reply-{number}-unmasked.json"
 
     def _copy(self, number: int) -> Path:
         return self.path / f"reply-{number}-format-{VERSION}.json"
 
 
-def drawer(records: str | os.PathLike[str] | None, folder: Path, study: str, site: str) -> Drawer:
+def new_record(options: Options, whole: WholeSite) -> Record:
+    secret = secrets.token_hex(32)
+    data = fingerprint(secret, whole)
+    return Record(options=options, secret=secret, data=data, private_key=new_private_key())
+
+
+def records_root(records: str | os.PathLike[str] | None, folder: Path) -> Path:
     root = Path(records or os.environ.get(VARIABLE) or Path.home() / ".commoncurve" / "records")
     if Path(os.path.realpath(root)).is_relative_to(os.path.realpath(folder)):
         raise CommonCurveError(
             f"The site's records hold a secret, so {str(root)!r} cannot lie in the study's folder. "
             "Name another place with records= (--records)."
         )
-    return Drawer(root / f"{study}-{stem(site)}")
+    return root
+
+
+def drawer(records: str | os.PathLike[str] | None, folder: Path, study: str, site: str) -> Drawer:
+    return Drawer(records_root(records, folder) / f"{study}-{stem(site)}")
 
 
 def fingerprint(secret: str, site: WholeSite) -> str:

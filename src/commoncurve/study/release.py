@@ -1,102 +1,200 @@
-"""Answer a request from guarded rows, and cut from the answer what the guard does not cover."""
+"""Answer a request from guarded rows. Nothing here masks or writes."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from typing import Any
 
 import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.data.chunk import Chunk, WholeSite
-from commoncurve.dispatch.answers import answer_part
-from commoncurve.protocol.messages import (
-    ModelRequest,
-    Products,
-    ProductsRequest,
-    ResidualsRequest,
-    Survey,
-    SurveyRequest,
-)
-from commoncurve.protocol.stacks import Message
-from commoncurve.sites.expansion import Expander
-from commoncurve.sites.rows import site_rows
+from commoncurve.dispatch.answers import answer_part, finish
+from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.newton import recalibration
+from commoncurve.fitting.plan import Plan
+from commoncurve.fitting.sandwich import meat_of, residuals_request
+from commoncurve.model.design import Model
+from commoncurve.model.options import Options
+from commoncurve.protocol.messages import ModelRequest, Residuals, Survey, SurveyRequest
+from commoncurve.protocol.stacks import Message, for_sites
+from commoncurve.protocol.totals import ErrorsRequest, SiteTables, TotalsRequest
+from commoncurve.protocol.wire import encode
+from commoncurve.sites.rows import outcome, site_rows
+from commoncurve.study import meat as meats
 from commoncurve.study.checks import Checker
-from commoncurve.study.guard import Guard
-from commoncurve.study.noise import release_residuals, rounded
-from commoncurve.study.requests import check_request, check_spread
-from commoncurve.study.rules import MIN_PEOPLE
-from commoncurve.study.sparse import release_sparse, with_safe_extra
-
-SMALL_CAUSES = f"causes of under {MIN_PEOPLE} rows each"
+from commoncurve.study.classes import common_classes, named_classes
+from commoncurve.study.codings import in_agreed_coding
+from commoncurve.study.dither import coarse_totals, dithered
+from commoncurve.study.guard import UNUSABLE, Guard, Guarded
+from commoncurve.study.letters import Agreement, Opening
+from commoncurve.study.own_fit import as_requested, own_plan, solve_own
+from commoncurve.study.packing import RowTotals, blank
+from commoncurve.study.record import fingerprint
+from commoncurve.study.requests import check_request
+from commoncurve.study.rounding import rounded
+from commoncurve.study.rules import HANDFUL, MIN_PEOPLE
+from commoncurve.study.sparse import GuardedWide, release_sparse, with_chosen
+from commoncurve.study.table import no_table, site_table
 
 
 @dataclass(frozen=True)
-class Guarded:
-    """A site's rows after the guard, with the names of its sparse columns.
+class Release:
+    """A `message` and a `table` go in the clear, and the `totals` only masked."""
 
-    `exact` allows exact robust sums. `first` says that it has not yet answered for errors, and
-    `seed` is a secret for this answer alone.
-    """
-
-    guard: Guard
-    site: WholeSite
-    sparse: tuple[str, ...]
-    exact: bool
-    first: bool
-    seed: int
+    message: Message | None = None
+    table: SiteTables | None = None
+    totals: dict[str, Any] = field(default_factory=dict)
 
 
-def release(check: Checker, request: Message, rows: Guarded) -> tuple[Message, str | None]:
-    """The reply and, in the last round, how its squared residuals were summed."""
-    guard, site = rows.guard, rows.site
-    if isinstance(request, SurveyRequest):
-        return _survey(request, site.chunk, rows.sparse), None
-    check.require(isinstance(request, ModelRequest), "it is not a request")
-    assert isinstance(request, ModelRequest)
-    check_request(check, request, guard.options, site.chunk)
-    chunk = with_safe_extra(check, request, guard, site)
-    if isinstance(request, ProductsRequest):
-        return _products(check, request, guard, chunk), None
-    if isinstance(request, ResidualsRequest):
-        return release_residuals(check, request, guard, chunk, rows.exact, rows.first, rows.seed)
-    return release_sparse(check, request, guard, site), None
+def survey(request: SurveyRequest, rows: Guarded, sparse: tuple[str, ...]) -> Survey:
+    """The site's survey with no sums, and with only the levels and counts of enough people."""
+    chunk, site = rows.chunk, rows.chunk.site.labels[0]
+    plain = replace(chunk, factors={}, cluster=None)
+    found = answer_part(request, [plain], sparse)
+    assert isinstance(found, Survey)
+    levels = {
+        label: [level for (level,) in common_classes(chunk, [label])] for label in chunk.factors
+    }
+    return structs.replace(
+        found,
+        counts=structs.replace(found.counts, sums=np.zeros((1, 0))),
+        levels=levels,
+        orders={
+            label: [[level for level in factor.labels if level in levels[label]]]
+            for label, factor in chunk.factors.items()
+            if factor.declared
+        },
+        dropped=[(site, cause, n) for cause, n in rows.left_out.items() if n >= MIN_PEOPLE],
+    )
 
 
-def moved(before: Floats, after: Floats) -> float:
+def opening(options: Options, complete: Chunk, rows: Guarded, key: str) -> Opening:
+    labels = [smooth.variable.label for smooth in Guard(options).formula.smooths]
+    return Opening(
+        key=key,
+        classes=named_classes(options, rows.chunk),
+        moved=[_moved(complete.numbers[w][rows.kept], rows.chunk.numbers[w]) for w in labels],
+    )
+
+
+def _moved(before: Floats, after: Floats) -> float:
     """The root mean square of what grouping changed, with no row counting above the third."""
     change = np.sort(np.abs(after - before))
-    return float(rounded(np.sqrt(np.mean(np.minimum(change, change[-MIN_PEOPLE]) ** 2)), 2))
+    return float(rounded(np.sqrt(np.mean(np.minimum(change, change[-HANDFUL]) ** 2)), 2))
 
 
-def _survey(request: SurveyRequest, chunk: Chunk, sparse: tuple[str, ...]) -> Message:
-    dropped = {key: count for key, count in chunk.dropped.items() if count >= MIN_PEOPLE}
-    if (rest := sum(chunk.dropped.values()) - sum(dropped.values())) >= MIN_PEOPLE:
-        dropped[chunk.site.labels[0], SMALL_CAUSES] = rest
-    survey = answer_part(request, [replace(chunk, cluster=None, dropped=dropped)], sparse)
-    assert isinstance(survey, Survey)
-    return survey
+def agreed_rows(
+    check: Checker, guard: Guard, surveyed: Guarded, request: ModelRequest, agreement: Agreement
+) -> Guarded:
+    """The rows that answer a request after the survey, once it has passed the site's checks."""
+    surveyed = replace(surveyed, chunk=in_agreed_coding(surveyed.chunk, guard.formula, request))
+    check_request(check, request, agreement, guard.options, surveyed.chunk)
+    return guard.agree(surveyed, request.model, agreement)
 
 
-def _products(check: Checker, request: ProductsRequest, guard: Guard, chunk: Chunk) -> Message:
-    """For events and counts, make every round depend on the outcomes through the same U'y.
+def release(
+    check: Checker,
+    guard: Guard,
+    whole: WholeSite,
+    surveyed: Guarded,
+    asked: ModelRequest,
+    agreement: Agreement,
+    table: bool = True,
+) -> Release:
+    """Answer any request after the survey."""
+    rows = agreed_rows(check, guard, surveyed, asked, agreement)
+    request, model = for_sites(asked, [whole.name]), asked.model
+    wide = GuardedWide(whole.wide, rows.kept) if whole.wide else None
+    site = WholeSite(whole.name, rows.chunk, wide)
+    if not len(site.chunk):
+        raise CommonCurveError(
+            f"Every row of {whole.name!r} has a value that no site has in {MIN_PEOPLE} people. "
+            "Nothing was written. Ask the coordinator to drop the site."
+        )
+    plan = own_plan(model, site.chunk)
+    if not isinstance(request, TotalsRequest | ErrorsRequest):
+        return Release(message=release_sparse(check, request, plan, site))
+    parts, last = blank(request, len(guard.causes)), isinstance(request, ErrorsRequest)
+    if last:
+        parts["rows"] = RowTotals(left_out=_uncounted(guard, surveyed, rows))
+    chunk = with_chosen(check, request, site)
+    plan = as_requested(plan, request, chunk)
+    if not np.isfinite(plan.setup.base).all():
+        return Release(table=no_table(model) if last else None, totals=_idle(parts, plan, chunk))
+    # The noise follows from the rows and the request, so that the same study gives the same fit.
+    seed = sha256(fingerprint("", whole).encode() + encode(asked)).digest()
+    random = np.random.default_rng(list(seed))
+    fit = solve_own(plan, request, chunk)
+    request = structs.replace(request, setup=plan.setup)
+    design_rows = site_rows(request, chunk)
+    noisy, factors = dithered(fit.working, design_rows, fit.noise, random)
+    if "working" in parts:
+        parts["working"] = coarse_totals(noisy)
+    if not isinstance(request, ErrorsRequest):
+        return Release(totals=parts)
 
-    Sums of squared residuals would be new equations each round. For events they are replaced by
-    their expectations, and otherwise rounded. The loss drops its one other term, y'offset.
-    """
-    reply, likelihood = answer_part(request, [chunk]), request.model.likelihood
-    assert isinstance(reply, Products)
-    if likelihood.quadratic:
-        return reply
-    rows, moments = site_rows(request, chunk), reply.local.moments
-    assert moments is not None
-    here = Expander(request.model, request.at)(rows)
-    check.require((here.information > 0).all(), "its leverages are impossible")
-    relative = here.information / rows.weighted(likelihood.derivatives(here.y, rows.offset)[1])
-    check_spread(check, here.eta - rows.offset, relative, guard.design(chunk)[0].codes)
-    observed = moments.expected if likelihood.dispersion else rounded(moments.observed, 3)
-    weighted = observed * rounded(moments.weighted_observed / moments.observed, 3)
-    local = structs.replace(
-        reply.local,
-        loss=reply.local.loss + rows.weighted(here.y) @ (rows.offset - request.setup.base[0]),
-        moments=structs.replace(moments, observed=observed, weighted_observed=weighted),
+    common = model.options.intercept == "common"
+    shift = np.array([request.recalibration]) if common else recalibration(fit)
+    assumed = request.dispersion if request.modelled else None
+    own = residuals_request(fit, fit.point, shift, request.inverse, request.information, assumed)
+    reply = finish(own, answer_part(own, [chunk]))
+    assert isinstance(reply, Residuals)
+    meat, total = meat_of(own, reply, fit.point), reply.total
+    if model.options.cluster:
+        hidden, total = meats.blurred_meat(meat, random)
+    else:
+        hidden = meats.averaged_meat(own, design_rows, noisy, factors, len(asked.names))
+    parts["errors"] = meats.error_totals(parts["errors"], request, meat, noisy, hidden)
+    parts["residuals"] = meats.coarse_residuals(model, total)
+    if not (table and guard.outcome_varies(chunk)):
+        return Release(table=no_table(model), totals=parts)
+    means = _spline_means(model, surveyed.chunk, agreement)
+    return Release(table=site_table(request, fit, meat, design_rows, means), totals=parts)
+
+
+def _uncounted(guard: Guard, surveyed: Guarded, rows: Guarded) -> Floats:
+    """The rows left out that the survey did not count, for each of the guard's causes."""
+    told = Counter({cause: n for cause, n in surveyed.left_out.items() if n >= MIN_PEOPLE})
+    counts = dict.fromkeys(guard.causes, 0.0)
+    for cause, count in (rows.left_out - told).items():
+        counts[cause if cause in counts else UNUSABLE] += count
+    return np.array(list(counts.values()))
+
+
+def _spline_means(model: Model, surveyed: Chunk, agreement: Agreement) -> Floats:
+    """Each B-spline's mean at the site, as anyone can work it out from the survey."""
+    means = []
+    for smooth, brackets in zip(model.smooths, agreement.brackets, strict=True):
+        place = brackets.places(surveyed.site.labels[0], surveyed.numbers[smooth.label])
+        shares = np.bincount(place, minlength=len(brackets.values)) / len(place)
+        means.append(shares @ smooth.spline.matrix(brackets.values))
+    return np.concatenate(means)
+
+
+def _idle(parts: dict[str, Any], plan: Plan, chunk: Chunk) -> dict[str, Any]:
+    """The totals of a site whose intercept is infinite. It fits every row, and informs nothing."""
+    if "errors" in parts:  # No term varies there, and it stands in the way of no separation.
+        parts["errors"].orders[1:] = 1.0
+    model, likelihood = plan.model, plan.model.likelihood
+    setup = structs.replace(plan.setup, base=np.full(1, model.level))
+    rows = site_rows(ModelRequest(names=plan.names, model=model, setup=setup), chunk)
+    y, sums = outcome(model, rows.chunk), np.zeros(model.design.size)
+    np.add.at(sums, rows.index, rows.weighted(rows.value))
+    parts["working"] = structs.replace(
+        parts["working"],
+        rows=len(y),
+        rank=1,
+        columns=sums[: model.design.common],
+        outcome=float(y.sum()),
+        offset=float(plan.census.offsets()[0]),
     )
-    return structs.replace(reply, local=local)
+    if "residuals" in parts:
+        parts["residuals"] = structs.replace(
+            parts["residuals"],
+            outcome=float(rows.weighted(y).sum()),
+            level_deviance=float(rows.weighted(likelihood.deviance(y, rows.offset)).sum()),
+            level_mean=float(rows.weighted(likelihood.mean(rows.offset)).sum()),
+        )
+    return parts

@@ -3,22 +3,35 @@
 from commoncurve.data.values import label
 from commoncurve.dispatch.methods import check_supported
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.pooled import MAX_RETUNINGS
+from commoncurve.fitting.noise import MAX_RETUNINGS
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula, Variable
 from commoncurve.likelihoods import LIKELIHOODS
 from commoncurve.model.options import Options
 
+# A group of a smooth's variable, and any level or count that a site names, holds this many people.
+MIN_PEOPLE = 5
+# Fewer people than this must not decide a released number, as by being its only events.
+HANDFUL = 3
+# A bracket of a smooth's variable holds this many rows over all sites.
+BRACKET_ROWS = 20
+MIN_BRACKETS = 3
+# With no more sites than this, one could work out the other's sums, so it holds that many at each.
+OPEN_SITES = 2
+# From this many sites on, smaller ones take part, and squared residuals are averaged less.
+MANY_SITES = 5
 MIN_ROWS = 20
-MIN_PEOPLE = 3
+MIN_ROWS_AMONG_MANY = 10
+# A table gives a coefficient only with this many people behind it, and this many rows for each.
+TABLE_PEOPLE = 10
 ROWS_PER_PARAMETER = 3
-# Squared residuals are released as sums over at least this many rows, unless exact ones are safe.
-POOL_ROWS = 20
 # Dropping a site whose first reply was used starts the later rounds again, at most this often.
 MAX_RESTARTS = 2
 MAX_SITES = 1000
+# A reply holds up to two triangles of this many common columns, at 43 bytes a number.
+MAX_COLUMNS = 1000
 MAX_NAME = 200
-_NEWTON_ROUNDS = (5, 15)
+_NEWTON_ROUNDS = (4, 8)
 _SPARSE_ROUNDS = (1, 13)
 
 
@@ -26,7 +39,7 @@ def rounds(options: Options) -> tuple[int, int]:
     """The fewest and the most rounds to expect, if no site is dropped after it has answered."""
     fewest, most = (3, 3) if LIKELIHOODS[options.family].quadratic else _NEWTON_ROUNDS
     if options.cluster or options.weights:  # The smoothness may be chosen again.
-        most += MAX_RETUNINGS * (fewest - 2)
+        most += MAX_RETUNINGS + (options.intercept == "common")
     more = _SPARSE_ROUNDS if options.sparse else (0, 0)
     return fewest + more[0], most + more[1]
 
@@ -53,15 +66,10 @@ def check_options(options: Options) -> None:
             "A study has no site column: each site answers from its own data, under its name in "
             f"sites=. Leave out site={options.site!r}."
         )
-    if options.method not in ("pooled", "average"):
+    if options.method != "pooled":
         raise CommonCurveError(
-            f"A study cannot use method={options.method!r}, whose replies come from lassos that "
-            "the disclosure checks do not cover. Use method='pooled'."
-        )
-    if options.method == "average" and options.splits > 1:
-        raise CommonCurveError(
-            "A study cannot use splits=, since summaries of random pieces of a site can single "
-            "out a row. Leave it out, or use method='pooled'."
+            f"A study cannot use method={options.method!r}, which needs more of each site than "
+            "its share of a total. Use method='pooled'."
         )
     formula = parse_formula(options.formula)
     for smooth in formula.smooths:

@@ -1,9 +1,7 @@
 """A site's step: check the request, guard the rows, record the answer, and then release it."""
 
 import os
-import secrets
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,23 +12,23 @@ from msgspec import structs
 from threadpoolctl import threadpool_limits
 
 from commoncurve.data.chunk import WholeSite
+from commoncurve.data.factors import used_only
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import SurveyRequest
-from commoncurve.study import wording
-from commoncurve.study.checks import Checker
-from commoncurve.study.codings import in_agreed_coding
+from commoncurve.protocol.messages import ModelRequest, SurveyRequest
+from commoncurve.study import masks, packing, wording
+from commoncurve.study.checks import Checker, RefusedError
+from commoncurve.study.consent import check_keys, study_options
 from commoncurve.study.folder import Folder, check_size, version_of, write
 from commoncurve.study.folder import read as read_letter
-from commoncurve.study.guard import DeclinedError, Guard, Verdict
-from commoncurve.study.letters import Reply, Request, checksum, seal, unseal
-from commoncurve.study.record import Answered, Drawer, Record, drawer, fingerprint
-from commoncurve.study.release import Guarded, moved, release
-from commoncurve.study.rules import MAX_RESTARTS, check_options, round_limit, site_name
-from commoncurve.study.sparse import GuardedWide
+from commoncurve.study.guard import DeclinedError, Guard, Guarded
+from commoncurve.study.letters import End, Masked, Reply, Request, checksum, seal, unseal
+from commoncurve.study.record import Answered, Record, drawer, fingerprint, new_record
+from commoncurve.study.release import agreed_rows, opening, release, survey
+from commoncurve.study.rules import check_options, site_name
 from commoncurve.study.upgrade import ADVICE
 
 Place = str | os.PathLike[str]
@@ -43,7 +41,8 @@ class Response:
     Attributes:
         path: The reply, which is the only file to send.
         declined: Whether the reply holds nothing, because the site's rows are too few.
-        withheld: The rows left out, by cause. These exact counts stay at the site.
+        withheld: The rows left out so far, by cause.
+        study: The study's identifier.
     """
 
     path: Path
@@ -51,6 +50,7 @@ class Response:
     declined: bool
     withheld: dict[str, int]
     text: str
+    study: str
 
     def __str__(self) -> str:
         return self.text
@@ -62,8 +62,11 @@ def respond(
     *,
     site: str,
     allow_scores: bool = False,
+    keys: str | None = None,
+    table: bool = True,
     records: Place | None = None,
     read: ReadOptions | None = None,
+    approve: Callable[[str], bool] | None = None,
 ) -> Response:
     """Answer the site's latest request, and write the reply in the study's folder.
 
@@ -72,69 +75,82 @@ def respond(
         data: The site's rows, as a table or files. They must be the same in every round.
         site: The site's name in the study.
         allow_scores: Take part in a study with `sparse=`, whose scores reveal more.
+        keys: The fingerprint that the list of public keys must have.
+        table: If ever false, the site's own coefficients are not released in this study.
         records: Where the site keeps its private records. The default is the environment's
             `COMMONCURVE_RECORDS`, or else `~/.commoncurve/records`.
         read: What cannot be detected about files, such as their encoding.
+        approve: It is shown what a study's first reply would release, and says whether to write it.
     """
     folder, site = Folder(Path(study)), site_name(site)
     request, check = _latest_request(folder, site)
+    if (end := ending(folder, site)) and end.dropped and end.study == request.study:
+        raise CommonCurveError(wording.DROPPED)
     kept = drawer(records, folder.root, request.study, site)
-    record = kept.load()
-    options = _options(check, request, record, kept)
+    before = kept.load()
+    options = study_options(check, request, before, kept.path)
     if options.sparse and not allow_scores:
         raise CommonCurveError(wording.NEEDS_SCORES)
-    path = folder.reply(site, request.round)
-    blank = Reply(study=request.study, site=site, round=request.round, request=checksum(request))
+    check_keys(check, folder, request, before, keys)
+    path, guard = folder.reply(site, request.round), Guard(options)
+    reply = Reply(study=request.study, site=site, round=request.round, request=checksum(request))
     with threadpool_limits(1):
         whole, sparse = _load(data, site, options, read)
-        if record is None:
-            try:
-                record = _new_record(options, whole)
-            except DeclinedError as reason:
-                write(path, seal(blank, wording.about_reply(options, blank)))
-                return Response(path, 1, True, {}, wording.declined(site, str(reason), path))
-        elif fingerprint(record.secret, whole) != record.data:
+        record = before or new_record(options, whole)
+        if before and fingerprint(record.secret, whole) != record.data:
             raise CommonCurveError(
                 f"The data of {site!r} changed since its first answer to this study, and two "
                 "answers could be subtracted to show the rows that differ. Nothing was written. "
                 "Use the same data in the same order, or ask for a new study."
             )
+        try:
+            rows = guard.admit(whole.chunk, request.invited)
+        except DeclinedError as reason:
+            check.require(not record.answers, "it counts other sites than the first request did")
+            write(path, seal(reply, wording.about_reply(options, request, reply)))
+            return Response(
+                path, 1, True, {}, wording.declined(site, str(reason), path), reply.study
+            )
+        record = structs.replace(record, table=record.table and table)
         if request.round not in record.answered:
-            reply = _answer(check, request, blank, record, whole, sparse)
-            sealed = seal(reply, wording.about_reply(options, reply))
+            reply, totals = _answer(check, request, reply, record, whole, rows, sparse)
+            about = wording.about_reply(options, request, reply)
+            if approve and not record.answers and not approve("\n".join(about)):
+                raise CommonCurveError("The first reply was not approved. Nothing was written.")
+            sealed = seal(reply, about)
             check_size(sealed, path)
-            answer = Answered(request.round, blank.request, type(request.message).__name__)
-            record = structs.replace(record, answers=[*record.answers, answer])
-            kept.save(record, request.round, sealed)
+            kept.keep(request.round, sealed, seal(totals, wording.UNMASKED) if totals else None)
+            record = _with_answer(record, request)
+        if record != before:
+            kept.save(record)
+        left_out = dict(_rows_for(check, guard, rows, request).left_out)
     # Earlier replies are put back too, in case one was lost or damaged on its way.
     for number in sorted(record.answered, key=lambda number: number == request.round):
-        sealed = kept.reply(number)
-        reply = unseal(sealed, Reply, f"The copy of reply {number} in {str(kept.path)!r}")
-        write(folder.reply(site, number), sealed)
-    withheld = {cause: count for (_, cause), count in _left_out(whole, record.verdict).items()}
-    text = wording.responded(options, reply, withheld, path, kept.path)
-    return Response(path, request.round, False, withheld, text)
+        write(folder.reply(site, number), sealed := kept.reply(number))
+    reply = unseal(sealed, Reply, f"The copy of reply {request.round} in {str(kept.path)!r}")
+    text = wording.responded(options, request, reply, left_out, path, kept)
+    return Response(path, request.round, False, left_out, text, reply.study)
 
 
 def guarded_rows(
     study: Place, data: Any, *, site: str, read: ReadOptions | None = None
 ) -> pd.DataFrame:
-    """The rows that a site's replies summarise, after withholding and grouping. Writes nothing.
+    """The rows that a site's answer to its latest request summarises. Writes nothing.
 
-    Columns are the formula's variables, with any weights and clusters. The index is each row's
-    position in its table or file. It is for the site's own eyes, and is empty if the site declines.
+    In the first round a smooth's variable is in the site's groups, and from then on in the study's
+    brackets. Columns are the formula's variables, with any weights and clusters. The index is each
+    row's position in its table or file. It is for the site's own eyes, and is empty if it declines.
     """
     site = site_name(site)
     request, check = _latest_request(Folder(Path(study)), site)
     message = request.message
-    model = getattr(message, "model", message)
-    check.require(hasattr(model, "options"), "it is not a request")
-    guard = Guard(model.options)  # type: ignore[union-attr]
+    check.require(isinstance(message, SurveyRequest | ModelRequest), "it is not a request")
+    guard = Guard(getattr(message, "model", message).options)  # type: ignore[union-attr]
     check_options(guard.options)
     with threadpool_limits(1):
         chunk = _load(data, site, guard.options, read)[0].chunk
         try:
-            chunk = guard.group(chunk.take(guard.judge(chunk).kept(len(chunk))))
+            chunk = _rows_for(check, guard, guard.admit(chunk, request.invited), request).chunk
         except DeclinedError:
             chunk = chunk.take(slice(0))
     columns: dict[str | None, Any] = {**chunk.numbers}  # type: ignore[dict-item]
@@ -142,9 +158,16 @@ def guarded_rows(
         columns[guard.options.weights] = chunk.weights
     for label, factor in [*chunk.factors.items(), (guard.options.cluster, chunk.cluster)]:
         if factor is not None:
+            factor = used_only(factor)
             values = pd.Categorical.from_codes(factor.codes, factor.labels)
             columns[label] = values if factor.declared else np.asarray(values)
     return pd.DataFrame(columns, index=chunk.rows)
+
+
+def ending(folder: Folder, site: str) -> End | None:
+    """The letter that says that no more is asked of a site, if there is one."""
+    path = folder.end(site)
+    return read_letter(path, End, f"The file {str(path)!r}") if os.path.lexists(path) else None
 
 
 def _latest_request(folder: Folder, site: str) -> tuple[Request, Checker]:
@@ -167,36 +190,6 @@ def _latest_request(folder: Folder, site: str) -> tuple[Request, Checker]:
     return request, check
 
 
-def _options(check: Checker, request: Request, record: Record | None, kept: Drawer) -> Options:
-    """The study's options, once the request is known to be one that the site may answer."""
-    message = request.message
-    opening = isinstance(message, SurveyRequest)
-    check.require(opening == (request.round == 1), "only the first round is a survey")
-    if record is None:
-        if not isinstance(message, SurveyRequest):
-            raise CommonCurveError(
-                f"{check.source} is for round {request.round}, but {str(kept.path)!r} has no "
-                "record of this site's first answer. Answer from the same account as then, or "
-                "name that record's place with records= (--records)."
-            )
-        check_options(message.options)
-        return message.options
-    if isinstance(message, SurveyRequest):
-        check.require(message.options == record.options, "the study began with another model")
-    if request.round in record.answered:
-        same = record.answered[request.round].request == checksum(request)
-        check.require(same, f"the site has answered another request for round {request.round}")
-        return record.options
-    check.require(
-        max(record.answered, default=0) < request.round, "the site has answered a later round"
-    )
-    check.require(
-        len(record.answered) < round_limit(record.options) and record.last_rounds <= MAX_RESTARTS,
-        "the site has answered as many rounds as a study may have",
-    )
-    return record.options
-
-
 def _load(
     data: Any, site: str, options: Options, read: ReadOptions | None
 ) -> tuple[WholeSite, tuple[str, ...]]:
@@ -208,15 +201,17 @@ def _load(
     return load_sites(source.parts, schema, [site])[site], schema.sparse
 
 
-def _new_record(options: Options, whole: WholeSite) -> Record:
-    verdict, secret = Guard(options).judge(whole.chunk), secrets.token_hex(32)
-    data = fingerprint(secret, whole)
-    return Record(options=options, secret=secret, data=data, verdict=verdict)
+def _rows_for(check: Checker, guard: Guard, surveyed: Guarded, request: Request) -> Guarded:
+    if not isinstance(request.message, ModelRequest) or request.agreement is None:
+        return surveyed
+    return agreed_rows(check, guard, surveyed, request.message, request.agreement)
 
 
-def _left_out(whole: WholeSite, verdict: Verdict) -> dict[tuple[str | None, str], int]:
-    withheld = {(whole.name, f"withheld: {c}"): len(rows) for c, rows in verdict.withheld.items()}
-    return dict(Counter(whole.chunk.dropped) + Counter(withheld))  # type: ignore[arg-type]
+def _with_answer(record: Record, request: Request) -> Record:
+    agreement, kind = request.agreement, type(request.message).__name__
+    answer = Answered(request.round, checksum(request), kind, checksum(agreement))
+    keys = record.keys or (agreement.keys if agreement else {})
+    return structs.replace(record, keys=keys, answers=[*record.answers, answer])
 
 
 def _answer(
@@ -225,27 +220,31 @@ def _answer(
     blank: Reply,
     record: Record,
     whole: WholeSite,
+    rows: Guarded,
     sparse: tuple[str, ...],
-) -> Reply:
-    guard, kept = Guard(record.options), record.verdict.kept(len(whole.chunk))
-    before = whole.chunk.take(kept)
-    chunk = replace(guard.group(before), dropped=_left_out(whole, record.verdict))
-    chunk = in_agreed_coding(chunk, guard.formula, request.message)
-    wide = GuardedWide(whole.wide, kept) if whole.wide else None
-    rows = Guarded(
-        guard=guard,
-        site=WholeSite(whole.name, chunk, wide),
-        sparse=sparse,
-        exact=record.verdict.exact,
-        first=not record.last_rounds,
-        seed=int(checksum([record.secret, blank.request]), 16),
-    )
+) -> tuple[Reply, dict[str, Any]]:
+    """The reply, and the totals that it masks."""
+    guard, message, agreement = Guard(record.options), request.message, request.agreement
+    blank = structs.replace(blank, data=record.data)
+    if isinstance(message, SurveyRequest):
+        first = opening(record.options, whole.chunk, rows, masks.public_key(record.private_key))
+        return structs.replace(blank, opening=first, message=survey(message, rows, sparse)), {}
+    assert isinstance(message, ModelRequest) and agreement is not None
     with np.errstate(all="ignore"):
         try:
-            message, noise = release(check, request.message, rows)
-        except np.linalg.LinAlgError:
-            raise CommonCurveError(f"{check.source} is refused: it cannot be solved.") from None
-    Checker(f"The answer to {check.source[0].lower()}{check.source[1:]}").finite(message)
-    labels = [smooth.variable.label for smooth in guard.formula.smooths]
-    change = [moved(before.numbers[label], chunk.numbers[label]) for label in labels]
-    return structs.replace(blank, data=record.data, moved=change, noise=noise, message=message)
+            found = release(check, guard, whole, rows, message, agreement, record.table)
+        except CommonCurveError:
+            raise
+        except (ValueError, ArithmeticError, IndexError) as error:
+            raise RefusedError(f"{check.source} is refused: it cannot be solved.") from error
+    reply = structs.replace(blank, message=found.message, table=found.table)
+    answer = Checker(f"The answer to {check.source[0].lower()}{check.source[1:]}")
+    answer.finite([reply, *found.totals.values()])
+    if not found.totals:
+        return reply, {}
+    # The masks cancel only among sites that were sent the same study, round, keys and request.
+    context = checksum(structs.replace(request, site=""))
+    values = packing.pack(found.totals)
+    text = masks.mask(values, request.site, record.private_key, agreement.keys, context)
+    masked = Masked(shapes=packing.shapes_of(found.totals), values=text)
+    return structs.replace(reply, masked=masked), found.totals

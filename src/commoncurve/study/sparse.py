@@ -1,7 +1,6 @@
 """The guard and the checks for sparse columns."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
@@ -9,8 +8,10 @@ from msgspec import structs
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, WholeSite, Wide
 from commoncurve.dispatch.answers import answer_site
+from commoncurve.fitting.plan import Plan
 from commoncurve.protocol.messages import ModelRequest
 from commoncurve.protocol.stacks import Message
+from commoncurve.selection import messages
 from commoncurve.selection.budget import GUARDING_SHARE
 from commoncurve.selection.messages import (
     COMPONENT,
@@ -21,15 +22,10 @@ from commoncurve.selection.messages import (
     ScoresRequest,
     target_groups,
 )
-from commoncurve.selection.site import standardised, with_extra
+from commoncurve.selection.site import with_extra
 from commoncurve.study.checks import Checker
-from commoncurve.study.exposure import Projection
 from commoncurve.study.folder import MAX_BYTES
-from commoncurve.study.guard import Guard
-from commoncurve.study.rules import MIN_PEOPLE, ROWS_PER_PARAMETER
-
-# A chosen column is left out only if the others all but hold it, so that no bias follows.
-SOLVED = 0.999
+from commoncurve.study.rules import HANDFUL, MIN_PEOPLE, ROWS_PER_PARAMETER
 
 
 class GuardedWide:
@@ -53,14 +49,14 @@ class GuardedWide:
     def _guarded(self, block: Floats) -> Floats:
         block = block.take(self._kept, axis=1)
         # If so few rows differ from the commonest value, that is the median of the first few.
-        common = np.median(block[:, : 2 * MIN_PEOPLE - 1], axis=1, keepdims=True)
-        rare = np.count_nonzero(block != common, axis=1) < MIN_PEOPLE
+        common = np.median(block[:, : 2 * HANDFUL - 1], axis=1, keepdims=True)
+        rare = np.count_nonzero(block != common, axis=1) < HANDFUL
         block[rare] = common[rare]
         return block
 
 
-def with_safe_extra(check: Checker, request: ModelRequest, guard: Guard, site: WholeSite) -> Chunk:
-    """The site's rows with the chosen columns, less any that would single out a row."""
+def with_chosen(check: Checker, request: ModelRequest, site: WholeSite) -> Chunk:
+    """The site's rows with the chosen columns."""
     extra, selected = request.model.extra, request.setup.selected
     if not extra:
         check.require(selected is None or selected.shape == (1, 0), "it selects columns in vain")
@@ -68,43 +64,32 @@ def with_safe_extra(check: Checker, request: ModelRequest, guard: Guard, site: W
     check.shapes(request.setup, selected=(1, extra))
     assert selected is not None
     _check_list(check, selected, site, COMPONENT)
-    components = len(standardised(guard.options, site).components.values)
-    check.require((selected == COMPONENT).sum() == components, "it miscounts the components")
-    _check_room(check, guard, site, int((selected != NOTHING).sum()))
-    chunk = with_extra(request, site)
-    assert chunk.extra is not None
-
-    def exposes(columns: Floats) -> bool:
-        design = guard.design(replace(chunk, extra=columns))
-        return bool(Projection(design, chunk.weights).exposed(SOLVED, SOLVED).any())
-
-    if exposes(chunk.extra):
-        for column in range(extra):
-            if exposes(chunk.extra[:, : column + 1]):
-                chunk.extra[:, column] = 0.0
-    return chunk
+    return with_extra(request, site)
 
 
-def release_sparse(check: Checker, request: ModelRequest, guard: Guard, site: WholeSite) -> Message:
+def release_sparse(check: Checker, request: ModelRequest, plan: Plan, site: WholeSite) -> Message:
+    """Answer, in the clear, any request that chooses sparse columns. `plan` is the site's own."""
     check.require(
-        isinstance(request, ScoresRequest | OverlapsRequest) and site.wide is not None,
+        _is_selection(request) and site.wide is not None,
         f"a study does not answer a {type(request).__name__}",
     )
-    assert isinstance(request, ScoresRequest | OverlapsRequest)
-    check.require(not request.model.extra, "it has extra columns too soon")
+    model = request.model
     check.require(
-        all((np.diff(s.bins) >= 0).all() for s in request.model.smooths), "its bins are in no order"
+        all((np.diff(s.bins) >= 0).all() for s in model.smooths), "its bins are in no order"
     )
-    _check_list(check, request.chosen.columns, site, NOTHING)
-    _check_room(check, guard, site, int((request.chosen.columns >= 0).sum()))
+    with_chosen(check, request, site)
+    if isinstance(request, ScoresRequest | OverlapsRequest):
+        _check_list(check, request.chosen.columns, site, NOTHING)
     if isinstance(request, OverlapsRequest):
         _check_list(check, request.shortlist.columns, site, NOTHING)
         size = request.shortlist.columns.size
         check.require(0 < size**2 <= MAX_BYTES // 8, "its shortlist is empty or too long")
-    reply = answer_site(request, site)
+    setup = structs.replace(request.setup, shifts=plan.setup.shifts, base=plan.setup.base)
+    reply = answer_site(structs.replace(request, setup=setup), site)
     if isinstance(reply, Scores) and reply.described is not None:
-        # The coordinator fills a share of the room, which must stay within the site's limit.
-        room = np.minimum(reply.described.room, int(_spare(guard, site) / GUARDING_SHARE))
+        # The coordinator fills a share of the room, and a site with more would have no table.
+        spare = len(site.chunk) // ROWS_PER_PARAMETER - (model.design.size - model.design.common)
+        room = np.minimum(reply.described.room, int(max(spare, 0) / GUARDING_SHARE))
         reply = structs.replace(reply, described=structs.replace(reply.described, room=room))
     return reply
 
@@ -137,7 +122,11 @@ def check_sparse_reply(check: Checker, request: Message, reply: Message, count: 
             repeats=(1, len(request.model.smooths), size),
         )
     else:
-        check.require(False, "it is of another kind than was asked for")
+        checked = ScoresRequest | OverlapsRequest
+        alike = _is_selection(reply) and not isinstance(reply, ModelRequest | Scores | Overlaps)
+        check.require(
+            alike and not isinstance(request, checked), "it is of another kind than was asked for"
+        )
 
 
 def _check_list(check: Checker, columns: Ints, site: WholeSite, lowest: int) -> None:
@@ -150,11 +139,5 @@ def _check_list(check: Checker, columns: Ints, site: WholeSite, lowest: int) -> 
     )
 
 
-def _spare(guard: Guard, site: WholeSite) -> int:
-    """How many more coefficients of its own the site may have."""
-    return len(site.chunk) // ROWS_PER_PARAMETER - guard.parameters(site.chunk)
-
-
-def _check_room(check: Checker, guard: Guard, site: WholeSite, columns: int) -> None:
-    problem = f"it would give the site more than one coefficient for {ROWS_PER_PARAMETER} rows"
-    check.require(columns <= _spare(guard, site), problem)
+def _is_selection(message: Message) -> bool:
+    return type(message).__module__ == messages.__name__

@@ -2,28 +2,31 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from commoncurve.errors import listing
 from commoncurve.formula.parser import parse_formula
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import Products, Residuals, Survey
-from commoncurve.study.checks import numbers
-from commoncurve.study.letters import Reply, Request
-from commoncurve.study.noise import BLURRED, EXACT, MODEL, POOLED
-from commoncurve.study.rules import MIN_PEOPLE, POOL_ROWS, rounds
+from commoncurve.protocol.messages import Survey
+from commoncurve.protocol.totals import SiteTables
+from commoncurve.study.classes import ANY
+from commoncurve.study.letters import Agreement, Masked, Opening, Reply, Request, key_fingerprint
+from commoncurve.study.packing import length
+from commoncurve.study.record import Drawer
+from commoncurve.study.rules import BRACKET_ROWS, MIN_PEOPLE, OPEN_SITES, rounds
 
 NEEDS_SCORES = (
     "This study has sparse=, so the site would send scores for every sparse column. Someone who "
     "knows the values of those columns, such as people's genotypes, could work out outcomes from "
     "them. Nothing was written. To take part, pass allow_scores=True (--allow-scores)."
 )
-_NOISE = {
-    EXACT: "squared residuals, summed for each pair of columns. No sum, or combination of sums, "
-    f"rests on fewer than {MIN_PEOPLE} rows",
-    POOLED: "the cross-products again, weighted by residual variances that are each pooled over "
-    f"at least {POOL_ROWS} rows",
-    BLURRED: "a covariance of sums over clusters, blurred with secret random numbers",
-    MODEL: "the cross-products again, weighted by the variance that the model assumes",
-}
+DONE = "The study is done."
+DROPPED = "The site was dropped from this study, and must send no further reply."
+ANOTHER_STUDY = (
+    "The folder now holds another study than the one that was approved. Nothing was written. "
+    "To approve it, run respond once without --watch."
+)
+UNMASKED = ["These are the site's own sums, before masking. Keep them, and never send them."]
 
 
 def model(options: Options) -> str:
@@ -51,73 +54,91 @@ def about_request(options: Options, request: Request) -> list[str]:
     ]
 
 
-def about_reply(options: Options, reply: Reply) -> list[str]:
+def about_reply(options: Options, request: Request, reply: Reply) -> list[str]:
     lines = [
         f"This is the reply of the site {reply.site!r} in round {reply.round} of a study.",
         model(options),
     ]
-    if reply.message is None:
+    if reply.data is None:
         return [*lines, "The site does not take part, and releases nothing."]
-    count = sum(values.size for _, values in numbers(reply.message))
-    return [
-        *lines,
-        f"It holds no rows. It releases about {count:,} numbers:",
-        *(f"- {line}." for line in _released(options, reply)),
-        "- How far grouping moved values on average, and a fingerprint of the data that means "
-        "nothing without the site's secret.",
-    ]
-
-
-def _released(options: Options, reply: Reply) -> list[str]:
-    message = reply.message
-    if isinstance(message, Survey):
-        return _surveyed(options, message)
-    if isinstance(message, Products):
-        return [
-            f"Sums over {message.local.rows.sum():,} rows of the product of each pair of the "
-            "model's columns (gram), of each column and the residual (gradient), of each column "
-            "(columns), and of the misfit (loss) and the weights (moments)"
+    clear = []
+    if isinstance(reply.message, Survey) and reply.opening is not None:
+        clear = _surveyed(options, reply.message, reply.opening)
+    elif reply.message is not None:
+        clear = [
+            "Scores or descriptions of the sparse columns, which reveal more than the other "
+            "rounds to anyone who knows those columns' values"
         ]
-    if isinstance(message, Residuals):
-        lines = [
-            f"For standard errors (meat): {_NOISE[reply.noise or MODEL]}",
-            "Three sums for each coefficient that set its degrees of freedom (df_numerator, "
-            "df_denominator, df_cubes)",
-            "The deviance, and two sums that say how uneven the noise is (variance, excess)",
-        ]
-        if filled := int((message.total.bins[..., 0] > 0).sum()):
-            lines.append(
-                f"The count, sum and sum of squares of residuals in {filled} bins of at least "
-                f"{POOL_ROWS} rows (bins)"
-            )
-        if message.local.separation is not None:
-            lines.append("Which terms split events from other rows completely (separation)")
-        return lines
-    return [
-        "Scores or descriptions of the sparse columns, which reveal more than the other rounds "
-        "to anyone who knows those columns' values"
-    ]
+    elif reply.table is not None:
+        clear = _tabled(reply.table)
+    clear.append("A fingerprint of the data, which means nothing without the site's secret")
+    lines += ["It holds no rows. In the clear, it releases:", *(f"- {line}." for line in clear)]
+    if request.agreement is None:
+        lines.append(
+            f"Later replies hold sums that are masked, so that only their total over the sites can "
+            f"be read. {request.invited:,} site(s) were asked. The last also holds the site's own "
+            "coefficients in the clear, unless the site withholds them (--no-table)."
+        )
+        return lines + _unhidden(request.invited)
+    return lines + _masked(reply.masked, request.agreement)
 
 
-def _surveyed(options: Options, survey: Survey) -> list[str]:
+def _masked(masked: Masked | None, agreement: Agreement) -> list[str]:
+    keys = agreement.keys
     lines = [
-        f"The number of rows used, {survey.counts.rows[0]:,}, and their sums of "
-        f"{listing(survey.variables, 50)}"
+        f"The sites are {listing(keys, len(keys))}. Their keys have the fingerprint "
+        f"{key_fingerprint(keys)}, which should be the same at every site."
     ]
-    for smooth, found in zip(
-        parse_formula(options.formula).smooths, survey.histograms, strict=True
-    ):
+    if masked is None:
+        return lines
+    errors = ", and for standard errors" * any(name.startswith("errors") for name in masked.shapes)
+    sums = (
+        f"It also holds {length(masked.shapes):,} masked sums, for the curve and the shared terms"
+        f"{errors}. Only their total over the {len(keys):,} site(s) can be read."
+    )
+    return [sums, *lines, *_unhidden(len(keys))]
+
+
+def _unhidden(sites: int) -> list[str]:
+    if sites > OPEN_SITES:
+        return []
+    reader = (
+        "With one site, masks hide nothing: the coordinator reads this site's sums."
+        if sites == 1
+        else "With two sites, the other can take its own sums from the total, and read this one's."
+    )
+    return [
+        f"{reader} They give the mean outcome and the count of each level in brackets of "
+        f"{BRACKET_ROWS} or more of this site's rows."
+    ]
+
+
+def _tabled(table: SiteTables) -> list[str]:
+    shown, lines = int((table.withheld == 0).sum()), []
+    if shown:
+        lines.append(
+            f"{shown:,} of the site's {table.withheld.size:,} own coefficients and their "
+            "covariance, rounded, with the round numbers that its variables are centred on"
+        )
+    if not np.isnan(table.dispersion).all():
+        lines.append("Its residual variance, and a p-value for each curve's fit to the site")
+    return lines
+
+
+def _surveyed(options: Options, survey: Survey, opening: Opening) -> list[str]:
+    lines = [f"A new public key, and the number of rows used, {survey.counts.rows[0]:,}"]
+    smooths = parse_formula(options.formula).smooths
+    for smooth, found in zip(smooths, survey.histograms, strict=True):
         lines.append(
             f"The value and size of {len(found.values):,} groups of {smooth.variable.label!r}, "
-            f"each of at least {found.counts.min():,} rows. 'low' and 'high' are the values of the "
-            "first and last group"
+            f"each of at least {found.counts.min():,} rows, and how far grouping moved values"
         )
+    named = {label: [":".join(v) for v in found] for label, found in opening.classes.items()}
     lines += [
-        f"The levels of {label!r}, each held by {MIN_PEOPLE} or more rows: {listing(levels, 50)}"
-        for label, levels in survey.levels.items()
+        f"The values of {label!r} that {MIN_PEOPLE} or more people have: {listing(values, 50)}"
+        for label, values in (named | survey.levels).items()
+        if values and values != [ANY]
     ]
-    if survey.outcomes:
-        lines.append("The number of rows with each outcome")
     if options.weights:
         lines.append("The sum of the weights")
     if survey.sparse:
@@ -128,13 +149,20 @@ def _surveyed(options: Options, survey: Survey) -> list[str]:
 
 
 def responded(
-    options: Options, reply: Reply, withheld: dict[str, int], path: Path, record: Path
+    options: Options,
+    request: Request,
+    reply: Reply,
+    withheld: dict[str, int],
+    path: Path,
+    kept: Drawer,
 ) -> str:
-    lines = about_reply(options, reply)
+    lines = about_reply(options, request, reply)
     if withheld:
         lines += ["Rows left out, for your eyes:"]
         lines += [f"- {count:,} {cause}" for cause, count in withheld.items()]
-    lines += [f"Read, then send: {path}", f"Keep, and never send: {record}"]
+    if reply.masked is not None:
+        lines.append(f"The sums before masking, for your eyes: {kept.unmasked(reply.round)}")
+    lines += [f"Read, then send: {path}", f"Keep, and never send: {kept.path}"]
     return "\n".join(lines)
 
 

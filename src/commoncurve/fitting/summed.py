@@ -1,0 +1,140 @@
+"""The pooled fit from totals alone, where each site solves for its own coefficients.
+
+Newton's method then moves theta only, on the loss with the sites' coefficients profiled out.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from commoncurve.arrays import Floats
+from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.estimate import Estimate
+from commoncurve.fitting.limits import check_clusters, check_site_sizes
+from commoncurve.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE
+from commoncurve.fitting.plan import Plan
+from commoncurve.fitting.sandwich import excess_noise
+from commoncurve.fitting.solution import Solved, solve_totals
+from commoncurve.fitting.tabled import assemble_tables
+from commoncurve.protocol.exchange import Exchange, ask
+from commoncurve.protocol.totals import Errors, ErrorsRequest, Totals, TotalsRequest, WorkingTotals
+
+MAX_STEPS = 18
+# The last round comes once a step moves no coefficient by this many standard errors.
+SETTLED = 0.5
+# Sums of squares about zero keep 10 digits of a variance if they are within this multiple of it.
+CANCELLATION = 1e6
+
+
+def fit_totals(plan: Plan) -> Exchange[Solved]:
+    totals = yield from _ask_totals(plan)
+    plan, model = _with_level(plan, totals), plan.model
+    if model.likelihood.quadratic and model.options.intercept == "common":
+        about_level = 2 * totals.loss - totals.rows * plan.model.level**2
+        # Weights act through the residuals about the level, which the sites did not yet know.
+        if model.options.weights or 2 * totals.loss > CANCELLATION * about_level:
+            base = np.full(len(plan.names), plan.model.level)
+            plan = replace(plan, setup=structs.replace(plan.setup, base=base))
+            totals = yield from _ask_totals(plan)
+    solved = solve_totals(plan, totals, first=True)
+    if model.likelihood.quadratic:
+        return solved
+    origin, theta, shift, count = None, solved.theta, 0.0, 0
+    for _ in range(MAX_STEPS):
+        totals = yield from _ask_totals(plan, theta, solved.dispersion, shift)
+        if origin is not None and _overshoots(solved, origin, totals, theta):
+            theta = (origin + theta) / 2
+            continue
+        # Choosing the smoothness anew could go round in circles, so in the end it stands.
+        solved = solve_totals(plan, totals, like=None if count < MAX_STEPS // 2 else solved)
+        count += 1
+        origin, theta, shift = theta, solved.theta, _recalibrated(plan, totals, shift)
+        if _distance(solved, origin) < SETTLED:
+            return replace(solved, recalibration=shift)
+    raise CommonCurveError(
+        f"The fit did not settle in {MAX_STEPS} steps. The curve or a shared term may separate "
+        "the outcome: set penalty=, or drop the term."
+    )
+
+
+def conclude_totals(solved: Solved) -> Exchange[Estimate]:
+    """Ask for the errors and the tables, and take the last step.
+
+    They are asked for again only if the noise is not what REML assumed, or that step was long.
+    """
+    plan, options, shift = solved.plan, solved.plan.model.options, solved.recalibration
+    check_site_sizes(solved)
+    for left in reversed(range(MAX_RETUNINGS + 2)):
+        request = ErrorsRequest(
+            names=plan.names,
+            model=plan.model,
+            setup=plan.setup,
+            theta=solved.theta,
+            dispersion=solved.dispersion,
+            recalibration=shift,
+            inverse=solved.inverse,
+            noise=solved.noise,
+            spare=solved.spare,
+            information=solved.totals.information,
+            modelled=solved.modelled,
+        )
+        reply = yield from ask(request, Errors)
+        check_clusters(options, reply.residuals.clusters)
+        if reply.working is not None:
+            solved = solve_totals(plan, reply.working, solved.noise_factor, like=solved)
+            shift = _recalibrated(plan, reply.working, shift)
+        retunable = left > 1 and (options.cluster or options.weights)
+        excess = excess_noise(solved, reply.errors.meat) if retunable else 1.0
+        if not 1 / NOISE_TOLERANCE < excess < NOISE_TOLERANCE:
+            solved = solve_totals(plan, solved.totals, solved.noise_factor * excess)
+        elif _distance(solved, request.theta) < SETTLED:
+            return assemble_tables(solved, request, reply, shift)
+    raise CommonCurveError(
+        "The fit still moved in its last rounds. The curve or a shared term may separate the "
+        "outcome: set penalty=, or drop the term."
+    )
+
+
+def _ask_totals(
+    plan: Plan, theta: Floats | None = None, dispersion: float | None = None, shift: float = 0.0
+) -> Exchange[WorkingTotals]:
+    request = TotalsRequest(
+        names=plan.names,
+        model=plan.model,
+        setup=plan.setup,
+        theta=theta,
+        dispersion=dispersion,
+        recalibration=shift,
+    )
+    return (yield from ask(request, Totals)).working
+
+
+def _with_level(plan: Plan, totals: WorkingTotals) -> Plan:
+    with np.errstate(divide="ignore"):
+        level = float(plan.model.likelihood.link(np.array(totals.outcome / totals.rows)))
+    if np.isinf(level) or not totals.information:
+        response = plan.model.formula.response.label
+        raise CommonCurveError(f"The outcome {response!r} never varies at a site.")
+    model = structs.replace(plan.model, level=level - totals.offset / totals.rows)
+    return replace(plan, model=model)
+
+
+def _recalibrated(plan: Plan, totals: WorkingTotals, shift: float) -> float:
+    """One Newton step for the recalibration of a common intercept. A site finds its own alone."""
+    if plan.model.options.intercept == "site":
+        return 0.0
+    return shift + float(np.clip(totals.surplus / totals.information, -1, 1))
+
+
+def _distance(solved: Solved, theta: Floats) -> float:
+    """The most that any coefficient lies from the solution's, in standard errors."""
+    errors = np.sqrt(solved.noise * np.maximum(np.diag(solved.inverse), 0))
+    return float((np.abs(solved.theta - theta)[errors > 0] / errors[errors > 0]).max())
+
+
+def _overshoots(solved: Solved, origin: Floats, trial: WorkingTotals, theta: Floats) -> bool:
+    """The test of `newton`, for all sites at once. `solved` was expanded at `origin`."""
+    start, move = solved.totals, theta - origin
+    bend = trial.loss - start.loss + (start.vector - start.matrix @ origin) @ move
+    return not bend <= move @ start.matrix @ move + solved.noise * max(start.rank, 1)

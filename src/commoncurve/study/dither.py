@@ -1,0 +1,55 @@
+"""Noise in the sums for events and counts, too slight to matter to the fit.
+
+A row's weight there is a known function of its covariates. So exact sums, at each round's
+coefficients, are equations that can be solved for the people behind them. Newton's method needs
+its matrix only roughly, and its gradient only to a small part of a standard error.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from commoncurve.arrays import Floats
+from commoncurve.fitting.working import Working
+from commoncurve.linalg.sparse_rows import add_outer, add_rows
+from commoncurve.protocol.totals import WorkingTotals
+from commoncurve.sites.expansion import Expander
+from commoncurve.sites.rows import Rows
+from commoncurve.study.rounding import rounded
+
+# Each row's weight is multiplied by a uniform factor within this of 1.
+WEIGHT_NOISE = 0.2
+# Each row's score gains normal noise with this share of its SD.
+SCORE_NOISE = 0.01
+# What is kept of the single sums that measure the dispersion and the weights.
+DIGITS = 4
+MOMENTS = ("observed", "expected", "weighted_observed", "weighted_expected", "discounted_expected")
+
+
+def dithered(
+    working: Working, rows: Rows, noise: float, random: np.random.Generator
+) -> tuple[Working, Floats]:
+    """The working model with noise in its sums, and the factor on each row's weight."""
+    model, count, sums = working.plan.model, len(rows.site), working.sums
+    if model.likelihood.quadratic:
+        return working, np.ones(count)
+    weights, entries = Expander(model, working.at)(rows).information, (rows.index, rows.value)
+    changes = random.uniform(-WEIGHT_NOISE, WEIGHT_NOISE, count)
+    scores = SCORE_NOISE * np.sqrt(noise * weights) * random.standard_normal(count)
+    gram, gradient = sums.gram.copy(), sums.gradient.copy()
+    add_outer(gram[0], model.design.layout.offsets, rows.site, *entries, changes * weights)
+    add_rows(gradient[0], rows.site, *entries, scores)
+    return replace(working, sums=structs.replace(sums, gram=gram, gradient=gradient)), 1 + changes
+
+
+def coarse_totals(working: Working) -> WorkingTotals:
+    """The totals of a dithered working model, with the sums that have no noise rounded."""
+    totals = working.totals
+    # These two only set thresholds. Exact, they could be solved for each site's share.
+    crowding, squares = rounded([totals.crowding, totals.outcome_squares], 2).tolist()
+    totals = structs.replace(totals, crowding=crowding, outcome_squares=squares)
+    if working.plan.model.likelihood.quadratic:
+        return totals
+    moments = {name: float(rounded(getattr(totals, name), DIGITS)) for name in MOMENTS}
+    return structs.replace(totals, explained=0.0, outcome_squares=0.0, **moments)

@@ -1,0 +1,107 @@
+"""Pairwise masks, which hide each site's numbers and cancel in their total (Bonawitz et al., 2017).
+
+A number x travels as round(x * 2**128) modulo 2**256. Each pair of sites derives a stream of
+random numbers from its X25519 secret, which one of them adds and the other subtracts.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Mapping
+from math import ldexp
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from commoncurve.arrays import Floats, Ints
+from commoncurve.errors import CommonCurveError
+from commoncurve.study.rules import MAX_SITES
+
+FRACTION_BITS = 128
+BYTES = 32
+MODULUS = 1 << 8 * BYTES
+# Beyond this, a total over the most sites could wrap round.
+LARGEST = 2.0 ** (8 * BYTES - 1 - FRACTION_BITS) / MAX_SITES
+# A total below this keeps fewer than 12 digits.
+SMALLEST = 1e12 * 2.0**-FRACTION_BITS
+
+
+def new_private_key() -> str:
+    return X25519PrivateKey.generate().private_bytes_raw().hex()
+
+
+def public_key(private: str) -> str:
+    return _private(private).public_key().public_bytes_raw().hex()
+
+
+def mask(values: Floats, site: str, private: str, keys: Mapping[str, str], context: str) -> str:
+    """Mask the values and a final 1, as base64.
+
+    `keys` has every site's public key. The masks cancel only if all sites had the same `context`,
+    and no two sets of values may ever be masked under one.
+    """
+    if not (np.abs(values) < LARGEST).all():
+        raise CommonCurveError(
+            f"A sum exceeds {LARGEST:.0e}, which is too large to mask. Rescale the outcome or the "
+            "terms at every site, and start a new study."
+        )
+    whole = (round(ldexp(value, FRACTION_BITS)) for value in [*values.tolist(), 1.0])
+    digits, own = _digits(_packed(whole)), _private(private)
+    zeros = bytes(BYTES * (len(values) + 1))
+    for other, key in keys.items():
+        if other == site:
+            continue
+        try:
+            secret = own.exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(key)))
+        except ValueError:
+            raise CommonCurveError(f"The key of {other!r} is not a valid public key.") from None
+        seed = HKDF(SHA256(), 32, None, f"commoncurve study mask {context}".encode()).derive(secret)
+        # Each seed serves one stream, so the nonce can be fixed.
+        stream = Cipher(algorithms.ChaCha20(seed, bytes(16)), None).encryptor().update(zeros)
+        (np.add if site < other else np.subtract)(digits, np.frombuffer(stream, "<u4"), out=digits)
+    return b64encode(_carried(digits)).decode()
+
+
+def count(masked: str) -> int | None:
+    """How many values were masked, or None if this is no masked text."""
+    try:
+        size = len(b64decode(masked, validate=True))
+    except ValueError:
+        return None
+    return None if size % BYTES or not size else size // BYTES - 1
+
+
+def total(masked: list[str]) -> Floats | None:
+    """The sum of all sites' values, or None if their masks do not cancel."""
+    digits = _digits(b64decode(masked[0]))
+    for text in masked[1:]:
+        digits += np.frombuffer(b64decode(text), "<u4")
+    data = _carried(digits)
+    *whole, ones = (
+        int.from_bytes(data[i : i + BYTES], "little", signed=True)
+        for i in range(0, len(data), BYTES)
+    )
+    if ones != len(masked) << FRACTION_BITS:
+        return None
+    return np.ldexp(np.array(whole, float), -FRACTION_BITS)
+
+
+def _private(key: str) -> X25519PrivateKey:
+    return X25519PrivateKey.from_private_bytes(bytes.fromhex(key))
+
+
+def _packed(whole: Iterable[int]) -> bytes:
+    return b"".join((number % MODULUS).to_bytes(BYTES, "little") for number in whole)
+
+
+def _digits(data: bytes) -> Ints:
+    """Digits in base 2**32, least first, with room to add many numbers before carrying."""
+    return np.frombuffer(data, "<u4").astype(np.int64)
+
+
+def _carried(digits: Ints) -> bytes:
+    table = digits.reshape(-1, BYTES // 4).copy()
+    for place in range(1, table.shape[1]):
+        table[:, place] += table[:, place - 1] >> 32
+    return (table & 0xFFFFFFFF).astype("<u4").tobytes()

@@ -1,0 +1,175 @@
+"""A site's fit of its own coefficients, at the theta that a request gives.
+
+The site plays coordinator to itself: it takes the steps of `fitting.newton` on its own sums, with
+theta held, until the leverages that reduce bias are those of the point that it has reached.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from msgspec import structs
+from scipy.linalg import block_diag
+
+from commoncurve.arrays import Floats
+from commoncurve.data.chunk import Chunk
+from commoncurve.dispatch.answers import answer_part, finish
+from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.census import Census
+from commoncurve.fitting.estimate import Accounts
+from commoncurve.fitting.newton import line_search, newton_step, recalibrated, squared_lengths
+from commoncurve.fitting.noise import SiteNoise, score_dispersion, site_noise
+from commoncurve.fitting.plan import Plan, site_setup
+from commoncurve.fitting.working import Working, expand
+from commoncurve.linalg.arrow import generalised_inverse
+from commoncurve.model.design import Model
+from commoncurve.protocol.exchange import Exchange
+from commoncurve.protocol.messages import Linearisation, Point, SiteValues, Survey, SurveyRequest
+from commoncurve.protocol.totals import ErrorsRequest, TotalsRequest
+from commoncurve.study.rounding import on_grid
+
+MAX_STEPS = 200
+# Squared steps, in standard errors, below which a fit has converged, and a rough one is done.
+TOLERANCE = 1e-3
+ROUGH_TOLERANCE = 0.25
+ROUGH_STEPS = 20
+# The prior SD, on the link scale, of a rough curve's rise across its range and of a shared effect.
+ROUGH_SD = 2.0
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class OwnFit:
+    """One site's `working` model, solved for its own coefficients at `theta`.
+
+    `dispersion` and `spare` are those of all sites, as `site_noise` takes them.
+    """
+
+    working: Working
+    theta: Floats
+    dispersion: float
+    spare: float
+
+    @cached_property
+    def point(self) -> Point:
+        return self.working.with_theta(self.theta)
+
+    @cached_property
+    def site_noise(self) -> SiteNoise:
+        return site_noise(self.working, self.theta, self.dispersion, self.spare)
+
+    @property
+    def noise(self) -> float:
+        return float(self.site_noise.noise[0])
+
+
+def own_plan(model: Model, chunk: Chunk) -> Plan:
+    """The plan of this site alone. Its base is infinite if its intercept is."""
+    survey = answer_part(SurveyRequest(names=[], options=model.options), [chunk])
+    assert isinstance(survey, Survey)
+    census = Census(model.options, survey, model.levels, Accounts({}, []), few_rounds=False)
+    with np.errstate(divide="ignore"):
+        return Plan(census, model, site_setup(census, model)[0], [])
+
+
+def as_requested(plan: Plan, request: TotalsRequest | ErrorsRequest, chunk: Chunk) -> Plan:
+    """Centre on round numbers, which the table may then give, and share any common base."""
+    columns = [chunk.numbers[label] for label in plan.model.design.shifted]
+    middles, spreads = (np.array([[f(c) for c in columns]]) for f in (np.median, _spread))
+    base = request.setup.base if plan.model.options.intercept == "common" else plan.setup.base
+    setup = structs.replace(request.setup, shifts=on_grid(middles, spreads), base=base)
+    return replace(plan, setup=setup)
+
+
+def solve_own(plan: Plan, request: TotalsRequest | ErrorsRequest, chunk: Chunk) -> OwnFit:
+    return carried(_settle(plan, request), chunk)
+
+
+def carried(exchange: Exchange[T], chunk: Chunk) -> T:
+    """Run an exchange on these rows."""
+    step = next(exchange)
+    while True:
+        try:
+            step = exchange.send(finish(step, answer_part(step, [chunk])))
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+
+
+def _spread(values: Floats) -> float:
+    return float((values - values[0]).std())
+
+
+def _settle(plan: Plan, request: TotalsRequest | ErrorsRequest) -> Exchange[OwnFit]:
+    model, working = plan.model, (yield from expand(plan))
+    spare = request.spare if isinstance(request, ErrorsRequest) else 1.0
+    start = _start(working, request.theta)
+    if model.likelihood.quadratic:
+        return OwnFit(working, start.theta, request.dispersion or 1.0, spare)
+    working = yield from expand(plan, Linearisation(start, start), working)
+    rough, last = request.theta is None, np.inf
+    for count in range(MAX_STEPS):
+        fit = OwnFit(working, start.theta, request.dispersion or _dispersion(working), spare)
+        if rough:
+            fit = replace(fit, theta=_rough_theta(working, fit.noise))
+        step = newton_step(fit)
+        theta, (own,) = squared_lengths(fit, step.point)
+        if model.options.intercept == "common":  # One shift serves all sites, so none is pending.
+            step = recalibrated(step, np.array([request.recalibration]))
+            own = _own_length(fit)
+        # The leverages are those of the point before, so the last step must be short too.
+        settled = max(theta + own, last) < (ROUGH_TOLERANCE if rough else TOLERANCE)
+        if settled or (rough and count == ROUGH_STEPS):
+            return fit
+        working, last = (yield from line_search(fit, step)), theta + own
+    raise CommonCurveError(
+        f"The site's own coefficients did not settle in {MAX_STEPS} steps. Nothing was written."
+    )
+
+
+def _own_length(fit: OwnFit) -> float:
+    working = fit.working
+    move = (working.with_theta(working.point.theta).own.values - working.point.own.values)[0]
+    return float(move @ working.newton.gram.blocks[1][0] @ move) / fit.noise
+
+
+def _start(flat: Working, theta: Floats | None) -> Point:
+    """A point at which the site's mean predictor is about that of its mean outcome."""
+    plan, design = flat.plan, flat.plan.model.design
+    constant, own = design.constant[: design.common], design.constant[design.common :]
+    if theta is None:
+        theta = np.zeros(design.common)
+        if constant.any() and not plan.model.likelihood.quadratic:
+            totals = flat.totals  # Half an event more keeps the level finite.
+            mean = np.array((totals.outcome + 0.5) / (totals.rows + 1))
+            level = plan.model.likelihood.link(mean) - totals.offset / totals.rows
+            theta = constant * (level - plan.setup.base[0])
+    return Point(theta, SiteValues(values=-(flat.means @ theta) * own[None]))
+
+
+def _dispersion(working: Working) -> float:
+    """The site's own or, where its rows leave none to measure, that of a count."""
+    found = score_dispersion(working.plan.model, working.totals)
+    return found if 0 < found < np.inf else 1.0
+
+
+def _rough_theta(working: Working, noise: float) -> Floats:
+    """A Newton step under a weak prior: a random walk on each curve, and a ridge on the rest."""
+    design, schur, information = (
+        working.plan.model.design,
+        working.newton.schur,
+        working.information,
+    )
+    blocks = []
+    for columns in design.smooths:
+        differences = np.diff(np.eye(columns.stop - columns.start), axis=0)
+        blocks.append(len(differences) * differences.T @ differences)
+    shared = slice(design.linear, design.common)
+    means = working.column_sums[0, shared] / information
+    variances = np.maximum(working.totals.shared_squares / information - means**2, 0)
+    # An indicator's effect is that of one unit, and a number's that of two SDs.
+    indicator = [t.kind == "factors" for t, _ in design.linear_terms for _ in t.names]
+    blocks.append(np.diag(np.where(indicator[: design.shared], 1.0, 4 * variances)))
+    inverse = generalised_inverse(schur.matrix + block_diag(*blocks) * noise / ROUGH_SD**2)[0]
+    return inverse @ schur.vector
