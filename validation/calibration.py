@@ -53,11 +53,11 @@ class Figure:
         return above and (self.value <= high + margins[1] or (self.few and cautious == "high"))
 
 
-def run(design: Design, seed: int) -> dict[str, object]:
+def run(design: Design, seed: int, fitter: Callable[..., cc.Fit] = cc.fit) -> dict[str, object]:
     """One fit's errors, standard errors and p-values. What it declines to give is left out."""
     data = design.draw(seed)
     with warnings.catch_warnings(action="ignore", category=cc.CommonCurveWarning):
-        fit = cc.fit(design.formula, data, seed=seed, **design.arguments)
+        fit = fitter(design.formula, data, seed=seed, **design.arguments)
         predicted = fit.predict(data)
         curve = fit.curve(POINTS, reference=REFERENCE, smooth="w", scale="link")
     table, truth = fit.coefficients().dropna(subset="se"), design.curve(POINTS)

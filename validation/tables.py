@@ -3,6 +3,7 @@
 import pandas as pd
 
 from validation import bases, calibration
+from validation.designs import Design
 from validation.grid import CELLS
 
 Results = dict[str, list[dict]]
@@ -29,9 +30,9 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def calibration_tables(results: Results) -> tuple[str, list[str]]:
+def calibration_tables(results: Results, cells: dict[str, Design] = CELLS) -> tuple[str, list[str]]:
     """Estimates, then tests, with what is not calibrated in bold; and a list of those figures."""
-    found = {name: calibration.figures(CELLS[name], runs) for name, runs in results.items()}
+    found = {name: calibration.figures(cells[name], runs) for name, runs in results.items()}
 
     def cell(name: str, key: str) -> str:
         if (figure := found[name].get(key)) is None:

@@ -1,0 +1,82 @@
+"""The calibration of studies, on the figures of `validation.calibration`.
+
+The exit status is 1 if any figure is outside its limits.
+"""
+
+import argparse
+import sys
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+
+import numpy as np
+import pandas as pd
+from msgspec import structs
+
+import commoncurve as cc
+from validation import calibration, tables, unmasked
+from validation.designs import Design
+
+RUNS = 200
+
+
+@dataclass(frozen=True)
+class Uneven(Design):
+    """The sites' sizes rise geometrically from `fewest` to `rows`."""
+
+    fewest: int = 25
+
+    def draw(self, seed: int) -> pd.DataFrame:
+        data = super().draw(seed)
+        sizes = np.geomspace(self.fewest, self.rows, self.sites).round()
+        return data[data.groupby("site").cumcount() < sizes[data["site"]]]
+
+
+_MIXED = Uneven(sites=20, rows=300, smooth="s(w)", baseline=5.0)
+FAMILIES = {
+    "gaussian": _MIXED,
+    "binomial": replace(_MIXED, family="binomial", baseline=-0.3),
+    "poisson": replace(_MIXED, family="poisson", baseline=0.7),
+}
+DESIGNS = {
+    **{f"{name}, 25 to 300 rows": design for name, design in FAMILIES.items()},
+    "gaussian, 25 rows": replace(_MIXED, rows=25),
+    "binomial, 25 rows": replace(FAMILIES["binomial"], rows=25, few="site"),
+    "poisson, 25 rows": replace(FAMILIES["poisson"], rows=25),
+    "gaussian, 300 rows": replace(_MIXED, fewest=300),
+    "gaussian, noise along x": replace(_MIXED, noise="along x"),
+    "gaussian, weights": replace(_MIXED, weights="unrelated"),
+    "gaussian, clusters": replace(_MIXED, cluster_rows=4, few="site"),
+    "gaussian, 3 sites": replace(_MIXED, sites=3, fewest=100),
+}
+
+
+def measure(design: Design) -> tuple[list[dict], list[int]]:
+    """The runs, and the rounds that each took."""
+    rounds = []
+
+    def fitter(formula: str, data: pd.DataFrame, site: str, threads: int, **options: object):
+        sites = {str(name): rows for name, rows in data.groupby(site)}
+        fit, count = unmasked.study(formula, sites, **options)
+        rounds.append(count)
+        model = fit.estimate.model  # Predictions find a row's site in this column.
+        model = structs.replace(model, options=structs.replace(model.options, site=site))
+        return cc.Fit(structs.replace(fit.estimate, model=model))
+
+    return [calibration.run(design, seed, fitter) for seed in range(RUNS)], rounds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m validation.studies", description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="designs, as in 'binomial*'")
+    patterns, results = parser.parse_args().patterns, {}
+    for name, design in DESIGNS.items():
+        if any(fnmatch(name, pattern) for pattern in patterns):
+            results[name], rounds = measure(design)
+            print(f"{name}: {min(rounds)} to {max(rounds)} rounds", flush=True)
+    text, missed = tables.calibration_tables(results, DESIGNS)
+    print(text, f"Not calibrated: {'; '.join(missed) or 'nothing'}", sep="\n\n")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
