@@ -16,6 +16,7 @@ from commoncurve.protocol.totals import Totals
 from commoncurve.study import packing
 from commoncurve.study.agreement import agree
 from commoncurve.study.checks import Checker
+from commoncurve.study.flattening import with_flattening
 from commoncurve.study.guard import DeclinedError, Guard
 from commoncurve.study.letters import Reply
 from commoncurve.study.release import opening, release, survey
@@ -44,7 +45,9 @@ def study(formula: str, data: Mapping[str, pd.DataFrame], **given: object) -> tu
             try:
                 request = exchange.send(reply)
             except StopIteration as finished:
-                return cc.Fit(finished.value), rounds
+                return cc.Fit(
+                    with_flattening(finished.value, [*firsts.values()], agreement)
+                ), rounds
             found = {
                 name: release(Checker(name), guard, sites[name], rows[name], request, agreement)
                 for name in request.names

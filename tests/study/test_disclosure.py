@@ -158,6 +158,12 @@ def test_a_site_with_too_little_releases_nothing(tmp_path, table, options, reaso
         cc.study.advance(tmp_path)
 
 
+def test_with_scores_a_site_with_no_events_declines_among_many(tmp_path):
+    cc.study.init(tmp_path, s.FORMULA, sites=list("abcde"), family="binomial", sparse="g*")
+    table = s.hospital(0).assign(y=0.0, g1=np.arange(60) % 3)
+    assert cc.study.respond(tmp_path, table, site="a", allow_scores=True).declined
+
+
 def test_the_survey_hides_small_counts_rare_levels_and_clusters(tmp_path):
     table = s.hospital(0, 80).assign(patient=np.arange(80))
     table["sex"] = pd.Categorical(table["sex"], ["M", "Rare", "Unused", "F"])

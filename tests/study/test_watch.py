@@ -63,7 +63,7 @@ def test_eight_watchers_finish_despite_kills_and_files_in_halves(tmp_path, start
     expected, folder = s.run(tmp_path / "by hand", data), Folder(study)
 
     def say(text):
-        if "arrive whole" in text:
+        if "Waiting for a file" in text:
             said.write_text(text)
 
     def coordinate():
@@ -152,6 +152,7 @@ def test_a_watcher_answers_only_the_study_that_was_approved(tmp_path, start):
     assert codes([watcher]) == [1] and "another study" in (tmp_path / "north.error").read_text()
     with pytest.raises(cc.CommonCurveError, match="another study"):
         site_step(study, data, "north")()
+    assert not Folder(study).stops()
     assert s.reply(study, "north", 1).message.variables == ["w", "x", "y"]
 
 

@@ -56,7 +56,8 @@ def agree(
             raise CommonCurveError(
                 f"A curve needs {MIN_BRACKETS} brackets of {smooth.variable.label!r} with "
                 f"{BRACKET_ROWS} rows {where}, and these sites fill {len(rows)}. With fewer rows, "
-                "totals would describe single people. Start a study with more sites or more rows."
+                "totals would describe single people. Start a study with more sites, or with "
+                f"{MIN_BRACKETS * BRACKET_ROWS} rows at each."
             )
     classes: dict[str, set[tuple[str, ...]]] = {}
     for opening in openings.values():

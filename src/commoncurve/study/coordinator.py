@@ -19,7 +19,7 @@ from commoncurve.protocol.stacks import Message
 from commoncurve.study import wording
 from commoncurve.study.folder import Folder, check_size, write
 from commoncurve.study.ledger import Closed, Ledger, Post, accepted, collect, load
-from commoncurve.study.letters import End, IncompleteError, checksum, key_fingerprint, seal
+from commoncurve.study.letters import End, PendingError, checksum, key_fingerprint, seal
 from commoncurve.study.notes import annotated
 from commoncurve.study.rounds import added, replay
 from commoncurve.study.rules import (
@@ -147,9 +147,9 @@ def advance(study: Place, *, drop: str | Sequence[str] = ()) -> Status:
             return status(study)
         post = collect(folder, ledger)
         if post.refused:
-            on_the_way = all(isinstance(error, IncompleteError) for error in post.refused)
+            pending = all(isinstance(error, PendingError) for error in post.refused)
             lines = [*map(str, post.refused), "Nothing was changed."]
-            raise (IncompleteError if on_the_way else CommonCurveError)("\n".join(lines))
+            raise (PendingError if pending else CommonCurveError)("\n".join(lines))
         if post.waiting:
             if ledger is not before:
                 _commit(folder, ledger)

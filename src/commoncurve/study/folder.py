@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from commoncurve.atomic import write_atomically
 from commoncurve.errors import CommonCurveError
-from commoncurve.study.letters import IncompleteError, label_of, unseal
+from commoncurve.study.letters import PendingError, label_of, unseal
 
 MAX_BYTES = 128 << 20
 T = TypeVar("T")
@@ -86,7 +86,7 @@ def read_bytes(path: Path, source: str) -> bytes:
             raise CommonCurveError(f"{source} is over the limit of {MAX_BYTES >> 20} MiB.")
         return path.read_bytes()
     except OSError as error:
-        kind = IncompleteError if isinstance(error, FileNotFoundError) else CommonCurveError
+        kind = PendingError if isinstance(error, FileNotFoundError) else CommonCurveError
         raise kind(f"{source} cannot be read: {error.strerror}.") from None
 
 

@@ -87,7 +87,9 @@ class Guard:
 
     def admit(self, chunk: Chunk, invited: int) -> Guarded:
         """The rows of the survey, in groups. It raises `DeclinedError` if they are too few."""
-        size, fewest = MIN_PEOPLE, MIN_ROWS_AMONG_MANY if invited >= MANY_SITES else MIN_ROWS
+        # Scores for sparse columns go unmasked, so many sites do not hide a small one.
+        hidden = invited >= MANY_SITES and not self.options.sparse
+        size, fewest = MIN_PEOPLE, MIN_ROWS_AMONG_MANY if hidden else MIN_ROWS
         if invited <= OPEN_SITES:  # Masks hide little, so each group is a bracket's worth.
             size, fewest = BRACKET_ROWS, MIN_BRACKETS * BRACKET_ROWS
         dropped = Counter({cause: count for (_, cause), count in chunk.dropped.items()})
@@ -95,7 +97,7 @@ class Guard:
         while len(rows.chunk) >= fewest:
             found = next((risk for risk in self._risks(rows.chunk) if risk[1].any()), None)
             if found is None:
-                self._check_site(rows.chunk, invited)
+                self._check_site(rows.chunk, hidden)
                 return replace(rows, chunk=self._grouped(rows.chunk, size))
             rows = rows.without(*found)
         causes = "".join(f"; {count:,} {cause}" for cause, count in rows.left_out.items())
@@ -153,10 +155,10 @@ class Guard:
             if not is_discrete(chunk, label):
                 yield f"outlying {label}", _dominant(chunk.numbers[label])
 
-    def _check_site(self, chunk: Chunk, invited: int) -> None:
+    def _check_site(self, chunk: Chunk, hidden: bool) -> None:
         if people(chunk, np.ones(len(chunk), bool)) < MIN_PEOPLE:
             raise DeclinedError(f"it has fewer than {MIN_PEOPLE} clusters")
-        if invited < MANY_SITES and not self.outcome_varies(chunk):
+        if not hidden and not self.outcome_varies(chunk):
             raise DeclinedError(f"fewer than {HANDFUL} people have its rarer outcomes")
 
     def _grouped(self, chunk: Chunk, size: int) -> Chunk:

@@ -14,6 +14,7 @@ from commoncurve.study.letters import (
     Agreement,
     AnyMessage,
     Number,
+    PendingError,
     Reply,
     Request,
     Token,
@@ -126,13 +127,15 @@ def _strays(folder: Folder, ledger: Ledger) -> Iterator[CommonCurveError]:
     known = {folder.reply(site, number).name for site in ledger.sites for number in numbers}
     late = {folder.reply(site, n).name: site for site, n in ledger.dropped.items() if n > 1}
     for path in folder.replies():
+        refused = f"The file {str(path)!r} is refused"
         if path.name in late:
-            problem = f"it is late, since {late[path.name]!r} was dropped. Delete it unread"
+            site = late[path.name]
+            yield PendingError(
+                f"{refused}: it is late, since {site!r} was dropped. Delete it unread."
+            )
         elif path.name not in known:
-            problem = "it is a duplicate, or no site was asked for it. Remove it"
-        else:
-            continue
-        yield CommonCurveError(f"The file {str(path)!r} is refused: {problem}.")
+            problem = "it is a duplicate, or no site was asked for it"
+            yield CommonCurveError(f"{refused}: {problem}. Remove it.")
 
 
 def _checker(folder: Folder, site: str, number: int) -> Checker:

@@ -29,8 +29,8 @@ Classes = dict[str, list[list[str]]]
 T = TypeVar("T")
 
 
-class IncompleteError(CommonCurveError):
-    """A file is not whole JSON, or is not there. It may still be on its way."""
+class PendingError(CommonCurveError):
+    """A fault that a watcher waits out: a file is not whole, is not there, or came late."""
 
 
 class Agreement(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -126,7 +126,7 @@ def label_of(text: bytes, source: str) -> Label:
     try:
         return decode(text, Label, source)
     except CommonCurveError as error:
-        raise IncompleteError(str(error)) from None
+        raise PendingError(str(error)) from None
 
 
 def unseal(text: bytes, kind: type[T], source: str) -> T:

@@ -20,7 +20,7 @@ from commoncurve.study import wording
 from commoncurve.study.checks import RefusedError
 from commoncurve.study.coordinator import Place, Status, advance
 from commoncurve.study.folder import Folder, read, write
-from commoncurve.study.letters import IncompleteError, Token, seal
+from commoncurve.study.letters import PendingError, Token, seal
 from commoncurve.study.record import records_root
 from commoncurve.study.rules import site_name
 from commoncurve.study.site import Response, ending, respond
@@ -140,23 +140,23 @@ def _stops(folder: Folder) -> Iterator[Stop]:
 def _waiting(say: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
-    except IncompleteError as error:
-        say(f"Waiting for a file to arrive whole. {error}")
+    except PendingError as error:
+        say(f"Waiting for a file to change. {error}")
 
 
 @contextmanager
 def _reporting(folder: Folder, site: str | None) -> Iterator[None]:
-    """Tell the others of an error. A site's may quote its data, so only a refusal is passed on."""
+    """Tell the others of a refusal. Any other error at a site is its own, and they wait for it."""
     with suppress(OSError):
         folder.stop(site).unlink(missing_ok=True)
     try:
         yield
+    except StoppedError:
+        raise
     except CommonCurveError as error:
-        if not isinstance(error, StoppedError) and os.path.isdir(folder.root / "requests"):
+        if isinstance(error, RefusedError) or (site is None and os.path.lexists(folder.state)):
             who = "The coordinator" if site is None else f"The site {site!r}"
-            public = site is None or isinstance(error, RefusedError)
-            text = f"{who} stopped the study. {error if public else 'Its own log says why.'}"
-            if site is None or folder.requested(site):
-                with suppress(CommonCurveError):
-                    write(folder.stop(site), seal(Stop(secrets.token_hex(8), text), [text]))
+            text = f"{who} stopped the study. {error}"
+            with suppress(CommonCurveError):
+                write(folder.stop(site), seal(Stop(secrets.token_hex(8), text), [text]))
         raise
