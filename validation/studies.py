@@ -65,6 +65,17 @@ def measure(design: Design) -> tuple[list[dict], list[int]]:
     return [calibration.run(design, seed, fitter) for seed in range(RUNS)], rounds
 
 
+def bumps(runs: int = 30) -> np.ndarray:
+    """The coverage at w = 0.1, ..., 0.9 of a curve whose bends are sharp for sites of 60 rows."""
+    at, covered = np.linspace(0.1, 0.9, 9), []
+    for seed in range(runs):
+        sim = cc.simulate("bumps", n=3000, sites=50, seed=seed)
+        data = {str(name): rows for name, rows in sim.data.groupby("site")}
+        curve = unmasked.study(sim.formula, data, intercept="common")[0].curve(at=at)
+        covered.append((curve["lower"] <= sim.curve(at)) & (sim.curve(at) <= curve["upper"]))
+    return np.mean(covered, axis=0)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m validation.studies", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="designs, as in 'binomial*'")
@@ -74,6 +85,10 @@ def main() -> int:
             results[name], rounds = measure(design)
             print(f"{name}: {min(rounds)} to {max(rounds)} rounds", flush=True)
     text, missed = tables.calibration_tables(results, DESIGNS)
+    if any(fnmatch("bumps", pattern) for pattern in patterns):
+        covered = bumps()
+        print(f"bumps: {covered.mean():.1%} covered, and {covered.min():.1%} at the worst point")
+        missed += ["bumps"] * bool(covered.mean() < 0.93)
     print(text, f"Not calibrated: {'; '.join(missed) or 'nothing'}", sep="\n\n")
     return int(bool(missed))
 

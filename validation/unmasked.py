@@ -45,9 +45,8 @@ def study(formula: str, data: Mapping[str, pd.DataFrame], **given: object) -> tu
             try:
                 request = exchange.send(reply)
             except StopIteration as finished:
-                return cc.Fit(
-                    with_flattening(finished.value, [*firsts.values()], agreement)
-                ), rounds
+                estimate = with_flattening(finished.value, [*firsts.values()], agreement)
+                return cc.Fit(estimate), rounds
             found = {
                 name: release(Checker(name), guard, sites[name], rows[name], request, agreement)
                 for name in request.names

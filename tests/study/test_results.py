@@ -223,10 +223,14 @@ def test_every_row_left_out_is_counted_once(tmp_path):
     s.assert_same(fit, s.pooled(tmp_path, data))
 
 
-def test_grouping_that_flattens_the_curve_is_noted(tmp_path):
+def test_grouping_that_flattens_the_curve_widens_its_intervals(tmp_path):
     sim = cc.simulate("bumps", n=240, sites=10, noise=0.05, seed=1)
-    fit = s.run(tmp_path, {str(k): rows for k, rows in sim.data.groupby("site")}, sim.formula)
+    data = {str(k): rows for k, rows in sim.data.groupby("site")}
+    fit, pooled = s.run(tmp_path, data, sim.formula), s.pooled(tmp_path, data, sim.formula)
     assert any("may flatten the curve" in note for note in fit.notes)
+    s.assert_same(fit, pooled)
+    peak = fit.curve()["estimate"].idxmax()
+    assert fit.curve()["se"][peak] > 1.3 * pooled.curve()["se"][peak]
 
 
 def test_a_sparse_study_needs_each_sites_consent_and_finds_the_columns(tmp_path):
