@@ -102,6 +102,11 @@ def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Boo
     mean_loading, mean_cross = (np.einsum("jt,jtk->tk", weights, a) for a in (loading, cross))
     pooled_variances = ((mean_loading @ estimate.covariance + 2 * mean_cross) * mean_loading).sum(1)
     pooled_variances += _mean_variances(own, weights, effects)
+    if estimate.sparse and (error := estimate.sparse.common_error) is not None:
+        # The sites' covariances hold it, but it does not shrink in a mean over them.
+        shares = (own_map * weights[:, :, None]).sum(axis=0), own_map * weights[:, :, None]
+        whole, apart = (np.vecdot(share @ error, share) for share in shares)
+        pooled_variances += whole - apart.sum(axis=0)
 
     centring = weights * (asked.values is None)
     if asked.values is None:

@@ -5,6 +5,9 @@ from msgspec import Struct
 
 from commoncurve.arrays import Floats, Ints
 
+# Columns this many standard deviations from zero, between them, are as good as a site intercept.
+FARTHEST = 1000.0
+
 
 class SiteColumns(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How one site makes its extra columns: principal components, then single columns.
@@ -35,7 +38,10 @@ class SiteColumns(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
 
 class SparseFit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The names of all sparse columns, each site's use of them, and the gaps that were filled."""
+    """The names of all sparse columns, each site's use of them, and the gaps that were filled.
+
+    `common_error` (q, q) is the part of each site's covariance that is one error for all sites.
+    """
 
     names: list[str]
     sites: list[SiteColumns]
@@ -44,9 +50,10 @@ class SparseFit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ids: tuple[str, ...] = ()
     # For each of `names` that came from a .bed: the counted allele and the other, as in "A/G".
     alleles: list[str] = []
+    common_error: Floats | None = None
 
 
 def standardisation(means: Floats, spreads: Floats, intercept: str) -> tuple[Floats, Floats]:
     """Centres and scales. Centring would add a site intercept, so a common one forbids it."""
     centres = means if intercept == "site" else np.zeros_like(means)
-    return centres, np.where(spreads > 0, np.hypot(spreads, means - centres), 1.0)
+    return centres, np.where(spreads > 0, np.hypot(spreads, (means - centres) / FARTHEST), 1.0)

@@ -53,17 +53,27 @@ class Survey(Message, frozen=True, kw_only=True):
     cells: Ints
 
 
+class OwnScores(PerSite, frozen=True, kw_only=True):
+    """Ridge regressions on a site's sparse columns, of its design times `targets` (m, P, c)."""
+
+    targets: Floats
+    ridges: Floats
+
+
 class SiteSetup(PerSite, frozen=True, kw_only=True):
     """How each site builds its columns.
 
     `shifts` are its means of the design's shifted variables. `base` is its linear predictor where
     all coefficients are zero, which keeps cross-products small. `selected` (m, extra) says what
-    fills each extra column, with -1 for nothing.
+    fills each extra column, with -1 for nothing. Beside its own principal components, a site
+    adjusts for its sparse columns times `loadings` (m, c, p), and for `scores` of its own.
     """
 
     shifts: Floats
     base: Floats
     selected: Ints | None = None
+    loadings: Floats | None = None
+    scores: OwnScores | None = None
 
 
 class ModelRequest(Message, frozen=True, kw_only=True):

@@ -25,13 +25,15 @@ MAX_UNSCORED = 0.2
 @dataclass(frozen=True)
 class Choice:
     """One site's columns, and why. It `lacks` others, and is `biased` if those include any that
-    confound the curve or a term.
+    confound the curve or a term. The `unmeasured` confound the fit, and the site has no values of
+    them and no stand-ins.
     """
 
     columns: list[int]
     reasons: list[str]
     lacks: int
     biased: bool
+    unmeasured: tuple[int, ...] = ()
 
 
 def allot(

@@ -1,60 +1,117 @@
-"""The pooled fit on the chosen sparse columns."""
+"""The pooled fit on the chosen sparse columns, corrected for those too weak to choose."""
+
+from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
 
-from commoncurve.errors import CommonCurveError, listing
-from commoncurve.fitting.census import Census, without
+from commoncurve.arrays import Floats, Ints
+from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.census import Census, take_census, without
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.plan import Plan, make_plan, with_extra
 from commoncurve.fitting.pooled import conclude, fit_plan
-from commoncurve.model.options import Options
-from commoncurve.model.sparse import SiteColumns, SparseFit, standardisation
+from commoncurve.fitting.solution import Solution
+from commoncurve.model.sparse import FARTHEST, SiteColumns, SparseFit, standardisation
 from commoncurve.protocol.exchange import Exchange
-from commoncurve.protocol.stacks import Directory
-from commoncurve.selection.messages import COMPONENT
-from commoncurve.selection.search import Selection, padded, select
+from commoncurve.protocol.stacks import Directory, take
+from commoncurve.selection.budget import Choice
+from commoncurve.selection.correction import Correction, correct, pooled_weights
+from commoncurve.selection.messages import COMPONENT, SiteDescriptions
+from commoncurve.selection.notes import (
+    FAR_FROM_ZERO,
+    correction_note,
+    selection_notes,
+    withheld_note,
+)
+from commoncurve.selection.search import ask_scores, confounded_groups, padded, select
+from commoncurve.selection.stand_ins import with_stand_ins
 
 TOO_SMALL = "too few rows to adjust for the sparse columns"
-DIFFUSE = "Many sparse columns, each too weak to choose, are related to"
+UNMEASURED = "site lacks a sparse column that confounds the fit"
 
 
 def pooled_sparse(census: Census) -> Exchange[Estimate]:
-    options, plan = census.options, make_plan(census, all_knots=True)
-    selection = yield from select(plan)
-    names, choices, described = plan.names, selection.choices, selection.described
-    small = [name for name, choice in zip(names, choices, strict=True) if choice.biased]
-    if len(small) == len(names):
+    plan = make_plan(census, all_knots=True)
+    first = yield from ask_scores(plan, padded([[]] * len(plan.names)), describe=True)
+    assert first.described is not None
+    if census.options.intercept == "common" and _far_from_zero(plan, first.described):
+        return (yield from _with_site_intercepts(census))
+    selection = yield from with_stand_ins(plan, (yield from select(plan, first)))
+    names, causes = plan.names, _causes(plan, selection.choices)
+    if causes:
+        plan = make_plan((yield from without(census, causes)), all_knots=True)
+    kept = Directory(names).places(plan.names)
+    notes = list(selection_notes(selection, names, plan.survey.sparse, kept.tolist()))
+    choices, described = [selection.choices[j] for j in kept], take(selection.described, kept)
+    chosen, confounded = padded([choice.columns for choice in choices]), selection.confounded
+
+    if correction := (yield from correct(plan, described, chosen, confounded)):
+        plan = replace(plan, setup=correction.setup)
+        scores = yield from ask_scores(plan, chosen, describe=True)
+        assert scores.described is not None
+        described, confounded = scores.described, confounded_groups(plan, scores.sums)
+    selected = [
+        [COMPONENT] * len(loadings) + choice.columns
+        for loadings, choice in zip(described.loadings, choices, strict=True)
+    ]
+    solution = yield from fit_plan(with_extra(plan, padded(selected)))
+    estimate = yield from conclude(solution)
+    sparse = SparseFit(
+        names=plan.survey.sparse,
+        sites=[_site_columns(plan, described, *each) for each in enumerate(choices)],
+        filled=int(described.filled.sum()),
+    )
+    setup = structs.replace(estimate.setup, loadings=None, scores=None)
+    estimate = structs.replace(estimate, sparse=sparse, setup=setup)
+    if correction:
+        estimate, moved = _allowing(estimate, solution, correction)
+        notes.append(correction_note(correction, estimate, moved))
+    if confounded and census.few_rounds:  # Only a score from all sites' rows could remove that.
+        unknown = np.full_like(estimate.covariance, np.nan)
+        estimate = structs.replace(estimate, covariance=unknown, summaries=None)
+        notes.append(withheld_note(confounded))
+    return structs.replace(estimate, notes=[*estimate.notes, *notes])
+
+
+def _far_from_zero(plan: Plan, described: SiteDescriptions) -> bool:
+    means = plan.rows @ described.means / plan.rows.sum()
+    return bool(np.linalg.norm(means * pooled_weights(plan, described)) > FARTHEST)
+
+
+def _with_site_intercepts(census: Census) -> Exchange[Estimate]:
+    """A site's coefficients for such columns can give it any level, so the model is the same."""
+    if census.few_rounds:
+        raise CommonCurveError(
+            "The sparse columns lie too far from zero for the curve's level to be found there. "
+            "Start the study with an intercept at each site."
+        )
+    options = structs.replace(census.options, intercept="site")
+    estimate = yield from pooled_sparse((yield from take_census(options, census.few_rounds)))
+    return structs.replace(estimate, notes=[*estimate.notes, FAR_FROM_ZERO])
+
+
+def _causes(plan: Plan, choices: list[Choice]) -> dict[str, str]:
+    """The sites to leave out, and why."""
+    causes = {
+        name: TOO_SMALL if choice.biased else UNMEASURED
+        for name, choice in zip(plan.names, choices, strict=True)
+        if choice.biased or choice.unmeasured
+    }
+    if len(causes) == len(plan.names):
         raise CommonCurveError(
             "No site has enough rows to find and adjust for the sparse columns that matter: the "
             f"largest has {plan.rows.max():,}. Merge sites that share their coefficients, or pass "
             "a few summaries of the columns as formula terms."
         )
-    if small:
-        census = yield from without(census, dict.fromkeys(small, TOO_SMALL))
-        plan = make_plan(census, all_knots=True)
-    kept = Directory(names).places(plan.names).tolist()
-    selected = [[COMPONENT] * len(described.loadings[j]) + choices[j].columns for j in kept]
-    plan = with_extra(plan, padded(selected))
-    estimate = yield from conclude((yield from fit_plan(plan)))
-    sparse = SparseFit(
-        names=census.survey.sparse,
-        sites=[_site_columns(options, selection, j) for j in kept],
-        filled=int(described.filled[kept].sum()),
-    )
-    notes = _notes(plan, selection, kept, sparse, small)
-    if selection.confounded:  # The bias is of unknown size, so no interval or test would hold.
-        unknown = np.full_like(estimate.covariance, np.nan)
-        estimate = structs.replace(estimate, covariance=unknown, summaries=None)
-    return structs.replace(estimate, sparse=sparse, notes=[*estimate.notes, *notes])
+    return causes
 
 
-def _site_columns(options: Options, selection: Selection, j: int) -> SiteColumns:
-    described, choice = selection.described, selection.choices[j]
+def _site_columns(plan: Plan, described: SiteDescriptions, j: int, choice: Choice) -> SiteColumns:
     loadings, picked = described.loadings[j], np.array(choice.columns, np.int64)
-    columns = np.union1d(np.flatnonzero(loadings.any(axis=0)), picked)
-    means = described.means[j, columns]
-    centres, scales = standardisation(means, described.spreads[j, columns], options.intercept)
+    columns: Ints = np.union1d(np.flatnonzero(loadings.any(axis=0)), picked)
+    means, intercept = described.means[j, columns], plan.model.options.intercept
+    centres, scales = standardisation(means, described.spreads[j, columns], intercept)
     return SiteColumns(
         columns=columns,
         means=means,
@@ -66,35 +123,33 @@ def _site_columns(options: Options, selection: Selection, j: int) -> SiteColumns
     )
 
 
-def _notes(
-    plan: Plan, selection: Selection, kept: list[int], sparse: SparseFit, small: list[str]
-) -> list[str]:
-    choices = [selection.choices[j] for j in kept]
-    notes = []
-    if components := max(len(site.loadings) for site in sparse.sites):
-        notes.append(f"Each site also adjusts for up to {components} principal component(s).")
-    if sparse.filled:
-        notes.append(
-            f"{sparse.filled:,} missing value(s) of sparse columns took their site's mean."
-        )
-    if small:
-        notes.append(
-            f"{listing(small)} had too few rows for the columns that confound the fit, and took "
-            "no part in it."
-        )
-    if short := [name for name, choice in zip(plan.names, choices, strict=True) if choice.lacks]:
-        notes.append(
-            f"{listing(short)} had too few rows for every chosen column, and left out some that "
-            "showed no sign of confounding."
-        )
-    if selection.confounded:
-        notes.append(
-            f"{DIFFUSE} {listing(selection.confounded)} and to the outcome. Between them they may "
-            "bias the fit by any amount, so it has no intervals or tests. Add a score that sums "
-            "them, with weights from other data, as a formula term."
-        )
-    if not selection.settled:
-        notes.append(
-            "More sparse columns matter than could be chosen, so the intervals may be too narrow."
-        )
-    return notes
+def _allowing(
+    estimate: Estimate, solution: Solution, correction: Correction
+) -> tuple[Estimate, Floats]:
+    """Add the correction's allowance to the covariances. Also return how far it moved the fit.
+
+    An error eta in the targets' coefficients is one of A @ maps @ eta in b, for the common columns.
+    For a site's own terms it is one error at all sites.
+    """
+    design, allowance = estimate.model.design, correction.allowance
+    maps, matrix = correction.targets.maps, solution.working.informative.schur.matrix
+    scores = matrix @ maps[: design.common]
+    common = solution.inverse @ scores
+    own = np.pad(maps[design.common :], ((0, estimate.model.extra), (0, 0)))
+
+    def spread(loading: Floats) -> Floats:
+        covariance = loading @ allowance.covariance @ loading.T
+        return (covariance + covariance.T) / 2
+
+    sites, summaries, sparse = estimate.sites, estimate.summaries, estimate.sparse
+    assert summaries is not None and sparse is not None
+    allowed = structs.replace(
+        estimate,
+        covariance=estimate.covariance + spread(common),
+        sites=structs.replace(sites, covariance=sites.covariance + spread(own)),
+        summaries=structs.replace(
+            summaries, score_covariance=summaries.score_covariance + spread(scores)
+        ),
+        sparse=structs.replace(sparse, common_error=spread(own)),
+    )
+    return allowed, np.vstack([common, own]) @ allowance.shift

@@ -11,7 +11,7 @@ from typing import Literal
 from commoncurve.arrays import Floats, Ints
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ModelRequest
-from commoncurve.protocol.stacks import Message, PerSite
+from commoncurve.protocol.stacks import Message, PerSite, Total
 
 # In `SiteSetup.selected`, besides the numbers of columns.
 NOTHING = -1
@@ -68,7 +68,9 @@ class SiteScores(PerSite, frozen=True, kw_only=True):
 
 
 class SiteDescriptions(PerSite, frozen=True, kw_only=True):
-    """The columns' moments (m, p), and each site's `loadings` (components, p).
+    """The columns' moments (m, p), and each site's `loadings` (composites, p).
+
+    `measured` (m, p) marks the columns that a site has, and `wild` counts the values set aside.
 
     `share` is the part of the columns' variance in the first component, or 0 without one. `room`
     is the number of columns, components among them, that would use up the site's information.
@@ -76,6 +78,8 @@ class SiteDescriptions(PerSite, frozen=True, kw_only=True):
 
     means: Floats
     spreads: Floats
+    measured: Ints
+    wild: Ints
     loadings: list[Floats]
     share: Floats
     room: Ints
@@ -115,3 +119,64 @@ class SiteOverlaps(PerSite, frozen=True, kw_only=True):
 
 class Overlaps(Message, frozen=True, kw_only=True):
     sums: SiteOverlaps
+
+
+class KinshipRequest(ModelRequest, frozen=True, kw_only=True):
+    """Asks for X'MX @ `loadings` (p, d), for the sparse columns X in their own units.
+
+    M projects out the site's intercept and, if `chosen` is given, those and its composites.
+    """
+
+    chosen: SiteLists | None
+    loadings: Floats
+
+
+class KinshipSums(Total, frozen=True, kw_only=True):
+    products: Floats
+
+
+class Kinship(Message, frozen=True, kw_only=True):
+    total: KinshipSums
+
+
+class FormsRequest(ModelRequest, frozen=True, kw_only=True):
+    """Asks about x = M([design @ `targets`, outcome's residual, probes] @ `mix` - X @ `less`).
+
+    M and X are as in `KinshipRequest`. The kinship across sites is that of X times `weights` (p,).
+    With `start`, a site also finds its own K's spectrum for x @ `start`.
+    """
+
+    chosen: SiteLists
+    targets: Floats
+    weights: Floats | None
+    mix: Floats | None = None
+    less: Floats | None = None
+    start: Floats | None = None
+
+
+class FormSums(Total, frozen=True, kw_only=True):
+    """`gram` is x'x, on `degrees` rows. `within` is x'Kx for each site's own K, and `products` X'x.
+
+    Each `mean` is x'x times the mean eigenvalue of the site's block of that K.
+    """
+
+    gram: Floats
+    degrees: float
+    within: Floats
+    within_mean: Floats
+    within_trace: float
+    products: Floats
+    across_mean: Floats
+    across_trace: float
+
+
+class SiteSpectra(PerSite, frozen=True, kw_only=True):
+    """For each site, as in `spectrum.Spectrum`."""
+
+    nodes: list[Floats]
+    loads: list[Floats]
+
+
+class TargetForms(Message, frozen=True, kw_only=True):
+    total: FormSums
+    spectra: SiteSpectra | None

@@ -44,29 +44,24 @@ OUTCOME_REPEAT = 1e-9
 
 @dataclass(frozen=True)
 class Selection:
-    """Each site's choice. `settled` is false if columns were still passing at the limits.
-
-    `confounded` names the smooth variables and terms that unchosen columns still confound.
-    """
+    """Each site's choice, and the smooth variables and terms that are seen to stay `confounded`."""
 
     choices: list[Choice]
     described: SiteDescriptions
-    settled: bool
     confounded: list[str]
 
 
-def select(plan: Plan) -> Exchange[Selection]:
+def select(plan: Plan, first: Scores) -> Exchange[Selection]:
+    """`first` has the scores and descriptions with nothing chosen."""
     groups, sites, count = target_groups(plan.model), len(plan.names), len(plan.survey.sparse)
-    _check_size(sites, groups[-1].targets.stop, count)
-    first = yield from ask(_scores_request(plan, padded([[]] * sites), True), Scores)
     described, scores = first.described, first.sums
     assert described is not None
     choices = allot(plan, described, [], padded([[]] * sites))
     joint: list[int] = []
     tried = np.zeros((sites, count), bool)
-    for most in (*SHORTLISTS, 0):
+    for most in SHORTLISTS:
         found, apart, urgent = _candidates(scores, groups, tried, most)
-        if not (urgent and most):
+        if not urgent:
             break
         common = sorted({*found, *joint})
         shortlist = padded(
@@ -76,14 +71,7 @@ def select(plan: Plan) -> Exchange[Selection]:
             ]
         )
         before = padded([choice.columns for choice in choices])
-        request = OverlapsRequest(
-            names=plan.names,
-            model=plan.model,
-            setup=plan.setup,
-            chosen=SiteLists(columns=before),
-            shortlist=SiteLists(columns=shortlist),
-        )
-        overlaps = (yield from ask(request, Overlaps)).sums
+        overlaps = yield from ask_overlaps(plan, before, shortlist)
         steps = forward(overlaps, shortlist, len(common), groups, FALSE_CHOICES / count)
         places = [int(step.places[0]) for step in steps if step.joint]
         _check_repeats(plan, overlaps, places, common)
@@ -91,14 +79,19 @@ def select(plan: Plan) -> Exchange[Selection]:
         tried[:] = False
         tried[np.nonzero(shortlist >= 0)[0], shortlist[shortlist >= 0]] = True
         chosen = padded([choice.columns for choice in choices])
-        urgent = len(steps) == MAX_STEPS
         if np.array_equal(chosen, before):
             break
-        if urgent or tried.all():
-            return Selection(choices, described, not urgent, [])
-        scores = (yield from ask(_scores_request(plan, chosen, False), Scores)).sums
-    confounded = [group.label for group in groups[:-1] if still_confounded(scores, group)]
-    return Selection(choices, described, not urgent, confounded)
+        if tried.all():
+            return Selection(choices, described, [])
+        scores = (yield from ask_scores(plan, chosen)).sums
+        if len(steps) == MAX_STEPS:  # What is left is for the correction.
+            break
+    return Selection(choices, described, confounded_groups(plan, scores))
+
+
+def confounded_groups(plan: Plan, scores: SiteScores) -> list[str]:
+    groups = target_groups(plan.model)[:-1]
+    return [group.label for group in groups if still_confounded(scores, group)]
 
 
 def padded(lists: list[list[int]]) -> Ints:
@@ -108,14 +101,27 @@ def padded(lists: list[list[int]]) -> Ints:
     return table
 
 
-def _scores_request(plan: Plan, chosen: Ints, describe: bool) -> ScoresRequest:
-    return ScoresRequest(
+def ask_scores(plan: Plan, chosen: Ints, describe: bool = False) -> Exchange[Scores]:
+    _check_size(len(plan.names), target_groups(plan.model)[-1].targets.stop, len(plan.survey.sparse))
+    request = ScoresRequest(
         names=plan.names,
         model=plan.model,
         setup=plan.setup,
         chosen=SiteLists(columns=chosen),
         describe=describe,
     )
+    return (yield from ask(request, Scores))
+
+
+def ask_overlaps(plan: Plan, chosen: Ints, shortlist: Ints) -> Exchange[SiteOverlaps]:
+    request = OverlapsRequest(
+        names=plan.names,
+        model=plan.model,
+        setup=plan.setup,
+        chosen=SiteLists(columns=chosen),
+        shortlist=SiteLists(columns=shortlist),
+    )
+    return (yield from ask(request, Overlaps)).sums
 
 
 def _candidates(

@@ -1,20 +1,19 @@
 """A site's part in choosing sparse columns, and its rows with the chosen ones."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from commoncurve.arrays import Bools, Floats, Ints
-from commoncurve.data.chunk import Chunk, Factor, WholeSite, Wide
-from commoncurve.model.options import Options
-from commoncurve.model.sparse import standardisation
+from commoncurve.arrays import Floats
+from commoncurve.data.chunk import Chunk, Factor, WholeSite
 from commoncurve.protocol.messages import ModelRequest
 from commoncurve.protocol.stacks import Message
-from commoncurve.selection.components import Components, leading_components
+from commoncurve.selection.kinship import adjusted_columns, answer_forms, answer_kinship, composites
 from commoncurve.selection.messages import (
     COMPONENT,
-    MIN_ROWS,
+    FormsRequest,
+    KinshipRequest,
     Overlaps,
     OverlapsRequest,
     Scores,
@@ -25,79 +24,31 @@ from commoncurve.selection.messages import (
     target_groups,
 )
 from commoncurve.selection.scores import COLLINEAR, normal_scores
+from commoncurve.selection.standard import standardised
 from commoncurve.selection.targets import Targets, left_by_polynomials, make_targets, read_table
 
-ROWS_PER_COMPONENT = 4
 # A score's robust variance is noisy, so it counts only past this multiple of the usual one.
 SLACK = 1.5
 
 
-@dataclass(frozen=True)
-class Standard:
-    """A site's standardised columns."""
-
-    wide: Wide
-    centres: Floats
-    scales: Floats
-    components: Components
-
-    @property
-    def scored(self) -> Bools:
-        """The columns in which enough rows stand out."""
-        return self.components.admitted
-
-    def columns(self, index: Ints) -> Floats:
-        """Shape (rows, columns), with zeros for padding and for constant columns."""
-        real = np.flatnonzero((index >= 0) & (self.wide.spreads[np.maximum(index, 0)] > 0))
-        values, index = np.zeros((len(index), self.components.values.shape[1])), index[real]
-        values[real] = self.wide.columns(index) - self.centres[index, None]
-        values[real] /= self.scales[index, None]
-        return values.T
-
-    def with_components(self, index: Ints) -> Floats:
-        return np.hstack([self.components.values.T, self.columns(index[index >= 0])])
-
-
 def with_extra(request: ModelRequest, site: WholeSite) -> Chunk:
-    """The site's rows with its components, then its chosen columns, then zeros."""
+    """The site's rows with its composites, then its chosen columns, then zeros."""
     assert request.setup.selected is not None
     standard, selected = standardised(request.model.options, site), request.setup.selected[0]
     extra = standard.columns(selected)
-    extra[:, selected == COMPONENT] = standard.components.values.T
+    extra[:, selected == COMPONENT] = composites(request, site, selected[selected >= 0]).values
     return replace(site.chunk, extra=extra)
 
 
 def answer_sparse(request: ModelRequest, site: WholeSite) -> Message:
     if isinstance(request, ScoresRequest):
         return _scores(request, site)
+    if isinstance(request, FormsRequest):
+        return answer_forms(request, site)
+    if isinstance(request, KinshipRequest):
+        return answer_kinship(request, site)
     assert isinstance(request, OverlapsRequest)
     return _overlaps(request, site)
-
-
-def standardised(options: Options, site: WholeSite) -> Standard:
-    key, wide, rows = (Standard, options.intercept, options.seed), site.wide, len(site.chunk)
-    if not isinstance(found := site.cache.get(key), Standard):
-        assert wide is not None
-        centres, scales = standardisation(wide.means, wide.spreads, options.intercept)
-        most = (rows + ROWS_PER_COMPONENT - 2) // ROWS_PER_COMPONENT
-        components = leading_components(
-            wide.blocks, _enough_rows, centres, scales, most, options.seed
-        )
-        found = site.cache[key] = Standard(wide, centres, scales, components)
-    return found
-
-
-def _enough_rows(block: Floats) -> Bools:
-    """Whether at least `MIN_ROWS` rows differ from each column's commonest value."""
-    head = 2 * MIN_ROWS - 1
-    if block.shape[1] < head:
-        return np.zeros(len(block), bool)
-    first = np.sort(block[:, :head], axis=1)
-    middle = first[:, [head // 2]]  # If so few rows differ, this is the commonest value.
-    enough = (first != middle).sum(axis=1) >= MIN_ROWS
-    if not enough.all():
-        enough = np.count_nonzero(block != middle, axis=1) >= MIN_ROWS
-    return enough
 
 
 class _Scorer:
@@ -146,7 +97,8 @@ class _Scorer:
 
 def _scores(request: ScoresRequest, site: WholeSite) -> Scores:
     standard, table = standardised(request.model.options, site), read_table(request, site.chunk)
-    given, wide = standard.with_components(request.chosen.columns[0]), standard.wide
+    chosen, wide = request.chosen.columns[0], standard.wide
+    given = adjusted_columns(request, site, chosen)
     targets = make_targets(table, given, given)
     scorer = _Scorer(targets, site.chunk.cluster, len(wide.means))
     for where, block in wide.blocks():
@@ -164,7 +116,9 @@ def _scores(request: ScoresRequest, site: WholeSite) -> Scores:
     described = SiteDescriptions(
         means=wide.means[None],
         spreads=wide.spreads[None],
-        loadings=[standard.components.loadings],
+        measured=wide.measured[None].astype(np.int64),
+        wild=wide.wild[None],
+        loadings=[composites(request, site, chosen[chosen >= 0]).loadings],
         share=np.array([standard.components.share]),
         room=np.array([table.room]),
         filled=np.array([wide.filled]),
@@ -178,7 +132,7 @@ def _scores(request: ScoresRequest, site: WholeSite) -> Scores:
 
 def _overlaps(request: OverlapsRequest, site: WholeSite) -> Overlaps:
     standard, table = standardised(request.model.options, site), read_table(request, site.chunk)
-    fitted = standard.with_components(request.chosen.columns[0])
+    fitted = adjusted_columns(request, site, request.chosen.columns[0])
     targets = make_targets(table, standard.components.values.T, fitted)
     shortlist = request.shortlist.columns[0]
     columns = standard.columns(shortlist) / np.sqrt(len(fitted))

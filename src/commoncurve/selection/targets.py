@@ -97,12 +97,7 @@ def span(columns: Floats, less: Floats | None = None) -> Floats:
 def make_targets(table: Table, given: Floats, fitted: Floats) -> Targets:
     """Project out the site's terms and `given`. Working weights come from a fit with `fitted`."""
     model, design = table.model, table.model.design
-    count = min(table.room // (ROWS_PER_DIRECTION * len(table.units)), MAX_DIRECTIONS)
-    waves = [table.cosines(s, count) for s in range(len(table.units))]
-    common = np.hstack([*waves, table.terms[:, : design.shared]])
-    response, weights = table.y - table.offset, table.weights
-    if not model.likelihood.quadratic:
-        response, weights = _linearised(table, span(np.hstack([table.own, fitted, common])))
+    common, response, weights = _working(table, fitted)
     root = np.sqrt(weights / weights.mean())[:, None]
     columns = _unit(root * np.hstack([table.own, given]))
     own = span(columns)
@@ -135,6 +130,24 @@ def make_targets(table: Table, given: Floats, fitted: Floats) -> Targets:
     values[:, lone | (sizes < 1e-6)] = 0
     unevenness = np.maximum(root[:, 0] ** 2 @ squares / np.maximum(sizes, 1e-6), 1.0)
     return Targets(root[:, 0], own, curve, values, np.array(degrees) / unevenness, unevenness)
+
+
+def outcome_residual(table: Table, given: Floats) -> Floats:
+    """Each row's score at the site's own fit, in units of the linear predictor on average."""
+    common, response, weights = _working(table, given)
+    root = np.sqrt(weights / weights.mean())
+    fitted = span(root[:, None] * np.hstack([table.own, given, common]))
+    return root * (root * response - fitted @ (fitted.T @ (root * response)))
+
+
+def _working(table: Table, fitted: Floats) -> tuple[Floats, Floats, Floats]:
+    """A coarse curve with the shared terms, and the working response and weights."""
+    count = min(table.room // (ROWS_PER_DIRECTION * len(table.units)), MAX_DIRECTIONS)
+    waves = [table.cosines(s, count) for s in range(len(table.units))]
+    common = np.hstack([*waves, table.terms[:, : table.model.design.shared]])
+    if table.model.likelihood.quadratic:
+        return common, table.y - table.offset, table.weights
+    return common, *_linearised(table, span(np.hstack([table.own, fitted, common])))
 
 
 def left_by_polynomials(table: Table, columns: Floats) -> Floats:

@@ -1,0 +1,216 @@
+"""A site's part in the correction: products with what the fit leaves of its sparse columns.
+
+M projects out the site's intercept, components and chosen columns, and K = MGG'M.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import numpy as np
+from msgspec import structs
+from scipy.sparse import csr_array, eye_array
+
+from commoncurve.arrays import Floats, Ints
+from commoncurve.data.chunk import Factor, WholeSite
+from commoncurve.protocol.messages import ModelRequest
+from commoncurve.selection.lanczos import Lanczos
+from commoncurve.selection.messages import (
+    FormsRequest,
+    FormSums,
+    Kinship,
+    KinshipRequest,
+    KinshipSums,
+    SiteSpectra,
+    TargetForms,
+)
+from commoncurve.selection.spectrum import PROBES
+from commoncurve.selection.standard import Standard, standardised
+from commoncurve.selection.targets import outcome_residual, read_table, span
+from commoncurve.sites.rows import site_key, site_rows
+from commoncurve.terms import SelectedTerm
+
+# This many columns serve to tell rows apart.
+WITNESSES = 64
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """What the fit leaves of a site's columns. `adjusted` is an orthonormal basis of the rest.
+
+    Vectors have an entry for each person. `means` (people, rows) averages a person's rows.
+    """
+
+    standard: Standard
+    means: csr_array
+    adjusted: Floats
+
+    @property
+    def degrees(self) -> int:
+        return int(self.adjusted.shape[0] - self.adjusted.shape[1])
+
+    def project(self, values: Floats) -> Floats:
+        return values - self.adjusted @ (self.adjusted.T @ values)
+
+    def times(self, loadings: Floats) -> Floats:
+        return self.project(self.means @ self.standard.times(loadings))
+
+    def cross(self, values: Floats) -> Floats:
+        return self.standard.cross(self.means.T @ values)
+
+    def eigenpairs(self, start: Floats) -> tuple[Floats, Floats]:
+        """Those of the site's own K, within the Krylov space of `start`."""
+        lanczos = Lanczos(start, max(float(self.standard.scored.sum()), 1.0))
+        while lanczos.block.size:
+            product = self.standard.kinship_times(self.means.T @ lanczos.block)
+            lanczos.absorb(self.project(self.means @ product))
+        return lanczos.eigenpairs()
+
+
+@dataclass(frozen=True)
+class Composites:
+    """Sums of many columns that a site adjusts for: `values` (rows, c) is G @ `loadings`.T."""
+
+    values: Floats
+    loadings: Floats
+
+
+def composites(request: ModelRequest, site: WholeSite, chosen: Ints) -> Composites:
+    """The site's own components, then those that all sites share, then scores of its own."""
+    standard, setup = standardised(request.model.options, site), request.setup
+    found = Composites(standard.components.values.T, standard.components.loadings)
+
+    def extended(make: Callable[[], Floats], *inputs: np.ndarray) -> Composites:
+        key = (Composites, blake2b(b"".join(a.tobytes() for a in (found.loadings, *inputs))).digest())
+        if not isinstance(more := site.cache.get(key), Composites):
+            loadings = make()
+            values = np.hstack([found.values, standard.times(loadings)])
+            more = site.cache[key] = Composites(values, np.vstack([found.loadings, loadings.T]))
+        return more
+
+    if (shared := setup.loadings) is not None:
+        found = extended(lambda: (shared[0] * _units(standard)).T, shared)
+    if (recipe := setup.scores) is not None:
+
+        def own_scores() -> Floats:
+            left = _remainder(request, site, np.hstack([found.values, standard.columns(chosen)]))
+            targets = _targets(request, site, left, recipe.targets[0])
+            nodes, vectors = left.eigenpairs(targets)
+            solved = vectors @ (vectors.T @ targets / (nodes[:, None] + recipe.ridges[0]))
+            return left.cross(solved) * standard.scored[:, None]
+
+        found = extended(own_scores, recipe.targets, recipe.ridges, chosen)
+    return found
+
+
+def adjusted_columns(request: ModelRequest, site: WholeSite, chosen: Ints) -> Floats:
+    """The composites and the chosen columns, (rows, columns)."""
+    standard, chosen = standardised(request.model.options, site), chosen[chosen >= 0]
+    return np.hstack([composites(request, site, chosen).values, standard.columns(chosen)])
+
+
+def answer_kinship(request: KinshipRequest, site: WholeSite) -> Kinship:
+    standard = standardised(request.model.options, site)
+    given = np.zeros((standard.rows, 0))
+    if request.chosen is not None:
+        given = adjusted_columns(request, site, request.chosen.columns[0])
+    left, units = _remainder(request, site, given), _units(standard)[:, None]
+    products = left.cross(left.times(request.loadings * units)) * units
+    return Kinship(names=request.names, total=KinshipSums(products=products))
+
+
+def answer_forms(request: FormsRequest, site: WholeSite) -> TargetForms:
+    given = adjusted_columns(request, site, request.chosen.columns[0])
+    left = _remainder(request, site, given)
+    standard, table = left.standard, read_table(request, site.chunk)
+    outcome = left.project(left.means @ outcome_residual(table, given))
+    targets = _targets(request, site, left, request.targets)
+    x = np.column_stack([targets, outcome, _probes(request, site, left)])
+    units = _units(standard)
+    if request.mix is not None:
+        x = x @ request.mix
+    if request.less is not None:
+        x -= left.times(request.less * units[:, None])
+    both = left.cross(np.hstack([x, left.adjusted]))
+    products, gram, degrees = both[:, : x.shape[1]], x.T @ x, max(left.degrees, 1)
+    # Rows that repeat a person have the same columns, so any one of them stands for all.
+    squares = _squares(standard, left) - np.square(both[:, x.shape[1] :]).sum(axis=1)
+    own = products[standard.scored]
+    pooled = np.zeros(len(units)) if request.weights is None else (request.weights * units) ** 2
+    within, across = squares @ standard.scored, squares @ pooled
+    spectra = None
+    if request.start is not None:
+        nodes, vectors = left.eigenpairs(x @ request.start)
+        spectra = SiteSpectra(nodes=[nodes], loads=[vectors.T @ x])
+    total = FormSums(
+        gram=gram,
+        degrees=float(left.degrees),
+        within=own.T @ own,
+        within_mean=within / degrees * gram,
+        within_trace=float(within),
+        products=products[:0] if request.weights is None else products * units[:, None],
+        across_mean=across / degrees * gram,
+        across_trace=float(across),
+    )
+    return TargetForms(names=request.names, total=total, spectra=spectra)
+
+
+def _units(standard: Standard) -> Floats:
+    """What one standardised unit of each column is in its own, and 0 for a constant column."""
+    return standard.scales * (standard.wide.spreads > 0)
+
+
+def _witnesses(standard: Standard) -> Floats:
+    varying = np.flatnonzero(standard.wide.spreads > 0)
+    return standard.columns(varying[:: max(len(varying) // WITNESSES, 1)])
+
+
+def _people(standard: Standard, cluster: Factor | None) -> csr_array:
+    """Average a cluster's rows if they share their sparse columns, as one person's visits do.
+
+    Whatever else such rows have in common would pass for an effect of the columns.
+    """
+    if cluster is not None:
+        _, first, codes = np.unique(cluster.codes, return_index=True, return_inverse=True)
+        if np.array_equal(columns := _witnesses(standard), columns[first[codes]]):
+            return csr_array((1 / np.bincount(codes)[codes], (codes, np.arange(len(codes)))))
+    return eye_array(standard.rows, format="csr")
+
+
+def _remainder(request: ModelRequest, site: WholeSite, given: Floats) -> Remainder:
+    standard = standardised(request.model.options, site)
+    if request.model.options.intercept == "site":
+        given = np.column_stack([np.ones(len(given)), given])
+    means = _people(standard, site.chunk.cluster)
+    return Remainder(standard, means, span(means @ given))
+
+
+def _squares(standard: Standard, left: Remainder) -> Floats:
+    """Each standardised column's sum of squares over people."""
+    people, wide = left.means.shape[0], standard.wide
+    if people == standard.rows:
+        return people * (wide.spreads**2 + (wide.means - standard.centres) ** 2) / standard.scales**2
+    shares, squares = left.means.sum(axis=0), np.empty(len(wide.means))
+    for where, block in wide.blocks():
+        squares[where] = np.square(block - standard.centres[where, None]) @ shares
+    return squares / standard.scales**2
+
+
+def _targets(request: ModelRequest, site: WholeSite, left: Remainder, maps: Floats) -> Floats:
+    """M times the design's columns, but for the sparse ones, times `maps` (columns, d)."""
+    terms = [term for term in request.model.terms if not isinstance(term, SelectedTerm)]
+    plain = structs.replace(request, model=structs.replace(request.model, terms=terms))
+    rows = site_rows(plain, site.chunk)
+    values = sum(value[:, None] * maps[index] for index, value in zip(rows.index, rows.value))  # noqa: B905
+    return left.project(left.means @ values)
+
+
+def _probes(request: ModelRequest, site: WholeSite, left: Remainder) -> Floats:
+    """Normal vectors, dealt out in an order that does not depend on that of the rows."""
+    generator = np.random.default_rng(site_key(site.name, request.model.options.seed))
+    columns = _witnesses(left.standard)
+    variable = left.means @ site.chunk.numbers[request.model.smooths[0].label]
+    marks = left.means @ (np.abs(columns) @ generator.random(columns.shape[1]))
+    probes = np.empty((len(marks), PROBES))
+    probes[np.lexsort([variable, marks.round(6)])] = generator.standard_normal(probes.shape)
+    return left.project(probes)

@@ -1,0 +1,50 @@
+"""The parts of the model that the correction guards, as combinations of the design's columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+from scipy.special import ndtri
+
+from commoncurve.arrays import Floats
+from commoncurve.fitting.plan import Plan
+
+WAVES = 5
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """Target t is the design times column t of `maps`, and is part of the term `labels[t]`.
+
+    `weights` are the targets' shares of a test's level.
+    """
+
+    maps: Floats
+    labels: list[str]
+    weights: Floats
+
+
+def guarded(plan: Plan) -> Guarded:
+    """A few slow waves in each smooth variable, and every column of the formula's terms.
+
+    The first wave is the variable's normal score, in which a sum of many small effects is linear.
+    The others are polynomials in its rank, and together have as much of the level as the first.
+    """
+    design, maps, labels, weights = plan.model.design, [], [], []
+    for smooth, columns, counts in zip(
+        plan.model.smooths, design.smooths, plan.survey.histograms, strict=True
+    ):
+        unit = smooth.spline.to_unit(counts.centres)
+        order = np.argsort(unit)
+        ranks = (np.cumsum(counts.counts[order]) - counts.counts[order] / 2) / counts.counts.sum()
+        ranks = np.interp(smooth.spline.abscissae, unit[order], ranks)
+        maps.append(np.zeros((design.size, WAVES)))
+        maps[-1][columns] = np.column_stack([ndtri(ranks), legvander(2 * ranks - 1, WAVES)[:, 2:]])
+        labels += [smooth.label] * WAVES
+        weights += [1.0] + [1 / (WAVES - 1)] * (WAVES - 1)
+    for term, columns in design.linear_terms:
+        if term.variables:
+            maps.append(np.eye(design.size, term.width, -columns.start))
+            labels += [term.label] * term.width
+            weights += [1 / term.width] * term.width
+    return Guarded(np.hstack(maps), labels, np.array(weights))
