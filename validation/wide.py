@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import commoncurve as cc
-from commoncurve.selection.fit import DIFFUSE
+from commoncurve.selection.notes import CORRECTED
 from validation.wide_designs import DESIGNS, PUBLISHED, Case, Draws, read_genotypes
 
 POINTS = np.arange(1, 10) / 10
@@ -51,7 +51,7 @@ def measure(case: Case, with_oracle: bool) -> dict[str, Any]:
     result: dict[str, Any] = {"seconds": time.process_time() - start, **curve_results(fit, case)}
     result["columns"] = len(fit.selected()) / len(fit.estimate.names)
     result["rows"] = fit.n_used
-    result["flagged"] = float(any(note.startswith(DIFFUSE) for note in fit.estimate.notes))
+    result["corrected"] = float(any(note.startswith(CORRECTED) for note in fit.notes))
     if case.slopes:
         table = fit.coefficients().query("term == 't'").dropna(subset="se")
         truth = table["site"].map(case.slopes).astype(float)
@@ -76,15 +76,14 @@ def tables(results: pd.DataFrame) -> str:
         error = (runs["mse"] - value * runs["oracle"]).sem() / runs["oracle"].mean()
         return f"{value:.2f} ± {error:.2f}"
 
-    head = "| Design | Runs | Intervals, % | Band, % | {} | Columns a site | Withheld, % |"
+    head = "| Design | Runs | Intervals, % | Band, % | {} | Columns a site | Corrected, % |"
     head += "\n" + "|---" * 7 + "|"
     first, second = [head.format("MSE ÷ true columns'")], [head.format("Term `t`, %")]
     for name in DESIGNS:
         if len(runs := results[results["design"] == name]):
-            given = runs[runs["flagged"] == 0]  # The other fits have no intervals.
-            last = ratio(runs) if name in PUBLISHED else percent(given["term"])
-            cells = [name, len(runs), percent(given["coverage"]), percent(given["band"]), last]
-            cells += [f"{runs['columns'].mean():.1f}", f"{100 * runs['flagged'].mean():.0f}"]
+            last = ratio(runs) if name in PUBLISHED else percent(runs["term"])
+            cells = [name, len(runs), percent(runs["coverage"]), percent(runs["band"]), last]
+            cells += [f"{runs['columns'].mean():.1f}", f"{100 * runs['corrected'].mean():.0f}"]
             (first if name in PUBLISHED else second).append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join([*first, "", *second])
 
@@ -110,7 +109,7 @@ def main(arguments: list[str] | None = None) -> None:
                 results.append({"design": name, "p": given.p, "run": run, **result})
                 with given.out.open("a") as file:
                     file.write(json.dumps(results[-1]) + "\n")
-    fields = ["design", "mse", "oracle", "coverage", "band", "term", "columns", "flagged"]
+    fields = ["design", "mse", "oracle", "coverage", "band", "term", "columns", "corrected"]
     print(tables(pd.DataFrame(results, columns=fields)))
 
 

@@ -198,16 +198,16 @@ def logistic(draws: Draws, rng: np.random.Generator) -> Case:
     return Case(_replaced(data, y=y, t=t, site=site), curve, support, by_site, options)
 
 
-def diffuse_confounding(draws: Draws, rng: np.random.Generator) -> Case:
+def diffuse_confounding(sites: int, draws: Draws, rng: np.random.Generator) -> Case:
     """200 nearly independent columns give half the variance of `w`'s normal score between them,
-    and each has an effect of 0.1. Nothing is sparse here, so the method is expected to fail.
+    and each has an effect of 0.1. None of them can be chosen, so all rests on the correction.
     """
     drawn, step = draws.chain, draws.p // 200
     support = _names(draws.p)[step - 1 :: step][:200]
     total = drawn.data[support].to_numpy(float).sum(axis=1)
     w = ndtr((total / total.std() + ndtri(rng.random(ROWS))) / np.sqrt(2))
     y = drawn.curve(w) + 0.1 * total + NOISE * rng.standard_normal(ROWS)
-    data = _replaced(drawn.data, y=y, w=w, site=_even(10))
+    data = _replaced(drawn.data, y=y, w=w, site=_even(sites))
     return Case(data, drawn.curve, support, options={"intercept": "common"})
 
 
@@ -227,6 +227,6 @@ HARDER: tuple[Design, ...] = (
     site_intercepts,
     genotypes,
     logistic,
-    diffuse_confounding,
 )
-DESIGNS = PUBLISHED | {design.__name__: design for design in HARDER}
+DIFFUSE = {f"diffuse_confounding-{m}": partial(diffuse_confounding, m) for m in (1, 10)}
+DESIGNS = PUBLISHED | {design.__name__: design for design in HARDER} | DIFFUSE

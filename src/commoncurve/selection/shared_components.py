@@ -11,7 +11,7 @@ from commoncurve.selection.components import CLEARANCE
 from commoncurve.selection.evidence import FALSE_CHOICES
 from commoncurve.selection.gate import orthonormal
 
-WIDTH = 16
+WIDTH = 12
 STEPS = 4
 
 
@@ -25,13 +25,15 @@ def shared_components(
     count = int(np.count_nonzero(weights))
     block = np.random.default_rng(seed).standard_normal((len(weights), min(WIDTH, count)))
     basis = products = np.zeros((len(weights), 0))
-    for _ in range(min(STEPS, count // block.shape[1])):
+    noise = (np.sqrt(rows) + np.sqrt(count)) ** 2
+    for step in range(min(STEPS, count // block.shape[1])):
         block = np.linalg.qr(np.hstack([basis, block * (weights > 0)[:, None]])).Q
         basis, block = block, (yield from multiply(block[:, basis.shape[1] :]))
         products = np.hstack([products, block])
-    squares, vectors = np.linalg.eigh(basis.T @ products)
-    kept = np.flatnonzero(squares > (CLEARANCE * (np.sqrt(rows) + np.sqrt(count))) ** 2)[::-1]
-    kept = kept[: 2 * WIDTH]
+        squares, vectors = np.linalg.eigh(basis.T @ products)
+        if step and squares[-1] < noise:  # One that stood clear would show by now.
+            break
+    kept = np.flatnonzero(squares > CLEARANCE**2 * noise)[::-1][: 2 * WIDTH]
     return basis @ vectors[:, kept] * np.sqrt(rows / squares[kept])
 
 

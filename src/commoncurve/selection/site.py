@@ -57,7 +57,7 @@ class _Scorer:
     def __init__(self, targets: Targets, cluster: Factor | None, count: int) -> None:
         self._targets, rows = targets, len(targets.root)
         self._root = None if np.ptp(targets.root) == 0 else targets.root
-        bases = np.hstack([targets.own, targets.curve, targets.values])
+        bases = np.hstack([targets.own, targets.values])
         self._bases, self._own = bases * targets.root[:, None], targets.own.T.copy()
         self._squares = np.column_stack([np.ones(rows), targets.values**2])
         self._products = np.empty((count, bases.shape[1]))
@@ -81,18 +81,15 @@ class _Scorer:
             sums -= sizes * (sums.sum(axis=0) / np.maximum(total, 1e-300))
             self._moments[where, t] = np.einsum("ij,ij->j", sums, sums)
 
-    def result(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """Each column's sum of squares, that less the curve, and its `cross` and `inflation`."""
-        targets, first = self._targets, len(self._own)
-        last = first + targets.curve.shape[1]
-        curve, cross = self._products[:, first:last], self._products[:, last:].T.copy()
+    def result(self) -> tuple[Floats, Floats, Floats]:
+        """Each column's sum of squares, and its `cross` and `inflation`."""
+        targets, cross = self._targets, self._products[:, len(self._own) :].T.copy()
         squares = np.maximum(self._moments[:, 0], 1e-300)
         inflation = self._moments[:, 1:].T.copy()
         inflation *= (len(targets.root) / targets.unevenness)[:, None]
         # A true correlation r raises the sum over rows by 1 + 2 r**2, which is no sign of outliers.
         inflation /= SLACK * (squares + 2 * cross**2) if self._clusters is None else squares
-        less_curve = squares - np.einsum("ij,ij->i", curve, curve)
-        return squares, less_curve, cross, np.maximum(inflation, 1.0, out=inflation)
+        return squares, cross, np.maximum(inflation, 1.0, out=inflation)
 
 
 def _scores(request: ScoresRequest, site: WholeSite) -> Scores:
@@ -103,16 +100,19 @@ def _scores(request: ScoresRequest, site: WholeSite) -> Scores:
     scorer = _Scorer(targets, site.chunk.cluster, len(wide.means))
     for where, block in wide.blocks():
         scorer.add(where, block)
-    squares, less_curve, cross, inflation = scorer.result()
+    squares, cross, inflation = scorer.result()
     floor = COLLINEAR * len(given) * standard.scales**2
+    usable = standard.scored & (squares > floor)
     for group in target_groups(request.model):
-        part = cross[group.targets]
-        left = less_curve if group.kind == "outcome" else squares
-        usable = standard.scored & (left > floor)
+        part, left = cross[group.targets], squares
         if group.kind == "own":
             left = left + np.einsum("ij,ij->j", part, part)
         part *= usable / np.sqrt(np.maximum(left, floor))
-    scores = normal_scores(cross, targets.degrees[:, None], inflation)
+    # The columns keep their part in the coarse curve, since taking it out would double the work.
+    # That is exact for an unrelated column, and the shortlist's round is exact for all.
+    degrees = targets.degrees.copy()
+    degrees[-1] += targets.curve.shape[1] / targets.unevenness[-1]
+    scores = normal_scores(cross, degrees[:, None], inflation)
     described = SiteDescriptions(
         means=wide.means[None],
         spreads=wide.spreads[None],
@@ -138,7 +138,7 @@ def _overlaps(request: OverlapsRequest, site: WholeSite) -> Overlaps:
     columns = standard.columns(shortlist) / np.sqrt(len(fitted))
     scorer = _Scorer(targets, site.chunk.cluster, len(shortlist))
     scorer.add(slice(None), columns.T)
-    squares, _, cross, inflation = scorer.result()
+    squares, cross, inflation = scorer.result()
     free = squares > COLLINEAR
     usable = free & standard.scored[shortlist]
     left = columns * usable * targets.root[:, None]
