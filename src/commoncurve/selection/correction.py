@@ -144,7 +144,7 @@ def _worth_trying(sums: FormSums, targets: Guarded, forced: np.ndarray) -> bool:
     if sums.degrees <= len(sums.gram) or sums.within_trace < 1e-6 * sums.degrees:
         return False
     contrasts = [_own_contrast(sums), *([_pooled_contrast(sums)] if sums.products.size else [])]
-    return any(predicted(each, targets.weights, forced)[1].any() for each in contrasts)
+    return any(predicted(each, targets, forced)[1].any() for each in contrasts)
 
 
 def _with_components(
@@ -180,7 +180,7 @@ def _across(sites: _Sites, sums: FormSums, forced: np.ndarray) -> Exchange[Corre
     a vector is a sum over sites.
     """
     contrast = _pooled_contrast(sums)
-    mixes, leads = predicted(contrast, sites.targets.weights, forced)
+    mixes, leads = predicted(contrast, sites.targets, forced)
     if not leads.any():
         return None
     lanczos = Lanczos(sums.products @ _start(mixes), sums.across_trace / sums.degrees)
@@ -201,7 +201,7 @@ def _across(sites: _Sites, sums: FormSums, forced: np.ndarray) -> Exchange[Corre
         less=np.hstack([loadings, probes]) * sites.weights[:, None],
     )
     if differs_by_site(_own_contrast(left.total), _pooled_contrast(left.total)):
-        if predicted(_own_contrast(sums), sites.targets.weights, forced)[1].any():
+        if predicted(_own_contrast(sums), sites.targets, forced)[1].any():
             return None
     added = allowance(spectrum, contrast, sums.products.T @ sums.products, mixes, ridges)
     setup = sites.adopting(loadings * np.sqrt(sums.degrees)).setup
@@ -211,7 +211,7 @@ def _across(sites: _Sites, sums: FormSums, forced: np.ndarray) -> Exchange[Corre
 def _within(sites: _Sites, reply: TargetForms) -> Exchange[Correction | None]:
     """Scores that each site learns from its own rows, with one ridge for all."""
     sums, targets, contrast = reply.total, sites.targets, _own_contrast(reply.total)
-    mixes, leads = predicted(contrast, targets.weights, np.zeros(len(targets.weights), bool))
+    mixes, leads = predicted(contrast, targets, np.zeros(len(targets.weights), bool))
     if not leads.any():
         return None
     spectra = reply.spectra or (yield from replace(sites, weights=None).forms(start=_start(mixes))).spectra

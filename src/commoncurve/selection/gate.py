@@ -12,9 +12,13 @@ from scipy.special import stdtr
 
 from commoncurve.arrays import Bools, Floats
 from commoncurve.selection.spectrum import PROBES
+from commoncurve.selection.waves import Guarded
 
-# The chance of a needless correction, times the factor by which it would raise a variance.
-LEVEL = 0.05
+# The chance of a needless correction, where it would cost no precision. A miss costs coverage, so
+# this is lenient. It falls with the square of the share of information that a correction leaves.
+LEVEL = 0.2
+# Once one target needs a score, the columns are known to act diffusely, and a term needs less proof.
+FURTHER_LEVEL = 0.5
 # A second target joins a score if its product with the first is this many standard errors.
 JOINS = 2.7
 
@@ -71,21 +75,22 @@ def orthonormal(gram: Floats, count: int) -> Floats:
     return basis
 
 
-def predicted(contrast: Contrast, weights: Floats, forced: Bools) -> tuple[Floats, Bools]:
+def predicted(contrast: Contrast, targets: Guarded, forced: Bools) -> tuple[Floats, Bools]:
     """The mixes (d, scores) of targets to make scores for, and the targets that led to them.
 
-    Each target has its share `weights` of the level. One that is `forced` passes in any case. A mix
+    A target that is `forced` passes in any case. A mix
     is the leading eigenvector among the most significant target and those that go with it. Taking
     in all targets would make it so noisy that the score missed part of the confounding.
     """
+    weights, leading = targets.weights, targets.leading
     basis = orthonormal(contrast.gram, len(weights))
-    levels = LEVEL * contrast.efficiency * weights / weights.sum()
+    levels = LEVEL * weights / weights.sum()
     mixes, leads = np.zeros((len(basis), 0)), np.zeros(len(weights), bool)
     while (left := np.sqrt(np.vecdot(basis, contrast.gram @ basis, axis=0))).max() > 0.1:
         units = basis / np.where(left > 0.1, left, np.inf)
-        ratios = np.where(left > 0.1, contrast.p_values(units) / (levels + 1e-300), np.inf)
-        if not leads.any():
-            ratios = np.where(forced & (left > 0.1), np.minimum(ratios, 1.0), ratios)
+        ratios = contrast.p_values(units) / (levels * contrast.efficiency**2 + 1e-300)
+        ratios = np.where(forced, np.minimum(ratios, 1.0), ratios)
+        ratios[(left <= 0.1) | leads] = np.inf
         if ratios[lead := int(ratios.argmin())] > 1:
             break
         products = units.T @ contrast.values @ units[:, lead]
@@ -98,6 +103,7 @@ def predicted(contrast: Contrast, weights: Floats, forced: Bools) -> tuple[Float
         mix *= np.copysign(1.0, mix @ contrast.gram @ units[:, lead])
         mixes = np.column_stack([mixes, mix])
         basis = basis - np.outer(mix, mix @ contrast.gram @ basis)
+        levels = np.where(leading, FURTHER_LEVEL * weights, levels)
     return mixes, leads
 
 
@@ -111,4 +117,4 @@ def differs_by_site(within: Contrast, across: Contrast) -> bool:
     beyond = Contrast(within.values - slope * across.values, within.gram, within.degrees, 0.0)
     mean = float(np.mean((np.diag(beyond.values) / np.diag(beyond.gram))[-PROBES:]))
     p_values = beyond.p_values(np.eye(len(within.gram))[:, :-PROBES], mean, 1 + 1 / PROBES)
-    return bool(p_values.min() * len(p_values) < LEVEL * within.efficiency)
+    return bool(p_values.min() * len(p_values) < LEVEL / 4 * within.efficiency)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.special import ndtri
 
-from commoncurve.arrays import Floats
+from commoncurve.arrays import Bools, Floats
 from commoncurve.fitting.plan import Plan
 
 WAVES = 5
@@ -16,12 +16,13 @@ WAVES = 5
 class Guarded:
     """Target t is the design times column t of `maps`, and is part of the term `labels[t]`.
 
-    `weights` are the targets' shares of a test's level.
+    `weights` are the targets' shares of a test's level. All are `leading` but a curve's later waves.
     """
 
     maps: Floats
     labels: list[str]
     weights: Floats
+    leading: Bools
 
 
 def guarded(plan: Plan) -> Guarded:
@@ -47,4 +48,6 @@ def guarded(plan: Plan) -> Guarded:
             maps.append(np.eye(design.size, term.width, -columns.start))
             labels += [term.label] * term.width
             weights += [1 / term.width] * term.width
-    return Guarded(np.hstack(maps), labels, np.array(weights))
+    places = np.arange(len(labels))
+    leading = (places % WAVES == 0) | (places >= WAVES * len(design.smooths))
+    return Guarded(np.hstack(maps), labels, np.array(weights), leading)
