@@ -100,6 +100,7 @@ def measure(genotypes: Genotypes, cell: str, run: int) -> dict[str, Any]:
     }
     if "t" in data:
         slopes = fit.coefficients().query("term == 't'")
+        result["term_bias"] = float(slopes["estimate"].mean() - 0.5)
         result["term"] = float(((slopes["lower"] <= 0.5) & (slopes["upper"] >= 0.5)).mean())
     return result
 

@@ -13,14 +13,16 @@ from typing import Any
 
 import numpy as np
 from msgspec import structs
+from scipy.special import chdtri
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.arrays import Floats
 from commoncurve.fitting.plan import Plan
 from commoncurve.protocol.exchange import Exchange, ask
 from commoncurve.protocol.messages import OwnScores, SiteSetup
 from commoncurve.selection.allowance import Allowance, allowance
 from commoncurve.selection.components import MIN_COLUMNS
-from commoncurve.selection.gate import Contrast, differs_by_site, predicted
+from commoncurve.selection.evidence import FALSE_CHOICES
+from commoncurve.selection.gate import Contrast, differs_by_site, orthonormal, predicted
 from commoncurve.selection.lanczos import Lanczos
 from commoncurve.selection.messages import (
     FormsRequest,
@@ -31,6 +33,7 @@ from commoncurve.selection.messages import (
     SiteLists,
     TargetForms,
 )
+from commoncurve.selection.search import Selection, padded
 from commoncurve.selection.shared_components import related, shared_components
 from commoncurve.selection.spectrum import PROBES, Spectrum
 from commoncurve.selection.waves import Guarded, guarded
@@ -61,6 +64,12 @@ class _Sites:
     chosen: SiteLists
     targets: Guarded
     weights: Floats | None
+    censored: Floats
+
+    def ridges(self, spectrum: Spectrum, mixes: Floats) -> Floats:
+        """Each mix takes its share of what was `censored` from each target."""
+        shares = (orthonormal(spectrum.gram, len(self.censored)).T @ spectrum.gram @ mixes) ** 2
+        return spectrum.ridges(mixes, self.censored @ shares)
 
     def forms(self, **given: Any) -> Exchange[TargetForms]:
         request = FormsRequest(
@@ -99,16 +108,17 @@ class _Sites:
         return replace(self, setup=structs.replace(self.setup, loadings=everywhere))
 
 
-def correct(
-    plan: Plan, described: SiteDescriptions, chosen: Ints, suspects: list[str]
-) -> Exchange[Correction | None]:
-    """Find what to adjust for beyond the `chosen` columns. `suspects` are known to need it."""
+def correct(plan: Plan, selection: Selection) -> Exchange[Correction | None]:
+    """Find what to adjust for beyond the selection, whose sites are the plan's."""
     targets, study = guarded(plan), plan.census.few_rounds
     count = len(targets.labels)
     pooled = len(plan.names) > 1 and not study
-    weights = pooled_weights(plan, described) if pooled else None
-    sites = _Sites(plan, plan.setup, SiteLists(columns=chosen), targets, weights)
-    forced = np.isin(targets.labels, suspects) & (targets.weights == 1) & pooled
+    weights = pooled_weights(plan, selection.described) if pooled else None
+    chosen = SiteLists(columns=padded([choice.columns for choice in selection.choices]))
+    threshold = chdtri(1, FALSE_CHOICES / len(plan.survey.sparse))
+    censored = [selection.counts[label] * threshold for label in targets.labels] * targets.weights
+    sites = _Sites(plan, plan.setup, chosen, targets, weights, censored * targets.leading)
+    forced = np.isin(targets.labels, selection.confounded) & (targets.weights == 1) & pooled
     # A study cannot spare a round to ask first which targets need a spectrum.
     reply = yield from sites.forms(start=np.eye(count + 1 + PROBES) if study else None)
     if not _worth_trying(reply.total, targets, forced):
@@ -189,7 +199,7 @@ def _across(sites: _Sites, sums: FormSums, forced: np.ndarray) -> Exchange[Corre
     nodes, vectors = lanczos.eigenpairs()
     products = vectors.T @ sums.products
     spectrum = Spectrum(nodes, products / np.sqrt(nodes)[:, None], sums.gram, sums.degrees)
-    ridges = spectrum.ridges(mixes)
+    ridges = sites.ridges(spectrum, mixes)
     loadings = vectors @ (products @ mixes / (nodes[:, None] + ridges))
 
     # (1 - f(K)) r is a multiple of V^-1 r. Probes times the root of 1 - f(K) have its covariance.
@@ -217,7 +227,7 @@ def _within(sites: _Sites, reply: TargetForms) -> Exchange[Correction | None]:
     spectra = reply.spectra or (yield from replace(sites, weights=None).forms(start=_start(mixes))).spectra
     assert spectra is not None
     spectrum = Spectrum(np.hstack(spectra.nodes), np.vstack(spectra.loads), sums.gram, sums.degrees)
-    ridges, count = spectrum.ridges(mixes), len(sites.plan.names)
+    ridges, count = sites.ridges(spectrum, mixes), len(sites.plan.names)
     maps = targets.maps @ mixes[: len(targets.labels)] * np.sqrt(sums.degrees)
     recipe = OwnScores(targets=np.tile(maps, (count, 1, 1)), ridges=np.tile(ridges, (count, 1)))
     added = allowance(spectrum, contrast, sums.within, mixes, ridges)

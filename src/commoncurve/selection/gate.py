@@ -117,4 +117,4 @@ def differs_by_site(within: Contrast, across: Contrast) -> bool:
     beyond = Contrast(within.values - slope * across.values, within.gram, within.degrees, 0.0)
     mean = float(np.mean((np.diag(beyond.values) / np.diag(beyond.gram))[-PROBES:]))
     p_values = beyond.p_values(np.eye(len(within.gram))[:, :-PROBES], mean, 1 + 1 / PROBES)
-    return bool(p_values.min() * len(p_values) < LEVEL / 4 * within.efficiency)
+    return bool(p_values.min() * len(p_values) < LEVEL * within.efficiency**2)

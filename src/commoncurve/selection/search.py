@@ -1,5 +1,6 @@
 """The rounds that choose sparse columns: score them all, settle a shortlist, and score again."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,11 +45,15 @@ OUTCOME_REPEAT = 1e-9
 
 @dataclass(frozen=True)
 class Selection:
-    """Each site's choice, and the smooth variables and terms that are seen to stay `confounded`."""
+    """Each site's choice, and the smooth variables and terms that are seen to stay `confounded`.
+
+    `counts` is the number of times that a column was chosen for each of those.
+    """
 
     choices: list[Choice]
     described: SiteDescriptions
     confounded: list[str]
+    counts: Counter[str]
 
 
 def select(plan: Plan, first: Scores) -> Exchange[Selection]:
@@ -58,6 +63,7 @@ def select(plan: Plan, first: Scores) -> Exchange[Selection]:
     assert described is not None
     choices = allot(plan, described, [], padded([[]] * sites))
     joint: list[int] = []
+    counts = Counter[str]()
     tried = np.zeros((sites, count), bool)
     for most in SHORTLISTS:
         found, apart, urgent = _candidates(scores, groups, tried, most)
@@ -76,17 +82,18 @@ def select(plan: Plan, first: Scores) -> Exchange[Selection]:
         places = [int(step.places[0]) for step in steps if step.joint]
         _check_repeats(plan, overlaps, places, common)
         joint, choices = [common[k] for k in places], allot(plan, described, steps, shortlist)
+        counts = Counter(step.group.label for step in steps)
         tried[:] = False
         tried[np.nonzero(shortlist >= 0)[0], shortlist[shortlist >= 0]] = True
         chosen = padded([choice.columns for choice in choices])
         if np.array_equal(chosen, before):
             break
         if tried.all():
-            return Selection(choices, described, [])
+            return Selection(choices, described, [], counts)
         scores = (yield from ask_scores(plan, chosen)).sums
         if len(steps) == MAX_STEPS:  # What is left is for the correction.
             break
-    return Selection(choices, described, confounded_groups(plan, scores))
+    return Selection(choices, described, confounded_groups(plan, scores), counts)
 
 
 def confounded_groups(plan: Plan, scores: SiteScores) -> list[str]:

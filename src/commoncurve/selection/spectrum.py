@@ -56,8 +56,15 @@ class Spectrum:
         found = minimize_scalar(score, bounds=bounds, method="bounded", options={"xatol": 1e-8})
         return float(np.exp(found.x))
 
-    def ridges(self, directions: Floats) -> Floats:
-        """REML's ridge for each column of x @ `directions`."""
-        squares = np.square(self.loads @ directions)
+    def ridges(self, directions: Floats, censored: Floats) -> Floats:
+        """REML's ridge for each column of x @ `directions`.
+
+        The columns that were chosen for a target are the largest of its effects. Without them the
+        rest would look weaker than they are, so they count as censored at the threshold of choice:
+        each target regains a chi-square of `censored`, spread over the nodes as a column is.
+        """
         totals = np.vecdot(directions, self.gram @ directions, axis=0)
-        return np.array(list(map(self.ridge, squares.T, totals)))
+        column = self.nodes * np.square(self.loads[:, -PROBES:]).sum(axis=1)
+        regained = totals * censored / self.degrees
+        squares = np.square(self.loads @ directions) + np.outer(column / column.sum(), regained)
+        return np.array(list(map(self.ridge, squares.T, totals + regained)))
