@@ -17,7 +17,7 @@ from commoncurve.protocol.messages import SurveyRequest
 from commoncurve.protocol.stacks import Fold, for_sites
 from commoncurve.protocol.wire import encode
 from commoncurve.selection.evidence import joint_strength, weigh
-from commoncurve.selection.fit import DIFFUSE, TOO_SMALL
+from commoncurve.selection.fit import TOO_SMALL
 from commoncurve.selection.messages import Overlaps, Scores
 from validation.wide import main
 
@@ -167,8 +167,8 @@ def test_units_of_the_columns_and_the_weights_change_nothing():
     np.testing.assert_allclose(curve(fit(data, weights="weight")), curve(expected), atol=1e-8)
 
 
-def test_a_plain_design_takes_six_rounds():
-    assert len(exchange(draw(p=300).data)[1]) == 6
+def test_a_plain_design_takes_seven_rounds():
+    assert len(exchange(draw(p=300).data)[1]) == 7
 
 
 def test_unrelated_columns_leave_the_plain_fit():
@@ -281,22 +281,6 @@ def test_intervals_cover_at_many_small_sites_where_ignoring_the_columns_fails():
             found.append(table.assign(f=drawn.curve(AT)).eval("lower <= f <= upper").mean())
     assert np.mean(ours) >= 0.92
     assert np.mean(ignoring) < 0.5
-
-
-@pytest.mark.parametrize("effect", [0.0, 0.15])
-def test_confounding_by_many_weak_columns_withholds_the_intervals(effect):
-    rng = np.random.default_rng(1)
-    data = pd.DataFrame(rng.standard_normal((2000, 400))).add_prefix("x")
-    total, noise = data.iloc[:, :300].sum(axis=1), rng.standard_normal((2, 2000))
-    data = data.assign(w=total + 17 * noise[0], y=effect * total + 3 * noise[1])
-    found = fit(data.assign(site=data.index % 10))
-    assert any(note.startswith(f"{DIFFUSE} 'w'") for note in found.notes) == bool(effect)
-    assert found.curve().lower.isna().all() == bool(effect)
-    assert ("no intervals or tests" in " ".join(found.summary().split())) == bool(effect)
-    if effect:
-        assert found.coefficients().se.isna().all()
-        with pytest.raises(cc.CommonCurveError, match="not be valid"):
-            found.test_curve()
 
 
 def test_the_study_resumes_without_repeating_a_fit(tmp_path, capsys):

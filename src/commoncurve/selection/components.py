@@ -63,7 +63,8 @@ def leading_components(
             loadings, values = _iterate(blocks, centres, admitted / scales, values)
             squares, turn = np.linalg.eigh(loadings.T @ loadings)
             sizes = np.sqrt(np.maximum(squares, 0)) / (np.sqrt(rows) + np.sqrt(count))
-            if not ((sizes > 1) & (sizes < CONVERGED)).any():
+            full = min((sizes > CLEARANCE).sum(), most) > width - SPARE and width < WIDTHS[-1]
+            if full or not ((sizes > 1) & (sizes < CONVERGED)).any():
                 break
         kept = np.flatnonzero(sizes > CLEARANCE)[::-1][:most]
         if len(kept) <= width - SPARE:

@@ -22,7 +22,7 @@ from commoncurve.protocol.messages import OwnScores, SiteSetup
 from commoncurve.selection.allowance import Allowance, allowance
 from commoncurve.selection.components import MIN_COLUMNS
 from commoncurve.selection.evidence import FALSE_CHOICES
-from commoncurve.selection.gate import Contrast, differs_by_site, orthonormal, predicted
+from commoncurve.selection.gate import SECOND_SHARE, Contrast, differs_by_site, orthonormal, predicted
 from commoncurve.selection.lanczos import Lanczos
 from commoncurve.selection.messages import (
     FormsRequest,
@@ -142,7 +142,8 @@ def pooled_weights(plan: Plan, described: SiteDescriptions) -> Floats:
 
 
 def _own_contrast(sums: FormSums) -> Contrast:
-    return Contrast(sums.within - sums.within_mean, sums.gram, sums.degrees, sums.within_trace)
+    values, share = sums.within - sums.within_mean, SECOND_SHARE if sums.products.size else 1.0
+    return Contrast(values, sums.gram, sums.degrees, sums.within_trace, share)
 
 
 def _pooled_contrast(sums: FormSums) -> Contrast:

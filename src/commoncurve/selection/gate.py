@@ -16,7 +16,9 @@ from commoncurve.selection.waves import Guarded
 
 # The chance of a needless correction, where it would cost no precision. A miss costs coverage, so
 # this is lenient. It falls with the square of the share of information that a correction leaves.
-LEVEL = 0.2
+LEVEL = 0.08
+# The share of it for each site's own kinship, where that of all sites is tested too.
+SECOND_SHARE = 0.25
 # Once one target needs a score, the columns are known to act diffusely, and a term needs less proof.
 FURTHER_LEVEL = 0.5
 # A second target joins a score if its product with the first is this many standard errors.
@@ -27,12 +29,16 @@ _PAIRS = np.triu_indices(PROBES, 1)
 
 @dataclass(frozen=True)
 class Contrast:
-    """`values` (d, d) is x'Dx and `gram` is x'x, on `degrees` rows. `trace` is that of K."""
+    """`values` (d, d) is x'Dx and `gram` is x'x, on `degrees` rows. `trace` is that of K.
+
+    Tests of it take this `share` of the level.
+    """
 
     values: Floats
     gram: Floats
     degrees: float
     trace: float
+    share: float = 1.0
 
     @property
     def pairs(self) -> Floats:
@@ -84,7 +90,7 @@ def predicted(contrast: Contrast, targets: Guarded, forced: Bools) -> tuple[Floa
     """
     weights, leading = targets.weights, targets.leading
     basis = orthonormal(contrast.gram, len(weights))
-    levels = LEVEL * weights / weights.sum()
+    levels = LEVEL * contrast.share * weights / weights.sum()
     mixes, leads = np.zeros((len(basis), 0)), np.zeros(len(weights), bool)
     while (left := np.sqrt(np.vecdot(basis, contrast.gram @ basis, axis=0))).max() > 0.1:
         units = basis / np.where(left > 0.1, left, np.inf)

@@ -77,11 +77,14 @@ class Composites:
 
 def composites(request: ModelRequest, site: WholeSite, chosen: Ints) -> Composites:
     """The site's own components, then those that all sites share, then scores of its own."""
-    standard, setup = standardised(request.model.options, site), request.setup
+    options, setup, history = request.model.options, request.setup, blake2b()
+    standard = standardised(options, site)
     found = Composites(standard.components.values.T, standard.components.loadings)
 
     def extended(make: Callable[[], Floats], *inputs: np.ndarray) -> Composites:
-        key = (Composites, blake2b(b"".join(a.tobytes() for a in (found.loadings, *inputs))).digest())
+        for array in inputs:
+            history.update(array.tobytes())
+        key = (Composites, options.intercept, options.seed, history.digest())
         if not isinstance(more := site.cache.get(key), Composites):
             loadings = make()
             values = np.hstack([found.values, standard.times(loadings)])

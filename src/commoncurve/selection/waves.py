@@ -10,6 +10,8 @@ from commoncurve.arrays import Bools, Floats
 from commoncurve.fitting.plan import Plan
 
 WAVES = 5
+# A curve's later waves together have this share of the first one's level.
+LATER_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ def guarded(plan: Plan) -> Guarded:
     """A few slow waves in each smooth variable, and every column of the formula's terms.
 
     The first wave is the variable's normal score, in which a sum of many small effects is linear.
-    The others are polynomials in its rank, and together have as much of the level as the first.
+    The others are polynomials in its rank.
     """
     design, maps, labels, weights = plan.model.design, [], [], []
     for smooth, columns, counts in zip(
@@ -42,7 +44,7 @@ def guarded(plan: Plan) -> Guarded:
         maps.append(np.zeros((design.size, WAVES)))
         maps[-1][columns] = np.column_stack([ndtri(ranks), legvander(2 * ranks - 1, WAVES)[:, 2:]])
         labels += [smooth.label] * WAVES
-        weights += [1.0] + [1 / (WAVES - 1)] * (WAVES - 1)
+        weights += [1.0] + [LATER_SHARE / (WAVES - 1)] * (WAVES - 1)
     for term, columns in design.linear_terms:
         if term.variables:
             maps.append(np.eye(design.size, term.width, -columns.start))
