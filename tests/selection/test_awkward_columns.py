@@ -29,7 +29,14 @@ def check_fall(fitted, most=0.25):
 
 @pytest.mark.parametrize(
     ("rows", "columns", "value"),
-    [(4, 60, 999_999), (4, 1, 999_999), (8, 1, -3e4), (120, 1, 999), (120, 60, -9999), (4, 1, 1e30)],
+    [
+        (4, 60, 999_999),
+        (4, 1, 999_999),
+        (8, 1, -3e4),
+        (120, 1, 999),
+        (120, 60, -9999),
+        (4, 1, 1e30),
+    ],
 )
 def test_wild_values_count_as_missing(rows, columns, value):
     data = draw()
@@ -82,15 +89,17 @@ def test_a_close_column_stands_in_for_one_that_a_site_lacks():
     assert found.n_used == 1200
     check_fall(found)
     assert set(found.selected().query("site == '3'")["term"]) == {"x1"}
-    np.testing.assert_allclose(found.curve(), fit(pd.concat(sites, names=["site"]).reset_index(0)).curve())
+    np.testing.assert_allclose(
+        found.curve(), fit(pd.concat(sites, names=["site"]).reset_index(0)).curve()
+    )
 
 
 def test_two_columns_stand_in_together():
     data = draw()
-    data["x1"], data["x2"] = data["x0"] / 2 + 30 * data["x1"], data["x0"] / 2 - 30 * data["x1"]
+    data["x1"], data["x2"] = data["x0"] + data["x1"], data["x0"] - data["x1"]
     found = fit(cohorts(data, {3: ["x0"]}), site=None)
     chosen = found.selected().query("site == '3'")
-    assert found.n_used == 900 or set(chosen["term"]) == {"x1", "x2"}
+    assert set(chosen["term"]) == {"x1", "x2"}
     check_fall(found)
 
 
@@ -98,10 +107,10 @@ def test_two_columns_stand_in_together():
 def test_a_site_with_no_stand_in_is_left_out_by_name(noise):
     data = draw()
     data["x1"] = data["x0"] + noise * data["x1"]
-    with pytest.warns(cc.CommonCurveWarning, match="'2' and '3'"):
+    with pytest.warns(cc.CommonCurveWarning, match="'2', '3'"):
         found = fit(cohorts(data, {2: ["x0"], 3: ["x0"]}), site=None)
     assert found.rows[UNMEASURED].tolist() == [0, 0, 300, 300]
-    assert any("'2' and '3' took no part" in note and "'x0'" in note for note in found.notes)
+    assert any("'2', '3' took no part" in note and "'x0'" in note for note in found.notes)
     check_fall(found, 0.3)
 
 
@@ -116,5 +125,5 @@ def test_sites_that_each_lack_a_confounder_are_refused():
     data = draw()
     data["x1"] += 2 * np.cos(2 * np.pi * data["w"])
     data["y"] += data["x1"]
-    with pytest.raises(cc.CommonCurveError, match=r"Every site lacks.*'x0' and 'x1'"):
+    with pytest.raises(cc.CommonCurveError, match=r"Every site lacks.*'x0', 'x1'"):
         fit(cohorts(data, {0: ["x0"], 1: ["x0"], 2: ["x1"], 3: ["x1"]}), site=None)

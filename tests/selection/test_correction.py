@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import ndtr
-from test_selection import exchange
 
 import commoncurve as cc
 from commoncurve.selection import fit as sparse_fit
 from commoncurve.selection.notes import CORRECTED
+from selection.test_selection import exchange
 from validation.genotypes import main
 
 AT = np.array([0.1, 0.25, 0.75, 0.9])
@@ -58,7 +58,7 @@ def test_the_curve_is_unbiased_and_its_errors_are_the_right_size(sites, by_site)
     assert abs(error.mean()) < 0.75 * se.mean()
     assert 0.65 < np.sqrt(np.mean((error / se) ** 2)) < 1.4
     assert np.mean(["its own rows" in note(fitted) for fitted in fits]) == pytest.approx(
-        by_site, abs=0.2
+        float(by_site), abs=0.2
     )
 
 

@@ -15,14 +15,20 @@ import numpy as np
 from msgspec import structs
 from scipy.special import chdtri
 
-from commoncurve.arrays import Floats
+from commoncurve.arrays import Bools, Floats
 from commoncurve.fitting.plan import Plan
 from commoncurve.protocol.exchange import Exchange, ask
 from commoncurve.protocol.messages import OwnScores, SiteSetup
 from commoncurve.selection.allowance import Allowance, allowance
 from commoncurve.selection.components import MIN_COLUMNS
 from commoncurve.selection.evidence import FALSE_CHOICES
-from commoncurve.selection.gate import SECOND_SHARE, Contrast, differs_by_site, orthonormal, predicted
+from commoncurve.selection.gate import (
+    SECOND_SHARE,
+    Contrast,
+    differs_by_site,
+    orthonormal,
+    predicted,
+)
 from commoncurve.selection.lanczos import Lanczos
 from commoncurve.selection.messages import (
     FormsRequest,
@@ -102,7 +108,9 @@ class _Sites:
     def adopting(self, loadings: Floats) -> "_Sites":
         """The same, once every site also adjusts for G @ `loadings`."""
         assert self.weights is not None
-        known = np.zeros((0, len(loadings))) if self.setup.loadings is None else self.setup.loadings[0]
+        known = (
+            np.zeros((0, len(loadings))) if self.setup.loadings is None else self.setup.loadings[0]
+        )
         both = np.vstack([known, loadings.T * self.weights])
         everywhere = np.broadcast_to(both, (len(self.plan.names), *both.shape))
         return replace(self, setup=structs.replace(self.setup, loadings=everywhere))
@@ -127,8 +135,11 @@ def correct(plan: Plan, selection: Selection) -> Exchange[Correction | None]:
     if weights is not None and np.count_nonzero(weights) >= MIN_COLUMNS:
         sites, found = yield from _with_components(sites, found, reply.total)
         reply = (yield from sites.forms()) if found.components else reply
-    scored = (yield from _across(sites, reply.total, forced)) if pooled else None
-    scored = scored or (yield from _within(sites, reply))
+    scored = None
+    if pooled:
+        mixes, forced = predicted(_pooled_contrast(reply.total), targets, forced)
+        scored = (yield from _across(sites, reply.total, mixes, forced)) if forced.any() else None
+    scored = scored or (yield from _within(sites, reply, forced))
     if scored is None:
         return found if found.components else None
     moved = replace(scored.allowance, shift=scored.allowance.shift + found.allowance.shift)
@@ -151,7 +162,7 @@ def _pooled_contrast(sums: FormSums) -> Contrast:
     return Contrast(values, sums.gram, sums.degrees, sums.across_trace)
 
 
-def _worth_trying(sums: FormSums, targets: Guarded, forced: np.ndarray) -> bool:
+def _worth_trying(sums: FormSums, targets: Guarded, forced: Bools) -> bool:
     if sums.degrees <= len(sums.gram) or sums.within_trace < 1e-6 * sums.degrees:
         return False
     contrasts = [_own_contrast(sums), *([_pooled_contrast(sums)] if sums.products.size else [])]
@@ -184,16 +195,14 @@ def _start(mixes: Floats) -> Floats:
     return np.hstack([mixes, np.eye(len(mixes))[:, -1 - PROBES :]])
 
 
-def _across(sites: _Sites, sums: FormSums, forced: np.ndarray) -> Exchange[Correction | None]:
-    """Scores from all sites' rows, unless none is needed or they will not do.
+def _across(
+    sites: _Sites, sums: FormSums, mixes: Floats, leads: Bools
+) -> Exchange[Correction | None]:
+    """Scores from all sites' rows, unless the columns act differently at each.
 
     K = GG' is too large, and no site has it. But G'G has the same eigenvalues, and its product with
     a vector is a sum over sites.
     """
-    contrast = _pooled_contrast(sums)
-    mixes, leads = predicted(contrast, sites.targets, forced)
-    if not leads.any():
-        return None
     lanczos = Lanczos(sums.products @ _start(mixes), sums.across_trace / sums.degrees)
     while lanczos.block.size:
         lanczos.absorb((yield from sites.multiply(lanczos.block)))
@@ -212,20 +221,23 @@ def _across(sites: _Sites, sums: FormSums, forced: np.ndarray) -> Exchange[Corre
         less=np.hstack([loadings, probes]) * sites.weights[:, None],
     )
     if differs_by_site(_own_contrast(left.total), _pooled_contrast(left.total)):
-        if predicted(_own_contrast(sums), sites.targets, forced)[1].any():
-            return None
-    added = allowance(spectrum, contrast, sums.products.T @ sums.products, mixes, ridges)
+        return None
+    kinship = sums.products.T @ sums.products
+    added = allowance(spectrum, _pooled_contrast(sums), kinship, mixes, ridges)
     setup = sites.adopting(loadings * np.sqrt(sums.degrees)).setup
     return Correction(setup, sites.targets, added, 0, len(ridges), False, _named(sites, leads))
 
 
-def _within(sites: _Sites, reply: TargetForms) -> Exchange[Correction | None]:
+def _within(sites: _Sites, reply: TargetForms, forced: Bools) -> Exchange[Correction | None]:
     """Scores that each site learns from its own rows, with one ridge for all."""
     sums, targets, contrast = reply.total, sites.targets, _own_contrast(reply.total)
-    mixes, leads = predicted(contrast, targets, np.zeros(len(targets.weights), bool))
+    mixes, leads = predicted(contrast, targets, forced)
     if not leads.any():
         return None
-    spectra = reply.spectra or (yield from replace(sites, weights=None).forms(start=_start(mixes))).spectra
+    spectra = (
+        reply.spectra
+        or (yield from replace(sites, weights=None).forms(start=_start(mixes))).spectra
+    )
     assert spectra is not None
     spectrum = Spectrum(np.hstack(spectra.nodes), np.vstack(spectra.loads), sums.gram, sums.degrees)
     ridges, count = sites.ridges(spectrum, mixes), len(sites.plan.names)
@@ -236,5 +248,5 @@ def _within(sites: _Sites, reply: TargetForms) -> Exchange[Correction | None]:
     return Correction(setup, targets, added, 0, len(ridges), count > 1, _named(sites, leads))
 
 
-def _named(sites: _Sites, leads: np.ndarray) -> tuple[str, ...]:
+def _named(sites: _Sites, leads: Bools) -> tuple[str, ...]:
     return tuple(dict.fromkeys(sites.targets.labels[t] for t in np.flatnonzero(leads)))

@@ -46,7 +46,9 @@ def pooled_sparse(census: Census) -> Exchange[Estimate]:
     choices, described = [selection.choices[j] for j in kept], take(selection.described, kept)
     chosen, confounded = padded([choice.columns for choice in choices]), selection.confounded
 
-    if correction := (yield from correct(plan, replace(selection, choices=choices, described=described))):
+    if correction := (
+        yield from correct(plan, replace(selection, choices=choices, described=described))
+    ):
         plan = replace(plan, setup=correction.setup)
         scores = yield from ask_scores(plan, chosen, describe=True)
         assert scores.described is not None

@@ -19,7 +19,7 @@ from commoncurve.selection.waves import Guarded
 LEVEL = 0.08
 # The share of it for each site's own kinship, where that of all sites is tested too.
 SECOND_SHARE = 0.25
-# Once one target needs a score, the columns are known to act diffusely, and a term needs less proof.
+# Once one target needs a score, the columns are known to act diffusely, so less proof will do.
 FURTHER_LEVEL = 0.5
 # A second target joins a score if its product with the first is this many standard errors.
 JOINS = 2.7
@@ -57,10 +57,12 @@ class Contrast:
 
     def p_values(self, directions: Floats, mean: float = 0.0, noise: float = 1.0) -> Floats:
         """One-sided, for the columns of x @ `directions`. `noise` multiplies the variance."""
-        lengths = np.vecdot(directions, self.gram @ directions, axis=0)
-        values = np.vecdot(directions, self.values @ directions, axis=0)
+        lengths = np.vecdot(directions.T, directions.T @ self.gram)
+        values = np.vecdot(directions.T, directions.T @ self.values)
         values = values / np.maximum(lengths, 1e-12 * lengths.max()) - mean
-        return stdtr(len(self.pairs), -values / np.sqrt(2 * noise * np.mean(self.pairs**2) + 1e-300))
+        return stdtr(
+            len(self.pairs), -values / np.sqrt(2 * noise * np.mean(self.pairs**2) + 1e-300)
+        )
 
     def cross_variance(self, direction: Floats) -> float:
         """The variance of the product of x @ `direction` with an unrelated vector of length 1."""
@@ -92,7 +94,7 @@ def predicted(contrast: Contrast, targets: Guarded, forced: Bools) -> tuple[Floa
     basis = orthonormal(contrast.gram, len(weights))
     levels = LEVEL * contrast.share * weights / weights.sum()
     mixes, leads = np.zeros((len(basis), 0)), np.zeros(len(weights), bool)
-    while (left := np.sqrt(np.vecdot(basis, contrast.gram @ basis, axis=0))).max() > 0.1:
+    while (left := np.sqrt(np.vecdot(basis.T, basis.T @ contrast.gram))).max() > 0.1:
         units = basis / np.where(left > 0.1, left, np.inf)
         ratios = contrast.p_values(units) / (levels * contrast.efficiency**2 + 1e-300)
         ratios = np.where(forced, np.minimum(ratios, 1.0), ratios)

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import structs
 from scipy.sparse import csr_array, eye_array
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.data.chunk import Factor, WholeSite
 from commoncurve.protocol.messages import ModelRequest
 from commoncurve.selection.lanczos import Lanczos
@@ -24,6 +24,7 @@ from commoncurve.selection.messages import (
     SiteSpectra,
     TargetForms,
 )
+from commoncurve.selection.scores import COLLINEAR
 from commoncurve.selection.spectrum import PROBES
 from commoncurve.selection.standard import Standard, standardised
 from commoncurve.selection.targets import outcome_residual, read_table, span
@@ -38,12 +39,24 @@ WITNESSES = 64
 class Remainder:
     """What the fit leaves of a site's columns. `adjusted` is an orthonormal basis of the rest.
 
-    Vectors have an entry for each person. `means` (people, rows) averages a person's rows.
+    Vectors have an entry for each person. `means` (people, rows) averages a person's rows. Only the
+    `free` columns count, which vary beyond the formula's terms.
     """
 
     standard: Standard
     means: csr_array
     adjusted: Floats
+    free: Bools
+
+    @property
+    def scored(self) -> Bools:
+        """The columns of the site's own K."""
+        return self.standard.scored & self.free
+
+    @property
+    def units(self) -> Floats:
+        """What one standardised unit of each column is in its own, or 0 if it does not count."""
+        return self.standard.scales * self.free
 
     @property
     def degrees(self) -> int:
@@ -60,9 +73,9 @@ class Remainder:
 
     def eigenpairs(self, start: Floats) -> tuple[Floats, Floats]:
         """Those of the site's own K, within the Krylov space of `start`."""
-        lanczos = Lanczos(start, max(float(self.standard.scored.sum()), 1.0))
+        lanczos = Lanczos(start, max(float(self.scored.sum()), 1.0))
         while lanczos.block.size:
-            product = self.standard.kinship_times(self.means.T @ lanczos.block)
+            product = self.standard.kinship_times(self.means.T @ lanczos.block, self.scored)
             lanczos.absorb(self.project(self.means @ product))
         return lanczos.eigenpairs()
 
@@ -92,7 +105,7 @@ def composites(request: ModelRequest, site: WholeSite, chosen: Ints) -> Composit
         return more
 
     if (shared := setup.loadings) is not None:
-        found = extended(lambda: (shared[0] * _units(standard)).T, shared)
+        found = extended(lambda: (shared[0] * standard.scales * _free(request, site)).T, shared)
     if (recipe := setup.scores) is not None:
 
         def own_scores() -> Floats:
@@ -100,7 +113,7 @@ def composites(request: ModelRequest, site: WholeSite, chosen: Ints) -> Composit
             targets = _targets(request, site, left, recipe.targets[0])
             nodes, vectors = left.eigenpairs(targets)
             solved = vectors @ (vectors.T @ targets / (nodes[:, None] + recipe.ridges[0]))
-            return left.cross(solved) * standard.scored[:, None]
+            return left.cross(solved) * left.scored[:, None]
 
         found = extended(own_scores, recipe.targets, recipe.ridges, chosen)
     return found
@@ -117,8 +130,8 @@ def answer_kinship(request: KinshipRequest, site: WholeSite) -> Kinship:
     given = np.zeros((standard.rows, 0))
     if request.chosen is not None:
         given = adjusted_columns(request, site, request.chosen.columns[0])
-    left, units = _remainder(request, site, given), _units(standard)[:, None]
-    products = left.cross(left.times(request.loadings * units)) * units
+    left = _remainder(request, site, given)
+    products = left.cross(left.times(request.loadings * left.units[:, None])) * left.units[:, None]
     return Kinship(names=request.names, total=KinshipSums(products=products))
 
 
@@ -129,18 +142,17 @@ def answer_forms(request: FormsRequest, site: WholeSite) -> TargetForms:
     outcome = left.project(left.means @ outcome_residual(table, given))
     targets = _targets(request, site, left, request.targets)
     x = np.column_stack([targets, outcome, _probes(request, site, left)])
-    units = _units(standard)
+    units = left.units
     if request.mix is not None:
         x = x @ request.mix
     if request.less is not None:
         x -= left.times(request.less * units[:, None])
     both = left.cross(np.hstack([x, left.adjusted]))
     products, gram, degrees = both[:, : x.shape[1]], x.T @ x, max(left.degrees, 1)
-    # Rows that repeat a person have the same columns, so any one of them stands for all.
     squares = _squares(standard, left) - np.square(both[:, x.shape[1] :]).sum(axis=1)
-    own = products[standard.scored]
+    own = products[left.scored]
     pooled = np.zeros(len(units)) if request.weights is None else (request.weights * units) ** 2
-    within, across = squares @ standard.scored, squares @ pooled
+    within, across = squares @ left.scored, squares @ pooled
     spectra = None
     if request.start is not None:
         nodes, vectors = left.eigenpairs(x @ request.start)
@@ -158,9 +170,22 @@ def answer_forms(request: FormsRequest, site: WholeSite) -> TargetForms:
     return TargetForms(names=request.names, total=total, spectra=spectra)
 
 
-def _units(standard: Standard) -> Floats:
-    """What one standardised unit of each column is in its own, and 0 for a constant column."""
-    return standard.scales * (standard.wide.spreads > 0)
+def _free(request: ModelRequest, site: WholeSite) -> Bools:
+    """A column that repeats the site's terms is no confounder of them, and would predict them."""
+    if not isinstance(free := site.cache.get(_free), np.ndarray):
+        standard = standardised(request.model.options, site)
+        free = standard.wide.spreads > 0
+        if any(term.variables for term, _ in request.model.design.linear_terms):
+            terms = read_table(_without_selected(request), site.chunk).terms
+            held = standard.cross(span(np.column_stack([np.ones(len(terms)), terms])))
+            free &= standard.squares - np.square(held).sum(axis=1) > COLLINEAR * standard.rows
+        site.cache[_free] = free
+    return free
+
+
+def _without_selected(request: ModelRequest) -> ModelRequest:
+    terms = [term for term in request.model.terms if not isinstance(term, SelectedTerm)]
+    return structs.replace(request, model=structs.replace(request.model, terms=terms))
 
 
 def _witnesses(standard: Standard) -> Floats:
@@ -185,14 +210,14 @@ def _remainder(request: ModelRequest, site: WholeSite, given: Floats) -> Remaind
     if request.model.options.intercept == "site":
         given = np.column_stack([np.ones(len(given)), given])
     means = _people(standard, site.chunk.cluster)
-    return Remainder(standard, means, span(means @ given))
+    return Remainder(standard, means, span(means @ given), _free(request, site))
 
 
 def _squares(standard: Standard, left: Remainder) -> Floats:
     """Each standardised column's sum of squares over people."""
     people, wide = left.means.shape[0], standard.wide
     if people == standard.rows:
-        return people * (wide.spreads**2 + (wide.means - standard.centres) ** 2) / standard.scales**2
+        return standard.squares
     shares, squares = left.means.sum(axis=0), np.empty(len(wide.means))
     for where, block in wide.blocks():
         squares[where] = np.square(block - standard.centres[where, None]) @ shares
@@ -201,10 +226,8 @@ def _squares(standard: Standard, left: Remainder) -> Floats:
 
 def _targets(request: ModelRequest, site: WholeSite, left: Remainder, maps: Floats) -> Floats:
     """M times the design's columns, but for the sparse ones, times `maps` (columns, d)."""
-    terms = [term for term in request.model.terms if not isinstance(term, SelectedTerm)]
-    plain = structs.replace(request, model=structs.replace(request.model, terms=terms))
-    rows = site_rows(plain, site.chunk)
-    values = sum(value[:, None] * maps[index] for index, value in zip(rows.index, rows.value))  # noqa: B905
+    rows = site_rows(_without_selected(request), site.chunk)
+    values = np.einsum("si,sid->id", rows.value, maps[rows.index])
     return left.project(left.means @ values)
 
 

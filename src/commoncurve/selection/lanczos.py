@@ -33,7 +33,7 @@ class Lanczos:
         self.block = product[:, :0] if done else self._new_directions(product)
 
     def eigenpairs(self) -> tuple[Floats, Floats]:
-        """C's eigenvalues and eigenvectors (size, L) within the space, but for any that are zero."""
+        """C's eigenvalues above zero, and their vectors (size, L), within the space."""
         values, vectors = np.linalg.eigh(self._matrix)
         kept = values > 1e-9 * self._ridge
         return values[kept], self._basis @ vectors[:, kept]

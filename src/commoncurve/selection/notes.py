@@ -37,7 +37,9 @@ def selection_notes(
             f"{listing(small)} had too few rows for the columns that confound the fit, and took "
             "no part in it."
         )
-    if lacking := {name: choice.unmeasured for name, choice in choices.items() if choice.unmeasured}:
+    if lacking := {
+        name: choice.unmeasured for name, choice in choices.items() if choice.unmeasured
+    }:
         absent = sorted({columns[k] for each in lacking.values() for k in each})
         yield (
             f"{listing(lacking)} took no part in the fit, for lack of {listing(absent)}, which "
@@ -75,7 +77,9 @@ def correction_note(correction: Correction, estimate: Estimate, moved: Floats) -
     for term, columns in model.design.linear_terms:
         if term.label in correction.leads:
             moves.append(f"the effect of {term.label} by up to {np.abs(moved[columns]).max():.2g}")
-    return f"{CORRECTED} Each site adjusts for {' and '.join(parts)}. That moved {'; '.join(moves)}."
+    return (
+        f"{CORRECTED} Each site adjusts for {' and '.join(parts)}. That moved {'; '.join(moves)}."
+    )
 
 
 def withheld_note(confounded: list[str]) -> str:

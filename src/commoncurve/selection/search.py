@@ -109,7 +109,9 @@ def padded(lists: list[list[int]]) -> Ints:
 
 
 def ask_scores(plan: Plan, chosen: Ints, describe: bool = False) -> Exchange[Scores]:
-    _check_size(len(plan.names), target_groups(plan.model)[-1].targets.stop, len(plan.survey.sparse))
+    _check_size(
+        len(plan.names), target_groups(plan.model)[-1].targets.stop, len(plan.survey.sparse)
+    )
     request = ScoresRequest(
         names=plan.names,
         model=plan.model,

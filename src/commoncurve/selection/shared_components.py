@@ -47,7 +47,10 @@ def related(
     """
     joint = np.block([[gram, cross.T], [cross, among]])
     basis, first, chosen = orthonormal(joint, count), len(gram), list[int]()
-    limit, before = ndtri(FALSE_CHOICES / 2 / len(among) / count) ** 2, basis @ basis.T @ joint[count]
+    limit, before = (
+        ndtri(FALSE_CHOICES / 2 / len(among) / count) ** 2,
+        basis @ basis.T @ joint[count],
+    )
     # Each component has a mean square of 1, unless the fit already adjusts for it.
     while (free := np.diag(joint)[first:] > 1e-6 * degrees).any():
         squares = np.square(basis.T @ joint[:, first:]).max(axis=0)

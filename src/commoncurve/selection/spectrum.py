@@ -50,7 +50,7 @@ class Spectrum:
         def score(log_ridge: float) -> float:
             left = total - squares @ self.shrinkage(np.exp(log_ridge))
             determinant = self.trace(np.log1p(self.nodes / np.exp(log_ridge)))
-            return float(self.degrees * np.log(max(left, 1e-12 * total)) + determinant)
+            return float(self.degrees * np.log(np.maximum(left, 1e-12 * total)) + determinant)
 
         bounds = np.log(RIDGES) + np.log(self.trace(self.nodes) / self.degrees)
         found = minimize_scalar(score, bounds=bounds, method="bounded", options={"xatol": 1e-8})
@@ -63,7 +63,7 @@ class Spectrum:
         rest would look weaker than they are, so they count as censored at the threshold of choice:
         each target regains a chi-square of `censored`, spread over the nodes as a column is.
         """
-        totals = np.vecdot(directions, self.gram @ directions, axis=0)
+        totals = np.vecdot(directions.T, directions.T @ self.gram)
         column = self.nodes * np.square(self.loads[:, -PROBES:]).sum(axis=1)
         regained = totals * censored / self.degrees
         squares = np.square(self.loads @ directions) + np.outer(column / column.sum(), regained)

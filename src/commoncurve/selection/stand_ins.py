@@ -84,7 +84,9 @@ def _neighbours(plan: Plan, described: SiteDescriptions, lacking: Ints) -> Excha
     arrays = np.unique(measured > 0, axis=0)
     wanted = [(has, k) for has in arrays for k in np.flatnonzero(~has[lacking])]
     most = int(np.clip(MAX_CANDIDATES // len(wanted), 1, NEIGHBOURS))
-    ranked = (np.argsort(-(strength[:, k] * has).astype(np.float32), stable=True) for has, k in wanted)
+    ranked = (
+        np.argsort(-(strength[:, k] * has).astype(np.float32), stable=True) for has, k in wanted
+    )
     return np.unique([order[:most] for order in ranked])
 
 
@@ -123,13 +125,18 @@ def _served(
     lacks = {column: float(sizes[j]) for column, sizes in biases.items() if sizes[j]}
     columns, reasons, left = list(choice.columns), list(choice.reasons), {}
     room = int(described.room[j] * GUARDING_SHARE) - len(described.loadings[j])
-    usable, level = described.spreads[j, shortlist.columns] > 0, FALSE_CHOICES / len(plan.survey.sparse)
+    usable, level = (
+        described.spreads[j, shortlist.columns] > 0,
+        FALSE_CHOICES / len(plan.survey.sparse),
+    )
     for column in sorted(lacks, key=lacks.__getitem__, reverse=True):
         # Each column may use a tenth of its share of the limit, since they are cheap to add.
         enough = MAX_BIAS / len(lacks) / lacks[column] / 10
         added, share = _stand_ins(shortlist, usable, column, columns, enough, room, level)
         columns += added
-        reasons += [f"stands in for {plan.survey.sparse[column]}, which this site lacks"] * len(added)
+        reasons += [f"stands in for {plan.survey.sparse[column]}, which this site lacks"] * len(
+            added
+        )
         left[column] = share * lacks[column]
     if sum(left.values()) <= MAX_BIAS:
         return replace(choice, columns=columns, reasons=reasons)
@@ -159,7 +166,9 @@ def _stand_ins(
     while whole > COLLINEAR and gram[k, k] > enough * whole:
         free = usable & (np.diag(gram) > COLLINEAR)
         squares = free * gram[k] ** 2 / np.where(free, np.diag(gram), 1.0) / gram[k, k]
-        best = waiting.pop() if (known := bool(waiting)) else int(squares.astype(np.float32).argmax())
+        best = (
+            waiting.pop() if (known := bool(waiting)) else int(squares.astype(np.float32).argmax())
+        )
         if not known:
             score = normal_scores(np.sqrt(squares[[best]]), np.array([degrees]), np.ones(1))
             if len(have) + len(added) >= room or excess(score**2, np.ones(1, int), level)[0] <= 1:

@@ -33,6 +33,12 @@ class Standard:
     def rows(self) -> int:
         return int(self.components.values.shape[1])
 
+    @property
+    def squares(self) -> Floats:
+        """Each column's sum of squares."""
+        moments = self.wide.spreads**2 + (self.wide.means - self.centres) ** 2
+        return self.rows * moments / self.scales**2
+
     def columns(self, index: Ints) -> Floats:
         """Shape (rows, columns), with zeros for padding and for constant columns."""
         real = np.flatnonzero((index >= 0) & (self.wide.spreads[np.maximum(index, 0)] > 0))
@@ -57,12 +63,14 @@ class Standard:
         products -= np.outer(self.centres, values.sum(axis=0))
         return products / self.scales[:, None]
 
-    def kinship_times(self, values: Floats) -> Floats:
-        """GG' @ values for the scored columns, in one pass."""
-        weights, total = self.scored / self.scales**2, values.sum(axis=0)
+    def kinship_times(self, values: Floats, used: Bools) -> Floats:
+        """GG' @ values for the `used` columns, in one pass."""
+        weights, total = used / self.scales**2, values.sum(axis=0)
         result = np.zeros_like(values)
         for where, block in self.wide.blocks():
-            loadings = (block @ values - np.outer(self.centres[where], total)) * weights[where, None]
+            loadings = (block @ values - np.outer(self.centres[where], total)) * weights[
+                where, None
+            ]
             result += block.T @ loadings - self.centres[where] @ loadings
         return result
 

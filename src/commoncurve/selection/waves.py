@@ -18,7 +18,7 @@ LATER_SHARE = 0.25
 class Guarded:
     """Target t is the design times column t of `maps`, and is part of the term `labels[t]`.
 
-    `weights` are the targets' shares of a test's level. All are `leading` but a curve's later waves.
+    `weights` are their shares of a test's level. All are `leading` but a curve's later waves.
     """
 
     maps: Floats
