@@ -34,6 +34,8 @@ VARIANTS = ("4/20/own", "4/20/shared", "4/20/binomial", "4/20/poisson")
 
 @dataclass(frozen=True)
 class Genotypes:
+    """The names of the table's columns begin with "g"."""
+
     table: pd.DataFrame
 
     @cached_property
@@ -85,7 +87,7 @@ def measure(genotypes: Genotypes, cell: str, run: int) -> dict[str, Any]:
     table = pd.DataFrame(data)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No rows were used", cc.CommonCurveWarning)
-        fit = cc.fit(formula, table.join(genotypes.table), sparse=list(genotypes.table), **options)
+        fit = cc.fit(formula, table.join(genotypes.table), sparse="g*", **options)
     given = cc.fit(f"{formula} + score", table, **options)
     found, best = (each.curve(POINTS, reference=0.5, scale="link") for each in (fit, given))
     truth = size * np.sin(2 * np.pi * POINTS)
@@ -133,7 +135,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--cells", nargs="+", default=[*CELLS, *VARIANTS])
     given = parser.parse_args(arguments)
     table = pd.read_csv(given.table, usecols=lambda name: fnmatch(name, given.columns))
-    genotypes = Genotypes(pd.DataFrame(table.to_numpy(np.int8), columns=table.columns))
+    genotypes = Genotypes(pd.DataFrame(table.to_numpy(np.int8)).add_prefix("g"))
     lines = given.out.read_text().splitlines() if given.out.exists() else []
     results = list(map(json.loads, lines))
     done = {(result["cell"], result["run"]) for result in results}

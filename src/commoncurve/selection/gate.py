@@ -14,9 +14,9 @@ from commoncurve.arrays import Bools, Floats
 from commoncurve.selection.spectrum import PROBES
 from commoncurve.selection.waves import Guarded
 
-# The chance of a needless correction, where it would cost no precision. A miss costs coverage, so
-# this is lenient. It falls with the square of the share of information that a correction leaves.
-LEVEL = 0.08
+# A needless correction raises a variance by the factor 1 / efficiency. The gate's level is set so
+# that this costs the first share of precision on average, and is never above the second.
+COST, LEVEL = 0.008, 0.08
 # The share of it for each site's own kinship, where that of all sites is tested too.
 SECOND_SHARE = 0.25
 # Once one target needs a score, the columns are known to act diffusely, so less proof will do.
@@ -92,11 +92,13 @@ def predicted(contrast: Contrast, targets: Guarded, forced: Bools) -> tuple[Floa
     """
     weights, leading = targets.weights, targets.leading
     basis = orthonormal(contrast.gram, len(weights))
-    levels = LEVEL * contrast.share * weights / weights.sum()
+    efficiency = contrast.efficiency
+    level = min(COST * efficiency / (1 - efficiency + 1e-12), LEVEL)
+    levels = level * contrast.share * weights / weights.sum()
     mixes, leads = np.zeros((len(basis), 0)), np.zeros(len(weights), bool)
     while (left := np.sqrt(np.vecdot(basis.T, basis.T @ contrast.gram))).max() > 0.1:
         units = basis / np.where(left > 0.1, left, np.inf)
-        ratios = contrast.p_values(units) / (levels * contrast.efficiency**2 + 1e-300)
+        ratios = contrast.p_values(units) / (levels + 1e-300)
         ratios = np.where(forced, np.minimum(ratios, 1.0), ratios)
         ratios[(left <= 0.1) | leads] = np.inf
         if ratios[lead := int(ratios.argmin())] > 1:
@@ -111,7 +113,7 @@ def predicted(contrast: Contrast, targets: Guarded, forced: Bools) -> tuple[Floa
         mix *= np.copysign(1.0, mix @ contrast.gram @ units[:, lead])
         mixes = np.column_stack([mixes, mix])
         basis = basis - np.outer(mix, mix @ contrast.gram @ basis)
-        levels = np.where(leading, FURTHER_LEVEL * weights, levels)
+        levels = np.where(leading, FURTHER_LEVEL * efficiency**2 * weights, levels)
     return mixes, leads
 
 

@@ -126,11 +126,14 @@ def adjusted_columns(request: ModelRequest, site: WholeSite, chosen: Ints) -> Fl
 
 
 def answer_kinship(request: KinshipRequest, site: WholeSite) -> Kinship:
-    standard = standardised(request.model.options, site)
-    given = np.zeros((standard.rows, 0))
-    if request.chosen is not None:
-        given = adjusted_columns(request, site, request.chosen.columns[0])
-    left = _remainder(request, site, given)
+    chosen, shared = request.chosen, request.setup.loadings
+    # These rounds come many in a row, and the shared loadings only ever grow in number.
+    key = (Remainder, chosen and (chosen.columns.tobytes(), 0 if shared is None else shared.size))
+    if not isinstance(left := site.cache.get(key), Remainder):
+        given = np.zeros((len(site.chunk), 0))
+        if chosen is not None:
+            given = adjusted_columns(request, site, chosen.columns[0])
+        left = site.cache[key] = _remainder(request, site, given)
     products = left.cross(left.times(request.loadings * left.units[:, None])) * left.units[:, None]
     return Kinship(names=request.names, total=KinshipSums(products=products))
 
