@@ -11,7 +11,7 @@ from commoncurve.fitting.census import Census, take_census, without
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.plan import Plan, make_plan, with_extra
 from commoncurve.fitting.pooled import conclude, fit_plan
-from commoncurve.fitting.solution import Solution
+from commoncurve.fitting.solution import Solved
 from commoncurve.model.sparse import FARTHEST, SiteColumns, SparseFit, standardisation
 from commoncurve.protocol.exchange import Exchange
 from commoncurve.protocol.stacks import Directory, take
@@ -126,7 +126,7 @@ def _site_columns(plan: Plan, described: SiteDescriptions, j: int, choice: Choic
 
 
 def _allowing(
-    estimate: Estimate, solution: Solution, correction: Correction
+    estimate: Estimate, solution: Solved, correction: Correction
 ) -> tuple[Estimate, Floats]:
     """Add the correction's allowance to the covariances. Also return how far it moved the fit.
 
@@ -134,7 +134,7 @@ def _allowing(
     For a site's own terms it is one error at all sites.
     """
     design, allowance = estimate.model.design, correction.allowance
-    maps, matrix = correction.targets.maps, solution.working.informative.schur.matrix
+    maps, matrix = correction.targets.maps, solution.totals.matrix
     scores = matrix @ maps[: design.common]
     common = solution.inverse @ scores
     own = np.pad(maps[design.common :], ((0, estimate.model.extra), (0, 0)))
