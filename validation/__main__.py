@@ -16,12 +16,13 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from commoncurve.atomic import write_atomically
-from validation import bases, calibration, power, tables
+from validation import bases, calibration, mixed, power, tables
 from validation.grid import CELLS
 
 # Each part's number of runs, and its designs as functions of the seed.
 PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
     "calibration": (250, {name: partial(calibration.run, cell) for name, cell in CELLS.items()}),
+    "mixed": (200, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
     "bases": (100, {name: partial(bases.run, name) for name in bases.DESIGNS}),
     "power": (100, dict(power.DESIGNS)),
 }
@@ -57,7 +58,9 @@ def main() -> int:
     if not any(results.values()):
         parser.error("no design matches")
     text, missed = tables.calibration_tables(results["calibration"])
-    others = tables.bases_table(results["bases"]), tables.power_table(results["power"])
+    pooled, more = mixed.table(results["mixed"])
+    missed += more
+    others = pooled, tables.bases_table(results["bases"]), tables.power_table(results["power"])
     print(text, *others, f"Not calibrated: {'; '.join(missed) or 'nothing'}", sep="\n\n")
     return int(bool(missed))
 

@@ -23,6 +23,8 @@ LIMITS = {
     "bias/SD": (-1 / 3, 1 / 3, ""),
     "rejects": (0.02, 0.07, "low"),
     "total": (0.99, 1.01, ""),
+    "range covers": (0.90, 0.98, "high"),
+    "SD/truth": (0.85, 1.1, ""),
     "warns": (0.0, 0.01, ""),
 }
 
@@ -65,10 +67,10 @@ def run(design: Design, seed: int, fitter: Callable[..., cc.Fit] = cc.fit) -> di
     weights = (data["weight"].to_numpy() if design.weights else 1.0) * ~np.isnan(predicted)
     slopes = table[table["term"] == "x"]
     found = {
-        "curve": _misses(curve, truth),
+        "curve": misses(curve, truth),
         "band": ((curve["band_lower"] < truth) & (truth < curve["band_upper"])).all(),
-        "slope": _misses(slopes, SLOPE, design.site_spread(slopes["site"].astype(int)).to_numpy()),
-        "shared": _misses(table[table["term"] == "treated"], TREATMENT),
+        "slope": misses(slopes, SLOPE, design.site_spread(slopes["site"].astype(int)).to_numpy()),
+        "shared": misses(table[table["term"] == "treated"], TREATMENT),
         "total": np.nansum(weights * predicted) / np.sum(weights * data["y"].to_numpy()),
         "note": any("rise and fall" in note for note in fit.notes),
     }
@@ -108,8 +110,8 @@ def figures(design: Design, runs: list[dict]) -> dict[str, Figure]:
             return se / np.sqrt(square * count - about_mean * error**2)
 
         sums = np.array([count, error, square, se])
-        result[f"{name} {kinds[0]}"] = Figure(kinds[0], *_jackknife(ratio, sums), len(runs), few)
-        share = _jackknife(lambda means: means[0] / means[1], np.array([covered, count]))
+        result[f"{name} {kinds[0]}"] = Figure(kinds[0], *jackknife(ratio, sums), len(runs), few)
+        share = jackknife(lambda means: means[0] / means[1], np.array([covered, count]))
         result[f"{name} covers"] = Figure(kinds[1], *share, len(runs), few)
     shared = column("shared")
     for name, errors in (("shared", shared[shared[:, 0] > 0, 1]), ("mean", column("mean"))):
@@ -128,7 +130,7 @@ def figures(design: Design, runs: list[dict]) -> dict[str, Figure]:
     return result
 
 
-def _misses(
+def misses(
     table: pd.DataFrame, truth: np.ndarray | float, unit: np.ndarray | float = 1.0
 ) -> list[float]:
     """The number of estimates, and the sums of their errors, squared errors, SEs and hits.
@@ -147,7 +149,7 @@ def _declinable(test: Callable[[], cc.TestResult]) -> cc.TestResult | None:
         return None
 
 
-def _jackknife(function: Callable, values: np.ndarray) -> tuple[float, float]:
+def jackknife(function: Callable, values: np.ndarray) -> tuple[float, float]:
     """A function of the means of `values` (quantities, runs), and its standard error."""
     runs, sums = values.shape[1], values.sum(axis=1, keepdims=True)
     left_out = function((sums - values) / (runs - 1))

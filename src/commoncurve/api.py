@@ -12,6 +12,7 @@ from commoncurve.data.apart import is_apart
 from commoncurve.data.sources import ReadOptions
 from commoncurve.dispatch.methods import check_supported, run
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
+from commoncurve.fitting.census import small_sites_advice
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.model.options import as_names, make_options
 from commoncurve.result import Fit
@@ -26,6 +27,7 @@ def fit(
     sparse: Any = None,
     id: str | Sequence[str] | None = None,
     shared: str | Sequence[str] | None = None,
+    random: str | Sequence[str] | None = None,
     intercept: str = "site",
     method: str = "pooled",
     vcov: str = "robust",
@@ -51,8 +53,11 @@ def fit(
             or a mapping from site name to one of those.
         id: The column, or columns, by which to find each row in a table or file given as `sparse`.
             Without it, rows are matched by position.
-        shared: Formula terms with one coefficient for all sites, or `"*"` for all of them.
-        intercept: `"site"` for one at each site and a curve of mean zero, or `"common"`.
+        shared: Formula terms with one coefficient for all sites, or `"*"` for all that are
+            not random.
+        random: Terms, and curves such as `"s(age)"`, that vary between sites about a mean.
+        intercept: `"site"` for one at each site and a curve of mean zero, `"random"` to draw those
+            from a normal distribution, or `"common"`.
         method: `"pooled"`, `"average"`, `"projected"`, `"plugin"` or `"naive"`.
         vcov: `"robust"`, or `"model"` to assume the same noise in every row.
         cluster: A column whose equal labels mark rows that may be correlated.
@@ -72,6 +77,7 @@ def fit(
         splits=splits,
         sparse=sparse if apart is None else "*",
         shared=shared,
+        random=random,
         intercept=intercept,
         method=method,
         vcov=vcov,
@@ -90,6 +96,7 @@ def fit(
         estimate = _with_match(run(options, carrier), carrier, ids)
     if unused := [name for name, count in estimate.accounts.used.items() if not count]:
         message = f"No rows were used from {listing(unused)}. The table of rows gives the causes."
+        message = f"{message} {small_sites_advice(estimate.accounts)}".strip()
         warnings.warn(message, CommonCurveWarning, stacklevel=2)
     return Fit(estimate)
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -20,18 +21,21 @@ from commoncurve.inference.coefficients import undetermined
 from commoncurve.inference.curve import outside_range
 from commoncurve.inference.linear import mean_errors
 from commoncurve.inference.quantiles import check_level, t_critical
+from commoncurve.inference.random_effects import with_new_site
 from commoncurve.protocol.messages import Point, SiteValues
 from commoncurve.protocol.stacks import Directory
 from commoncurve.sites.rows import BLOCK_ROWS, build_rows, recode
 
 
 def predict(
-    estimate: Estimate, source: Source, interval: bool, scale: str, level: float
+    estimate: Estimate, source: Source, interval: bool, scale: str, level: float, unseen: str
 ) -> Floats | pd.DataFrame:
     check_level(level)
     if scale not in ("response", "link"):
         raise CommonCurveError(f"scale must be 'response' or 'link', not {scale!r}.")
-    predictor = _Predictor(estimate, source, interval)
+    if unseen not in ("error", "nan"):
+        raise CommonCurveError(f"unseen must be 'error' or 'nan', not {unseen!r}.")
+    predictor = _Predictor(estimate, source, interval, level, unseen == "nan")
     values, errors, degrees = np.hstack([predictor.part(part) for part in predictor.parts])
     for message in predictor.surprises():
         warnings.warn(message, CommonCurveWarning, stacklevel=3)
@@ -55,8 +59,12 @@ def predict(
 class _Predictor:
     """Gives the linear predictor, its error and degrees of freedom, and notes what to warn of."""
 
-    def __init__(self, estimate: Estimate, source: Source, interval: bool) -> None:
-        model, sparse = estimate.model, estimate.sparse
+    def __init__(
+        self, estimate: Estimate, source: Source, interval: bool, level: float, lenient: bool
+    ) -> None:
+        model, sparse, self._lenient = estimate.model, estimate.sparse, lenient
+        self._serves_new = bool(model.design.random.all())
+        estimate = with_new_site(estimate, level) if self._serves_new else estimate
         self._estimate, self._interval, self._names = estimate, interval, Directory(estimate.names)
         self._coefficients = Point(
             estimate.theta, SiteValues(values=estimate.sites.values)
@@ -107,15 +115,35 @@ class _Predictor:
         estimate = self._estimate
         if not self._by_site:
             chunk = replace(chunk, site=Factor(np.zeros(len(chunk), int), estimate.names[:1]))
-        present = [chunk.site.labels[code] for code in np.unique(chunk.site.codes)]
-        for name, place in zip(present, self._names.places(present), strict=True):
-            if name not in estimate.accounts.used:
-                raise CommonCurveError(
-                    f"The fit has not seen the site {name!r}." + nearest(name, estimate.names)
-                )
-            if place < 0:
-                self._unknowable.add(name)
-        return recode(estimate.model, self._names, chunk)
+        labels = chunk.site.labels
+        places = self._names.places(labels)
+        for code in np.unique(chunk.site.codes[places[chunk.site.codes] < 0]):
+            places[code] = self._place_of_absent(labels[code])
+        kept = places[chunk.site.codes] >= 0
+        for label, factor in chunk.factors.items() if self._lenient else ():
+            kept &= Directory(estimate.model.levels[label]).places(factor.labels)[factor.codes] >= 0
+        chunk = chunk.take(np.flatnonzero(kept))
+        site = Factor(places[chunk.site.codes], [])
+        return replace(recode(estimate.model, Directory(labels), chunk), site=site)
+
+    def _place_of_absent(self, name: str) -> int:
+        """The place for a site with no rows in the fit: the last, for a new one, or -1 for NaN."""
+        names = self._estimate.names
+        if self._serves_new and name.strip().casefold() not in self._spellings:
+            return len(names)
+        if name in self._estimate.accounts.used:
+            self._unknowable.add(name)
+        elif not self._lenient:
+            raise CommonCurveError(
+                f"The fit has not seen the site {name!r}."
+                + (nearest(name, names) or " Only shared and random terms can serve a new site.")
+            )
+        return -1
+
+    @cached_property
+    def _spellings(self) -> set[str]:
+        """A known site in another letter case is a slip, and no new site."""
+        return {name.strip().casefold() for name in self._estimate.names}
 
     def _with_extra(self, part: Part, chunks: list[Chunk]) -> Iterator[Chunk]:
         sparse, room, start = self._estimate.sparse, self._estimate.model.extra, 0

@@ -17,6 +17,7 @@ from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference import coefficients as tables
 from commoncurve.inference.curve import curve_table, smooth_index
+from commoncurve.inference.random_effects import components_table
 from commoncurve.inference.statistics import fit_statistics
 from commoncurve.present.lookalikes import label_notes
 
@@ -39,6 +40,7 @@ class Queries:
         smooth: str | None = None,
         *,
         scale: str | None = None,
+        site: object = None,
     ) -> pd.DataFrame:
         """The curve at `at`, by default across its range, with intervals and a band.
 
@@ -46,6 +48,9 @@ class Queries:
         range at once. With `reference`, the table gives the contrast with that value. For events
         and counts that contrast is an odds or rate ratio, unless `scale="link"`; `se` is always on
         the link scale.
+
+        A random curve's table is of the mean, and a new site's true curve would lie between
+        `new_lower` and `new_upper`. With `site`, it is of that site's shrunken curve.
         """
         model = self.estimate.model
         if scale not in (None, "link", "ratio"):
@@ -54,7 +59,8 @@ class Queries:
         if scale == "ratio" and not can_be_ratio:
             raise CommonCurveError("scale='ratio' needs reference= and a binomial or Poisson fit.")
         ratio, s = can_be_ratio and scale != "link", smooth_index(model, smooth)
-        return curve_table(self.estimate, at, level, reference, derivative, s, ratio)
+        j = None if site is None else self._place(site)
+        return curve_table(self.estimate, at, level, reference, derivative, s, ratio, j)
 
     def coefficients(self, level: float = 0.95, *, boosted: bool = True) -> pd.DataFrame:
         """The linear terms by site. What a site cannot identify is NaN, with a reason in `note`.
@@ -68,20 +74,24 @@ class Queries:
 
         return tables.coefficient_table(self.estimate, unboosted(self.estimate), level)
 
+    def variance_components(self, level: float = 0.95) -> pd.DataFrame:
+        """The standard deviation between sites of each random effect, with its interval.
+
+        `p_value` tests that it is zero. The correlations of intercept and slopes follow.
+        """
+        return components_table(self.estimate, level)
+
     def selected(self) -> pd.DataFrame:
         """The sparse columns in use at each site, and why each was chosen."""
         return tables.selected_table(self.estimate)
 
     def vcov(self, site: object = None) -> pd.DataFrame:
         """The covariance of a site's coefficients and the shared ones."""
-        names = self.estimate.names
-        name = names[0] if site is None and len(names) == 1 else label(site)
-        if name not in names:
-            raise CommonCurveError(f"No rows of a site {name!r} were used." + nearest(name, names))
-        j, terms = names.index(name), self.estimate.model.design.names
+        j, design = self._place(site), self.estimate.model.design
         missing = self._reported.missing[j]
         matrix = np.where(missing | missing[:, None], np.nan, self._reported.covariance[j])
-        return pd.DataFrame(matrix, index=terms, columns=terms)
+        kept = np.delete(np.arange(len(matrix)), [mean for _, mean in design.means])
+        return pd.DataFrame(matrix, design.names, design.names).iloc[kept, kept]
 
     def predict(
         self,
@@ -93,17 +103,21 @@ class Queries:
         read: ReadOptions | None = None,
         sparse: Any = None,
         id: Any = None,
+        unseen: str = "error",
     ) -> Any:
         """The mean of each row: an array or, with `interval=True`, a table. Gaps give NaN.
 
         `sparse` holds the sparse columns if `data` does not. `id` is the fit's by default.
+
+        If every term is shared or random, a new site gets the means, and an interval that allows
+        for its unknown effects. Any other unseen site or level is an error, unless `unseen="nan"`.
         """
         from commoncurve.data.new_rows import with_new_sparse
         from commoncurve.prediction import predict
 
         source = open_source(data, read or ReadOptions())
         source = with_new_sparse(source, sparse, id, self.estimate.sparse)
-        result = predict(self.estimate, source, interval, scale, level)
+        result = predict(self.estimate, source, interval, scale, level, unseen)
         if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
             result.index = data.index
         return result
@@ -192,6 +206,13 @@ class Queries:
         dropped = sum(causes.values(), 0 * used)
         totals = {"site": sites, "read": used + dropped, "used": used, "dropped": dropped}
         return pd.DataFrame(totals | causes)
+
+    def _place(self, site: object) -> int:
+        names = self.estimate.names
+        name = names[0] if site is None and len(names) == 1 else label(site)
+        if name not in names:
+            raise CommonCurveError(f"No rows of a site {name!r} were used." + nearest(name, names))
+        return names.index(name)
 
     @cached_property
     def _reported(self) -> tables.Reported:

@@ -34,6 +34,7 @@ def check_supported(options: Options) -> None:
         "weights=": options.weights is not None,
         "cluster=": options.cluster is not None,
         "several s() terms": len(formula.smooths) > 1,
+        "random effects": options.mixed,
         "shared=": bool(shared_terms(options)),
         "sparse=": average and bool(options.sparse),
         f"basis={smooth.basis!r}": not average and smooth.basis != "bspline",

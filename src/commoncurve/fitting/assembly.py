@@ -11,7 +11,7 @@ from commoncurve.fitting.plan import Plan
 from commoncurve.fitting.sandwich import Meat, own_covariance, tuning_allowance
 from commoncurve.fitting.separation import separated
 from commoncurve.fitting.solution import Solution, Solved
-from commoncurve.linalg.arrow import BATCH_NUMBERS
+from commoncurve.linalg.arrow import BATCH_NUMBERS, SitePrior, shrunken_inverse
 from commoncurve.model.design import Model
 from commoncurve.protocol.clustered import CellScores
 from commoncurve.protocol.messages import ResidualTotals, SiteResiduals
@@ -30,7 +30,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
     flags = np.zeros(local.df_numerator.shape, np.int64)
     curves = curve_facts(solution, meat.reply.total)
     refuted = [REFUTED] if model.options.vcov == "model" and not meat.modelled else []
-    by_piece = model.pieces > 1
+    by_piece, outcomes = model.pieces > 1, plan.census.sums(model.formula.response.label)
     return Estimate(
         model=model,
         names=plan.names,
@@ -46,7 +46,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             inverse=sites.inverse,
             covariance=own_covariance(solution, meat),
             cross=sites.inverse @ crossed,
-            null=sites.null,
+            null=_undetermined(solution),
             degrees=_coefficient_degrees(solution, meat),
             separated=separated(model, local.separation) if local.separation else flags,
             exact=local.exact,
@@ -56,8 +56,11 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
         ),
         dispersion=solution.dispersion,
         noise=solution.noise,
-        residual_degrees=solution.residual_degrees,
+        residual_degrees=max(
+            solution.residual_degrees - float((sites.edf - sites.rank).sum()), 1.0
+        ),
         events=events(plan),
+        site_events=outcomes if model.likelihood.counts_events else None,
         deviance=deviance(solution, meat.reply.total),
         clusters=meat.reply.total.clusters or None,
         summaries=Summaries(
@@ -78,6 +81,19 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
         ),
         notes=[*plan.notes, *refuted, *curve_notes(plan, curves, solution.dispersion)],
     )
+
+
+def _undetermined(solution: Solution) -> Floats:
+    """A fixed term that is constant at a site would be told from a random intercept by its prior
+    alone. So it counts as undetermined, as it is beside a fixed one.
+    """
+    equations, design = solution.working.informative, solution.plan.model.design
+    if solution.plan.model.options.intercept != "random" or design.random.all():
+        return equations.schur.sites.null
+    free = ~design.random
+    free[0] = True
+    columns = np.eye(len(free))[:, free]
+    return shrunken_inverse(equations.gram.blocks[1], SitePrior(columns, columns[:, :0]))[1]
 
 
 def events(plan: Plan) -> float | None:

@@ -16,6 +16,9 @@ from commoncurve.protocol.exchange import Exchange, ask
 from commoncurve.protocol.messages import Survey, SurveyRequest
 from commoncurve.protocol.stacks import for_sites
 
+NO_EVENTS, ONLY_EVENTS = "no events at site", "only events at site"
+MANY_SITES, MANY_SHARE = 3, 0.05
+
 
 @dataclass(frozen=True)
 class Census:
@@ -76,7 +79,7 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     if np.isinf(intercepts).all():
         raise CommonCurveError(f"The outcome {response!r} never varies at a site.")
     causes_by_site = {
-        name: "no events at site" if value < 0 else "only events at site"
+        name: NO_EVENTS if value < 0 else ONLY_EVENTS
         for name, value in zip(survey.names, intercepts, strict=True)
         if np.isinf(value)
     }
@@ -93,6 +96,17 @@ def without(census: Census, causes: dict[str, str]) -> Exchange[Census]:
         survey = yield from ask(SurveyRequest(names=names, options=options), Survey)
     accounts = Accounts(before.used | dict.fromkeys(causes, 0), dropped)
     return Census(options, survey, _agreed_levels(options, survey), accounts, census.few_rounds)
+
+
+def small_sites_advice(accounts: Accounts) -> str:
+    """A sentence, if many sites were left out because their own intercepts would be infinite."""
+    count = sum(cause in (NO_EVENTS, ONLY_EVENTS) for _, cause, _ in accounts.dropped)
+    if count < max(MANY_SITES, MANY_SHARE * len(accounts.used)):
+        return ""
+    return (
+        f"{count:,} of {len(accounts.used):,} sites were left out, since their outcome never "
+        "varies. With intercept='random' and shared='*', such small sites stay in."
+    )
 
 
 def in_order(labels: Iterable[str]) -> list[str]:

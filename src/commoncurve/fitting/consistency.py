@@ -19,7 +19,7 @@ Check = tuple[str, Any]
 
 def first_fault(estimate: Estimate) -> str | None:
     """Name the first part that does not fit the rest. Each check may rely on those before it."""
-    parts = (_model, _sites, _curves, _summaries, _sparse)
+    parts = (_model, _sites, _curves, _summaries, _random, _sparse)
     return next((part for checks in parts for part, holds in checks(estimate) if not holds), None)
 
 
@@ -60,6 +60,7 @@ def _sites(estimate: Estimate) -> Iterator[Check]:
         ([sites.degrees, sites.separated], (count, len(design.names))),
     ):
         yield "arrays", all(array.shape == shape for array in arrays)
+    yield "events", estimate.site_events is None or estimate.site_events.shape == (count,)
     setup = estimate.setup
     yield (
         "coefficients",
@@ -107,6 +108,20 @@ def _summaries(estimate: Estimate) -> Iterator[Check]:
         yield "clusters", cells.effects.shape == (cells.site.size, design.size - design.common)
         yield "clusters", cells.site.shape == cells.cluster.shape == cells.effects.shape[:1]
         yield "clusters", _within(cells.site, count) and _within(cells.cluster, cells.site.size)
+
+
+def _random(estimate: Estimate) -> Iterator[Check]:
+    design, random = estimate.model.design, estimate.random
+    for term, _ in design.site_curves:
+        yield "random curves", term.transform.shape[0] == term.spline.size
+        yield "random curves", any(term.spline.size == s.width for s in estimate.model.smooths)
+    yield "random effects", (random is not None) == design.random.any()
+    if random is not None:
+        own, count = len(design.random), len(design.means)
+        yield "random effects", random.covariance.shape == (own, own)
+        yield "random effects", random.axes.shape == (own, count)
+        yield "random effects", len(random.linear) == len(random.principal) == count
+        yield "random effects", len(random.curves) == len(design.site_curves)
 
 
 def _sparse(estimate: Estimate) -> Iterator[Check]:

@@ -7,6 +7,7 @@ own are for its centred columns. Shapes are as in `messages`.
 from msgspec import Struct, structs
 
 from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrow import SitePrior
 from commoncurve.linalg.packed import Layout
 from commoncurve.model.design import Model
 from commoncurve.model.sparse import SparseFit
@@ -144,11 +145,36 @@ class Comparison(Struct, frozen=True, forbid_unknown_fields=True):
     summaries: Summaries
 
 
+class Variance(Struct, frozen=True, forbid_unknown_fields=True):
+    """An estimate and its law, as in `fitting.variance_errors`. `unbounded` may be negative."""
+
+    value: float
+    unbounded: float
+    floor: float
+    degrees: float
+
+
+class RandomEffects(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """`covariance` (q, q) is that of a site's own coefficients, and zero for the fixed ones.
+
+    `linear` has the variance of each random column as it is reported. For each random curve,
+    `curves` has that of the whole departure, and then of its parts. The linear coefficients vary
+    independently along the `axes` (q, linear), with the `principal` variances.
+    """
+
+    prior: SitePrior
+    covariance: Floats
+    linear: list[Variance]
+    curves: list[list[Variance]]
+    axes: Floats
+    principal: list[Variance]
+
+
 class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A fit to the sites in `names`. The covariance is NaN where no intervals would be valid.
 
     `noise` is Cov(b) over A as REML took it to be: the `dispersion`, times what weights and
-    clusters add. `notes` are sentences for the summary.
+    clusters add. A study has no `site_events`. `notes` are sentences for the summary.
     """
 
     model: Model
@@ -163,11 +189,13 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     noise: float
     residual_degrees: float
     events: float | None = None
+    site_events: Floats | None = None
     deviance: Deviance | None = None
     clusters: int | None = None
     summaries: Summaries | None = None
     comparison: Comparison | None = None
     tables: Tables | None = None
+    random: RandomEffects | None = None
     sparse: SparseFit | None = None
     notes: list[str] = []
 

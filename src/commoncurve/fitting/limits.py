@@ -3,12 +3,16 @@
 import numpy as np
 
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.solution import Solved
+from commoncurve.fitting.solution import Solution, Solved
 from commoncurve.model.options import Options
 
 MIN_CLUSTERS = 4
 # The most bias from small sites to accept, in standard errors of the curve.
 MAX_BIAS = 0.5
+# Limits on sqrt(m) h and sqrt(m) v**2 in `check_shrinkage`. In simulations of 100 to 2,000 sites,
+# a standard deviation was off by 0.7 to 1 of its standard error there.
+MAX_LEVERAGE = 1.25
+MAX_VAGUENESS = 12.0
 
 
 def check_clusters(options: Options, clusters: int) -> None:
@@ -27,6 +31,27 @@ def check_site_sizes(solution: Solved) -> None:
     if inflation * np.sqrt(signal / fit.influence.sum()) > MAX_BIAS:
         raise CommonCurveError(
             "The sites have too few rows for coefficients of their own: effects would be about "
-            f"{inflation:.0%} too large. Merge sites, or name the terms in shared=. For matched "
-            "sets or repeated visits, pass that column as cluster=, not site=."
+            f"{inflation:.0%} too large. Let small sites borrow strength with intercept='random' "
+            "and shared='*', or merge them. For matched sets or repeated visits, pass that column "
+            "as cluster=, not site=."
+        )
+
+
+def check_shrinkage(solution: Solution) -> None:
+    """Refuse where so little is known of each site that the variances would be biased.
+
+    The working model is right to first order in a row's leverage h on the random coefficients, and
+    in their posterior variance v. Unlike errors, the rest does not shrink with m sites.
+    """
+    working, model, rows = solution.working, solution.plan.model, solution.plan.rows
+    sites, root = working.informative.schur.sites, np.sqrt(len(rows))
+    edf = np.maximum(sites.edf - sites.rank, 1e-12)
+    variances = solution.noise * edf / working.information
+    crowded = model.likelihood.small_site_bias > 0 and root * edf.sum() / rows.sum() > MAX_LEVERAGE
+    vague = root * np.average(variances**2, weights=edf) > MAX_VAGUENESS
+    if crowded or (vague and not model.likelihood.quadratic):
+        raise CommonCurveError(
+            f"The {len(rows):,} sites have too few {'rows' if crowded else 'events'} each for "
+            "random effects: their variance would be biased. For repeated visits or matched sets, "
+            "pass that column as cluster=, not site=. Otherwise merge sites."
         )

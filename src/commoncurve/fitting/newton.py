@@ -10,9 +10,9 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting.noise import pseudo_events
 from commoncurve.fitting.solution import SitesSolved, Solution, solve
 from commoncurve.fitting.working import Working, expand, whole
-from commoncurve.linalg.arrow import SiteRegressions
+from commoncurve.linalg.arrow import SitePrior, SiteRegressions, shrunken_inverse
 from commoncurve.protocol.exchange import Exchange
-from commoncurve.protocol.messages import BiasReduction, Linearisation, Point, SiteValues
+from commoncurve.protocol.messages import BiasReduction, Linearisation, Point, Posterior, SiteValues
 
 MAX_STEPS = 60
 # Squared steps, in standard errors, below which theta and a site's coefficients have converged.
@@ -31,11 +31,21 @@ def newton_step(solution: SitesSolved) -> Linearisation:
 def step_to(point: Point, solution: SitesSolved, sites: SiteRegressions) -> Linearisation:
     """A step that reduces bias by the leverages of `sites`, from the point that it leaves."""
     reduction = None
-    if sites.rank.any():
+    if sites.edf.any():
         noise, shift = pseudo_events(solution.working, solution.site_noise), recalibration(solution)
         shift = shift * (np.abs(shift).max() > SMALL_SHIFT)
-        reduction = BiasReduction(inverse=sites.inverse, noise=noise, recalibration=shift)
+        reduction = BiasReduction(
+            inverse=sites.inverse, noise=noise, recalibration=shift, random=_posterior(solution)
+        )
     return Linearisation(point, solution.working.point, reduction)
+
+
+def _posterior(solution: SitesSolved) -> Posterior | None:
+    if (prior := solution.working.prior) is None:
+        return None
+    own = solution.working.newton.gram.blocks[1]
+    inverse = shrunken_inverse(own, SitePrior(prior.fixed[:, :0], prior.root))[0]
+    return Posterior(inverse=inverse, noise=np.full(len(own), solution.noise))
 
 
 def minimise(
@@ -57,7 +67,7 @@ def minimise(
     for count in range(MAX_STEPS):
         working, late = (yield from line_search(solution, step)), count >= MAX_STEPS // 2
         tune = tune and not late and (count == 0 or theta + sites.mean() > 1)
-        solution = solve(working, solution.noise_factor, None if tune else solution)
+        solution = solve(working, solution.noise_factor, None if tune else solution, late)
         # Leverages lag one step behind, so a share of the last step is still to be answered.
         lag = _lag(solution) * (step.bias_reduction is not None and not settled)
         pending = np.average(lag, weights=working.information) ** 2 * theta, lag**2 * sites
@@ -94,7 +104,7 @@ def recalibration(solution: SitesSolved) -> Floats:
     sums = np.array(
         [moments.recalibrated_score, moments.recalibrated_information, gained, working.information]
     )
-    if model.options.intercept == "common":
+    if model.options.intercept != "site":
         sums = sums.sum(axis=1, keepdims=True)
     # Past one unit w may have changed by a factor of e, so the expansion says nothing there.
     return reduction.recalibration + np.clip(sums[0] / sums[1] - sums[2] / sums[3], -1, 1)
@@ -154,10 +164,10 @@ def _overshoots(solution: SitesSolved, trial: Working) -> np.ndarray:
     move = trial.point.stacked() - start.point.stacked()
     bend = whole(trial.sums.loss) - whole(start.sums.loss) + np.vecdot(start.gradient, move)
     allowed = np.vecdot(start.newton.gram.times(move), move)
-    failed = ~(bend <= allowed + solution.site_noise.noise * np.maximum(sites.rank, 1))
+    failed = ~(bend <= allowed + solution.site_noise.noise * np.maximum(sites.edf, 1))
     after = trial.newton.schur.sites
     lost = np.einsum("jik,jik->j", after.inverse, start.newton.gram.blocks[1])
-    collapsed = (after.rank < sites.rank) | (LEAST_KEPT * lost > sites.rank)
+    collapsed = (after.rank < sites.rank) | (LEAST_KEPT * lost > sites.edf)
     # A short step cannot do that, though a change in the pseudo-rows can.
     return failed | (collapsed & (trial.sums.halvings > 1))
 
@@ -178,5 +188,5 @@ def squared_lengths(solution: SitesSolved, point: Point) -> tuple[float, Floats]
 def _lag(solution: Solution) -> Floats:
     """The share of each site's information that is in its pseudo-rows, at half an event each."""
     working = solution.working
-    events = pseudo_events(working, solution.site_noise) * working.newton.schur.sites.rank / 2
+    events = pseudo_events(working, solution.site_noise) * working.newton.schur.sites.edf / 2
     return np.minimum(events / working.information, 1.0)

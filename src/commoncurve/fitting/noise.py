@@ -66,7 +66,7 @@ def site_noise(working: Working, theta: Floats, dispersion: float, spare: float)
     """`dispersion` is that of all rows, and `spare` the share of them that theta leaves."""
     plan, moments, equations = working.plan, working.sums.moments, working.newton
     likelihood, sites = plan.model.likelihood, equations.schur.sites
-    degrees = (plan.rows - sites.rank) * spare
+    degrees = (plan.rows - sites.edf) * spare
     if likelihood.quadratic:
         fitted = np.hstack([np.tile(theta, (len(degrees), 1)), sites.coefficients(theta)])
         explained = np.vecdot(fitted, 2 * equations.rhs - equations.gram.times(fitted))

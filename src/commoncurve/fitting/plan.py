@@ -8,9 +8,9 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.census import Census
+from commoncurve.fitting.census import Census, small_sites_advice
 from commoncurve.formula.syntax import Smooth
-from commoncurve.model.coding import make_terms
+from commoncurve.model.coding import make_terms, random_terms
 from commoncurve.model.design import Model
 from commoncurve.model.names import check_names
 from commoncurve.model.options import Options
@@ -19,6 +19,7 @@ from commoncurve.smooths.basis import Candidates, Setting
 from commoncurve.smooths.histogram import Histogram
 from commoncurve.smooths.kinds import KINDS
 from commoncurve.smooths.knots import at_most_breaks
+from commoncurve.terms import SiteCurveTerm
 
 # Summaries of more numbers than this start from fewer knots, and get more only if the fit needs.
 SMALL_SUMMARY = 2_000_000
@@ -26,6 +27,7 @@ MAX_KNOT_HALVINGS = 5
 MAX_SUMMARY_BYTES = 2**31
 MAX_COMMON_COLUMNS = 2500
 MAX_SPANNING_CELLS = 200_000
+MIN_RANDOM_SITES = 3
 RESIDUAL_BINS = 12
 DENSITY_BINS = 60
 
@@ -81,24 +83,35 @@ def make_plan(
             basis(smooth, replace(setting, halvings=halvings))
             for smooth, setting in zip(formula.smooths, settings, strict=True)
         ]
+        terms = make_terms(options, census.levels, [found.spline for found in candidates], bins)
+        terms += [
+            SiteCurveTerm.smoothest(term.label, found.spline, found.ladders[0][0](), setting.counts)
+            for term, found, setting in zip(terms, candidates, settings, strict=False)
+            if term.label in random_terms(options)[1]
+        ]
         model = Model(
             options=options,
             formula=formula,
             levels=census.levels,
-            terms=make_terms(options, census.levels, [found.spline for found in candidates], bins),
+            terms=terms,
             mean_weight=float(survey.counts.weights.sum() / survey.counts.rows.sum()),
             spanning=len(survey.cells) > len(survey.clusters),
         )
         if all_knots or summary_numbers(model, survey) <= SMALL_SUMMARY:
             break
     check_size(model, survey)
-    check_names([*model.design.names, *survey.sparse])
+    _check_sites(model, survey.counts.rows)
+    deviations = dict(model.design.means)
+    check_names(
+        [*(n for k, n in enumerate(model.design.names) if k not in deviations), *survey.sparse]
+    )
     setup, level = site_setup(census, model)
     notes = tuple(
         f"{label!r} is {found[0]!r} in every row, so it has no coefficient."
         for label, found in census.levels.items()
         if len(found) == 1
     )
+    notes += tuple(filter(None, [small_sites_advice(census.accounts)]))
     return Plan(census, structs.replace(model, level=level), setup, candidates, notes)
 
 
@@ -130,6 +143,22 @@ def check_size(model: Model, survey: Survey) -> None:
             f"The summaries of {len(survey.names) * model.pieces:,} sites or splits{clusters}, "
             f"with {design.size:,} columns each, would take {needed / 2**30:,.1f} GiB. The limit "
             f"is {MAX_SUMMARY_BYTES / 2**30:g}. Use fewer sites, terms or levels, or a lower k=."
+        )
+
+
+def _check_sites(model: Model, rows: Ints) -> None:
+    if model.options.mixed and len(rows) < MIN_RANDOM_SITES:
+        raise CommonCurveError(
+            f"Random effects need at least {MIN_RANDOM_SITES} sites, and there are {len(rows)}. "
+            "Set site=, or give each site coefficients of its own."
+        )
+    if (
+        model.options.mixed
+        and np.maximum(rows - len(model.design.means), 0).sum() < MIN_RANDOM_SITES
+    ):
+        raise CommonCurveError(
+            "The sites have no more rows than random coefficients, so those cannot be told from "
+            "the noise. Does the site column identify rows?"
         )
 
 
@@ -174,6 +203,8 @@ def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
         return SiteSetup(shifts=shifts, base=np.zeros(len(rows))), 0.0
     for place, label in enumerate(model.design.shifted):
         shifts[:, place] = census.sums(label) / rows
+    if model.options.intercept == "random":  # Centring each site apart would change the model.
+        shifts[:] = np.average(shifts, axis=0, weights=rows)
     outcome, offsets = census.sums(formula.response.label), census.offsets()
     level = float(link(np.array(outcome.sum() / rows.sum())) - offsets.sum() / rows.sum())
     base = np.full(len(rows), level)

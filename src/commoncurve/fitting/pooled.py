@@ -1,18 +1,21 @@
 """The default estimator: exactly the penalised fit to all rows at once."""
 
+from dataclasses import replace
+
 from msgspec import structs
 
 from commoncurve.fitting.assembly import assemble
 from commoncurve.fitting.census import Census
 from commoncurve.fitting.estimate import Comparison, Estimate
-from commoncurve.fitting.limits import check_clusters, check_site_sizes
+from commoncurve.fitting.limits import check_clusters, check_shrinkage, check_site_sizes
 from commoncurve.fitting.newton import minimise
 from commoncurve.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE
 from commoncurve.fitting.plan import Plan, make_plan
 from commoncurve.fitting.pooling import needs_pooling, pool
-from commoncurve.fitting.sandwich import ask_meat, excess_noise, sandwich
+from commoncurve.fitting.sandwich import ask_meat, excess_noise, sandwich, site_excess
 from commoncurve.fitting.solution import Solution, Solved, solve
 from commoncurve.fitting.summed import conclude_totals, fit_totals
+from commoncurve.fitting.variance_errors import with_variance_errors
 from commoncurve.fitting.working import expand
 from commoncurve.protocol.exchange import Exchange
 
@@ -43,12 +46,20 @@ def conclude(solution: Solved) -> Exchange[Estimate]:
     options, meat = solution.plan.model.options, (yield from ask_meat(solution))
     check_clusters(options, meat.reply.total.clusters)
     for _ in range(MAX_RETUNINGS if options.cluster or options.weights else 0):
-        if 1 / NOISE_TOLERANCE < (excess := excess_noise(solution, meat.common)) < NOISE_TOLERANCE:
-            break
-        solution = yield from minimise(solve(solution.working, solution.noise_factor * excess))
+        working, excess = solution.working, excess_noise(solution, meat.common)
+        if 1 / NOISE_TOLERANCE < excess < NOISE_TOLERANCE:
+            if not options.mixed:
+                break
+            excess = 1.0
+        if options.mixed:
+            working = replace(working, excess=site_excess(solution, meat, solution.noise * excess))
+        solution = yield from minimise(solve(working, solution.noise_factor * excess))
         meat = yield from ask_meat(solution)
     check_site_sizes(solution)
     estimate = assemble(solution, meat, *sandwich(solution, meat))
+    if options.mixed:
+        check_shrinkage(solution)
+        return with_variance_errors(solution, estimate)
     if not needs_pooling(solution):
         return estimate
     solution = yield from pool(solution)

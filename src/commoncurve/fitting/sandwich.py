@@ -8,7 +8,7 @@ The second term stands for smoothing bias. A site's own coefficients have the er
 xi - z_on_x @ delta, for an error delta in theta, where xi = (X'WX)^- X'(s r).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from commoncurve.fitting.newton import recalibration
 from commoncurve.fitting.reml import smoothness_covariance
 from commoncurve.fitting.solution import SitesSolved, Solution, Solved
 from commoncurve.fitting.working import whole
-from commoncurve.linalg.arrow import Arrow
+from commoncurve.linalg.arrow import Arrow, summed_products
 from commoncurve.linalg.packed import Layout
 from commoncurve.protocol.clustered import CellScores, group_sums, reduce_cells
 from commoncurve.protocol.exchange import Exchange, ask, check_rows
@@ -53,7 +53,37 @@ def ask_meat(
     request = residuals_request(solution, point, shift, solution.inverse, information, assumed)
     reply = yield from ask(request, Residuals)
     check_rows(request.names, reply.local.rows, solution.plan.rows)
-    return meat_of(request, reply, point)
+    return with_prior(solution, meat_of(request, reply, point))
+
+
+def with_prior(solution: SitesSolved, meat: Meat) -> Meat:
+    """Add what random coefficients u do to b, which gains R'WXu, and to xi, which gains -CPu.
+
+    P is their penalty, and X'WR = P z_on_x. So neither needs the inverse of their covariance.
+    """
+    equations = solution.working.informative
+    if equations.prior is None:
+        return meat
+    z_on_x = equations.schur.sites.z_on_x
+    crossed = solution.noise * equations.gram.crossed(z_on_x)
+    common = meat.common + summed_products(z_on_x, crossed)
+    return replace(meat, common=(common + common.T) / 2, crossed=meat.crossed - crossed)
+
+
+def site_excess(solution: Solution, meat: Meat, noise: float) -> Floats:
+    """How much noisier each site's X'(s r) is than `noise` * X'WX, once theta is estimated.
+
+    That score less X'WZ delta is what its random coefficients are judged by. The rows' model gives
+    b no covariance with it beyond the prior's, and the covariance A.
+    """
+    equations, inverse = solution.working.informative, solution.inverse
+    mixed, own = equations.gram.blocks
+    arms = mixed @ inverse
+    crossed = meat.crossed / solution.noise @ arms.swapaxes(1, 2)
+    common = meat.common / solution.noise - equations.schur.matrix
+    found = meat.own / solution.noise - crossed - crossed.swapaxes(1, 2)
+    found += arms @ common @ arms.swapaxes(1, 2)
+    return found * solution.noise / noise - own
 
 
 def residuals_request(
@@ -129,9 +159,12 @@ def own_covariance(solution: SitesSolved, meat: Meat) -> Floats:
     The site that shows it most is left out, so that one wild row cannot widen every site's errors.
     """
     inverse, moderated = solution.working.informative.schur.sites.inverse, meat.reply.local.own_meat
-    plain = inverse @ meat.own @ inverse
+    plain, unseen = inverse @ meat.own @ inverse, np.zeros(inverse.shape[1:])
+    if solution.working.prior is not None:  # What shrinkage leaves of the random coefficients.
+        gram = solution.working.informative.gram.blocks[1]
+        unseen = solution.noise * (inverse - inverse @ gram @ inverse)
     if moderated is None:
-        return plain
+        return plain + unseen
     covariance = inverse @ (moderated + np.triu(moderated.swapaxes(1, 2), 1)) @ inverse
     unit = np.einsum("jii->ji", inverse) * solution.site_noise.noise[:, None]
     weights = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0)
@@ -139,7 +172,7 @@ def own_covariance(solution: SitesSolved, meat: Meat) -> Floats:
     others = np.arange(len(found))[:, None] != (found - assumed).argmax(axis=0)
     found, assumed = found.sum(axis=0, where=others), assumed.sum(axis=0, where=others)
     scale = np.sqrt(np.divide(found, assumed, out=np.ones_like(found), where=found > assumed))
-    return covariance * np.outer(scale, scale)
+    return covariance * np.outer(scale, scale) + unseen
 
 
 def tuning_allowance(solution: Solved) -> Floats:

@@ -22,6 +22,8 @@ def separated(model: Model, found: Separation) -> Ints:
     flags, start = np.zeros((len(found.cells), len(design.names)), bool), 0
     for term in (term for term, _ in design.linear_terms if term.kind == "factors"):
         cells = found.cells[:, :, start : (start := start + prod(term.shape))]
+        if term.random and term.scope == "site":
+            continue
         if term.scope == "common":
             cells = cells.sum(axis=0, keepdims=True)
         others, events = cells.swapaxes(0, 1) > 0
@@ -31,19 +33,26 @@ def separated(model: Model, found: Separation) -> Ints:
     varies, rises, falls, fixed = (found.orders > 0).transpose(1, 2, 0)
     locally = varies & (rises | falls)
     everywhere = varies.any(axis=1) & (rises.all(axis=1) | falls.all(axis=1))
-    intercept = design.constant[design.linear :][: flags.shape[1]] > 0
+    intercepts = np.array([key == (frozenset(), frozenset()) for key in design.keys], bool)
     numerics = [(term, columns) for term, columns in design.linear_terms if term.kind == "numbers"]
     for place, (term, columns) in enumerate(numerics):
         apart = locally[place] if term.scope == "site" else np.full(len(flags), everywhere[place])
+        apart = apart & (term.scope == "common" or not term.random)
         flags[:, columns.start - design.linear] |= apart
-        flags[:, intercept] |= (apart & ~fixed[place])[:, None]
+        moved = intercepts & (
+            (np.arange(len(intercepts)) >= design.shared) | (term.scope == "common")
+        )
+        flags[:, moved] |= (apart & ~fixed[place])[:, None]
     if two_valued:
-        flags[varies[-2] & rises[-2], design.shared :] = True
+        free = ~design.random[: len(design.names) - design.shared]
+        flags[:, design.shared :] |= np.outer(varies[-2] & rises[-2], free)
         if varies[-1].any() and rises[-1].all():
             raise CommonCurveError(
                 "The curve or the shared terms separate the outcome: they put every event above "
                 "every other row of its site, so their effect has no finite estimate."
             )
+    for place, mean in design.means:
+        flags[:, place] |= flags[:, mean]
     return flags.astype(np.int64)
 
 
@@ -55,9 +64,12 @@ def _involved(model: Model, term: LinearTerm, cell: int) -> Bools:
     involved = np.array(
         [
             not numerics and marks <= levels and {factor for factor, _ in levels - marks} <= free
-            for numerics, levels in model.design.places
+            for numerics, levels in model.design.keys
         ]
     )
     if term.scope == "site":
         involved[: model.design.shared] = False
+        involved[[place for place, _ in model.design.means if any(model.design.keys[place])]] = (
+            False
+        )
     return involved

@@ -1,7 +1,7 @@
 """Solve a working model: choose each curve's basis and smoothness, and find the coefficients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from commoncurve.arrays import Bools, Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting import reml
+from commoncurve.fitting.mixed import as_mixed, best_prior, first_prior
 from commoncurve.fitting.noise import (
     SiteNoise,
     design_effect,
@@ -29,6 +30,7 @@ from commoncurve.terms import LinearTerm
 # A basis is nearly used up when the curve takes this share of its degrees of freedom.
 USED_UP = 0.65
 MIN_RESIDUAL_DEGREES = 2
+MAX_TURNS = 8
 
 # The ladder and the rung of each curve's basis.
 Choices = tuple[tuple[int, int], ...]
@@ -171,9 +173,30 @@ class SitesSolved(Protocol):
     def noise(self) -> float: ...
 
 
-def solve(working: Working, noise_factor: float = 1.0, like: Solution | None = None) -> Solution:
-    plan, totals = working.plan, working.totals
-    found = solve_totals(plan, totals, noise_factor, like, first=working.at is None)
+def solve(
+    working: Working, noise_factor: float = 1.0, like: Solution | None = None, hold: bool = False
+) -> Solution:
+    """Choose the smoothness and any variances by REML, in turn until they agree.
+
+    The smoothness is that of `like`, if given. With `hold`, the variances stay as they are.
+    """
+    plan, first, model = working.plan, working.at is None, working.plan.model
+    if model.options.mixed and working.prior is None:
+        working = replace(working, prior=first_prior(working))
+    found = solve_totals(plan, working.totals, noise_factor, like, first)
+    # The next Newton step will choose both again, so one turn serves it.
+    turns, tolerance = (MAX_TURNS, 1e-7) if model.likelihood.quadratic else (1, 1e-4)
+    for _ in range(0 if hold or working.prior is None else turns):
+        assert working.prior is not None
+        mixed, before = (
+            as_mixed(working, found.basis.transform, found.problem, found.penalty),
+            found,
+        )
+        working = replace(working, prior=best_prior(mixed, working.prior, tolerance))
+        found = solve_totals(plan, working.totals, noise_factor, like if turns > 1 else found)
+        if np.isclose(found.fit.influence.sum(), before.fit.influence.sum(), rtol=1e-6):
+            break
+    totals = working.totals
     return Solution(plan, totals, found.basis, found.problem, found.fit, noise_factor, working)
 
 
@@ -261,7 +284,8 @@ def _check_determined(
         raise CommonCurveError(
             f"Too few rows are left for the curve: each site has {design.size - design.common:,} "
             f"coefficient(s) of its own, and the largest has {plan.rows.max():,} row(s). Pass many "
-            "numeric columns as sparse=, or give terms one coefficient for all sites with shared=."
+            "numeric columns as sparse=, or give terms one coefficient for all sites with shared=, "
+            "and let small sites borrow strength with intercept='random'."
         )
     # A spline's square is at most the spline of its squared coefficients, which gives its size.
     splines = totals.columns[: design.linear] * totals.information / totals.rows

@@ -4,14 +4,14 @@ With the gradient g and G = U'WU at the coefficients beta, its normal equations 
 G x = g + G beta. For a Gaussian outcome that is the model itself.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.plan import Plan
-from commoncurve.linalg.arrow import Arrow, Schur, eliminate
+from commoncurve.linalg.arrow import Arrow, Schur, SitePrior, eliminate
 from commoncurve.protocol.exchange import Exchange, ask, check_rows
 from commoncurve.protocol.messages import (
     Linearisation,
@@ -30,20 +30,28 @@ class NormalEquations:
 
     gram: Arrow
     rhs: Floats
+    prior: SitePrior | None = None
 
     @cached_property
     def schur(self) -> Schur:
-        return eliminate(self.gram, self.rhs)
+        return eliminate(self.gram, self.rhs, prior=self.prior)
 
 
 @dataclass(frozen=True)
 class Working:
-    """The sites' `sums` for the loss expanded `at` a point. `means` are the common columns'."""
+    """The sites' `sums` for the loss expanded `at` a point. `means` are the common columns'.
+
+    With random effects, `own_means` are those of the own columns over all sites, and `prior` and
+    `excess` (m, q, q) are as in `mixed`.
+    """
 
     plan: Plan
     at: Linearisation | None
     sums: SiteProducts
     means: Floats
+    own_means: Floats = field(default_factory=lambda: np.zeros(0))
+    prior: SitePrior | None = None
+    excess: Floats | None = None
 
     @cached_property
     def point(self) -> Point:
@@ -130,7 +138,7 @@ class Working:
         design = self.plan.model.design
         gram = Arrow(design.layout, values, design.common)
         moved = 0.0 if self.at is None else gram.times(self.point.stacked())
-        return NormalEquations(gram, self.gradient + moved)
+        return NormalEquations(gram, self.gradient + moved, self.prior)
 
 
 def expand(
@@ -142,8 +150,8 @@ def expand(
     check_rows(plan.names, reply.local.rows.sum(axis=1), plan.rows)
     if last is not None:
         return replace(last, at=at, sums=reply.local)
-    means = reply.total.columns / plan.rows.sum()
-    return Working(plan, at, reply.local, means)
+    means, common = reply.total.columns / plan.rows.sum(), plan.model.design.common
+    return Working(plan, at, reply.local, means[:common], means[common:])
 
 
 def whole(pieces: Floats) -> Floats:

@@ -8,6 +8,7 @@ import pandas as pd
 from commoncurve.arrays import Bools, Floats
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.quantiles import check_level, t_critical, t_p_value
+from commoncurve.inference.random_effects import new_site_reach
 from commoncurve.protocol.stacks import Directory
 
 # With fewer degrees of freedom, a clustered coefficient rests on one cluster.
@@ -47,7 +48,7 @@ def undetermined(contrasts: Floats, null: Floats) -> Bools:
 def reported(estimate: Estimate) -> Reported:
     design, sites = estimate.model.design, estimate.sites
     maps = design.uncentre(estimate.setup.shifts)
-    if estimate.sparse and estimate.model.options.intercept == "site":
+    if estimate.sparse and estimate.model.options.intercept != "common":
         first = maps.shape[2] - estimate.model.extra
         for site_map, made in zip(maps, estimate.sparse.sites, strict=True):
             zero = made.extra(np.zeros((1, len(made.columns))), estimate.model.extra)
@@ -91,7 +92,7 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
     half = t_critical(level, degrees) * error
     with np.errstate(divide="ignore", invalid="ignore"):
         p_values = t_p_value(value / error, degrees)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "site": [None] * shared + [site for site in everyone for _ in names[shared:]],
             "term": names[:shared] + names[shared:] * len(everyone),
@@ -103,6 +104,13 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
             "note": column(notes, np.array(reasons, object)[:, None]),
         }
     )
+    if estimate.random and design.means:
+        reach = np.full(len(table), np.nan)
+        for (_, mean), variance in zip(design.means, estimate.random.linear, strict=True):
+            reach[mean] = new_site_reach(error[[mean]], [variance], np.ones((1, 1)), level)[0]
+        table.insert(7, "new_lower", value - reach)
+        table.insert(8, "new_upper", value + reach)
+    return table
 
 
 def selected_table(estimate: Estimate) -> pd.DataFrame:

@@ -20,6 +20,7 @@ from commoncurve.inference.site_scores import (
     MIN_SITE_CLUSTERS,
     Units,
     UnitScores,
+    check_one_curve,
     cluster_parts,
     directions,
     make_units,
@@ -43,6 +44,7 @@ PRECISE = 2.0
 
 def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     """Test smooth `s`. The statistic is the sum of the sites' squared scores over its null mean."""
+    check_one_curve(estimate, "test_common_curve")
     estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_common_curve"), estimate.model
     label = model.smooths[s].label
@@ -248,7 +250,7 @@ def _moments(
     both[model.design.smooths[s], 0] = model.smooths[s].constant
     sums = units.gram.each(0 * units.schur.sites.z_on_x, both, both)
     weight = sums[:, 0, 0]
-    means = sums[:, 0, 1:] / weight[:, None] * (model.options.intercept == "site")
+    means = sums[:, 0, 1:] / weight[:, None] * (model.options.intercept != "common")
     squares = sums[:, 1:, 1:] / weight[:, None, None] - means[:, :, None] * means[:, None]
     return weight, means, squares
 

@@ -10,6 +10,7 @@ from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.quantiles import band_critical, check_level, t_critical
+from commoncurve.inference.random_effects import new_site_reach, site_curve
 from commoncurve.model.design import Model
 
 DEFAULT_POINTS = 101
@@ -52,6 +53,7 @@ def curve_table(
     derivative: int,
     s: int,
     ratio: bool,
+    site: int | None = None,
 ) -> pd.DataFrame:
     """With `ratio`, the estimate and limits are exponentiated, and `se` stays on the log scale."""
     model = estimate.model
@@ -71,19 +73,25 @@ def curve_table(
         warnings.warn(message, CommonCurveWarning, stacklevel=3)
     origin = spline.matrix(anchor).sum(axis=0)
     theta, covariance = estimate.theta[columns], estimate.covariance[columns, columns]
-    values, errors = np.zeros(len(at)), np.zeros(len(at))
+    random = site_curve(estimate, s)
+    if site is not None:
+        theta, covariance = _at_site(estimate, s, site)
+    values, errors, reach = np.zeros((3, len(at)))
     for start in range(0, len(at), 10_000):
         part = slice(start, start + 10_000)
         contrasts = spline.matrix(at[part], derivative) - origin
         values[part] = contrasts @ theta
         errors[part] = np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(axis=1), 0))
+        if random and site is None:
+            term, _, variances = random
+            squares = np.square(contrasts @ term.transform)
+            shares = np.column_stack([squares[:, each].sum(axis=1) for each in term.parts])
+            reach[part] = new_site_reach(errors[part], variances, shares, level)
     degrees, band = estimate.curves[s].degrees, np.nan
     if np.isfinite(covariance).all():
         grid = spline.from_unit(_band_grid(spline.breaks))
         contrasts = spline.matrix(grid, derivative) - origin
-        if (
-            estimate.summaries
-        ):  # Drawing in the fitted basis, which may be much smaller, is quicker.
+        if estimate.summaries and site is None:  # The fitted basis may be far quicker to draw in.
             transform = estimate.summaries.transform[columns]
             span = np.linalg.qr(transform[:, transform.any(axis=0)])[0]
             contrasts, covariance = contrasts @ span, span.T @ covariance @ span
@@ -99,9 +107,27 @@ def curve_table(
             "band_upper": shown(values + band * errors),
         }
     )
+    if random and site is None:
+        table["new_lower"], table["new_upper"] = shown(values - reach), shown(values + reach)
     label = model.smooths[s].label
     table.insert(0, f"s({label})" if label in table else label, at)
     return table
+
+
+def _at_site(estimate: Estimate, s: int, j: int) -> tuple[Floats, Floats]:
+    """The B-spline coefficients of site j's shrunken curve, and the covariance of their error."""
+    model, sites, columns = estimate.model, estimate.sites, estimate.model.design.smooths[s]
+    if not (random := site_curve(estimate, s)):
+        label = model.smooths[s].label
+        raise CommonCurveError(
+            f"s({label}) is the same at every site. For site=, fit with random='s({label})'."
+        )
+    term, own, _ = random
+    loading = np.eye(len(estimate.theta))[columns] - term.transform @ sites.z_on_x[j, own]
+    crossed = term.transform @ sites.cross[j, own] @ loading.T
+    covariance = term.transform @ sites.covariance[j, own, own] @ term.transform.T
+    covariance += loading @ estimate.covariance @ loading.T + crossed + crossed.T
+    return estimate.theta[columns] + term.transform @ sites.values[j, own], covariance
 
 
 def _band_grid(breaks: Floats) -> Floats:

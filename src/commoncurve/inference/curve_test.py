@@ -21,6 +21,7 @@ from commoncurve.inference.site_scores import (
     Units,
     UnitScores,
     check_by_site,
+    check_one_curve,
     directions,
     make_units,
     nuisance,
@@ -49,11 +50,12 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
         )
     if statistic == "mean":
         check_by_site(estimate, "statistic='mean'")
+        check_one_curve(estimate, "statistic='mean'")
         estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_curve"), estimate.model
     smooth = model.smooths[s]
     theta, free, claim = _hypothesis(estimate, null, s, estimate.theta[0] - summaries.theta[0])
-    units = make_units(estimate, summaries, by_piece=True)
+    units = make_units(estimate, summaries, by_piece=True, apart=statistic == "mean")
     fitted = nuisance(summaries, units, s, free)
     fixed = None if smooth.penalty is None else float(summaries.lambdas[s])
     columns = directions(summaries, units, s, fitted, fixed)

@@ -20,6 +20,7 @@ from commoncurve.inference.deviations import Deviations, deviations
 from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import moment_tail
+from commoncurve.inference.random_heterogeneity import joined, random_heterogeneity
 from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
 from commoncurve.inference.site_scores import scale_degrees, summaries_of
 from commoncurve.linalg.arrow import Arrow
@@ -44,14 +45,29 @@ def heterogeneity_test(
     sites: Sequence[str] | None,
     null: Null,
 ) -> TestResult:
-    shown = found = reported(estimate)
+    summaries_of(estimate, "test_heterogeneity")
+    asked, shown = hypothesis(estimate, terms, sites, null), reported(estimate)
+    random = np.isin(asked.terms, [place for place, _ in estimate.model.design.means])
+    if not random.any():
+        return _fixed_terms(estimate, shown, asked)
+    if null is not None or sites is not None:
+        raise CommonCurveError(
+            "A random term's variance is that of all sites, so its test takes no sites= or null=."
+        )
+    result = random_heterogeneity(estimate, shown, asked.terms[random])
+    if random.all():
+        return result
+    return joined(_fixed_terms(estimate, shown, replace(asked, terms=asked.terms[~random])), result)
+
+
+def _fixed_terms(estimate: Estimate, shown: Reported, asked: Hypothesis) -> TestResult:
+    found, null = shown, asked.values
     if pooled := estimate.comparison is not None:
         estimate = estimate.for_comparing_sites()
         # A site's slope is finite at the pooled point, unless it is separated at every site.
         everywhere = (shown.separated | shown.undetermined).all(axis=0)
         found = replace(reported(estimate), separated=shown.separated & everywhere)
     summaries = summaries_of(estimate, "test_heterogeneity")
-    asked = hypothesis(estimate, terms, sites, null)
     names = np.array(estimate.names, object)[asked.sites]
     labels = np.array(estimate.model.design.names, object)[asked.terms]
     notes = _reasons(estimate, summaries, found, asked)

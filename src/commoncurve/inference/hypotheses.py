@@ -36,8 +36,10 @@ class _Names:
         self._estimate = estimate
         self.sites = {name: j for j, name in enumerate(estimate.names)}
         self.terms = {name: [i] for i, name in enumerate(design.names)}
-        for term, _ in design.linear_terms:
-            self.terms[term.label] = [self.terms[name][0] for name in term.names]
+        for term, columns in design.linear_terms:  # A random term is the sites', which comes last.
+            self.terms[term.label] = list(
+                range(columns.start - design.linear, columns.stop - design.linear)
+            )
 
     def site(self, name: object) -> int:
         key = name if isinstance(name, str) else site_label(name)
@@ -73,7 +75,8 @@ def hypothesis(
     places = range(len(names.sites)) if sites is None else map(names.site, sites)
     rows = np.array(sorted(set(places)), int)
     if terms is None:
-        columns = [i for i, name in enumerate(design.names) if name != INTERCEPT][design.shared :]
+        own = range(design.shared, len(design.names))
+        columns = [i for i in own if design.names[i] != INTERCEPT] or [i for i, _ in design.means]
     else:
         listed = terms if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
         columns = list(dict.fromkeys(i for term in listed for i in names.term(term)))

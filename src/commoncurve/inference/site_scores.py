@@ -3,13 +3,13 @@
 A = Z'MZ and b = Z'My are in the common columns, and V is the covariance of b.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import brentq
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.errors import CommonCurveError
+from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting.estimate import Estimate, Summaries
 from commoncurve.fitting.working import whole
 from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank
@@ -37,6 +37,14 @@ def check_by_site(estimate: Estimate, what: str) -> None:
         raise CommonCurveError(f"{what} needs each site's own sums, and a study has only totals.")
 
 
+def check_one_curve(estimate: Estimate, what: str) -> None:
+    if curves := [f"s({term.label})" for term, _ in estimate.model.design.site_curves]:
+        raise CommonCurveError(
+            f"{what} needs curves that all sites share, and {listing(curves)} is random. "
+            "variance_components() tests whether it differs between sites."
+        )
+
+
 def resolution(rows: Floats | float) -> Floats:
     """The degrees of freedom at which a test of a twice differentiable curve is most powerful."""
     return 1.5 * np.power(rows, 2 / 9)
@@ -62,7 +70,10 @@ class Units:
         return self.schur.vector - self.matrix @ theta
 
 
-def make_units(estimate: Estimate, summaries: Summaries, by_piece: bool) -> Units:
+def make_units(
+    estimate: Estimate, summaries: Summaries, by_piece: bool, apart: bool = True
+) -> Units:
+    """Sites that are to be compared, or fitted `apart`, take their random coefficients as fixed."""
     design, kurtosis = estimate.model.design, summaries.kurtosis
     arrays: list[np.ndarray] = [summaries.rows, summaries.gram, summaries.rhs, summaries.meat]
     split = by_piece and summaries.rows.shape[1] > 1
@@ -70,8 +81,19 @@ def make_units(estimate: Estimate, summaries: Summaries, by_piece: bool) -> Unit
     gram = Arrow(
         summaries.meat_layout if estimate.tables else design.layout, products, design.common
     )
-    meat, schur = Arrow(summaries.meat_layout, squares, design.common), eliminate(gram, rhs)
+    prior = estimate.random.prior if estimate.random and not apart else None
+    meat, schur = (
+        Arrow(summaries.meat_layout, squares, design.common),
+        eliminate(gram, rhs, prior=prior),
+    )
     covariance = summaries.score_covariance
+    if estimate.random and apart:  # The means, and terms constant within sites, are then absorbed.
+        whole_squares = design.layout.diagonal(gram.values).sum(axis=0)[: design.common]
+        kept = np.diag(schur.matrix) > 1e-9 * whole_squares
+        schur = replace(
+            schur, matrix=schur.matrix * np.outer(kept, kept), vectors=schur.vectors * kept
+        )
+        covariance = meat.total(schur.sites.z_on_x)
     if split:
         kurtosis = (kurtosis * summaries.rows.sum(axis=1))[np.nonzero(summaries.rows)[0]] / rows
         covariance = meat.total(schur.sites.z_on_x)

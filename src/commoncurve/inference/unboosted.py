@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from commoncurve.arrays import Floats
+from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported, reported, undetermined
 from commoncurve.inference.site_scores import check_by_site, summaries_of
@@ -19,6 +20,8 @@ def unboosted(estimate: Estimate) -> Reported:
     the variances and the marks describe the refit: `own_map` and `loading` stay as pooled.
     """
     check_by_site(estimate, "boosted=False")
+    if estimate.random:
+        raise CommonCurveError("boosted=False fits each site alone, which random effects do not.")
     summaries, model = summaries_of(estimate, "boosted=False"), estimate.model
     design, transform = model.design, summaries.transform
     pooled, own, size = reported(estimate), slice(design.shared, None), transform.shape[1]

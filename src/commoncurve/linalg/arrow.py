@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg.packed import Layout
@@ -61,12 +62,23 @@ class Arrow:
         return result
 
 
+class SitePrior(Struct, frozen=True, forbid_unknown_fields=True):
+    """A site's coefficients are `fixed` (q, f) @ anything + `root` (q, r) @ u. u'u is penalised.
+
+    That is, their random part has `root` @ `root`.T times the noise as its covariance.
+    """
+
+    fixed: Floats
+    root: Floats
+
+
 @dataclass(frozen=True)
 class SiteRegressions:
     """Each site's regressions on its own columns. With C = (X'WX + its penalty)^-:
 
     `inverse` is C (m, q, q), `z_on_x` is C X'WZ and `y_on_x` is C X'Wy. The non-zero columns of
-    `null` span the directions that the site's rows do not determine.
+    `null` span the directions that the site's rows do not determine. `rank` is that of the
+    fixed columns, and `edf` the trace of C X'WX, which is the same where none is random.
     """
 
     inverse: Floats
@@ -74,6 +86,7 @@ class SiteRegressions:
     y_on_x: Floats
     null: Floats
     rank: Ints
+    edf: Floats
 
     def coefficients(self, theta: Floats) -> Floats:
         """Each site's best coefficients for this theta."""
@@ -98,20 +111,27 @@ class Schur:
         return self.vectors.sum(axis=0)
 
 
-def eliminate(gram: Arrow, rhs: Floats, site_penalty: Floats | float = 0.0) -> Schur:
+def eliminate(
+    gram: Arrow, rhs: Floats, site_penalty: Floats | float = 0.0, prior: SitePrior | None = None
+) -> Schur:
     """Solve each site for its own coefficients, given theta. `rhs` is [Z X]'Wy, (m, K + q).
 
     A = sum(Z'WZ - Z'WX C X'WZ) and b = sum(Z'Wy - Z'WX C X'Wy), with C as in `SiteRegressions`.
     """
     (mixed, own), common = gram.blocks, gram.common
-    inverse, null, rank = generalised_inverse(own + site_penalty)
+    if prior is None:
+        inverse, null, rank = generalised_inverse(own + site_penalty)
+        edf = rank.astype(float)
+    else:
+        inverse, null, rank = shrunken_inverse(own + site_penalty, prior)
+        edf = np.einsum("jik,jik->j", inverse, own)
     z_on_x, y_on_x = inverse @ mixed, np.einsum("jik,jk->ji", inverse, rhs[:, common:])
     matrix = gram.layout.leading(gram.values.sum(axis=0), common) - summed_products(mixed, z_on_x)
     return Schur(
         (matrix + matrix.T) / 2,
         rhs[:, :common] - np.einsum("jqk,jq->jk", mixed, y_on_x),
         float(np.vdot(y_on_x, rhs[:, common:])),
-        SiteRegressions(inverse, z_on_x, y_on_x, null, rank),
+        SiteRegressions(inverse, z_on_x, y_on_x, null, rank, edf),
     )
 
 
@@ -130,6 +150,20 @@ def generalised_inverse(gram: Floats) -> tuple[Floats, Floats, Ints]:
     involved = np.einsum("...ii->...i", projector) > 1e-12
     projector *= involved[..., None, :] & (np.abs(projector) > 1e-12) & involved[..., :, None]
     return weighted @ root.swapaxes(-1, -2), projector * scale[..., :, None], kept.sum(axis=-1)
+
+
+def shrunken_inverse(gram: Floats, prior: SitePrior) -> tuple[Floats, Floats, Ints]:
+    """C = M(M'GM + diag(0, I))^- M' for M = [fixed, root], with its null directions and fixed rank.
+
+    The fixed columns are taken out first, so that no variance is too small or too large to invert.
+    """
+    fixed, root = prior.fixed, prior.root
+    inverse, null, rank = generalised_inverse(fixed.T @ gram @ fixed)
+    inverse = fixed @ inverse @ fixed.T
+    left = root - inverse @ gram @ root
+    inner = left.swapaxes(1, 2) @ gram @ left + np.eye(root.shape[1])
+    inverse += left @ np.linalg.inv(inner) @ left.swapaxes(1, 2)
+    return inverse, np.pad(fixed @ null, ((0, 0), (0, 0), (0, len(fixed) - fixed.shape[1]))), rank
 
 
 def inverse_root(matrix: Floats) -> Floats:

@@ -6,16 +6,17 @@ from typing import Literal
 from msgspec import structs
 
 from commoncurve.arrays import Floats
-from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.formula.parser import parse_formula, parse_terms
 from commoncurve.formula.syntax import Formula, Term
-from commoncurve.model.design import subsets
+from commoncurve.model.design import subsets, takers
 from commoncurve.model.options import Options
 from commoncurve.smooths.spline import Spline
 from commoncurve.terms import AnyTerm, LinearTerm, SmoothTerm
-from commoncurve.terms.linear import INTERCEPT, Key
+from commoncurve.terms.linear import INTERCEPT
 
 MAX_COLUMNS = 2000
+MAX_RANDOM = 12
 MAX_CENTRED_VARIABLES = 4
 EVERY_TERM = "*"
 
@@ -28,6 +29,7 @@ def make_terms(
 ) -> list[AnyTerm]:
     """The curves, the shared terms and the sites' own. A term with no columns is left out."""
     formula, shared = parse_formula(options.formula), shared_terms(options)
+    random = random_terms(options)[0]
     smooths = [
         SmoothTerm(
             label=smooth.variable.label,
@@ -39,31 +41,73 @@ def make_terms(
         )
         for smooth, spline, edges in zip(formula.smooths, splines, bins, strict=True)
     ]
-    own = [term for term in formula.terms if term not in shared]
-    if options.intercept == "site":
-        own.insert(0, Term(()))
+    terms = [Term(())] * (options.intercept != "common") + list(formula.terms)
+    random += [Term(())] * (options.intercept == "random")
+    placed: list[tuple[Term, Literal["common", "site"]]] = [
+        (term, "common") for term in terms if term in shared or term in random
+    ]
+    placed += [(term, "site") for term in terms if term not in shared]
     linear: list[LinearTerm] = []
-    for term in (*shared, *own):
-        linear.append(_coded(formula, levels, term, "common" if term in shared else "site"))
+    for term, scope in placed:
+        linear.append(structs.replace(_coded(formula, levels, term, scope), random=term in random))
         if sum(coded.width for coded in linear) > MAX_COLUMNS:
             raise CommonCurveError(
                 f"With {term.label!r} the formula has more than {MAX_COLUMNS:,} linear columns. "
                 "Merge levels, or pass many numeric columns as sparse=."
             )
-    keys = {key for term in linear if term.scope == "site" for key in term.keys}
-    return [
-        *smooths,
-        *(structs.replace(t, centred=_can_centre(t, keys)) for t in linear if t.width),
-    ]
+    if (count := sum(t.width for t in linear if t.random and t.scope == "site")) > MAX_RANDOM:
+        raise CommonCurveError(
+            f"The random terms have {count:,} columns, and the limit is {MAX_RANDOM}, since each "
+            "pair has a covariance. Merge levels, or name some terms in shared=."
+        )
+    centred = [structs.replace(t, centred=_can_centre(t, linear)) for t in linear if t.width]
+    return [*smooths, *centred]
 
 
 def shared_terms(options: Options) -> list[Term]:
     """The formula's terms that `shared=` names, in the formula's order."""
-    terms = parse_formula(options.formula).terms
+    terms, random = parse_formula(options.formula).terms, random_terms(options)[0]
+    named = _named(terms, [text for text in options.shared if text.strip() != EVERY_TERM], "shared")
+    if both := [term.label for term in named if term in random]:
+        raise CommonCurveError(
+            f"Both shared= and random= name {listing(both)}. A random term has a shared mean "
+            "already, so leave it out of shared=."
+        )
+    everything = any(text.strip() == EVERY_TERM for text in options.shared)
+    return [term for term in terms if term not in random] if everything else named
+
+
+def random_terms(options: Options) -> tuple[list[Term], list[str]]:
+    """The linear terms that `random=` names, and the variables of the curves that it names."""
+    formula, texts, curves = parse_formula(options.formula), [], []
+    known = [smooth.variable.label for smooth in formula.smooths]
+    for text in options.random:
+        if text.strip() in ("1", INTERCEPT, "intercept") and text not in (
+            t.label for t in formula.terms
+        ):
+            raise CommonCurveError("For random intercepts, set intercept='random'.")
+        if not text.strip().startswith("s("):
+            texts.append(text)
+            continue
+        found = [label for label in known if text == f"s({label})"]
+        for label in found or [s.variable.label for s in parse_formula(f"_ ~ {text}").smooths]:
+            if label not in known:
+                raise CommonCurveError(
+                    f"random= names s({label}), which is not a curve of the formula."
+                    + nearest(label, known)
+                )
+            curves.append(label)
+        texts += [] if found else [term.label for term in parse_formula(f"_ ~ {text}").terms]
+    if bare := [text for text in texts if text.strip() in known]:
+        raise CommonCurveError(f"{bare[0]!r} has a curve, so write 's({bare[0]})' in random=.")
+    return _named(formula.terms, texts, "random"), curves
+
+
+def _named(terms: Sequence[Term], texts: Sequence[str], option: str) -> list[Term]:
     known = {_labels(term) for term in terms}
     labels = {term.label: term for term in terms}
     wanted = set()
-    for text in options.shared:
+    for text in texts:
         if text in labels:
             named: Sequence[Term] = [labels[text]]
         else:
@@ -71,7 +115,7 @@ def shared_terms(options: Options) -> list[Term]:
         for term in named:
             if _labels(term) not in known:
                 raise CommonCurveError(
-                    f"shared= names {term.label!r}, which is not a linear term of the formula."
+                    f"{option}= names {term.label!r}, which is not a linear term of the formula."
                     + nearest(term.label, labels)
                 )
             wanted.add(_labels(term))
@@ -101,10 +145,11 @@ def _coded(
     )
 
 
-def _can_centre(term: LinearTerm, own: set[Key]) -> bool:
-    """Centring leaves the model unchanged if a site's own columns hold all that it adds."""
+def _can_centre(term: LinearTerm, terms: list[LinearTerm]) -> bool:
+    """Centring leaves the model unchanged if other columns can take up all that it adds."""
+    keys = {key for other in takers(term, terms) for key in other.keys}
     return 0 < len(term.numerics) <= MAX_CENTRED_VARIABLES and all(
-        (numerics - removed, levels) in own
+        (numerics - removed, levels) in keys
         for removed in subsets(term.numerics)
         for numerics, levels in term.keys
     )

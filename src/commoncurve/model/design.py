@@ -1,8 +1,8 @@
 """The agreed model, and the order of its design's columns.
 
 The columns are: each curve's B-splines, the shared terms, then a site's own columns, which are
-its intercept, its formula terms and its chosen sparse columns. All before a site's own are
-"common", and their coefficients are theta.
+its intercept, its formula terms, its departures from random curves and its chosen sparse columns.
+All before a site's own are "common", and their coefficients are theta.
 """
 
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from itertools import accumulate, combinations
 import numpy as np
 from msgspec import Struct, structs
 
-from commoncurve.arrays import Floats
+from commoncurve.arrays import Bools, Floats
 from commoncurve.formula.syntax import Formula
 from commoncurve.likelihoods import LIKELIHOODS, Likelihood
 from commoncurve.linalg.packed import Layout
 from commoncurve.model.options import Options
-from commoncurve.terms import AnyTerm, LinearTerm, SelectedTerm, SmoothTerm
+from commoncurve.terms import AnyTerm, LinearTerm, SelectedTerm, SiteCurveTerm, SmoothTerm
 from commoncurve.terms.linear import Key
 
 
@@ -70,10 +70,26 @@ class Design:
         return [name for term, _ in self.linear_terms for name in term.names]
 
     @cached_property
-    def places(self) -> dict[Key, int]:
-        """The position of each column among the `names`."""
-        keys = (key for term, _ in self.linear_terms for key in term.keys)
-        return {key: place for place, key in enumerate(keys)}
+    def keys(self) -> list[Key]:
+        """What each of the `names` is."""
+        return [key for term, _ in self.linear_terms for key in term.keys]
+
+    @cached_property
+    def random(self) -> Bools:
+        """Marks the random ones among a site's own columns."""
+        own = [term for term in self.terms if term.scope == "site"]
+        return np.repeat([term.random for term in own], [term.width for term in own]).astype(bool)
+
+    @cached_property
+    def means(self) -> list[tuple[int, int]]:
+        """For each random linear column, its place among the `names`, and that of its mean."""
+        own = self.shared + np.flatnonzero(self.random[: len(self.names) - self.shared])
+        return [(place, self.keys.index(self.keys[place])) for place in own.tolist()]
+
+    @cached_property
+    def site_curves(self) -> list[tuple[SiteCurveTerm, slice]]:
+        pairs = zip(self.terms, self.columns, strict=True)
+        return [(term, columns) for term, columns in pairs if isinstance(term, SiteCurveTerm)]
 
     @cached_property
     def shifted(self) -> list[str]:
@@ -87,7 +103,7 @@ class Design:
         for term, columns in zip(self.terms, self.columns, strict=True):
             if isinstance(term, SmoothTerm) and term.has_level:
                 vector[columns] = term.constant
-            elif isinstance(term, LinearTerm) and not term.variables:
+            elif isinstance(term, LinearTerm) and not term.variables and not vector.any():
                 vector[columns] = 1.0
         return vector
 
@@ -106,15 +122,24 @@ class Design:
     def uncentre(self, shifts: Floats) -> Floats:
         """For each site, the map from fitted to reported coefficients.
 
-        Its columns are all after the B-splines, and its rows are those that have `names`.
+        Its columns are all after the B-splines, and its rows are those that have `names`. A
+        random term is reported at a site as its mean plus the site's deviation.
         """
         maps = np.tile(np.eye(len(self.names), self.size - self.linear), (len(shifts), 1, 1))
-        for term, _ in self.linear_terms:
-            for removed in subsets(term.numerics) if term.centred else ():
+        starts = {id(term): columns.start - self.linear for term, columns in self.linear_terms}
+        terms = [term for term, _ in self.linear_terms]
+        for term in (term for term in terms if term.centred):
+            rows = {
+                key: starts[id(other)] + k
+                for other in reversed(takers(term, terms))
+                for k, key in enumerate(other.keys)
+            }
+            for removed in subsets(term.numerics):
                 factor = np.prod(-shifts[:, [self.shifted.index(v) for v in removed]], axis=1)
-                for numerics, levels in term.keys:
-                    row = self.places[numerics - removed, levels]
-                    maps[:, row, self.places[numerics, levels]] = factor
+                for column, (numerics, levels) in enumerate(term.keys, starts[id(term)]):
+                    maps[:, rows[numerics - removed, levels], column] = factor
+        for place, mean in self.means:
+            maps[:, place] += maps[:, mean]
         return maps
 
 
@@ -159,6 +184,24 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     def with_extra(self, room: int) -> "Model":
         selected = [SelectedTerm(label="sparse", scope="site", room=room)] if room else []
         return structs.replace(self, terms=[*self.terms, *selected])
+
+
+def takers(term: LinearTerm, terms: list[LinearTerm]) -> list[LinearTerm]:
+    """The terms that can take up a shift in one of this term's variables, best first.
+
+    A site's fixed coefficients can take any. With a random intercept all sites shift alike, so
+    terms of the same kind can too, and that intercept serves the fixed ones.
+    """
+    found = [other for other in terms if other.scope == "site" and not other.random]
+    if any(other.random and not other.variables for other in terms):
+        like = [other for other in terms if other.scope == term.scope]
+        if term.scope == "common":
+            found += like
+        else:
+            found += [
+                other for other in like if other.random and (term.random or not other.variables)
+            ]
+    return found
 
 
 def subsets(variables: list[str]) -> list[frozenset[str]]:

@@ -10,7 +10,7 @@ from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.likelihoods import LIKELIHOODS
 
 CHOICES: dict[str, Collection[str]] = {
-    "intercept": ("site", "common"),
+    "intercept": ("site", "common", "random"),
     "method": ("pooled", "projected", "plugin", "naive", "average"),
     "vcov": ("robust", "model"),
     "family": LIKELIHOODS,
@@ -29,6 +29,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     splits: int = 1
     sparse: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
+    random: tuple[str, ...] = ()
     intercept: str = "site"
     method: str = "pooled"
     vcov: str = "robust"
@@ -36,6 +37,11 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     family: str = "gaussian"
     weights: str | None = None
     seed: int = 0
+
+    @property
+    def mixed(self) -> bool:
+        """Whether anything is drawn at random for each site."""
+        return self.intercept == "random" or bool(self.random)
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -69,7 +75,7 @@ def make_options(formula: str, **given: Any) -> Options:
         if not isinstance(given[name], Integral):
             raise CommonCurveError(f"{name}= takes a whole number, not {given[name]!r}.")
         given[name] = int(given[name])
-    for name in ("sparse", "shared"):
+    for name in ("sparse", "shared", "random"):
         given[name] = as_names(given.get(name), name)
     return Options(formula=formula, **given)
 

@@ -55,5 +55,5 @@ class SparseFit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 def standardisation(means: Floats, spreads: Floats, intercept: str) -> tuple[Floats, Floats]:
     """Centres and scales. Centring would add a site intercept, so a common one forbids it."""
-    centres = means if intercept == "site" else np.zeros_like(means)
+    centres = np.zeros_like(means) if intercept == "common" else means
     return centres, np.where(spreads > 0, np.hypot(spreads, (means - centres) / FARTHEST), 1.0)

@@ -99,16 +99,27 @@ class Point(Struct, frozen=True, forbid_unknown_fields=True):
         return np.hstack([np.broadcast_to(self.theta, (len(own), len(self.theta))), own])
 
 
+class Posterior(PerSite, frozen=True, kw_only=True):
+    """Given the rest, a site's random coefficients have the covariance `noise` * `inverse`."""
+
+    inverse: Floats
+    noise: Floats
+
+
 class BiasReduction(PerSite, frozen=True, kw_only=True):
     """Each row gains `noise` times its leverage of the likelihood's pseudo-row.
 
     The leverage is on the site's own columns, whose (X'WX)^- was `inverse` at the previous point.
     `recalibration` is the shift of the linear predictor that undoes the gain in the site's total.
+
+    For its leverage on `random` coefficients a row's score loses as much instead. That averages its
+    mean over their posterior, to second order (Goldstein and Rasbash, 1996).
     """
 
     inverse: Floats
     noise: Floats
     recalibration: Floats
+    random: Posterior | None = None
 
 
 class Linearisation(Struct, frozen=True, forbid_unknown_fields=True):
@@ -163,7 +174,7 @@ class SiteProducts(PerSite, frozen=True, kw_only=True):
 
 
 class ColumnTotals(Total, frozen=True, kw_only=True):
-    """Z's, which centres the curves. It is zero after the first round."""
+    """U's, which centres the curves. It is zero after the first round."""
 
     columns: Floats
 

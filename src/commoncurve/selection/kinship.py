@@ -210,7 +210,7 @@ def _people(standard: Standard, cluster: Factor | None) -> csr_array:
 
 def _remainder(request: ModelRequest, site: WholeSite, given: Floats) -> Remainder:
     standard = standardised(request.model.options, site)
-    if request.model.options.intercept == "site":
+    if request.model.options.intercept != "common":
         given = np.column_stack([np.ones(len(given)), given])
     means = _people(standard, site.chunk.cluster)
     return Remainder(standard, means, span(means @ given), _free(request, site))

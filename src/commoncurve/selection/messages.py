@@ -43,7 +43,7 @@ def target_groups(model: Model) -> list[Group]:
     for s, smooth in enumerate(model.smooths):
         append("curve", smooth.label, s, CURVE_DIRECTIONS + smooth.has_level)
     for t, (term, _) in enumerate(model.design.linear_terms):
-        if term.variables:
+        if term.variables and not (term.random and term.scope == "common"):  # Once will do.
             append("shared" if term.scope == "common" else "own", term.label, t, term.width)
     append("outcome", model.formula.response.label, 0, 1)
     return groups

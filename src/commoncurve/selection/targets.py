@@ -28,7 +28,10 @@ REPEAT_DEGREE = 5
 
 @dataclass(frozen=True)
 class Table:
-    """A site's rows. `terms` holds the shared columns and then its own; `units` are in [0, 1]."""
+    """A site's rows. `terms` holds the shared columns and then its own; `units` are in [0, 1].
+
+    Columns are chosen as if random terms were fixed.
+    """
 
     model: Model
     y: Floats
@@ -77,9 +80,10 @@ class Targets:
 def read_table(request: ModelRequest, chunk: Chunk) -> Table:
     model, design = request.model, request.model.design
     rows = site_rows(request, chunk)
-    terms = np.zeros((len(chunk), design.size - design.linear))
-    first = len(rows.index) - len(design.linear_terms)
-    np.put_along_axis(terms, rows.index[first:].T - design.linear, rows.value[first:].T, axis=1)
+    terms = np.zeros((len(chunk), len(design.names)))
+    first = sum(smooth.slots for smooth in model.smooths)
+    linear = slice(first, first + len(design.linear_terms))
+    np.put_along_axis(terms, rows.index[linear].T - design.linear, rows.value[linear].T, axis=1)
     units = [np.clip(s.spline.to_unit(chunk.numbers[s.label]), 0, 1) for s in model.smooths]
     weights = rows.weighted(np.ones(len(chunk)))
     return Table(model, outcome(model, rows.chunk), rows.offset, weights, terms, units)

@@ -46,7 +46,7 @@ def guarded(plan: Plan) -> Guarded:
         labels += [smooth.label] * WAVES
         weights += [1.0] + [LATER_SHARE / (WAVES - 1)] * (WAVES - 1)
     for term, columns in design.linear_terms:
-        if term.variables:
+        if term.variables and not (term.random and term.scope == "site"):  # The mean is guarded.
             maps.append(np.eye(design.size, term.width, -columns.start))
             labels += [term.label] * term.width
             weights += [1 / term.width] * term.width

@@ -50,9 +50,14 @@ class Expander:
         loss, score, information = map(rows.weighted, (loss, r, w))
         if self._at is None or self._at.bias_reduction is None:
             return Expansion(y, eta, previous, loss, score, information, score, information)
-        leverage = rows.own_forms(self._at.bias_reduction.inverse)
-        leverage *= rows.weighted(likelihood.derivatives(y, previous)[1])
-        amount = leverage * rows.at_site(self._at.bias_reduction.noise)
+        reduction, weights = self._at.bias_reduction, likelihood.derivatives(y, previous)[1]
+        weights, noise = rows.weighted(weights), rows.at_site(reduction.noise)
+        leverage = rows.own_forms(reduction.inverse) * weights
+        gained = net = leverage * noise
+        if reduction.random is not None:
+            random = rows.own_forms(reduction.random.inverse) * weights
+            gained = gained - random * noise
+            net = gained - random * rows.at_site(reduction.random.noise)
         more_score, more_information = likelihood.pseudo_row(y, r, w)
-        augmented = (score + amount * more_score, information + amount * more_information)
+        augmented = (score + net * more_score, information + gained * more_information)
         return Expansion(y, eta, previous, loss, *augmented, score, information, leverage)

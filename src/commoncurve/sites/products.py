@@ -46,7 +46,7 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
     shape = (sites, model.pieces)
     return Products(
         names=request.names,
-        total=ColumnTotals(columns=totals.sum(axis=0)[: design.common]),
+        total=ColumnTotals(columns=totals.sum(axis=0)),
         local=SiteProducts(
             rows=counts.reshape(shape).astype(np.int64),
             gram=gram.reshape(*shape, design.layout.length),

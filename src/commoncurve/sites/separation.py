@@ -58,7 +58,7 @@ def finish_separation(model: Model, sums: Separation) -> Separation:
     rises, falls = free & ~(high > event_low), free & ~(event_high > low)
     rises[:, -2:] = ~(high >= event_low)[:, -2:]  # A whole predictor must leave no tie.
     from_zero = rises & ~(high > 0) & ~(event_low < 0), falls & ~(event_high > 0) & ~(low < 0)
-    if model.options.intercept == "site":
+    if model.options.intercept != "common":
         varies = np.fmax(high, event_high) > np.fmin(low, event_low)
     else:  # No intercept of the site's can follow its terms, so they must part at zero.
         varies = (np.fmax(high, event_high) > 0) | (np.fmin(low, event_low) < 0)

@@ -2,6 +2,7 @@
 
 from commoncurve.terms.linear import LinearTerm
 from commoncurve.terms.selected import SelectedTerm
+from commoncurve.terms.site_curve import SiteCurveTerm
 from commoncurve.terms.smooth import SmoothTerm
 
-AnyTerm = SmoothTerm | LinearTerm | SelectedTerm
+AnyTerm = SmoothTerm | LinearTerm | SiteCurveTerm | SelectedTerm
