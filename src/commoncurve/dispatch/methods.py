@@ -6,6 +6,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.census import Census, take_census
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.pooled import pooled
+from commoncurve.fitting.two_stage import as_fixed, with_random_effects
 from commoncurve.formula.parser import parse_formula
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.options import Options
@@ -50,6 +51,8 @@ def check_supported(options: Options) -> None:
 def estimator(options: Options, few_rounds: bool = False) -> Exchange[Estimate]:
     """The whole exchange for a fit. `few_rounds` is as in `Census`."""
     check_supported(options)
+    if few_rounds and options.mixed:
+        return with_random_effects((yield from estimator(as_fixed(options), few_rounds)), options)
     return (yield from METHODS[options.method]((yield from take_census(options, few_rounds))))
 
 

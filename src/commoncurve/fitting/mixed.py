@@ -151,7 +151,7 @@ def as_mixed(working: Working, transform: Floats, problem: reml.Problem, penalty
     fixed, (_, own) = _fixed_directions(working), equations.gram.blocks
     schur = eliminate(equations.gram, equations.rhs, prior=SitePrior(fixed, fixed[:, :0]))
     left = np.eye(len(fixed)) - own @ schur.sites.inverse
-    axes, slots = _coordinates(design, (left @ own).mean(axis=0), own.mean(axis=0))
+    axes, slots = coordinates(design, (left @ own).mean(axis=0), own.mean(axis=0))
     to_random, matrix = axes.T @ left, transform.T @ schur.matrix @ transform
     squares = 2 * float(working.sums.loss.sum()) - schur.explained
     excess = working.excess
@@ -172,7 +172,7 @@ def as_mixed(working: Working, transform: Floats, problem: reml.Problem, penalty
 def first_prior(working: Working) -> SitePrior:
     """A start at which the typical site is shrunk halfway."""
     design, own = working.plan.model.design, working.newton.gram.blocks[1].mean(axis=0)
-    return SitePrior(_fixed_directions(working), _coordinates(design, own, own)[0])
+    return SitePrior(_fixed_directions(working), coordinates(design, own, own)[0])
 
 
 def best_prior(mixed: Mixed, start: SitePrior, tolerance: float) -> SitePrior:
@@ -211,7 +211,7 @@ def _fixed_directions(working: Working) -> Floats:
     return directions[:, ~design.random]
 
 
-def _coordinates(design: Design, gram: Floats, whole: Floats) -> tuple[Floats, Ints]:
+def coordinates(design: Design, gram: Floats, whole: Floats) -> tuple[Floats, Ints]:
     """The `axes` and `slots` of `Mixed`, given the mean G before and after the fixed are gone."""
     named = np.flatnonzero(design.random[: len(design.names) - design.shared])
     size = np.sqrt(np.maximum(np.diag(whole)[named], 1e-300))

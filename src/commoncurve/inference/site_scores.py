@@ -81,7 +81,7 @@ def make_units(
     gram = Arrow(
         summaries.meat_layout if estimate.tables else design.layout, products, design.common
     )
-    prior = estimate.random.prior if estimate.random and not apart else None
+    prior = estimate.random.prior if estimate.random and not (apart or estimate.tables) else None
     meat, schur = (
         Arrow(summaries.meat_layout, squares, design.common),
         eliminate(gram, rhs, prior=prior),

@@ -13,6 +13,8 @@ from commoncurve import storage
 from commoncurve.dispatch import methods
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.fitting.estimate import Estimate
+from commoncurve.fitting.plan import MIN_RANDOM_SITES
+from commoncurve.fitting.two_stage import as_fixed
 from commoncurve.model.options import Options, make_options
 from commoncurve.protocol.messages import ModelRequest
 from commoncurve.protocol.stacks import Message
@@ -96,6 +98,8 @@ def init(study: Place, formula: str, *, sites: Sequence[str], **options: Any) ->
     """
     folder, frozen, names = Folder(Path(study)), make_options(formula, **options), _names(sites)
     check_options(frozen)
+    if frozen.mixed and len(names) < MIN_RANDOM_SITES:
+        raise CommonCurveError(f"Random effects need at least {MIN_RANDOM_SITES} sites.")
     if not 1 <= len(names) <= MAX_SITES:
         raise CommonCurveError(f"sites= needs from 1 to {MAX_SITES:,} names.")
     if twice := [name for i, name in enumerate(names) if name in names[:i]]:
@@ -110,7 +114,7 @@ def init(study: Place, formula: str, *, sites: Sequence[str], **options: Any) ->
     elif os.path.lexists(folder.fit):
         raise CommonCurveError(f"The study would replace {str(folder.fit)!r}. Use a new folder.")
     else:
-        first = methods.advance(frozen, [])
+        first = methods.advance(as_fixed(frozen), [])
         assert isinstance(first, Message)
         ledger = Ledger(
             study=secrets.token_hex(8), options=frozen, sites=names, round=1, request=first

@@ -1,0 +1,243 @@
+"""Random intercepts and slopes in a study, from the sites' tables.
+
+Totals at trial values of a variance would let the coordinator take a site's sums apart. So the
+study runs with those terms fixed at each site, and nothing more leaves one. The tables then stand
+in for the sites' rows in the REML of `mixed`: a site's estimates a, with the precision G, have the
+normal equations G x = G a. This is a multivariate random-effects meta-analysis.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import structs
+
+from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.errors import CommonCurveError, listing
+from commoncurve.fitting import reml
+from commoncurve.fitting.estimate import Estimate, Summaries
+from commoncurve.fitting.limits import MAX_BIAS
+from commoncurve.fitting.mixed import Evaluation, Mixed, best_prior, coordinates
+from commoncurve.fitting.plan import MIN_RANDOM_SITES
+from commoncurve.fitting.variance_errors import Information, random_effects
+from commoncurve.linalg.arrow import SitePrior, generalised_inverse, shrunken_inverse
+from commoncurve.linalg.packed import Layout
+from commoncurve.model.coding import make_terms, random_terms, shared_terms
+from commoncurve.model.design import Model
+from commoncurve.model.options import Options
+
+NOTE = (
+    "The random effects are estimated from the sites' tables. A site that withheld a coefficient "
+    "adds nothing to its mean or its variance."
+)
+
+
+def as_fixed(options: Options) -> Options:
+    """The model that the sites are asked about."""
+    if not options.mixed:
+        return options
+    if curves := random_terms(options)[1]:
+        raise CommonCurveError(
+            f"A study cannot make s({curves[0]}) random, since each site's curve would describe "
+            "its people too closely. test_common_curve() still asks whether the sites differ."
+        )
+    return structs.replace(
+        options,
+        intercept="site" if options.intercept == "random" else options.intercept,
+        shared=tuple(term.label for term in shared_terms(options)),
+        random=(),
+    )
+
+
+@dataclass(frozen=True)
+class _Tables:
+    """Each site's estimates (m, q) in the mixed model's columns, where they are `known`.
+
+    Their error has the `precision` (m, q, q), and moves with theta's by `loading` (m, q, K).
+    """
+
+    values: Floats
+    known: Bools
+    precision: Floats
+    loading: Floats
+
+
+def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
+    """The estimate of the model in `options`, given that of `as_fixed(options)`."""
+    model, shifts, kept = _mixed_model(fixed, options)
+    design, tables = model.design, _tables(fixed, model, shifts, kept)
+    _check_tables(model, tables)
+    mixed = _as_mixed(model, tables)
+    prior = best_prior(mixed, SitePrior(mixed.fixed, mixed.axes), 1e-7)
+    at = Evaluation(mixed, mixed.root_of(prior))
+    information = Information(at)
+
+    # The means are weighted averages of the tables, so theta's error reaches them too.
+    means, count = [design.linear + mean for _, mean in design.means], len(design.means)
+    to_means = mixed.axes[design.random] @ at.inverse
+    weights = to_means @ at.left @ mixed.to_random @ tables.precision
+    carry = np.eye(design.common)[:, kept]
+    theta, covariance = carry @ fixed.theta, np.zeros((design.common, design.common))
+    theta[means] = np.einsum("jrq,jq->r", weights, tables.values)
+    carry[means] = (weights @ tables.loading).sum(axis=0)
+    covariance[np.ix_(means, means)] = to_means @ mixed.axes[design.random].T
+    _check_bias(fixed, model, tables, weights, np.sqrt(np.diag(covariance)[means]), prior)
+    covariance += carry @ fixed.covariance @ carry.T
+
+    inverse, null, _ = shrunken_inverse(tables.precision, prior)
+    place = np.eye(len(design.random))[:, design.random]
+    arms = np.zeros((*tables.values.shape, design.common))
+    arms[:, :, kept], arms[:, :, means] = -tables.loading, place
+    degrees = np.ones((len(arms), len(design.names)))
+    degrees[:, np.setdiff1d(range(len(design.names)), np.array(means) - design.linear)] = (
+        fixed.sites.degrees
+    )
+    for (own, mean), row in zip(design.means, mixed.axes[design.random], strict=True):
+        degrees[:, [own, mean]] = information.degrees(row[None])
+    separated = np.zeros(degrees.shape, np.int64)
+    separated[:, kept[design.linear :] - design.linear] = fixed.sites.separated[
+        :, : design.shared - count
+    ]
+    left = tables.values - place @ theta[means]
+    sites = structs.replace(
+        fixed.sites,
+        values=np.einsum("jik,jk->ji", inverse @ tables.precision, left),
+        z_on_x=inverse @ tables.precision @ arms,
+        covariance=inverse + mixed.axes @ information.shrinkage_error() @ mixed.axes.T,
+        cross=np.zeros_like(arms),
+        null=null,
+        degrees=degrees,
+        separated=separated,
+    )
+    random = random_effects(information, design, design.uncentre(shifts)[0], 1.0)
+    return structs.replace(
+        fixed,
+        model=model,
+        setup=structs.replace(fixed.setup, shifts=shifts),
+        theta=theta,
+        covariance=(covariance + covariance.T) / 2,
+        sites=sites,
+        summaries=fixed.summaries and _widened(fixed.summaries, design.common, kept),
+        random=random,
+        notes=[*fixed.notes, NOTE],
+    )
+
+
+def _mixed_model(fixed: Estimate, options: Options) -> tuple[Model, Floats, Ints]:
+    """The model, its shifts, and the places of the fixed model's common columns within its own."""
+    before = fixed.model
+    splines, bins = zip(*((term.spline, term.bins) for term in before.smooths), strict=True)
+    terms = make_terms(options, before.levels, splines, bins)
+    model = structs.replace(before, options=options, terms=terms).with_extra(before.extra)
+    design, told = model.design, ~fixed.sites.null.any(axis=2).all(axis=1)
+    shifts = np.zeros((len(told), len(design.shifted)))
+    for column, label in zip(shifts.T, design.shifted, strict=True):
+        if label in before.design.shifted:
+            column[:] = fixed.setup.shifts[:, before.design.shifted.index(label)]
+    if options.intercept == "random" and told.any():
+        shifts[:] = shifts[told].mean(axis=0)
+    return (
+        model,
+        shifts,
+        np.delete(np.arange(design.common), [design.linear + mean for _, mean in design.means]),
+    )
+
+
+def _tables(fixed: Estimate, model: Model, shifts: Floats, kept: Ints) -> _Tables:
+    """Move each site's coefficients from its own centring to the model's."""
+    before, after, sites = fixed.model.design, model.design, fixed.sites
+    old = before.uncentre(fixed.setup.shifts)[:, before.shared :]
+    new, named = after.uncentre(shifts)[:, after.shared :], len(after.names) - after.shared
+    undo = np.linalg.inv(new[:, :, after.shared : after.shared + named])
+    maps, on_theta = (
+        np.tile(np.eye(len(after.random)), (len(old), 1, 1)),
+        np.zeros_like(sites.z_on_x),
+    )
+    maps[:, :named] = undo @ old[:, :, before.shared :]
+    shared = new[:, :, kept[after.linear :] - after.linear]
+    on_theta[:, :named, before.linear :] = undo @ (old[:, :, : before.shared] - shared)
+    known = ~((maps != 0) @ sites.null.any(axis=2, keepdims=True))[:, :, 0]
+    covariance = maps @ sites.covariance @ maps.swapaxes(1, 2) * known[:, :, None] * known[:, None]
+    values = np.einsum("jik,jk->ji", maps, sites.values) + on_theta @ fixed.theta
+    loading = on_theta - maps @ sites.z_on_x
+    return _Tables(values * known, known, generalised_inverse(covariance)[0], loading)
+
+
+def _as_mixed(model: Model, tables: _Tables) -> Mixed:
+    """The common columns are the means along the axes, and the noise is known to be 1."""
+    gram, fixed = tables.precision, np.eye(tables.known.shape[1])[:, ~model.design.random]
+    left = np.eye(len(fixed)) - gram @ shrunken_inverse(gram, SitePrior(fixed, fixed[:, :0]))[0]
+    axes, slots = coordinates(model.design, (left @ gram).mean(axis=0), gram.mean(axis=0))
+    to_random, count = axes.T @ left, axes.shape[1]
+    reduced, rhs = to_random @ gram @ axes, np.einsum("jrq,jq->jr", to_random @ gram, tables.values)
+    problem = reml.Problem(
+        reduced.sum(axis=0), rhs.sum(axis=0), 0.0, np.zeros((0, count)), 0.0, 1.0
+    )
+    return Mixed(
+        fixed, axes, slots, to_random, reduced, reduced, rhs, problem, np.zeros(count), None
+    )
+
+
+def _check_tables(model: Model, tables: _Tables) -> None:
+    few = tables.known[:, model.design.random].sum(axis=0) < MIN_RANDOM_SITES
+    if few.any():
+        names = [model.design.names[own] for own, _ in model.design.means]
+        raise CommonCurveError(
+            f"Fewer than {MIN_RANDOM_SITES} sites' tables give {listing(np.array(names)[few].tolist())}"
+            ", so its variance cannot be estimated. Start a study in which it is not random."
+        )
+
+
+def _check_bias(
+    fixed: Estimate,
+    model: Model,
+    tables: _Tables,
+    weights: Floats,
+    errors: Floats,
+    prior: SitePrior,
+) -> None:
+    """Refuse where sites have so few events that a mean of their tables would be biased.
+
+    An estimate with the variance V moves with its weight, which biases a mean by up to V / 2. And
+    a site withholds for want of events, so those rows' effects may lie a standard deviation off.
+    """
+    if model.likelihood.quadratic:
+        return
+    assert fixed.tables is not None
+    random, rows = (
+        model.design.random,
+        np.array([fixed.accounts.used[name] for name in fixed.names]),
+    )
+    variances = np.einsum("jii->ji", generalised_inverse(tables.precision)[0])[:, random]
+    typical = (np.einsum("jii->ji", weights[:, :, random]) * variances).sum(axis=0)
+    arms = model.design.leverage_arms(fixed.tables.mean_squares)[random]
+    spread = np.sqrt(typical + np.square(prior.root[random]).sum(axis=1))
+    bias = typical * arms / 2 + rows @ ~tables.known[:, random] / rows.sum() * spread
+    if (biased := bias > 2 * MAX_BIAS * errors).any():
+        names = np.array([model.design.names[own] for own, _ in model.design.means])
+        raise CommonCurveError(
+            f"The sites have too few events for their tables to give the mean of "
+            f"{listing(names[biased].tolist())} without bias. Start a study with it in shared=, "
+            "and an intercept at each site."
+        )
+
+
+def _widened(summaries: Summaries, common: int, kept: Ints) -> Summaries:
+    """The same totals, with columns of zeros for the means, on which they do not bear."""
+    place = np.eye(common)[:, kept]
+
+    def packed(values: Floats) -> Floats:
+        return (place @ values.reshape(len(kept), -1) @ place.T).reshape(1, 1, -1)
+
+    more = ((0, 0), (0, common - len(kept)))
+    return structs.replace(
+        summaries,
+        gram=packed(summaries.gram),
+        rhs=summaries.rhs @ place.T,
+        meat=packed(summaries.meat),
+        meat_layout=Layout(common),
+        score_covariance=place @ summaries.score_covariance @ place.T,
+        transform=np.pad(place @ summaries.transform, more),
+        penalties=np.pad(summaries.penalties, more),
+        theta=place @ summaries.theta,
+        skewness=None,
+    )
