@@ -14,7 +14,7 @@ from msgspec import structs
 from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting import reml
-from commoncurve.fitting.estimate import Estimate, Summaries
+from commoncurve.fitting.estimate import Estimate, SiteEstimates, Summaries
 from commoncurve.fitting.limits import MAX_BIAS
 from commoncurve.fitting.mixed import Evaluation, Mixed, best_prior, coordinates
 from commoncurve.fitting.plan import MIN_RANDOM_SITES
@@ -52,12 +52,14 @@ def as_fixed(options: Options) -> Options:
 class _Tables:
     """Each site's estimates (m, q) in the mixed model's columns, where they are `known`.
 
-    Their error has the `precision` (m, q, q), and moves with theta's by `loading` (m, q, K).
+    They are weighted by `precision` (m, q, q), and times it have the covariance `meat`. Their error
+    moves with theta's by `loading` (m, q, K).
     """
 
     values: Floats
     known: Bools
     precision: Floats
+    meat: Floats
     loading: Floats
 
 
@@ -79,7 +81,7 @@ def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
     theta, covariance = carry @ fixed.theta, np.zeros((design.common, design.common))
     theta[means] = np.einsum("jrq,jq->r", weights, tables.values)
     carry[means] = (weights @ tables.loading).sum(axis=0)
-    covariance[np.ix_(means, means)] = to_means @ mixed.axes[design.random].T
+    covariance[np.ix_(means, means)] = to_means @ at.spread.sum(axis=0) @ to_means.T
     _check_bias(fixed, model, tables, weights, np.sqrt(np.diag(covariance)[means]), prior)
     covariance += carry @ fixed.covariance @ carry.T
 
@@ -97,12 +99,13 @@ def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
     separated[:, kept[design.linear :] - design.linear] = fixed.sites.separated[
         :, : design.shared - count
     ]
+    added = mixed.axes @ information.shrinkage_error() @ mixed.axes.T
     left = tables.values - place @ theta[means]
     sites = structs.replace(
         fixed.sites,
         values=np.einsum("jik,jk->ji", inverse @ tables.precision, left),
         z_on_x=inverse @ tables.precision @ arms,
-        covariance=inverse + mixed.axes @ information.shrinkage_error() @ mixed.axes.T,
+        covariance=inverse + inverse @ (tables.meat - tables.precision) @ inverse + added,
         cross=np.zeros_like(arms),
         null=null,
         degrees=degrees,
@@ -156,10 +159,25 @@ def _tables(fixed: Estimate, model: Model, shifts: Floats, kept: Ints) -> _Table
     shared = new[:, :, kept[after.linear :] - after.linear]
     on_theta[:, :named, before.linear :] = undo @ (old[:, :, : before.shared] - shared)
     known = ~((maps != 0) @ sites.null.any(axis=2, keepdims=True))[:, :, 0]
-    covariance = maps @ sites.covariance @ maps.swapaxes(1, 2) * known[:, :, None] * known[:, None]
+    both = known[:, :, None] * known[:, None]
+    precision = generalised_inverse(maps @ _steady(sites) @ maps.swapaxes(1, 2) * both)[0]
+    meat = precision @ maps @ sites.covariance @ maps.swapaxes(1, 2) @ precision
     values = np.einsum("jik,jk->ji", maps, sites.values) + on_theta @ fixed.theta
     loading = on_theta - maps @ sites.z_on_x
-    return _Tables(values * known, known, generalised_inverse(covariance)[0], loading)
+    return _Tables(values * known, known, precision, meat, loading)
+
+
+def _steady(sites: SiteEstimates) -> Floats:
+    """Each site's model variances, times the mean over sites of robust over model covariances.
+
+    A small site's robust covariance is so noisy that weighting by it would inflate the variance.
+    """
+    variances = np.einsum("jii->ji", sites.inverse) * sites.typical_weight[:, None]
+    scales = np.sqrt(variances * ~sites.null.any(axis=2))
+    products = scales[:, :, None] * scales[:, None]
+    ratios = np.divide(sites.covariance, products, out=np.zeros_like(products), where=products > 0)
+    counts = np.sqrt(np.maximum((scales > 0).sum(axis=0), 1))
+    return products * ratios.sum(axis=0) / np.outer(counts, counts)
 
 
 def _as_mixed(model: Model, tables: _Tables) -> Mixed:
@@ -169,11 +187,12 @@ def _as_mixed(model: Model, tables: _Tables) -> Mixed:
     axes, slots = coordinates(model.design, (left @ gram).mean(axis=0), gram.mean(axis=0))
     to_random, count = axes.T @ left, axes.shape[1]
     reduced, rhs = to_random @ gram @ axes, np.einsum("jrq,jq->jr", to_random @ gram, tables.values)
+    excess = to_random @ (tables.meat - gram) @ to_random.swapaxes(1, 2)
     problem = reml.Problem(
         reduced.sum(axis=0), rhs.sum(axis=0), 0.0, np.zeros((0, count)), 0.0, 1.0
     )
     return Mixed(
-        fixed, axes, slots, to_random, reduced, reduced, rhs, problem, np.zeros(count), None
+        fixed, axes, slots, to_random, reduced, reduced, rhs, problem, np.zeros(count), excess
     )
 
 

@@ -85,7 +85,7 @@ class Information:
         return Variance(noise * value, noise * unbounded, noise * floor, degrees)
 
     def shrinkage_error(self) -> Floats:
-        """What the error in LL' adds to each site's Cov(u) (Prasad and Rao, 1990)."""
+        """What the error in LL' adds to each site's Cov(u): twice the Prasad-Rao term."""
         at, entries = self.at, self._entries
         moments = np.einsum("ab,aik,blm->iklm", self.covariance, entries, entries, optimize=True)
         inner = np.tensordot(at.spread, moments, ([1, 2], [1, 2]))

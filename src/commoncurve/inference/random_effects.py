@@ -82,7 +82,7 @@ def new_site_reach(
     """The half-width of the range for a new site's true value, about a mean with these `errors`.
 
     That value departs from the mean with the variance `shares` (points, parts) @ `variances`. The
-    range averages over what each variance could be (as Nagashima, Noma and Furukawa, 2019, do).
+    range averages over what each variance could be.
     The mean's error grows with it, since that too comes from the sites' spread.
     """
     order = np.arange(NODES)

@@ -113,7 +113,7 @@ class BiasReduction(PerSite, frozen=True, kw_only=True):
     `recalibration` is the shift of the linear predictor that undoes the gain in the site's total.
 
     For its leverage on `random` coefficients a row's score loses as much instead. That averages its
-    mean over their posterior, to second order (Goldstein and Rasbash, 1996).
+    mean over their posterior, to second order.
     """
 
     inverse: Floats

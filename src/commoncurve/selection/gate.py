@@ -1,8 +1,8 @@
 """Whether the unchosen columns predict a target between them, and which mixes of targets.
 
 A contrast is x'Dx for x = [targets, outcome, probes], where D is a kinship K less its mean
-eigenvalue at each site. For unrelated x it has mean zero (Haseman and Elston, 1972), and the
-products of different probes give its variance.
+eigenvalue at each site. This is the Haseman-Elston statistic. For unrelated x it has mean zero, and
+the products of different probes give its variance.
 """
 
 from dataclasses import dataclass
