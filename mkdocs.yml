@@ -15,6 +15,7 @@ nav:
   - How to:
       - Data and files: files.md
       - Outcomes, weights and clusters: outcomes.md
+      - Random effects: random-effects.md
       - Tests: tests.md
       - Plots and the report: figures.md
       - Wide data: wide-data.md
