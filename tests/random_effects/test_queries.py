@@ -141,7 +141,8 @@ def test_events_at_sites_of_four_rows_are_refused():
         ({"method": "average", "shared": None}, "does not support random effects"),
         ({"site": None}, "at least 3 sites"),
         ({"data": DATA.assign(site=range(len(DATA)))}, "no more rows than random"),
-        ({"data": DATA.assign(x=DATA["site"] % 2), "random": "x"}, "must vary within sites"),
+        ({"data": DATA.assign(x=DATA["site"] % 2), "random": "x"}, "'x' cannot be random"),
+        ({"cluster": "site"}, "leave out cluster="),
         ({"data": DATA.assign(x=1.0), "random": "x"}, "'x' cannot be random"),
     ],
 )
@@ -186,3 +187,20 @@ def test_sparse_columns_are_adjusted_for_beside_random_effects(family, diffuse):
         < found.variance_components()["upper"].iloc[1]
     )
     assert found.predict(data, sparse=columns).sum() == pytest.approx(data["y"].sum(), 0.01)
+
+
+def test_a_site_with_one_row_is_as_uncertain_as_a_new_one():
+    data = Mixed(sites=15, rows=80, slope=0.0).draw(1)[0]
+    data.loc[data["treated"].idxmax(), "site"] = 99
+    table = fit(data, random="treated").coefficients().query("term == 'treated'")
+    mean, lone = table.iloc[0], table.iloc[-1]
+    width = mean["new_upper"] - mean["new_lower"]
+    assert lone["upper"] - lone["lower"] == pytest.approx(width, 0.25)
+
+
+def test_a_few_sites_in_one_cluster_add_no_variance():
+    data = Mixed(sites=30, rows=80, slope=0.0, cluster_rows=8).draw(0)[0]
+    data["cluster"] = data["cluster"].where(data["site"] > 14, -1 - data["site"])
+    found = fit(data, random="treated", cluster="cluster")
+    assert found.variance_components()["p_value"].iloc[1] > 0.05
+    assert found.predict(data.head(2).assign(site="new"), interval=True).notna().all(axis=None)

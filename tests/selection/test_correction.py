@@ -9,8 +9,9 @@ from scipy.special import ndtr
 
 import commoncurve as cc
 from commoncurve.selection import fit as sparse_fit
-from commoncurve.selection.notes import CORRECTED
+from commoncurve.selection.notes import CORRECTED, WITHHELD
 from selection.test_selection import exchange
+from study.studies import run
 from validation.genotypes import main
 
 AT = np.array([0.1, 0.25, 0.75, 0.9])
@@ -142,3 +143,19 @@ def test_the_study_of_real_genotypes_resumes(tmp_path, capsys):
         main([str(table), "--out", str(out), "--runs", runs, "--cells", "2/20/own"])
     assert len(out.read_text().splitlines()) == 2
     assert "| 2/20/own | 2 |" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("sites", "p", "withheld"), [(2, 100, False), (12, 1500, True)])
+def test_a_study_corrects_within_sites_or_withholds_its_intervals(tmp_path, sites, p, withheld):
+    data = draw(n=1200, p=p, sites=sites).drop(columns=["t", "score"])
+    rows = {f"h{j}": each.drop(columns="site") for j, each in data.groupby("site")}
+    fitted = run(tmp_path, rows, "y ~ s(w, k=8)", sparse="x*")
+    assert any(text.startswith(WITHHELD) for text in fitted.notes) == withheld
+    error, se = errors(fitted)
+    if withheld:
+        assert np.isnan(se)
+        with pytest.raises(cc.CommonCurveError, match="not be valid"):
+            fitted.test_curve()
+    else:
+        assert "its own rows" in note(fitted)
+        assert abs(error) < 2.5 * se < 0.6

@@ -4,6 +4,7 @@ Compiled loops trust these sizes and indices, and a file of the first format has
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,8 @@ def _random(estimate: Estimate) -> Iterator[Check]:
         yield "random effects", random.axes.shape == (own, count)
         yield "random effects", len(random.linear) == len(random.principal) == count
         yield "random effects", len(random.curves) == len(design.site_curves)
+        for each in (*random.linear, *random.principal, *chain(*random.curves)):
+            yield "variances", each.value >= 0 and min(each.floor, each.degrees) > 0
 
 
 def _sparse(estimate: Estimate) -> Iterator[Check]:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from commoncurve.arrays import Bools
 from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.plan import Plan
 from commoncurve.fitting.solution import Solution, Solved
 from commoncurve.model.options import Options
 
@@ -20,6 +22,16 @@ def check_clusters(options: Options, clusters: int) -> None:
         raise CommonCurveError(
             f"{options.cluster!r} has {clusters} cluster(s), and errors need at "
             f"least {MIN_CLUSTERS}. If they are places, pass the column as site= instead."
+        )
+
+
+def check_lone_sites(plan: Plan, lone: Bools) -> None:
+    """`lone` marks the sites of a fit with random effects that lie in one cluster."""
+    if 2 * plan.rows[lone].sum() > plan.rows.sum():
+        raise CommonCurveError(
+            f"Most rows are at sites that lie in one cluster of {plan.model.options.cluster!r}. "
+            "Random effects already allow for what a site's rows share, so leave out cluster=. "
+            "If it names a level above the sites, pass it as site=, and the sites as cluster=."
         )
 
 

@@ -24,6 +24,10 @@ from commoncurve.linalg.arrow import SitePrior, eliminate, summed_products
 from commoncurve.model.design import Design
 from commoncurve.terms import SiteCurveTerm
 
+RUNAWAY = (
+    "The random effects' variances have no finite estimate. That happens where nearly all events "
+    "are at one site, or a site's own coefficients give the outcome exactly."
+)
 MAX_EVALUATIONS = 2000
 # A search starts at least this far from a variance of zero, where the slope in L vanishes.
 LEAST_START = 0.1
@@ -171,7 +175,20 @@ def as_mixed(working: Working, transform: Floats, problem: reml.Problem, penalty
 
 def first_prior(working: Working) -> SitePrior:
     """A start at which the typical site is shrunk halfway."""
-    design, own = working.plan.model.design, working.newton.gram.blocks[1].mean(axis=0)
+    model, design, each = (
+        working.plan.model,
+        working.plan.model.design,
+        working.newton.gram.blocks[1],
+    )
+    own = each.mean(axis=0)
+    if model.options.intercept == "random":
+        within = np.diag(own) - (each[:, 0] ** 2 / each[:, :1, 0]).mean(axis=0)
+        for place, _ in design.means[1:]:
+            if within[place - design.shared] <= 1e-10 * np.diag(own)[place - design.shared]:
+                raise CommonCurveError(
+                    f"{design.names[place]!r} cannot be random: it does not vary within sites. "
+                    "Name it in shared= instead."
+                )
     return SitePrior(_fixed_directions(working), coordinates(design, own, own)[0])
 
 
@@ -193,7 +210,12 @@ def best_prior(mixed: Mixed, start: SitePrior, tolerance: float) -> SitePrior:
         return found.score, np.bincount(mixed.slots[used], slope[used]) * units
 
     options = {"gtol": tolerance, "ftol": 0.0, "maxfun": MAX_EVALUATIONS, "maxcor": 30}
-    found = minimize(objective, first / units, jac=True, method="L-BFGS-B", options=options)
+    try:
+        found = minimize(objective, first / units, jac=True, method="L-BFGS-B", options=options)
+    except np.linalg.LinAlgError:
+        raise CommonCurveError(RUNAWAY) from None
+    if found.nfev > MAX_EVALUATIONS:
+        raise CommonCurveError(RUNAWAY)
     return mixed.prior(mixed.root(found.x * units))
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from commoncurve.arrays import Floats
+from commoncurve.fitting.limits import check_lone_sites
 from commoncurve.fitting.newton import recalibration
 from commoncurve.fitting.reml import smoothness_covariance
 from commoncurve.fitting.solution import SitesSolved, Solution, Solved
@@ -60,11 +61,19 @@ def with_prior(solution: SitesSolved, meat: Meat) -> Meat:
     """Add what random coefficients u do to b, which gains R'WXu, and to xi, which gains -CPu.
 
     P is their penalty, and X'WR = P z_on_x. So neither needs the inverse of their covariance.
+
+    A site that lies in one cluster has no residuals to show its noise, which is then the model's.
     """
     equations = solution.working.informative
     if equations.prior is None:
         return meat
-    z_on_x = equations.schur.sites.z_on_x
+    z_on_x, clusters = equations.schur.sites.z_on_x, meat.reply.local.clusters
+    if clusters is not None and (lone := clusters == 1).any():
+        check_lone_sites(solution.working.plan, lone)
+        modelled = solution.noise * equations.gram.values * lone[:, None]
+        more = replace(equations.gram, values=modelled)
+        common, own = meat.common + more.total(z_on_x), meat.own + more.blocks[1]
+        meat = replace(meat, common=common, own=own, crossed=meat.crossed + more.crossed(z_on_x))
     crossed = solution.noise * equations.gram.crossed(z_on_x)
     common = meat.common + summed_products(z_on_x, crossed)
     return replace(meat, common=(common + common.T) / 2, crossed=meat.crossed - crossed)

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from commoncurve.arrays import Bools, Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting import reml
-from commoncurve.fitting.mixed import as_mixed, best_prior, first_prior
+from commoncurve.fitting.mixed import RUNAWAY, as_mixed, best_prior, first_prior
 from commoncurve.fitting.noise import (
     SiteNoise,
     design_effect,
@@ -230,6 +230,8 @@ def solve_totals(
             raise CommonCurveError(
                 "The data do not determine the curve at so small a penalty. Raise penalty=, or "
                 "lower k=."
+                if first or not model.options.mixed
+                else RUNAWAY
             ) from None
         return Solved(plan, totals, basis, problem, fit, noise_factor)
 

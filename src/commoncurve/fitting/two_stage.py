@@ -19,6 +19,7 @@ from commoncurve.fitting.limits import MAX_BIAS
 from commoncurve.fitting.mixed import Evaluation, Mixed, best_prior, coordinates
 from commoncurve.fitting.plan import MIN_RANDOM_SITES
 from commoncurve.fitting.variance_errors import Information, random_effects
+from commoncurve.fitting.variance_law import KNOWN, shrinkage_error
 from commoncurve.linalg.arrow import SitePrior, generalised_inverse, shrunken_inverse
 from commoncurve.linalg.packed import Layout
 from commoncurve.model.coding import make_terms, random_terms, shared_terms
@@ -94,16 +95,18 @@ def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
         fixed.sites.degrees
     )
     for (own, mean), row in zip(design.means, mixed.axes[design.random], strict=True):
-        degrees[:, [own, mean]] = information.degrees(row[None])
+        degrees[:, mean] = information.degrees(row[None])
+        degrees[~tables.known[:, own - design.shared], own] = KNOWN
     separated = np.zeros(degrees.shape, np.int64)
     separated[:, kept[design.linear :] - design.linear] = fixed.sites.separated[
         :, : design.shared - count
     ]
-    added = mixed.axes @ information.shrinkage_error() @ mixed.axes.T
-    left = tables.values - place @ theta[means]
+    random = random_effects(information, design, design.uncentre(shifts)[0], 1.0)
+    scores = np.einsum("jik,jk->ji", tables.precision, tables.values - place @ theta[means])
+    added = shrinkage_error(random, design, tables.precision, scores, 1.0)
     sites = structs.replace(
         fixed.sites,
-        values=np.einsum("jik,jk->ji", inverse @ tables.precision, left),
+        values=np.einsum("jik,jk->ji", inverse, scores),
         z_on_x=inverse @ tables.precision @ arms,
         covariance=inverse + inverse @ (tables.meat - tables.precision) @ inverse + added,
         cross=np.zeros_like(arms),
@@ -111,7 +114,6 @@ def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
         degrees=degrees,
         separated=separated,
     )
-    random = random_effects(information, design, design.uncentre(shifts)[0], 1.0)
     return structs.replace(
         fixed,
         model=model,
@@ -131,7 +133,7 @@ def _mixed_model(fixed: Estimate, options: Options) -> tuple[Model, Floats, Ints
     splines, bins = zip(*((term.spline, term.bins) for term in before.smooths), strict=True)
     terms = make_terms(options, before.levels, splines, bins)
     model = structs.replace(before, options=options, terms=terms).with_extra(before.extra)
-    design, told = model.design, ~fixed.sites.null.any(axis=2).all(axis=1)
+    design, told = model.design, np.array([not null.any(axis=1).all() for null in fixed.sites.null])
     shifts = np.zeros((len(told), len(design.shifted)))
     for column, label in zip(shifts.T, design.shifted, strict=True):
         if label in before.design.shifted:
@@ -199,10 +201,10 @@ def _as_mixed(model: Model, tables: _Tables) -> Mixed:
 def _check_tables(model: Model, tables: _Tables) -> None:
     few = tables.known[:, model.design.random].sum(axis=0) < MIN_RANDOM_SITES
     if few.any():
-        names = [model.design.names[own] for own, _ in model.design.means]
+        names = np.array([model.design.names[own] for own, _ in model.design.means])
         raise CommonCurveError(
-            f"Fewer than {MIN_RANDOM_SITES} sites' tables give {listing(np.array(names)[few].tolist())}"
-            ", so its variance cannot be estimated. Start a study in which it is not random."
+            f"Fewer than {MIN_RANDOM_SITES} sites' tables give {listing(names[few].tolist())}, so "
+            "its variance cannot be estimated. Start a study in which it is not random."
         )
 
 

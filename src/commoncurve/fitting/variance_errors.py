@@ -25,10 +25,8 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate, RandomEffects, Variance
 from commoncurve.fitting.mixed import Evaluation, as_mixed
 from commoncurve.fitting.solution import Solution
+from commoncurve.fitting.variance_law import KNOWN, shrinkage_error
 from commoncurve.model.design import Design
-
-# Stands for the degrees of freedom of a variance that is as good as known.
-KNOWN = 1e6
 
 
 @dataclass(frozen=True)
@@ -79,17 +77,10 @@ class Information:
         second, third = _trace(found - spent, found), _trace(found - spent, found @ found)
         error = np.vdot(direction, functional) * second / _trace(modelled - spent, modelled)
         degrees = second**3 / max(third**2, second**3 / KNOWN)
-        floor = max(float(np.sqrt(error * degrees / 2)) - value, 1e-12 * value)
+        floor = max(float(np.sqrt(error * degrees / 2)) - value, 1e-12 * float(np.sqrt(error)))
         # One scoring step, which moves only an estimate that is held at the edge of its range.
         unbounded = value - float(np.vdot(direction, at.slope)) / 2
         return Variance(noise * value, noise * unbounded, noise * floor, degrees)
-
-    def shrinkage_error(self) -> Floats:
-        """What the error in LL' adds to each site's Cov(u): twice the Prasad-Rao term."""
-        at, entries = self.at, self._entries
-        moments = np.einsum("ab,aik,blm->iklm", self.covariance, entries, entries, optimize=True)
-        inner = np.tensordot(at.spread, moments, ([1, 2], [1, 2]))
-        return 2 * at.left.swapaxes(1, 2) @ inner @ at.left
 
     def degrees(self, contrasts: Floats) -> float:
         """Satterthwaite's, for the mean variance of contrasts (d, K) of the fitted coefficients."""
@@ -111,21 +102,27 @@ def with_variance_errors(solution: Solution, estimate: Estimate) -> Estimate:
     for place, row in enumerate(maps[: design.shared, : design.shared]):
         between = information.degrees(row[None] @ transform[design.linear :])
         degrees[:, place] = _joined(degrees[0, place], between)
-    for place, mean in design.means:
-        degrees[:, place] = degrees[:, mean]
     curves = []
     for curve, smooth, columns in zip(estimate.curves, model.smooths, design.smooths, strict=True):
         contrasts = smooth.spline.unit_matrix(np.r_[smooth.bins, 0.5]) @ transform[columns]
         both = _joined(curve.degrees, information.degrees(contrasts))
         curves.append(structs.replace(curve, degrees=max(both, 1.0)))
-    added = noise * mixed.axes @ information.shrinkage_error() @ mixed.axes.T
-    covariance = estimate.sites.covariance + added
-    return structs.replace(
-        estimate,
-        sites=structs.replace(estimate.sites, covariance=covariance, degrees=degrees),
-        curves=curves,
-        random=random_effects(information, design, maps, noise),
+    random, inverse = random_effects(information, design, maps, noise), estimate.sites.inverse
+    equations = solution.working.informative
+    arms, gram = equations.gram.blocks
+    scores = equations.rhs[:, design.common :] - arms @ solution.theta
+    covariance = estimate.sites.covariance + shrinkage_error(random, design, gram, scores, noise)
+    # Only the part of a site's variance that comes from its rows has their degrees of freedom.
+    places = [place for place, _ in design.means]
+    own = maps[places, design.shared :]
+    modelled, whole = (
+        np.vecdot(own @ each, own) for each in (noise * inverse @ gram @ inverse, covariance)
     )
+    shares = np.clip(modelled / np.maximum(whole, 1e-300), KNOWN**-0.5, 1)
+    lone = degrees[:, places] < 1  # A site in one cluster has the model's errors.
+    degrees[:, places] = np.where(lone, KNOWN, degrees[:, places] / shares**2)
+    sites = structs.replace(estimate.sites, covariance=covariance, degrees=degrees)
+    return structs.replace(estimate, sites=sites, curves=curves, random=random)
 
 
 def random_effects(

@@ -7,8 +7,8 @@ import pandas as pd
 
 from commoncurve.arrays import Bools, Floats
 from commoncurve.fitting.estimate import Estimate
+from commoncurve.fitting.variance_law import new_site_reach
 from commoncurve.inference.quantiles import check_level, t_critical, t_p_value
-from commoncurve.inference.random_effects import new_site_reach
 from commoncurve.protocol.stacks import Directory
 
 # With fewer degrees of freedom, a clustered coefficient rests on one cluster.

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 from commoncurve.fitting.estimate import Estimate
+from commoncurve.fitting.variance_law import new_site_reach
 from commoncurve.inference.quantiles import band_critical, check_level, t_critical
-from commoncurve.inference.random_effects import new_site_reach, site_curve
+from commoncurve.inference.random_effects import site_curve
 from commoncurve.model.design import Model
 
 DEFAULT_POINTS = 101

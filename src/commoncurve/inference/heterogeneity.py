@@ -34,8 +34,7 @@ MAX_ASSUMED = 0.2
 MIN_DEGREES_TO_DRAW = 30
 MIN_DRAWS, MAX_DRAWS, DRAWN_NUMBERS = 1000, 2000, 500_000
 TOO_FEW_EVENTS = (
-    "no mean, tau2 or i2: the sites have too few events to give them without bias, but random= "
-    "can"
+    "no mean, tau2 or i2: the sites have too few events to give them without bias, but random= can"
 )
 
 

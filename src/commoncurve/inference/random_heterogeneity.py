@@ -8,10 +8,11 @@ import pandas as pd
 from commoncurve.arrays import Ints
 from commoncurve.errors import listing
 from commoncurve.fitting.estimate import Estimate
+from commoncurve.fitting.variance_law import zero_p_value
 from commoncurve.inference.coefficients import Reported
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quantiles import t_p_value
-from commoncurve.inference.random_effects import random_of, zero_p_value
+from commoncurve.inference.random_effects import random_of
 from commoncurve.inference.simultaneous import normal_scores
 
 LEVEL = 0.05
@@ -85,6 +86,10 @@ def joined(one: TestResult, other: TestResult) -> TestResult:
     )
     for frame in table, sites:
         frame["p_value"] = np.minimum(2 * frame["p_value"], 1.0)
+    differing = sites[sites["p_value"] < LEVEL]
+    table["sites_differing"] = [
+        differing["site"][differing["term"] == t].tolist() for t in table["term"]
+    ]
     description = f"{one.description} {other.description}"
     return replace(
         first,

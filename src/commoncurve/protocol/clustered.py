@@ -48,6 +48,9 @@ def reduce_cells(request: ResidualsRequest, reply: Residuals) -> tuple[Residuals
     scores[:, :common] *= _inflation(size[cluster] / request.information)
     scores[:, common:] *= _inflation(weight / np.bincount(site, weight)[site])
     scores += between * _inflation(leverage + curve_leverage[cluster])
+    counts = np.bincount(site)
+    if request.model.options.mixed:  # Its random coefficients have taken a lone cluster's score.
+        scores[counts[site] == 1] = 0.0
 
     meat = design.layout.leading(reply.local.meat, design.size)
     for j, at in enumerate(members):
@@ -65,6 +68,7 @@ def reduce_cells(request: ResidualsRequest, reply: Residuals) -> tuple[Residuals
     local = structs.replace(
         reply.local,
         meat=meat.reshape(len(meat), 1, -1),
+        clusters=counts,
         df_numerator=numerator,
         df_denominator=denominator,
         excess=-2 * group_sums(site, cells.variance**2),

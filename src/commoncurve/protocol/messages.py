@@ -244,7 +244,7 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     / `df_denominator` degrees of freedom, and `df_cubes` is the next sum in that series.
     `variance` sums the rows' estimated variances v, and `excess` sums (squared score - v)**2 -
     2 v**2, which is how far a squared sum of scores, less its estimated mean, varies beyond normal
-    theory. `exact` counts the rows fitted exactly.
+    theory. `exact` counts the rows fitted exactly, and `clusters` a finished site's clusters.
     """
 
     rows: Ints
@@ -257,6 +257,7 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     excess: Floats
     exact: Ints
     separation: Separation | None
+    clusters: Ints | None = None
 
 
 class ResidualTotals(Total, frozen=True, kw_only=True):

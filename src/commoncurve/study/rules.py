@@ -32,7 +32,7 @@ MAX_SITES = 1000
 MAX_COLUMNS = 1000
 MAX_NAME = 200
 _NEWTON_ROUNDS = (4, 8)
-_SPARSE_ROUNDS = (1, 13)
+_SPARSE_ROUNDS = (2, 16)
 
 
 def rounds(options: Options) -> tuple[int, int]:

@@ -11,18 +11,20 @@ from commoncurve.dispatch.answers import answer_site
 from commoncurve.fitting.plan import Plan
 from commoncurve.protocol.messages import ModelRequest
 from commoncurve.protocol.stacks import Message
-from commoncurve.selection import messages
 from commoncurve.selection.budget import GUARDING_SHARE
 from commoncurve.selection.messages import (
     COMPONENT,
     NOTHING,
+    FormsRequest,
     Overlaps,
     OverlapsRequest,
     Scores,
     ScoresRequest,
+    TargetForms,
     target_groups,
 )
 from commoncurve.selection.site import with_extra
+from commoncurve.selection.spectrum import PROBES
 from commoncurve.study.checks import Checker
 from commoncurve.study.folder import MAX_BYTES
 from commoncurve.study.rules import HANDFUL, MIN_PEOPLE, ROWS_PER_PARAMETER
@@ -58,6 +60,11 @@ class GuardedWide:
 def with_chosen(check: Checker, request: ModelRequest, site: WholeSite) -> Chunk:
     """The site's rows with the chosen columns."""
     extra, selected = request.model.extra, request.setup.selected
+    check.require(request.setup.loadings is None, "it gives weights for the sparse columns")
+    if (scores := request.setup.scores) is not None:
+        count, design = scores.ridges.shape[-1], request.model.design
+        check.shapes(scores, targets=(1, design.size - extra, count), ridges=(1, count))
+        check.require(bool((scores.ridges > 0).all()), "its ridges are impossible")
     if not extra:
         check.require(selected is None or selected.shape == (1, 0), "it selects columns in vain")
         return site.chunk
@@ -70,7 +77,8 @@ def with_chosen(check: Checker, request: ModelRequest, site: WholeSite) -> Chunk
 def release_sparse(check: Checker, request: ModelRequest, plan: Plan, site: WholeSite) -> Message:
     """Answer, in the clear, any request that chooses sparse columns. `plan` is the site's own."""
     check.require(
-        _is_selection(request) and site.wide is not None,
+        isinstance(request, ScoresRequest | OverlapsRequest | FormsRequest)
+        and site.wide is not None,
         f"a study does not answer a {type(request).__name__}",
     )
     model = request.model
@@ -78,7 +86,16 @@ def release_sparse(check: Checker, request: ModelRequest, plan: Plan, site: Whol
         all((np.diff(s.bins) >= 0).all() for s in model.smooths), "its bins are in no order"
     )
     with_chosen(check, request, site)
-    if isinstance(request, ScoresRequest | OverlapsRequest):
+    if isinstance(request, FormsRequest):
+        shaped = request.targets.ndim == 2 and len(request.targets) == model.design.size
+        width = request.targets.shape[-1] + 1 + PROBES
+        whole = request.start is not None and np.array_equal(request.start, np.eye(width))
+        unasked = request.weights, request.mix, request.less
+        check.require(
+            shaped and whole and all(each is None for each in unasked),
+            "it asks for more than the site's own kinship",
+        )
+    if isinstance(request, ScoresRequest | OverlapsRequest | FormsRequest):
         _check_list(check, request.chosen.columns, site, NOTHING)
     if isinstance(request, OverlapsRequest):
         _check_list(check, request.shortlist.columns, site, NOTHING)
@@ -90,7 +107,10 @@ def release_sparse(check: Checker, request: ModelRequest, plan: Plan, site: Whol
         # The coordinator fills a share of the room, and a site with more would have no table.
         spare = len(site.chunk) // ROWS_PER_PARAMETER - (model.design.size - model.design.common)
         room = np.minimum(reply.described.room, int(max(spare, 0) / GUARDING_SHARE))
-        reply = structs.replace(reply, described=structs.replace(reply.described, room=room))
+        wild = reply.described.wild * (reply.described.wild >= MIN_PEOPLE)
+        reply = structs.replace(
+            reply, described=structs.replace(reply.described, room=room, wild=wild)
+        )
     return reply
 
 
@@ -103,6 +123,7 @@ def check_sparse_reply(check: Checker, request: Message, reply: Message, count: 
         check.require((described is not None) == request.describe, "its description is amiss")
         if described is not None:
             one, each = (1,), (1, count)
+            check.shapes(described, measured=each, wild=each)
             check.shapes(described, means=each, spreads=each, share=one, room=one, filled=one)
             shapes = [loadings.shape[1:] for loadings in described.loadings]
             check.require(shapes == [(count,)], "its loadings have the wrong shape")
@@ -121,12 +142,15 @@ def check_sparse_reply(check: Checker, request: Message, reply: Message, count: 
             free=(1, size),
             repeats=(1, len(request.model.smooths), size),
         )
+    elif isinstance(request, FormsRequest) and isinstance(reply, TargetForms) and reply.spectra:
+        width, spectra = request.targets.shape[1] + 1 + PROBES, reply.spectra
+        square = dict.fromkeys(("gram", "within", "within_mean", "across_mean"), (width, width))
+        check.shapes(reply.total, products=(0, width), **square)
+        shapes = [(*nodes.shape, width) for nodes in spectra.nodes]
+        fits = len(shapes) == 1 and shapes == [loads.shape for loads in spectra.loads]
+        check.require(fits, "its spectrum has the wrong shape")
     else:
-        checked = ScoresRequest | OverlapsRequest
-        alike = _is_selection(reply) and not isinstance(reply, ModelRequest | Scores | Overlaps)
-        check.require(
-            alike and not isinstance(request, checked), "it is of another kind than was asked for"
-        )
+        check.require(False, "it is of another kind than was asked for")
 
 
 def _check_list(check: Checker, columns: Ints, site: WholeSite, lowest: int) -> None:
@@ -137,7 +161,3 @@ def _check_list(check: Checker, columns: Ints, site: WholeSite, lowest: int) -> 
         and ((columns >= lowest) & (columns < len(site.wide.means))).all(),
         "it lists columns that the site does not have",
     )
-
-
-def _is_selection(message: Message) -> bool:
-    return type(message).__module__ == messages.__name__
