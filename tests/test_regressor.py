@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 import sklearn
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -100,3 +100,13 @@ def test_each_fold_finds_its_rows_in_a_bed_by_id(tmp_path):
     np.testing.assert_allclose(model.predict(test[["w", "person"]]), expected)
     with pytest.raises(cc.CommonCurveError, match="cannot be matched to it by position"):
         model.set_params(id=None).fit(train[["w", "person"]], train.y)
+
+
+def test_random_effects_serve_sites_that_a_fold_left_out(rows):
+    table = rows.assign(clinic=np.arange(len(rows)) % 8, w=rows["w"].round(1))
+    X, y, left_out = table[["w", "x", "clinic"]], table["y"], table["clinic"] < 4
+    model = CommonCurveRegressor("s(w) + x", site="clinic", intercept="random", random="x")
+    found = cross_val_predict(model, X, y, groups=left_out, cv=GroupKFold(2))
+    fit = cc.fit("y ~ s(w) + x", table[~left_out], site="clinic", intercept="random", random="x")
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(found[left_out], fit.predict(table[left_out]), atol=1e-8)

@@ -62,6 +62,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         sparse: Any = None,
         id: str | Sequence[str] | None = None,
         shared: str | Sequence[str] | None = None,
+        random: str | Sequence[str] | None = None,
         intercept: str = "site",
         method: str = "pooled",
         vcov: str = "robust",
@@ -76,6 +77,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         self.sparse = sparse
         self.id = id
         self.shared = shared
+        self.random = random
         self.intercept = intercept
         self.method = method
         self.vcov = vcov
@@ -117,7 +119,10 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any, site: ArrayLike | None = None) -> Floats:
-        """The mean of each row, which for the binomial family is a probability."""
+        """The mean of each row, which for the binomial family is a probability.
+
+        A site that `fit` did not see gets the means, if every term is shared or random.
+        """
         check_is_fitted(self)
         fitted = self.result_.estimate.model.options.site
         if (fitted == SITE) != (site is not None):
