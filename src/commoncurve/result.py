@@ -24,7 +24,11 @@ class Fit(Queries):
         return summary(self, level, reference)
 
     def plot(self, kind: str = "curve", *, ax: Axes | None = None, **options: Any) -> Axes:
-        """Draw the `"curve"`, a `"forest"` of a term, sites' `"departures"` or `"residuals"`."""
+        """Draw the `"curve"`, a `"forest"` of a term, or the `"residuals"`.
+
+        `"sites"` draws each site's random curve, and `"departures"` how each differs from a curve
+        that all share.
+        """
         from commoncurve.findings import plot
 
         return plot(self, kind, ax, **options)

@@ -43,6 +43,23 @@ def many(make_rows):
     return cc.fit("y ~ s(w, k=10) + x", rows, site="site")
 
 
+@pytest.fixture(scope="session")
+def varied(make_rows):
+    """Sites that differ in level, slope and curve."""
+    rows, rng = make_rows(ODD_NAMES, 200), np.random.default_rng(2)
+    site = np.repeat(np.arange(5), 200)
+    slopes, tilts = np.linspace(-0.8, 0.8, 5)[site], np.array([2, -4, 4, -2.5, 1])[site] / 5
+    shift = rng.normal(size=5)[site] + slopes * rows["x"] + tilts * (rows["w"] - 5)
+    died = rng.logistic(size=len(rows)) < shift / 2 + rows["x"] / 2
+    return rows.assign(y=rows["y"] + shift, died=np.where(died, "yes", "no"))
+
+
+@pytest.fixture(scope="session")
+def mixed(varied):
+    options = {"intercept": "random", "random": ["x", "s(w)"], "shared": "*"}
+    return cc.fit("died ~ s(w, k=8) + x + v", varied, site="site", family="binomial", **options)
+
+
 @pytest.fixture
 def ax():
     return Figure().subplots()

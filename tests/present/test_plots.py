@@ -36,8 +36,9 @@ def test_a_binomial_contrast_is_an_odds_ratio(rows, ax):
     assert np.interp(0.5, *ax.lines[0].get_data()) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("kind", ["forest", "departures"])
-def test_names_are_drawn_as_written(fit, ax, kind):
+@pytest.mark.parametrize("kind", ["forest", "departures", "sites"])
+def test_names_are_drawn_as_written(varied, ax, kind):
+    fit = cc.fit("y ~ s(w) + x", varied, site="site", random="s(w)" if kind == "sites" else None)
     assert {"$a_b$", "<b>x</b>", "=1+1", "_first", r"a\x1b[31mb"} <= drawn_text(
         fit.plot(kind, ax=ax)
     )
@@ -59,10 +60,41 @@ def test_a_forest_of_500_sites_is_ranked_and_sparsely_named(many, ax):
     assert "1 more with no estimate" in ax.get_ylabel()
 
 
-def test_of_many_sites_those_that_depart_most_are_named(many, ax):
-    many.plot("departures", ax=ax)
-    labels = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert (labels[0], labels[5:]) == ("H007", ["495 others"])
+def test_of_many_sites_only_those_beyond_chance_are_named(make_rows, ax):
+    rows = make_rows([f"H{j:03}" for j in range(40)], 100)
+    rows.loc[rows["site"] == "H007", "y"] += 0.5 * rows["w"]
+    cc.fit("y ~ s(w, k=10) + x", rows, site="site").plot("departures", ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["H007", "39 others"]
+    assert np.abs(ax.lines[0].get_ydata()).max() < ax.get_ylim()[1]
+
+
+def test_noise_is_not_named_or_shaded_and_does_not_set_the_axis(make_rows, ax):
+    rows = make_rows([f"H{j}" for j in range(12)], 200)
+    noise = np.random.default_rng(3).normal(0, 12, len(rows))
+    fit = cc.fit(
+        "y ~ s(w) + x", rows.assign(y=rows["y"] + noise * (rows["site"] == "H3")), site="site"
+    )
+    fit.plot("departures", ax=ax)
+    assert ax.get_legend().get_title().get_text().startswith("No site beyond")
+    assert [t.get_text() for t in ax.get_legend().get_texts()] == [
+        "11 sites",
+        "1 too noisy\nto draw",
+    ]
+    assert len(ax.collections) == 1
+    assert ax.get_ylim()[1] < fit.test_common_curve().curves["departure"].abs().max() / 2
+
+
+def test_site_curves_are_those_of_the_fit(mixed, ax):
+    mixed.plot("sites", reference=5, level=0.9, ax=ax)
+    at, values = ax.lines[1].get_data()
+    site = mixed.estimate.names[0]
+    np.testing.assert_allclose(values, mixed.curve(at, reference=5, site=site)["estimate"])
+    table = mixed.curve(ax.lines[0].get_xdata(), level=0.9, reference=5)
+    shading = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert shading.max() == pytest.approx(table["new_upper"].max())
+    assert shading.min() == pytest.approx(table["new_lower"].min())
+    with pytest.raises(cc.CommonCurveError, match=r"plot\('sites'\)"):
+        mixed.plot("departures", ax=ax)
 
 
 def test_residual_plots_show_noise_that_grows(rows, ax):
@@ -77,6 +109,9 @@ def test_residual_plots_show_noise_that_grows(rows, ax):
     [
         ("forrest", {}, "Did you mean 'forest'"),
         ("forest", {"term": "z"}, "Set term="),
+        ("forest", {"scale": "log"}, "scale must be"),
+        ("forest", {"scale": "ratio"}, "needs a binomial or Poisson fit"),
+        ("sites", {}, "Fit with random="),
         ("curve", {"colour": "red"}, "no option 'colour'"),
         ("residuals", {"show": "qq"}, "show must be"),
     ],

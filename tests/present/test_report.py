@@ -3,9 +3,13 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+from msgspec import structs
 
 import commoncurve as cc
 from commoncurve import findings
+from commoncurve.findings.gather import gather, gather_tests
+from commoncurve.present.wording import methods
+from commoncurve.selection.notes import CORRECTED
 
 
 class Page(HTMLParser):
@@ -77,6 +81,36 @@ def test_the_wording_follows_the_model(rows, formula, options, phrase):
     text = " ".join(Page(findings.report(cc.fit(formula, rows, site="site", **options))).texts)
     assert phrase in text
     assert "nan" not in text.split()
+
+
+def paragraph(fit):
+    return methods(gather(fit), gather_tests(fit))
+
+
+def test_the_report_of_a_random_fit_says_only_what_holds_of_it(mixed):
+    page = Page(findings.report(mixed))
+    text = " ".join(page.texts)
+    for true in ("logistic mixed model", "penalised quasi-likelihood", "Satterthwaite", "shrunken"):
+        assert true in text
+    for false in ("Firth", "same shape", "its own", "left out", "not tested", "weighted mean"):
+        assert false not in text
+    assert "All sites share the coefficients for v." in text
+    assert any("a new site" in "".join(picture.itertext()) for picture in page.pictures)
+    assert len(Page(mixed._repr_html_()).pictures) == 2
+
+
+def test_bias_reduction_is_claimed_for_fixed_coefficients_only(varied):
+    fit = cc.fit("died ~ s(w, k=8) + x", varied, site="site", family="binomial", random="x")
+    assert "of the sites' fixed coefficients had a Firth-type" in paragraph(fit)
+    assert "Each site has its own intercept." in paragraph(fit)
+
+
+def test_the_methods_name_a_correction_for_weak_columns(rows):
+    fit = cc.fit("y ~ s(w)", rows, site="site", sparse=["x", "v"])
+    assert "polygenic" not in paragraph(fit)
+    note = f"{CORRECTED} Each site adjusts for 2 polygenic score(s) for 'w'."
+    corrected = type(fit)(structs.replace(fit.estimate, notes=[note]))
+    assert "each site also adjusted for polygenic scores" in paragraph(corrected)
 
 
 def test_a_notebook_gets_a_fragment_with_the_curve(fit):

@@ -57,6 +57,30 @@ def test_a_method_without_intervals_says_so(rows):
     assert "nan" not in text
 
 
+def test_a_random_fit_gives_its_deviations_and_the_range_for_a_new_site(mixed):
+    lines = [line.split() for line in mixed.summary().splitlines()]
+    text = " ".join(word for line in lines for word in line)
+
+    def numbers(start):
+        found = [line[1:] for line in lines if line[:1] == [start] and line.count("to")]
+        return [[float(cell.lstrip("<")) for cell in line if cell != "to"] for line in found]
+
+    mean, deviation = numbers("x")
+    fitted = mixed.coefficients().query("term == 'x'").iloc[0]
+    np.testing.assert_allclose(mean[-2:], [fitted.new_lower, fitted.new_upper], atol=0.005)
+    fitted = mixed.variance_components().set_index("term").loc["x"]
+    np.testing.assert_allclose(deviation[:3], [fitted.sd, fitted.lower, fitted.upper], atol=0.005)
+    fitted = mixed.curve([2]).iloc[0]
+    np.testing.assert_allclose(
+        numbers("2")[0][-2:], [fitted.new_lower, fitted.new_upper], atol=0.005
+    )
+    shared = text.partition("Shared by all sites:")[2].partition("Means of")[0].split()
+    assert "v" in shared
+    assert "x" not in shared
+    assert "shrunken estimates" in text
+    assert "noise included" not in text
+
+
 def test_timestamps_keep_their_digits(rows):
     assert "1700000005 " in words(cc.fit("y ~ s(w)", rows.assign(w=rows["w"] + 1.7e9)))
 

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from commoncurve.findings.between_sites import pooled_terms, site_lines
 from commoncurve.findings.gather import Reference, gather, gather_tests, reference_values
 from commoncurve.present.document import as_text
 from commoncurve.present.summary import sections
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
+    from commoncurve.present.facts import Facts
     from commoncurve.queries import Queries
 
 __all__ = ["notebook", "plot", "reference_values", "report", "summary"]
@@ -26,16 +29,23 @@ def summary(fit: Queries, level: float = 0.95, reference: Reference = None) -> s
 def report(fit: Queries, level: float = 0.95, reference: Reference = None) -> str:
     from commoncurve.present import report
 
-    return report.report(gather(fit, level, reference), gather_tests(fit))
+    facts, tests = gather(fit, level, reference), gather_tests(fit)
+    pooled = pooled_terms(fit, facts, tests.heterogeneity.table)
+    return report.report(facts, tests, pooled, _site_lines(fit, facts))
 
 
 def notebook(fit: Queries) -> str:
     from commoncurve.present import report
 
-    return report.notebook(gather(fit))
+    facts = gather(fit)
+    return report.notebook(facts, _site_lines(fit, facts))
 
 
 def plot(fit: Queries, kind: str, ax: Axes | None, **options: Any) -> Axes:
     from commoncurve.findings import plotting
 
     return plotting.plot(fit, kind, ax, options)
+
+
+def _site_lines(fit: Queries, facts: Facts) -> dict[str, pd.DataFrame]:
+    return {c.variable: site_lines(fit, facts, s) for s, c in enumerate(facts.curves) if c.random}

@@ -12,6 +12,7 @@ from commoncurve import __version__
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.formula.parser import parse_formula
+from commoncurve.inference.random_effects import site_curve
 from commoncurve.present.facts import Curve, Facts, Tested, Tests
 
 if TYPE_CHECKING:
@@ -32,10 +33,13 @@ def gather(fit: Queries, level: float = 0.95, reference: Reference = None) -> Fa
     model, options = estimate.model, estimate.model.options
     formula, likelihood = model.formula, model.likelihood
     terms = [term for term, _ in model.design.linear_terms if term.variables]
+    random = [term.label for term in terms if term.scope == "site" and term.random]
+    terms = [term for term in terms if term.label not in random]
     response = formula.response.label
     anchors = _reference_values(fit.smooths, reference)
     rows = [estimate.accounts.used[name] for name in estimate.names]
     sd = np.where(estimate.sites.residual_degrees >= 1, estimate.sites.dispersion, np.nan) ** 0.5
+    events = np.nan if estimate.site_events is None else estimate.site_events
     return Facts(
         formula=" ".join(options.formula.split()),
         response=response,
@@ -43,7 +47,7 @@ def gather(fit: Queries, level: float = 0.95, reference: Reference = None) -> Fa
         family=options.family,
         wording=likelihood.wording,
         least_squares=likelihood.quadratic,
-        bias_reduced=likelihood.counts_events and model.design.size > model.design.common,
+        bias_reduced=likelihood.counts_events and not model.design.random.all(),
         statistics=fit.statistics,
         method=options.method,
         intercept=options.intercept,
@@ -55,15 +59,18 @@ def gather(fit: Queries, level: float = 0.95, reference: Reference = None) -> Fa
         weights=options.weights,
         own_terms=[term.label for term in terms if term.scope == "site"],
         shared_terms=[term.label for term in terms if term.scope == "common"],
+        random_terms=random,
         offsets=[offset.label for offset in formula.offsets],
         baselines={name: found[0] for name, found in model.levels.items() if name != response},
         sparse=len(estimate.sparse.names) if estimate.sparse else 0,
+        corrections=_corrections(estimate.notes) if estimate.sparse else [],
         level=level,
         curves=[_curve(fit, s, level, anchor) for s, anchor in enumerate(anchors)],
         coefficients=fit.coefficients(level),
+        components=fit.variance_components(level) if estimate.random else None,
         selected=fit.selected(),
         rows=fit.rows,
-        spread=pd.DataFrame({"site": estimate.names, "rows": rows, "sd": sd}),
+        spread=pd.DataFrame({"site": estimate.names, "rows": rows, "events": events, "sd": sd}),
         notes=fit.notes,
         version=__version__,
     )
@@ -73,7 +80,7 @@ def gather_tests(fit: Queries) -> Tests:
     return Tests(
         flat=[_tested(fit.test_curve, 0, name) for name in fit.smooths],
         linear=[_tested(fit.test_curve, "linear", name) for name in fit.smooths],
-        common=[_tested(fit.test_common_curve, name) for name in fit.smooths],
+        common=[_same_curve(fit, s) for s in range(len(fit.smooths))],
         heterogeneity=_tested(fit.test_heterogeneity),
     )
 
@@ -104,6 +111,27 @@ def _tested(test: Callable[..., TestResult], *arguments: Any) -> Tested:
     except CommonCurveError as error:
         return Tested(str(error))
     return Tested(result.description, result.p_value, result.table, result.curves)
+
+
+def _same_curve(fit: Queries, s: int) -> Tested:
+    """A random curve is the same at every site if its variance is zero."""
+    name = fit.smooths[s]
+    if site_curve(fit.estimate, s) is None:
+        return _tested(fit.test_common_curve, name)
+    p_value = fit.variance_components().set_index("term").loc[f"s({name})", "p_value"]
+    return Tested(f"Test that the variance of s({name}) between sites is zero.", float(p_value))
+
+
+def _corrections(notes: list[str]) -> list[str]:
+    """What a sparse fit adjusted for in place of the weak columns, as its note records."""
+    from commoncurve.selection.notes import CORRECTED
+
+    note = next((note for note in notes if note.startswith(CORRECTED)), "")
+    kinds = {
+        "principal component": "principal components found across sites",
+        "polygenic score": "polygenic scores learnt from these data",
+    }
+    return [phrase for word, phrase in kinds.items() if word in note]
 
 
 def _curve(fit: Queries, s: int, level: float, reference: float | None) -> Curve:

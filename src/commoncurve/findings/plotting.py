@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from matplotlib.axes import Axes
 
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.findings.between_sites import pooled_terms, site_lines
 from commoncurve.findings.gather import gather
 from commoncurve.inference.curve import smooth_index
 from commoncurve.inference.site_scores import check_by_site
-from commoncurve.present import forest, plots
+from commoncurve.present import forest, plots, site_plots
 from commoncurve.present.axes import new_axes
 from commoncurve.present.facts import INTERCEPT, Curve, Facts
 
@@ -53,20 +55,55 @@ def _forest(
     term: str | None = None,
     level: float = 0.95,
     color: str = "C0",
+    scale: str | None = None,
+    columns: bool = True,
 ) -> Axes:
     facts = gather(fit, level)
-    table = facts.coefficients
-    table = table[table["term"] == _term(table["term"].unique().tolist(), term)]
-    return forest.draw_forest(ax or new_axes(forest.height(len(table))), facts, table, color)
+    name = _term(facts.coefficients["term"].unique().tolist(), term)
+    table, heterogeneity = facts.coefficients[facts.coefficients["term"] == name], None
+    if table["site"].notna().all():
+        with suppress(CommonCurveError):  # With no test, there is no diamond.
+            heterogeneity = fit.test_heterogeneity(name).table
+    shown = forest.Forest.of(facts, table, pooled_terms(fit, facts, heterogeneity).get(name), scale)
+    return forest.draw_forest(ax or new_axes(shown.height, forest.WIDTH), shown, color, columns)
+
+
+def _sites(
+    fit: Queries,
+    ax: Axes | None,
+    *,
+    smooth: str | None = None,
+    reference: float | None = None,
+    level: float = 0.95,
+    color: str = "C0",
+    distribution: bool = True,
+) -> Axes:
+    random = [term.label for term, _ in fit.estimate.model.design.site_curves]
+    if smooth is None and len(random) < 2:
+        smooth = (random or fit.smooths)[0]
+    s = smooth_index(fit.estimate.model, smooth)
+    if (name := fit.smooths[s]) not in random:
+        raise CommonCurveError(
+            f"s({name}) is the same at every site. Fit with random='s({name})' to give each its "
+            "own."
+        )
+    facts, curve = _one_curve(fit, smooth, level, reference)
+    lines = site_lines(fit, facts, s)
+    return site_plots.draw_site_curves(ax or new_axes(), facts, curve, lines, color, distribution)
 
 
 def _departures(
     fit: Queries, ax: Axes | None, *, smooth: str | None = None, level: float = 0.95
 ) -> Axes:
     check_by_site(fit.estimate, "The plot of departures")
+    if fit.estimate.model.design.site_curves:
+        raise CommonCurveError(
+            "The plot of departures needs curves that all sites share. For a random curve, use "
+            "plot('sites')."
+        )
     facts, curve = _one_curve(fit, smooth, level)
     test = fit.test_common_curve(smooth)
-    return plots.draw_departures(ax or new_axes(), facts, curve, test.table, test.curves)
+    return site_plots.draw_departures(ax or new_axes(), facts, curve, test.table, test.curves)
 
 
 def _residuals(
@@ -117,6 +154,7 @@ def _term(names: list[str], wanted: str | None) -> str:
 KINDS: dict[str, Callable[..., Axes]] = {
     "curve": _curve,
     "forest": _forest,
+    "sites": _sites,
     "departures": _departures,
     "residuals": _residuals,
 }

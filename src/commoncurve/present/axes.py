@@ -7,16 +7,17 @@ from commoncurve.printable import plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 SIZE = (6.4, 4.0)
 GREY = "0.45"
 
 
-def new_axes(height: float = SIZE[1]) -> "Axes":
+def new_axes(height: float = SIZE[1], width: float = SIZE[0]) -> "Axes":
     """Axes in a figure that pyplot knows, so that `plt.show()` and notebooks display it."""
     from matplotlib import pyplot
 
-    return pyplot.subplots(figsize=(SIZE[0], height), layout="constrained")[1]
+    return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
 
 
 def literal(text: str, most: int = 70) -> str:
@@ -31,6 +32,22 @@ def finish(ax: "Axes", across: str, up: str) -> "Axes":
     ax.set(xlabel=literal(across), ylabel=literal(up))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def ratio_ticks(axis: "Axis", low: float, high: float) -> None:
+    """Plain numbers on a logarithmic axis between these limits, and few enough to read."""
+    from matplotlib import ticker
+
+    if high < 4 * low:
+        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+    elif high < 12 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 3, 5)))
+    elif high < 300 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    else:
+        axis.set_major_locator(ticker.LogLocator(numticks=7))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(ticker.NullLocator())
 
 
 def zero_line(ax: "Axes", at: float = 0.0) -> None:

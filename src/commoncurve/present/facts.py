@@ -33,13 +33,24 @@ class Curve:
     def has_intervals(self) -> bool:
         return bool(self.table["se"].notna().any())
 
+    @property
+    def random(self) -> bool:
+        """Whether each site has a curve of its own, so that the tables are of their mean."""
+        return "new_lower" in self.table
+
+    @property
+    def name(self) -> str:
+        return f"The {'mean curve' if self.random else 'curve'} in {self.variable}"
+
 
 @dataclass(frozen=True, eq=False)
 class Facts:
     """A fit's options and tables. Those that a `Fit` has are as it gives them.
 
     `event` is the outcome's value that a binomial model counts. `sparse` counts the columns that
-    could be selected. `spread` has the `site`, `rows` and residual `sd` of each site that was used.
+    could be selected, and `corrections` names what stands in for those too weak to select. `spread`
+    has the `site`, `rows`, `events` and residual `sd` of each site that was used. `components` is
+    the table of variance components, if anything is random.
     """
 
     formula: str
@@ -60,12 +71,15 @@ class Facts:
     weights: str | None
     own_terms: list[str]
     shared_terms: list[str]
+    random_terms: list[str]
     offsets: list[str]
     baselines: dict[str, str]
     sparse: int
+    corrections: list[str]
     level: float
     curves: list[Curve]
     coefficients: pd.DataFrame
+    components: pd.DataFrame | None
     selected: pd.DataFrame
     rows: pd.DataFrame
     spread: pd.DataFrame
@@ -94,6 +108,27 @@ class Facts:
             chosen = pd.MultiIndex.from_frame(self.selected[keys])
             kept &= ~pd.MultiIndex.from_frame(table[keys]).isin(chosen)
         return table[kept]
+
+    @property
+    def intercepts_apart(self) -> bool:
+        """Whether random intercepts hold at zero of the sites' own terms, unlike their mean."""
+        return self.intercept == "random" and bool(self.own_terms)
+
+    def is_random(self, table: pd.DataFrame) -> pd.Series:
+        """Marks the means and the shrunken estimates in a table that has a `term` column."""
+        return table["term"].isin([] if self.components is None else self.components["term"])
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """A term's mean over this many `sites`, with its interval and any range for a new site."""
+
+    sites: int
+    estimate: float
+    se: float
+    lower: float
+    upper: float
+    new_site: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,17 +2,18 @@
 
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import matplotlib.style
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from commoncurve.present import forest, plots
+from commoncurve.present import forest, plots, site_plots
 from commoncurve.present.document import Picture
-from commoncurve.present.facts import INTERCEPT, Curve, Facts, Tested
+from commoncurve.present.facts import INTERCEPT, Curve, Facts, Pooled, Tested
 from commoncurve.present.text import count, percent
 
 WIDTH = 8.0
@@ -23,11 +24,24 @@ STYLE = {"svg.fonttype": "none", "svg.hashsalt": "commoncurve", "svg.image_inlin
 
 def curve_picture(facts: Facts, curve: Curve) -> Picture:
     draw = partial(plots.draw_curve, facts=facts, curve=curve)
-    caption = f"The curve in {curve.variable}. The grey histogram shows where the rows lie."
+    caption = f"{curve.name}. The grey histogram shows where the rows lie."
     return Picture(_svg([draw], 4.2), caption)
 
 
-def forest_pictures(facts: Facts, order: Sequence[str]) -> list[Picture]:
+def sites_picture(facts: Facts, curve: Curve, lines: pd.DataFrame) -> Picture:
+    draw = partial(site_plots.draw_site_curves, facts=facts, curve=curve, lines=lines)
+    caption = (
+        f"Each site's curve in {curve.variable}, without its intercept. The curves are shrunken "
+        "towards the mean, so they vary less than the true ones."
+    )
+    if curve.has_intervals:
+        caption += " At each value, the shading is where a new site's true curve would lie."
+    return Picture(_svg([draw], 4.2), caption)
+
+
+def forest_pictures(
+    facts: Facts, order: Sequence[str], pooled: Mapping[str, Pooled]
+) -> list[Picture]:
     """Forests of the terms that differ by site, with those in `order` first."""
     own = facts.terms.dropna(subset="site")
     found = own.dropna(subset="estimate")["term"].unique().tolist()
@@ -36,26 +50,34 @@ def forest_pictures(facts: Facts, order: Sequence[str]) -> list[Picture]:
     shown = ranked[:MOST_FORESTS] or found
     if facts.sites < 2 or not shown:
         return []
-    draws = [partial(forest.draw_forest, facts=facts, table=own[own["term"] == t]) for t in shown]
+    forests = [forest.Forest.of(facts, own[own["term"] == t], pooled.get(t)) for t in shown]
+    draws = [partial(forest.draw_forest, forest=each) for each in forests]
     caption = "Each site's estimate."
+    if any(each.pooled for each in forests):
+        caption += " A diamond spans the interval of the mean."
+    if any(each.random for each in forests):
+        caption += (
+            " A random term's estimates are shrunken towards that mean, and the bar below it is "
+            "where a new site's true value would lie."
+        )
     if len(ranked) > len(shown):
         which = "those with the most evidence of a difference" if order else "the first"
         caption += f" Of {count(len(ranked), 'term')}, these are {which}."
-    return [Picture(_svg(draws, forest.height(facts.sites), 2), caption)]
+    return [Picture(_svg(draws, max(each.height for each in forests)), caption)]
 
 
 def departure_picture(facts: Facts, curve: Curve, test: Tested) -> Picture:
     draw = partial(
-        plots.draw_departures, facts=facts, curve=curve, table=test.table, curves=test.curves
+        site_plots.draw_departures, facts=facts, curve=curve, table=test.table, curves=test.curves
     )
     caption = (
-        f"Each site's departure from the common curve in {curve.variable}. Sites are named "
-        "by least p-value, then by largest departure."
+        f"The sites' departures from the common curve in {curve.variable}. Grey lines are drawn "
+        "only where they are well measured."
     )
     if test.table is not None and (test.table["p_value"] < 1 - facts.level).any():
         caption += (
-            f" Up to {plots.NAMED_OF_MANY} with p < {1 - facts.level:.3g} are shaded with "
-            f"{percent(facts.level)} pointwise intervals."
+            f" Up to {site_plots.MOST_NAMED} sites with p < {1 - facts.level:.3g} are named, and "
+            f"the first {site_plots.MOST_SHADED} have {percent(facts.level)} pointwise intervals."
         )
     return Picture(_svg([draw], 3.8), caption)
 

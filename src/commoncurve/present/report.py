@@ -1,10 +1,12 @@
 """The report, and a fit's display in a notebook."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from commoncurve.present import pictures, summary, wording
 from commoncurve.present.document import Part, Section, Table
-from commoncurve.present.facts import Curve, Facts, Tested, Tests
+from commoncurve.present.facts import INTERCEPT, Curve, Facts, Pooled, Tested, Tests
 from commoncurve.present.page import as_html
 from commoncurve.present.text import count, number, p_value, some
 
@@ -15,16 +17,20 @@ OPEN_ROWS = 15  # A longer table by site is folded away.
 MOST_ROWS = 2000  # A longer one is cut, so that the page stays quick to open.
 
 
-def report(facts: Facts, tests: Tests) -> str:
+def report(
+    facts: Facts, tests: Tests, pooled: Mapping[str, Pooled], lines: Mapping[str, pd.DataFrame]
+) -> str:
+    """`pooled` has the diamond of each term's forest, and `lines` the sites' random curves."""
     opening = [wording.model_in_words(facts), " ".join(summary.overview(facts))]
     sections = [
         Section(facts.formula, opening),
         Section("Notes", facts.notes),
-        *(_curve(facts, curve) for curve in facts.curves),
+        *(_curve(facts, curve, lines) for curve in facts.curves),
         Section("Tests", _tests(facts, tests)),
         Section("Departures from the curve", _departures(facts, tests)),
         Section("Linear terms", _terms(facts)),
-        Section("Differences between sites", _differences(facts, tests.heterogeneity)),
+        Section("Variation between sites", summary.variation_parts(facts)),
+        Section("Differences between sites", _differences(facts, tests.heterogeneity, pooled)),
         Section("Sparse columns", summary.selection_parts(facts, MOST_SELECTED)),
         Section("Residuals", pictures.residual_pictures(facts)),
         Section("Rows", _rows(facts)),
@@ -33,16 +39,18 @@ def report(facts: Facts, tests: Tests) -> str:
     return as_html(sections, whole_page=True)
 
 
-def notebook(facts: Facts) -> str:
+def notebook(facts: Facts, lines: Mapping[str, pd.DataFrame]) -> str:
     """The summary, with a plot of each curve."""
     sections = summary.sections(facts)
-    sections[1 : 1 + len(facts.curves)] = [_curve(facts, curve) for curve in facts.curves]
+    sections[1 : 1 + len(facts.curves)] = [_curve(facts, curve, lines) for curve in facts.curves]
     return as_html(sections, whole_page=False)
 
 
-def _curve(facts: Facts, curve: Curve) -> Section:
+def _curve(facts: Facts, curve: Curve, lines: Mapping[str, pd.DataFrame]) -> Section:
     parts: list[Part] = [pictures.curve_picture(facts, curve), *summary.curve_parts(facts, curve)]
-    return Section(f"The curve in {curve.variable}", parts)
+    if curve.random:
+        parts.append(pictures.sites_picture(facts, curve, lines[curve.variable]))
+    return Section(curve.name, parts)
 
 
 def _tests(facts: Facts, tests: Tests) -> list[Part]:
@@ -50,12 +58,11 @@ def _tests(facts: Facts, tests: Tests) -> list[Part]:
     for curve, flat, linear, common in zip(
         facts.curves, tests.flat, tests.linear, tests.common, strict=True
     ):
-        name = f"The curve in {curve.variable}"
         zero = facts.intercept == "common" and curve is facts.curves[0]
         asked += [
-            (f"{name} is {'zero' if zero else 'flat'}", flat),
-            (f"{name} is a straight line", linear),
-            (f"{name} is the same at every site", common),
+            (f"{curve.name} is {'zero' if zero else 'flat'}", flat),
+            (f"{curve.name} is a straight line", linear),
+            (f"The curve in {curve.variable} is the same at every site", common),
         ]
     asked.append(("Each linear term is the same at every site", tests.heterogeneity))
     rows = [
@@ -104,16 +111,20 @@ def _terms(facts: Facts) -> list[Part]:
     if len(table) and (facts.sites > 1 or len(table) > MOST_TERMS):
         shown = table.iloc[:MOST_ROWS]
         full = summary.full_table(shown, facts.level)
-        sites = shown["site"].fillna("all sites")
-        rows = [[s, *row, n] for s, row, n in zip(sites, full.rows, shown["note"], strict=True)]
+        random, own = facts.is_random(shown), shown["site"].notna()
+        sites = shown["site"].fillna("all sites").mask(random & ~own, "mean of sites")
+        if facts.intercepts_apart:
+            random &= shown["term"] != INTERCEPT
+        notes = shown["note"].mask(random & own, ("shrunken; " + shown["note"]).str.rstrip("; "))
+        rows = [[s, *row, n] for s, row, n in zip(sites, full.rows, notes, strict=True)]
         header = ["site", *full.header, "note"]
         parts.append(_long(header, rows, len(table), "Every coefficient", words=2, open_rows=0))
     return parts
 
 
-def _differences(facts: Facts, test: Tested) -> list[Part]:
+def _differences(facts: Facts, test: Tested, pooled: Mapping[str, Pooled]) -> list[Part]:
     if test.table is None:
-        return [*pictures.forest_pictures(facts, [])]
+        return [*pictures.forest_pictures(facts, [], pooled)]
     table = test.table.sort_values(["p_value", "q_p_value"], kind="stable")
     rows = [
         [
@@ -127,18 +138,37 @@ def _differences(facts: Facts, test: Tested) -> list[Part]:
         ]
         for r in table.itertuples()
     ]
-    header = ["term", "mean (se)", "SD", "I²", "p, sum", "p, max", "sites that differ"]
+    p_values = ["p", "p, adjusted"] if facts.is_random(table).any() else ["p, sum", "p, max"]
+    header = ["term", "mean (se)", "SD", "I²", *p_values, "sites that differ"]
     parts: list[Part] = [
-        *pictures.forest_pictures(facts, table["term"].tolist()),
-        "The mean is a weighted mean over these sites. SD is the spread of the sites' true "
-        "coefficients, and I² the share of the estimates' variation that is beyond chance. The "
-        "first p-value sums the evidence of all sites. The second takes the most extreme site, "
-        "and allows for every site and term tested.",
+        *pictures.forest_pictures(facts, table["term"].tolist(), pooled),
+        _differences_in_words(facts.is_random(table)),
         _long(header, rows, len(table), "Differences by term", open_rows=MOST_TERMS),
     ]
-    if notes := table.loc[table["note"] != "", ["term", "note"]].to_numpy().tolist():
+    noted = (table["note"] != "") & ~facts.is_random(table)
+    if notes := table.loc[noted, ["term", "note"]].to_numpy().tolist():
         parts.append(Table(["term", "note"], notes, (0, 1), "Sites left out of these tests"))
     return parts
+
+
+def _differences_in_words(random: pd.Series) -> str:
+    """`random` marks the random ones among the terms that were tested."""
+    sentences = [
+        "SD is the spread of the sites' true coefficients, and I² the share of the variation in "
+        "their unshrunken estimates that is beyond chance."
+    ]
+    if not random.all():
+        sentences.append(
+            f"{'For a term that is not random, the' if random.any() else 'The'} mean is a weighted "
+            "mean over these sites. The first p-value sums the evidence of all sites. The second "
+            "takes the most extreme site, and allows for every site and term tested."
+        )
+    if random.any():
+        sentences.append(
+            "For a random term, the mean is that of the population of sites. Both p-values test "
+            "that its SD is zero, and the second allows for every term tested."
+        )
+    return " ".join(sentences)
 
 
 def _rows(facts: Facts) -> list[Part]:

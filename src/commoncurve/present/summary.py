@@ -3,7 +3,7 @@
 import pandas as pd
 
 from commoncurve.present.document import Part, Section, Table
-from commoncurve.present.facts import Curve, Facts
+from commoncurve.present.facts import INTERCEPT, Curve, Facts
 from commoncurve.present.text import clip, count, exact, number, p_value, percent, some
 
 MOST_TERMS = 12
@@ -14,8 +14,9 @@ MOST_SELECTED = 8
 def sections(facts: Facts) -> list[Section]:
     return [
         Section(facts.formula, overview(facts)),
-        *(Section(f"The curve in {c.variable}", curve_parts(facts, c)) for c in facts.curves),
+        *(Section(c.name, curve_parts(facts, c)) for c in facts.curves),
         Section("Linear terms", term_parts(facts, MOST_TERMS, SIDE_BY_SIDE)),
+        Section("Variation between sites", variation_parts(facts)),
         Section("Sparse columns", selection_parts(facts, MOST_SELECTED)),
         Section("Notes", facts.notes),
     ]
@@ -32,6 +33,10 @@ def overview(facts: Facts) -> list[str]:
     elif facts.curves[0].has_intervals:
         settings.append("robust errors" if facts.vcov == "robust" else "model-based errors")
     lines = [f"{count(facts.used, 'row')} used{sites}{column}.", ", ".join(settings) + "."]
+    if facts.components is not None:
+        random = ["the intercept"] * (facts.intercept == "random") + facts.random_terms
+        random += [f"s({curve.variable})" for curve in facts.curves if curve.random]
+        lines.append(f"Random between sites: {some(random, MOST_TERMS)}.")
     if facts.event is not None:
         lines.append(f"The event is {facts.response} = {facts.event}.")
     return [*lines, statistics(facts), *losses(facts)]
@@ -39,11 +44,12 @@ def overview(facts: Facts) -> list[str]:
 
 def statistics(facts: Facts) -> str:
     found = facts.statistics.dropna()
+    aic = "AIC" if facts.components is None else "conditional AIC"
     shown = {
         "events": lambda value: f"{value:,.0f} events" if value % 1 == 0 else "",
         "dispersion": lambda value: f"dispersion {value:.4g}",
         "deviance_explained": lambda value: f"deviance explained {value:.1%}",
-        "aic": lambda value: f"AIC {value:,.1f}",
+        "aic": lambda value: f"{aic} {value:,.1f}",
     }
     text = ", ".join(filter(None, (say(found[k]) for k, say in shown.items() if k in found)))
     return f"{text[0].upper()}{text[1:]}."
@@ -93,11 +99,17 @@ def curve_parts(facts: Facts, curve: Curve) -> list[Part]:
     rows = []
     for at, value, error, *limits in table.to_numpy():
         unit = error * value if curve.ratio else table["se"].median()
-        lower, upper, low, high = (number(limit, unit) for limit in limits)
-        ranges = [f"{lower} to {upper}", f"{low} to {high}"] if error else ["", ""]
+        pairs = zip(limits[::2], limits[1::2], strict=True)
+        ranges = [interval(lower, upper, unit) if error else "" for lower, upper in pairs]
         rows.append([exact(at), number(value, unit), *ranges])
     header = [curve.variable, curve.ratio or "estimate", f"{level} interval", f"{level} band"]
     closing = "An interval holds at one value, and the band at all values at once."
+    if curve.random:
+        header.append("new site")
+        closing += (
+            f" Both are for the mean. The last column is the {level} range for a new site's true "
+            "curve, without its intercept."
+        )
     return [f"{opening} {closing}", Table(header, rows, ())]
 
 
@@ -110,22 +122,59 @@ def term_parts(facts: Facts, most: int, side_by_side: int) -> list[Part]:
     parts: list[Part] = []
     if len(table) and not facts.least_squares:
         parts.append(f"Estimates are on the scale of the {facts.link_scale}.")
+    means, shared = shared[facts.is_random(shared)], shared[~facts.is_random(shared)]
     if len(shared):
         parts += ["Shared by all sites:"] * (facts.sites > 1)
         parts += [full_table(shared.iloc[:most], facts.level), *_more(len(shared) - most)]
-    if len(own):
-        names = own["term"].unique()
-        shown = own[own["term"].isin(names[:most])]
-        if facts.sites <= side_by_side:
-            errors = ", with standard errors in brackets" * bool(own["se"].notna().any())
-            parts += [f"At each site{errors}:", _side_by_side(shown)]
-        else:
-            parts += ["The spread of the sites' estimates, noise included:", _quantiles(shown)]
-        parts += _more(len(names) - most)
+    if len(means):
+        parts += [
+            f"Means of the random terms, with the {percent(facts.level)} range for a new site's "
+            "true value:",
+            _means(means.iloc[:most], facts.level),
+            *_more(len(means) - most),
+        ]
+    random, few = facts.is_random(own), facts.sites <= side_by_side
+    if facts.intercepts_apart:
+        random &= own["term"] != INTERCEPT
+        parts.append(
+            "The mean intercept holds where the sites' own terms are at their overall means. Each "
+            "site's intercept holds where they are zero."
+        )
+    parts += _own_parts(own[random], most, few, shrunken=True)
+    parts += _own_parts(own[~random], most, few, shrunken=False)
     if facts.baselines:
         baselines = [f"{name} = {level}" for name, level in facts.baselines.items()]
         parts.append(f"Baselines: {some(baselines, most)}.")
     return parts + caveats(facts, table)
+
+
+def variation_parts(facts: Facts) -> list[Part]:
+    """The standard deviations of the random effects, and their correlations."""
+    if (table := facts.components) is None:
+        return []
+    rows = []
+    for term, sd, lower, upper, p in table[["term", "sd", "lower", "upper", "p_value"]].to_numpy():
+        unit = min(upper - lower, 4 * sd if sd > upper / 100 else upper) / 4
+        rows.append([term, number(sd, unit), interval(lower, upper, unit), p_value(p)])
+    scale = "" if facts.least_squares else f", on the scale of the {facts.link_scale}"
+    opening = f"The standard deviation of the sites' true values{scale}; p tests that it is zero."
+    if facts.intercept == "random" and (facts.random_terms or facts.own_terms):
+        where = ["the random terms are zero"] * bool(facts.random_terms)
+        where += ["the sites' own terms are at their overall means"] * bool(facts.own_terms)
+        opening += f" The intercept's is taken where {' and '.join(where)}."
+    if any(curve.random for curve in facts.curves):
+        opening += " A curve's is the root mean square of a site's departure from the mean curve."
+    parts: list[Part] = [
+        opening,
+        Table(["term", "SD", f"{percent(facts.level)} interval", "p"], rows),
+    ]
+    names, matrix = table["term"].tolist(), table.iloc[:, 5:].to_numpy()
+    pairs = [(i, k) for i in range(matrix.shape[1]) for k in range(i) if pd.notna(matrix[i, k])]
+    if pairs:
+        pairs.sort(key=lambda pair: -abs(matrix[pair]))
+        listed = [f"{matrix[i, k]:z.2f} for {names[k]} with {names[i]}" for i, k in pairs]
+        parts.append(f"Correlations, which are often poorly known: {some(listed, 3, '; ')}.")
+    return parts
 
 
 def full_table(table: pd.DataFrame, level: float) -> Table:
@@ -185,6 +234,28 @@ def _where(sites: list[str], total: int) -> str:
 
 def _more(left: int) -> list[str]:
     return [f"The table of coefficients has {count(left, 'more term')}."] if left > 0 else []
+
+
+def _means(means: pd.DataFrame, level: float) -> Table:
+    table = full_table(means, level)
+    ranges = [interval(row.new_lower, row.new_upper, row.se) for row in means.itertuples()]
+    rows = [[*row, new] for row, new in zip(table.rows, ranges, strict=True)]
+    return Table(["term", "mean", *table.header[2:], "new site"], rows)
+
+
+def _own_parts(own: pd.DataFrame, most: int, few: bool, shrunken: bool) -> list[Part]:
+    if own.empty:
+        return []
+    names = own["term"].unique()
+    shown = own[own["term"].isin(names[:most])]
+    if few:
+        errors = ", with standard errors in brackets" * bool(own["se"].notna().any())
+        opening = f"{'Shrunken estimates at' if shrunken else 'At'} each site{errors}:"
+    elif shrunken:
+        opening = "The sites' shrunken estimates, which vary less than their true values:"
+    else:
+        opening = "The spread of the sites' estimates, noise included:"
+    return [opening, _side_by_side(shown) if few else _quantiles(shown), *_more(len(names) - most)]
 
 
 def _side_by_side(own: pd.DataFrame) -> Table:

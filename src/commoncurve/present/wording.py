@@ -26,12 +26,27 @@ def model_in_words(facts: Facts) -> str:
     variables, several = _all([curve.variable for curve in facts.curves]), facts.sites > 1
     curves = "a smooth curve in" + " each of" * (len(facts.curves) > 1)
     text = f"The model takes {outcome} to follow {curves} {variables}"
-    sentences = [text + (", with the same shape at every site." if several else ".")]
+    varying = [curve.variable for curve in facts.curves if curve.random]
+    sentences = [
+        text + (", with the same shape at every site." if several and not varying else ".")
+    ]
+    if varying:
+        sentences.append(
+            f"Each site's curve in {_all(varying)} departs at random from a mean curve."
+        )
+        if same := [curve.variable for curve in facts.curves if not curve.random]:
+            sentences.append(f"The shape in {_all(same)} is the same at every site.")
     own, shared = facts.own_terms, facts.shared_terms
     if several:
         has = ["its own intercept"] * (facts.intercept == "site")
         has += [f"its own coefficients for {_all(own)}"] * bool(own)
         sentences += [f"Each site has {' and '.join(has)}."] * bool(has)
+        random = ["intercepts"] * (facts.intercept == "random")
+        random += [f"coefficients for {_all(facts.random_terms)}"] * bool(facts.random_terms)
+        if random:
+            sentences.append(
+                f"The sites' {' and their '.join(random)} are drawn from a normal distribution."
+            )
         sentences += [f"All sites share the coefficients for {_all(shared)}."] * bool(shared)
     elif own or shared:
         sentences.append(f"It has linear terms for {_all(shared + own)}.")
@@ -50,10 +65,13 @@ def methods(facts: Facts, tests: Tests) -> str:
     rows = f"We analysed {count(facts.used, 'observation')}"
     rows += f" from {count(facts.sites, 'site')}" * (facts.sites > 1)
     rows += f", after excluding {dropped:,}" * (dropped > 0)
-    model = " ".join(filter(None, ["partially linear", facts.wording.model, "model"]))
+    mixed = "" if facts.components is None else "mixed"
+    model = " ".join(filter(None, ["partially linear", facts.wording.model, mixed, "model"]))
     sentences = [f"{rows}, with a {model}.", model_in_words(facts)]
     sentences += [_basis(facts, curve) for curve in facts.curves]
-    if facts.sites > 1 or facts.method != "pooled":
+    if mixed:
+        sentences += _random_effects(facts)
+    elif facts.sites > 1 or facts.method != "pooled":
         unit = "site" if facts.splits == 1 else f"of {facts.splits:,} random splits of each site"
         sentences.append(METHODS[facts.method].format(unit=unit) + ".")
     if facts.sparse:
@@ -64,15 +82,24 @@ def methods(facts: Facts, tests: Tests) -> str:
             if facts.method == "pooled"
             else "Columns were selected by cross-validated lassos."
         )
+    if facts.corrections:
+        sentences.append(
+            "To correct for columns that were each too weak to select, each site also adjusted "
+            f"for {' and '.join(facts.corrections)}."
+        )
     if facts.bias_reduced:
-        sentences.append("The score equations had a Firth-type adjustment for small-sample bias.")
+        which = " of the sites' fixed coefficients" if mixed else ""
+        sentences.append(
+            f"The score equations{which} had a Firth-type adjustment for small-sample bias."
+        )
     if facts.weights is not None:
         sentences.append(f"Observations were weighted by {facts.weights}.")
     if facts.curves[0].has_intervals:
-        sentences.append(_errors(facts))
+        sentences += [_errors(facts), *(_random_errors(facts) if mixed else ())]
+    centre = "mean" if any(curve.random for curve in facts.curves) else "common"
     ran = {
         "whether a curve was flat or straight, by a penalised likelihood ratio": tests.flat,
-        "whether the sites departed from the common curve": tests.common,
+        f"whether the sites departed from the {centre} curve": tests.common,
         "whether coefficients differed between sites": [tests.heterogeneity],
     }
     if done := [what for what, group in ran.items() if any(t.p_value is not None for t in group)]:
@@ -99,11 +126,39 @@ def _all(names: list[str]) -> str:
 
 
 def _basis(facts: Facts, curve: Curve) -> str:
-    text = f"The curve in {curve.variable} used {curve.functions} {BASES[curve.basis]}"
+    text = f"{curve.name} used {curve.functions} {BASES[curve.basis]}"
     if facts.method not in ("pooled", "average"):
         return f"{text}, with no penalty."
     how = "fixed in advance" if curve.fixed_penalty else "chosen by restricted maximum likelihood"
     return f"{text}, with a penalty {how} ({curve.edf:.1f} effective degrees of freedom)."
+
+
+def _random_effects(facts: Facts) -> list[str]:
+    assert facts.components is not None
+    how = "restricted maximum likelihood"
+    if not facts.least_squares:
+        how += " on the working model, with second-order penalised quasi-likelihood"
+    sentences = [
+        f"All sites were fitted jointly, and the variances between them estimated by {how}."
+    ]
+    curves = sum(curve.random for curve in facts.curves)
+    if len(facts.components) - curves > 1:
+        sentences.append("The random coefficients had an unstructured covariance.")
+    if curves:
+        sentences.append(
+            "A site's departure from a mean curve was a sum of a few smooth functions with "
+            "independent normal coefficients."
+        )
+    return [*sentences, "Each site's random effects were shrunken towards the mean."]
+
+
+def _random_errors(facts: Facts) -> list[str]:
+    return [
+        "Intervals for means also allowed for the variation between sites, and used t quantiles "
+        "with Satterthwaite's degrees of freedom.",
+        f"The {percent(facts.level)} range for a new site allowed for the errors in both the mean "
+        "and the variance.",
+    ]
 
 
 def _errors(facts: Facts) -> str:
