@@ -228,3 +228,17 @@ def test_the_demo_credits_its_data_and_loads_no_plots_or_tests():
     assert gap == pytest.approx(means[19] - means[7], abs=3)
     assert "numba" in loaded
     assert not loaded & {"matplotlib", "jinja2", "commoncurve.inference.outcome"}
+
+
+def test_only_a_random_fit_leaves_variance_components(rows, earlier, run):
+    random = ["--intercept", "random", "--random", "x", "--random", "s(w)"]
+    code, out, _ = run(*MODEL, *random, "--level", "0.9", "--out", "out")
+    assert code == 0
+    assert "variance_components.csv" in out
+    table = pd.read_csv("out/variance_components.csv")
+    assert table["term"].tolist() == ["(Intercept)", "x", "s(w)"]
+    np.testing.assert_allclose(
+        table["upper"], cc.load("out/fit.json").variance_components(0.9).upper
+    )
+    assert run(*MODEL, "--out", "out")[0] == 0
+    assert sorted(os.listdir("out")) == sorted(NAMES)

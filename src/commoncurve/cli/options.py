@@ -68,6 +68,23 @@ Intercept = Annotated[
     str,
     Option("--intercept", metavar="KIND", help="site, for one at each site, or common."),
 ]
+InterceptOrRandom = Annotated[
+    str,
+    Option(
+        "--intercept",
+        metavar="KIND",
+        help="site, for one at each site; random, to draw those about a mean; or common.",
+    ),
+]
+Random = Annotated[
+    list[str] | None,
+    Option(
+        "--random",
+        metavar="TERM",
+        help='A term, or a curve such as "s(age)", that varies between sites about a mean. May be '
+        "repeated.",
+    ),
+]
 Method = Annotated[
     str, Option("--method", metavar="NAME", help="pooled, average, projected, plugin or naive.")
 ]
@@ -156,7 +173,8 @@ Out = Annotated[
     Option(
         "--out",
         metavar="FOLDER",
-        help="Write curve.csv, coefficients.csv, fit.json and report.html here.",
+        help="Write curve.csv, coefficients.csv, fit.json and report.html here, and "
+        "variance_components.csv for random effects.",
     ),
 ]
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from commoncurve.result import Fit
 
 NAMES = ("curve.csv", "coefficients.csv", "fit.json", "report.html")
+# Only a fit with random effects has this file. Any other fit removes an earlier one.
+COMPONENTS = "variance_components.csv"
 
 
 def check_out(out: Path, inputs: Iterable[str | Path] = ()) -> None:
@@ -28,7 +30,7 @@ def check_out(out: Path, inputs: Iterable[str | Path] = ()) -> None:
         raise CommonCurveError(f"--out needs a folder, and {str(existing)!r} is a file.")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise CommonCurveError(f"--out: there is no permission to write in {str(existing)!r}.")
-    targets = [out / name for name in NAMES if os.path.exists(out / name)]
+    targets = [out / name for name in (*NAMES, COMPONENTS) if os.path.exists(out / name)]
     for target in targets:
         if target.is_dir():
             raise CommonCurveError(f"--out cannot replace {str(target)!r}, which is a folder.")
@@ -50,7 +52,7 @@ def deliver(
     level: float = 0.95,
     reference: Mapping[str | None, float] | None = None,
 ) -> None:
-    """Print the summary and, with `out`, write the four files."""
+    """Print the summary and, with `out`, write the files."""
     from commoncurve import findings
 
     summary = findings.summary(fit, level, reference)
@@ -60,7 +62,7 @@ def deliver(
     finally:  # A full disk does not cost the summary, nor a closed pipe the files.
         say(summary)
     if out is not None:
-        say(f"\nWrote {', '.join(NAMES)} in {out}")
+        say(f"\nWrote {', '.join(_names(fit))} in {out}")
 
 
 def write_results(
@@ -69,7 +71,7 @@ def write_results(
     level: float = 0.95,
     reference: Mapping[str | None, float] | None = None,
 ) -> None:
-    """Put all four files on the disk before replacing any."""
+    """Put all the files on the disk before replacing any."""
     from commoncurve import findings, storage
     from commoncurve.present.sheets import curves_csv, to_csv
 
@@ -78,22 +80,24 @@ def write_results(
         name: fit.curve(None, level, anchor, smooth=name)
         for name, anchor in zip(fit.smooths, anchors, strict=True)
     }
-    contents = (
+    contents = [
         curves_csv(curves),
         to_csv(fit.coefficients(level)),
         storage.to_json(fit.estimate),
         findings.report(fit, level, reference).encode(),
-    )
+    ]
+    if fit.estimate.random:
+        contents.append(to_csv(fit.variance_components(level)))
     # Not a temporary directory, whose files would stay readable by their owner alone on Windows.
     staging = out / f".writing-{secrets.token_hex(4)}"
     try:
         staging.mkdir(parents=True)
         try:
-            for name, content in zip(NAMES, contents, strict=True):
+            for name, content in zip(_names(fit), contents, strict=True):
                 write_atomically(staging / name, content)
             interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
             try:
-                _replace_all(staging, out)
+                _replace_all(staging, out, _names(fit))
             finally:
                 signal.signal(signal.SIGINT, interrupt)
         finally:
@@ -102,10 +106,15 @@ def write_results(
         raise CommonCurveError(f"Cannot write in {str(out)!r}: {error.strerror}.") from None
 
 
-def _replace_all(staging: Path, out: Path) -> None:
+def _names(fit: "Fit") -> tuple[str, ...]:
+    return (*NAMES, COMPONENTS) if fit.estimate.random else NAMES
+
+
+def _replace_all(staging: Path, out: Path, names: Iterable[str]) -> None:
     """Swap the files in, or undo it all: on Windows, one open in a spreadsheet cannot move."""
-    moves = [(out / name, staging / f"old-{name}") for name in NAMES if os.path.lexists(out / name)]
-    moves += [(staging / name, out / name) for name in NAMES]
+    earlier = [name for name in (*NAMES, COMPONENTS) if os.path.lexists(out / name)]
+    moves = [(out / name, staging / f"old-{name}") for name in earlier]
+    moves += [(staging / name, out / name) for name in names]
     for done, (source, target) in enumerate(moves):
         try:
             source.replace(target)
