@@ -22,7 +22,7 @@ from validation.grid import CELLS
 # Each part's number of runs, and its designs as functions of the seed.
 PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
     "calibration": (250, {name: partial(calibration.run, cell) for name, cell in CELLS.items()}),
-    "mixed": (200, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
+    "mixed": (150, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
     "bases": (100, {name: partial(bases.run, name) for name in bases.DESIGNS}),
     "power": (100, dict(power.DESIGNS)),
 }

@@ -16,7 +16,7 @@ import pandas as pd
 
 import commoncurve as cc
 from commoncurve.selection.notes import CORRECTED
-from validation.wide_designs import DESIGNS, PUBLISHED, Case, Draws, read_genotypes
+from validation.wide_designs import DESIGNS, PUBLISHED, Case, Draws
 
 POINTS = np.arange(1, 10) / 10
 GRID = np.linspace(0.01, 0.99, 99)
@@ -91,19 +91,16 @@ def tables(results: pd.DataFrame) -> str:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="a file of JSON lines")
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=30)
     parser.add_argument("--p", type=int, default=5_000, help="sparse columns, at least 200")
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
-    parser.add_argument("--genotypes", type=Path, help="a CSV with batch and snp_* columns")
     given = parser.parse_args(arguments)
     lines = given.out.read_text().splitlines() if given.out.exists() else []
     results = [result for result in map(json.loads, lines) if result["p"] == given.p]
     done = {(result["design"], result["run"]) for result in results}
-    genotypes = read_genotypes(given.genotypes) if given.genotypes else None
-    designs = [name for name in given.designs if name != "genotypes" or given.genotypes]
     for run in range(given.runs):
-        draws = Draws(run, given.p, genotypes)
-        for name in designs:
+        draws = Draws(run, given.p)
+        for name in given.designs:
             if (name, run) not in done:
                 result = measure(draws.case(name), name in PUBLISHED)
                 results.append({"design": name, "p": given.p, "run": run, **result})

@@ -6,7 +6,6 @@ One run draws its columns once, and every design of that run shares them.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 from zlib import crc32
 
@@ -36,11 +35,10 @@ class Case:
 
 @dataclass(frozen=True)
 class Draws:
-    """The columns of one run. `genotypes` has a `batch` column and columns named `snp_*`."""
+    """The columns of one run."""
 
     run: int
     p: int
-    genotypes: pd.DataFrame | None = None
 
     @cached_property
     def equal(self) -> cc.Simulation:
@@ -52,14 +50,6 @@ class Draws:
 
     def case(self, name: str) -> Case:
         return DESIGNS[name](self, np.random.default_rng([self.run, crc32(name.encode())]))
-
-
-def read_genotypes(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(path)
-    values = table.filter(regex="^snp_")
-    return pd.DataFrame(values.to_numpy(np.int8), columns=values.columns).assign(
-        batch=table["batch"]
-    )
 
 
 def _even(sites: int) -> Ints:
@@ -157,30 +147,6 @@ def site_intercepts(draws: Draws, rng: np.random.Generator) -> Case:
     return _with_term(draws.equal, rng, site, np.array(BETAS["strong"]), noise, intercept="site")
 
 
-def genotypes(draws: Draws, rng: np.random.Generator) -> Case:
-    """Ten random SNPs give half the variance of `w`'s normal score, and each affects y.
-
-    Five of them give half that of `t`.
-    """
-    table = draws.genotypes
-    assert table is not None
-    support = rng.choice(table.columns.drop("batch"), 10, replace=False).tolist()
-    site, labels = pd.factorize(table["batch"])
-    x = table[support].to_numpy(float)
-    x = (x - x.mean(axis=0)) / x.std(axis=0)
-
-    def mixed(part: Floats) -> Floats:
-        total = part.sum(axis=1)
-        return (total / total.std() + rng.standard_normal(len(x))) / np.sqrt(2)
-
-    w, t, slopes = ndtr(mixed(x)), mixed(x[:, :5]), rng.uniform(0, 2, len(labels))
-    curve = cc.simulate("paper", n=1, sites=1, p=5).curve
-    y = curve(w) + 0.5 * x.sum(axis=1) + slopes[site] * t + NOISE * rng.standard_normal(len(x))
-    data = _replaced(table, y=y, w=w, t=t, site=site)
-    by_site = {str(j): slope for j, slope in enumerate(slopes)}
-    return Case(data, curve, support, by_site, {"sparse": "snp_*", "intercept": "site"})
-
-
 def logistic(draws: Draws, rng: np.random.Generator) -> Case:
     """10 sites of 500 rows and 1,000 chain columns, with the curve and the effects scaled down."""
     drawn, site, support = draws.chain, _even(10), _names(5)
@@ -225,7 +191,6 @@ HARDER: tuple[Design, ...] = (
     varying_noise,
     heavy_tails,
     site_intercepts,
-    genotypes,
     logistic,
 )
 DIFFUSE = {f"diffuse_confounding-{m}": partial(diffuse_confounding, m) for m in (1, 10)}

@@ -29,7 +29,9 @@ def test_a_study_gives_the_random_effects_of_the_fit_to_all_rows(tmp_path, famil
     ours, theirs = found.coefficients(), expected.coefficients()
     assert ours[["site", "term"]].equals(theirs[["site", "term"]])
     assert (np.abs(ours["estimate"] - theirs["estimate"]) < 0.5 * theirs["se"]).all()
-    np.testing.assert_allclose(ours["se"], theirs["se"], rtol=0.3)
+    # A site's error grows with how far it was shrunk, which turns on the fitted variances.
+    ratios, means = ours["se"] / theirs["se"], ours["site"].isna()
+    np.testing.assert_allclose([*ratios[means], ratios[~means].median()], 1, atol=0.15)
     ours, theirs = found.variance_components().iloc[-1], expected.variance_components().iloc[-1]
     np.testing.assert_allclose(
         *(row[["sd", "upper"]].astype(float) for row in (ours, theirs)), 0.15

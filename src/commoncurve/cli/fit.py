@@ -30,7 +30,7 @@ def fit(
     cluster: o.Cluster = None,
     weights: o.Weights = None,
     vcov: o.Vcov = "robust",
-    intercept: o.InterceptOrRandom = "site",
+    intercept: o.Intercept = "site",
     method: o.Method = "pooled",
     splits: o.Splits = 1,
     seed: o.Seed = 0,

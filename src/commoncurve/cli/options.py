@@ -66,10 +66,6 @@ Shared = Annotated[
 ]
 Intercept = Annotated[
     str,
-    Option("--intercept", metavar="KIND", help="site, for one at each site, or common."),
-]
-InterceptOrRandom = Annotated[
-    str,
     Option(
         "--intercept",
         metavar="KIND",
