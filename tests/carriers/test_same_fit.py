@@ -20,6 +20,7 @@ MODELS = {
     "shared": {"shared": "group", "intercept": "common", "vcov": "model"},
     "clusters": {"cluster": "family"},
     "clusters across sites": {"cluster": "doctor"},
+    "random": {"intercept": "random", "random": ["x", "s(w)"], "shared": "*"},
     "average": {"method": "average", "splits": 2},
     "sparse": SPARSE,
     "sparse with clusters": SPARSE | {"cluster": "family"},

@@ -165,8 +165,8 @@ class Carrier:
         with closing(self._runner.run(tasks, len(tasks), False, self._meter)) as results:
             for task, answers in results:
                 self._meter.finished(task.share, round(task.share * total))
-                by_name.update(zip(task.request.names, answers, strict=True))
-        yield from map(by_name.pop, request.names)
+                by_name.update((answer.names[0], answer) for answer in answers)
+        yield from (by_name.pop(name) for name in request.names if name in by_name)
 
     @cached_property
     def _site_runs(self) -> list[tuple[list[str], Holding]]:

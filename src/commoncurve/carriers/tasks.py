@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import chain
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from commoncurve.data.part import Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
 from commoncurve.data.whole import load_sites
-from commoncurve.dispatch.answers import answer_part, answer_site
+from commoncurve.dispatch.answers import answer_part, answer_site, answers_shrink, merge
 from commoncurve.protocol.messages import ModelRequest, SurveyRequest
 from commoncurve.protocol.stacks import Message, take
 
@@ -117,12 +118,13 @@ class Task:
 def perform(
     request: Message, starts: dict[str, int], holding: Holding, watch: Watch = unwatched
 ) -> list[Message]:
-    """Return a survey of each part, one answer for all the parts, or one for each whole site."""
+    """Return a survey of each part, one answer for all the parts, or answers for whole sites."""
     with one_blas_thread():
         rows = holding.load(watch)
         if not isinstance(holding, Chunks):
             assert isinstance(request, ModelRequest)
-            return list(_site_answers(request, rows, watch))
+            answers = _site_answers(request, rows, watch)
+            return [reduce(merge, answers)] if answers_shrink(request) else list(answers)
         if holding.keep:
             rows = [_watched(chunks, lambda _: watch(0)) for chunks in rows]
         if not isinstance(request, SurveyRequest):

@@ -12,6 +12,7 @@ from commoncurve.protocol.messages import (
     SurveyRequest,
 )
 from commoncurve.protocol.stacks import Message, add, for_sites
+from commoncurve.selection.messages import FormsRequest, KinshipRequest
 from commoncurve.sites.products import products_part
 from commoncurve.sites.residuals import finish_residuals, merge_residuals, residuals_part
 from commoncurve.sites.rows import design_rows
@@ -23,6 +24,11 @@ def needs_whole_sites(request: Message) -> bool:
     if isinstance(request, ProductsRequest | ResidualsRequest):
         return request.model.extra > 0
     return not isinstance(request, SurveyRequest)
+
+
+def answers_shrink(request: Message) -> bool:
+    """Whether whole sites' answers are large and only add, so that a task should merge its own."""
+    return isinstance(request, FormsRequest | KinshipRequest)
 
 
 def answer_part(

@@ -10,6 +10,7 @@ the score of `reml` becomes
 and each evaluation is linear in the sites. Searching over L allows variances of zero.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -29,6 +30,8 @@ RUNAWAY = (
     "are at one site, or a site's own coefficients give the outcome exactly."
 )
 MAX_EVALUATIONS = 2000
+# Rounding in the score stops a search by its values at about this slope.
+SCORE_PRECISION = 1e-5
 # A search starts at least this far from a variance of zero, where the slope in L vanishes.
 LEAST_START = 0.1
 
@@ -193,7 +196,7 @@ def first_prior(working: Working) -> SitePrior:
 
 
 def best_prior(mixed: Mixed, start: SitePrior, tolerance: float) -> SitePrior:
-    """Minimise the score over L, until its slope is within `tolerance` for each root site."""
+    """Minimise the score over L, until its slope in standard units is within `tolerance`."""
     from scipy.optimize import minimize  # Only here, since it is slow to import.
 
     used, root = mixed.slots >= 0, mixed.root_of(start)
@@ -209,14 +212,28 @@ def best_prior(mixed: Mixed, start: SitePrior, tolerance: float) -> SitePrior:
         slope = 2 * found.slope @ found.root
         return found.score, np.bincount(mixed.slots[used], slope[used]) * units
 
-    options = {"gtol": tolerance, "ftol": 0.0, "maxfun": MAX_EVALUATIONS, "maxcor": 30}
+    options = {
+        "gtol": max(tolerance, SCORE_PRECISION),
+        "ftol": 0.0,
+        "maxfun": MAX_EVALUATIONS,
+        "maxcor": 30,
+    }
     try:
         found = minimize(objective, first / units, jac=True, method="L-BFGS-B", options=options)
     except np.linalg.LinAlgError:
         raise CommonCurveError(RUNAWAY) from None
     if found.nfev > MAX_EVALUATIONS:
         raise CommonCurveError(RUNAWAY)
-    return mixed.prior(mixed.root(found.x * units))
+    best = _polished(objective, found.x) if tolerance < SCORE_PRECISION else found.x
+    return mixed.prior(mixed.root(best * units))
+
+
+def _polished(objective: Callable[[Floats], tuple[float, Floats]], start: Floats) -> Floats:
+    """One Newton step on the slope, which is still precise where the score is lost in rounding."""
+    slope, step = objective(start)[1], 1e-5
+    hessian = [(objective(start + step * unit)[1] - slope) / step for unit in np.eye(len(start))]
+    end = start - np.linalg.lstsq(np.array(hessian), slope, rcond=1e-5)[0]
+    return end if np.linalg.norm(objective(end)[1]) < np.linalg.norm(slope) else start
 
 
 def _fixed_directions(working: Working) -> Floats:

@@ -77,7 +77,7 @@ def orthonormal(gram: Floats, count: int) -> Floats:
     """
     basis = np.zeros((len(gram), count))
     for t in range(count):
-        column = np.eye(len(gram))[t] - basis @ (basis.T @ gram[t])
+        column = (np.arange(len(gram)) == t) - basis @ (basis.T @ gram[t])
         if (left := column @ gram @ column) > 1e-8 * gram[t, t]:
             basis[:, t] = column / np.sqrt(left)
     return basis

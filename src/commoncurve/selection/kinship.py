@@ -230,7 +230,9 @@ def _squares(standard: Standard, left: Remainder) -> Floats:
 def _targets(request: ModelRequest, site: WholeSite, left: Remainder, maps: Floats) -> Floats:
     """M times the design's columns, but for the sparse ones, times `maps` (columns, d)."""
     rows = site_rows(_without_selected(request), site.chunk)
-    values = np.einsum("si,sid->id", rows.value, maps[rows.index])
+    values = np.zeros((len(site.chunk), maps.shape[1]))
+    for index, value in zip(rows.index, rows.value, strict=True):
+        values += value[:, None] * maps[index]
     return left.project(left.means @ values)
 
 

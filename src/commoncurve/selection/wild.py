@@ -63,7 +63,10 @@ def _suspect(block: Floats, means: Floats, spreads: Floats) -> Bools:
     high, low = block.max(axis=1), block.min(axis=1)
     reach = np.maximum(high - means, means - low)
     dominant = reach**2 > block.shape[1] * spreads**2 / 5
-    return (dominant | (np.maximum(high, -low) >= LEAST_CODE)) & (spreads > 0)
+    extreme = np.where(high - means > means - low, high, low)
+    if (coded := np.abs(extreme) >= LEAST_CODE).any():
+        coded &= np.count_nonzero(block == extreme[:, None], axis=1) > 1
+    return (dominant | coded) & (spreads > 0)
 
 
 def _wild(block: Floats, kept: Bools) -> Bools:
