@@ -70,6 +70,7 @@ def _bias(estimate: Estimate, s: int, values: Floats, steps: Floats) -> Floats:
     basis, shift = spline.matrix(values), np.zeros(len(estimate.theta))
     change = (spline.matrix(values - steps) + spline.matrix(values + steps)) / 2 - basis
     shift[columns] = np.linalg.lstsq(basis, change @ estimate.theta[columns], rcond=1e-6)[0]
-    reduced = sums.transform.T @ sums.meat_layout.leading(sums.gram[0, 0], len(shift))
-    penalty = sums.lambdas @ sums.penalties
-    return sums.transform @ penalised_solve(reduced @ sums.transform, reduced @ shift, penalty)
+    fitted = sums.transform.any(axis=0)  # The means of random terms are not fitted to the totals.
+    transform, penalty = sums.transform[:, fitted], (sums.lambdas @ sums.penalties)[fitted]
+    reduced = transform.T @ sums.meat_layout.leading(sums.gram[0, 0], len(shift))
+    return transform @ penalised_solve(reduced @ transform, reduced @ shift, penalty)
