@@ -12,7 +12,8 @@ from validation.designs import SLOPE, TREATMENT, Design
 
 LEVEL = 0.05
 POINTS, REFERENCE = np.array([0.05, 0.15, 0.25, 0.35, 0.65, 0.75, 0.85, 0.95]), 0.5
-TESTS = ("curve", "curve, mean", "equal", "Q", "given", "common curve")
+TESTS = ("curve", "curve, mean", "equal", "Q", "given", "common curve", "proportional")
+CANONICAL = ("gaussian", "binomial", "poisson", "quasibinomial")
 # By kind of figure: the limits, and which of them only guards against being conservative.
 LIMITS = {
     "se/SD": (0.9, 1.15, "high"),
@@ -60,20 +61,23 @@ def run(design: Design, seed: int, fitter: Callable[..., cc.Fit] = cc.fit) -> di
     data = design.draw(seed)
     with warnings.catch_warnings(action="ignore", category=cc.CommonCurveWarning):
         fit = fitter(design.formula, data, seed=seed, **design.arguments)
-        predicted = fit.predict(data)
+        predicted = fit.predict(data) if design.family in CANONICAL else None
         curve = fit.curve(POINTS, reference=REFERENCE, smooth="w", scale="link")
     table, truth = fit.coefficients().dropna(subset="se"), design.curve(POINTS)
     truth = truth - design.curve(np.array(REFERENCE))
-    weights = (data["weight"].to_numpy() if design.weights else 1.0) * ~np.isnan(predicted)
     slopes = table[table["term"] == "x"]
+    spread = design.site_spread(slopes["site"].fillna(0).astype(int)).to_numpy()
     found = {
         "curve": misses(curve, truth),
         "band": ((curve["band_lower"] < truth) & (truth < curve["band_upper"])).all(),
-        "slope": misses(slopes, SLOPE, design.site_spread(slopes["site"].astype(int)).to_numpy()),
+        "slope": misses(slopes, SLOPE, spread),
         "shared": misses(table[table["term"] == "treated"], TREATMENT),
-        "total": np.nansum(weights * predicted) / np.sum(weights * data["y"].to_numpy()),
         "note": any("rise and fall" in note for note in fit.notes),
     }
+    if predicted is not None:
+        weights = (data["weight"].to_numpy() if design.weights else 1.0) * ~np.isnan(predicted)
+        predicted = predicted * np.asarray(data.get("trials", 1.0))
+        found["total"] = np.nansum(weights * predicted) / np.sum(weights * data["y"].to_numpy())
     equal = _declinable(lambda: fit.test_heterogeneity("x"))
     if equal is not None:
         row = equal.table.iloc[0]
@@ -87,6 +91,7 @@ def run(design: Design, seed: int, fitter: Callable[..., cc.Fit] = cc.fit) -> di
         "curve, mean": lambda: fit.test_curve(design.curve, "w", statistic="mean"),
         "given": lambda: fit.test_heterogeneity("x", null=SLOPE),
         "common curve": lambda: fit.test_common_curve("w"),
+        "proportional": lambda: __import__("commoncurve.inference.proportional").inference.proportional.proportional_test(fit.estimate),
     }.items():
         if (result := _declinable(test)) is not None:
             found[f"p {name}"] = result.p_value
@@ -119,8 +124,8 @@ def figures(design: Design, runs: list[dict]) -> dict[str, Figure]:
             bias = errors.mean() / errors.std(ddof=1)
             result[f"{name} bias"] = Figure("bias/SD", bias, len(errors) ** -0.5, len(errors))
     result["band covers"] = Figure("band covers", column("band").mean(), 0.0, len(runs))
-    totals = column("total")
-    result["total"] = Figure("total", totals[np.abs(totals - 1).argmax()], 0.0, len(runs))
+    if len(totals := column("total")):
+        result["total"] = Figure("total", totals[np.abs(totals - 1).argmax()], 0.0, len(runs))
     result["note"] = Figure("warns", column("note").mean(), 0.0, len(runs))
     for name in TESTS:
         if len(p_values := column(f"p {name}")):

@@ -33,6 +33,7 @@ def fit(
     vcov: str = "robust",
     cluster: str | None = None,
     family: str = "gaussian",
+    quantile: float | None = None,
     weights: str | None = None,
     executor: Any = None,
     threads: int | None = None,
@@ -61,7 +62,9 @@ def fit(
         method: `"pooled"`, `"average"`, `"projected"`, `"plugin"` or `"naive"`.
         vcov: `"robust"`, or `"model"` to assume the same noise in every row.
         cluster: A column whose equal labels mark rows that may be correlated.
-        family: `"gaussian"`, `"binomial"` or `"poisson"`.
+        family: `"gaussian"`, `"binomial"`, `"poisson"`, `"negative_binomial"`, `"gamma"` or
+            `"quantile"`. A response `Surv(...)` gives `"cox"`, and `cbind(...)` `"quasibinomial"`.
+        quantile: Which quantile, with `family="quantile"`. The default is the median.
         weights: A column of sampling weights.
         executor: A `concurrent.futures.Executor` or a Dask `Client` to do the reading and summing.
         threads: The cores to use. The default is all that this process may.
@@ -83,6 +86,7 @@ def fit(
         vcov=vcov,
         cluster=cluster,
         family=family,
+        quantile=quantile,
         weights=weights,
         seed=seed,
     )

@@ -15,8 +15,8 @@ from commoncurve.data.chunk import Chunk, WholeSite, Wide
 from commoncurve.data.part import Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
-from commoncurve.data.whole import load_sites
-from commoncurve.dispatch.answers import answer_part, answer_site, answers_shrink, merge
+from commoncurve.data.whole import joined_sites, load_sites
+from commoncurve.dispatch.answers import answer_part, answer_site, answers_shrink, merge, takes_many_sites
 from commoncurve.protocol.messages import ModelRequest, SurveyRequest
 from commoncurve.protocol.stacks import Message, take
 
@@ -123,6 +123,9 @@ def perform(
         rows = holding.load(watch)
         if not isinstance(holding, Chunks):
             assert isinstance(request, ModelRequest)
+            if takes_many_sites(request):
+                blocks = joined_sites([rows[name] for name in request.names], holding.schema)
+                return [answer_part(request, _watched(blocks, lambda _: watch(0)))]
             answers = _site_answers(request, rows, watch)
             return [reduce(merge, answers)] if answers_shrink(request) else list(answers)
         if holding.keep:

@@ -48,7 +48,7 @@ def match_rows(source: Source, schema: Schema, alleles: Mapping[str, str] | None
     for subject, rows, own in _groups(source, schema, tables, counts):
         if apart.ids:
             # In a fit, rows of one person are correlated. A prediction has no response.
-            if schema.response is not None and schema.cluster is None:
+            if schema.formula is not None and schema.cluster is None:
                 _refuse_repeats(ids[rows], subject)
             found, unused = _by_id(ids[rows], own, apart.ids, subject)
             spare += unused

@@ -1,7 +1,7 @@
 """From a part to chunks of complete, checked rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -29,8 +29,9 @@ from commoncurve.data.values import (
 )
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.formula.expression import evaluate
-from commoncurve.formula.syntax import Variable
-from commoncurve.likelihoods import LIKELIHOODS
+from commoncurve.formula.syntax import Formula, Variable
+from commoncurve.likelihoods import LIKELIHOODS, Likelihood
+from commoncurve.likelihoods.cox import later, too_many_values
 
 # How far a smooth's variable may stray from its range, as a share of the range's width.
 ROUNDING = 1e-6
@@ -85,9 +86,24 @@ def _chunk(
         else:
             values[variable.label] = checker.evaluated(variable, numbers, labels)
     weights = None if schema.weights is None else numbers[schema.weights]
-    checker.check_domains(schema, values, weights)
+    checker.check_domains(schema, values, factors, weights)
     cluster = None if schema.cluster is None else labels[schema.cluster]
-    return Chunk(site, values, factors, rows, weights, cluster, dropped)
+    chunk = Chunk(site, values, factors, rows, weights, cluster, dropped)
+    return _observed(chunk, schema.formula) if schema.formula else chunk
+
+
+def _observed(chunk: Chunk, formula: Formula) -> Chunk:
+    """Drop the rows that had no chance of an event."""
+    numbers = chunk.numbers
+    if formula.non_events:
+        trials = numbers[formula.response.label] + numbers[formula.non_events.label]
+        cause = "no trials", trials == 0
+    elif formula.start and formula.stop:
+        cause = "no time at risk", ~later(numbers[formula.stop.label], numbers[formula.start.label])
+    else:
+        return chunk
+    kept, dropped = _drop(chunk.site, [cause])
+    return chunk if kept is None else replace(chunk.take(kept), dropped=chunk.dropped | dropped)
 
 
 def _convert(
@@ -244,17 +260,42 @@ class _Checker:
         return np.ascontiguousarray(values, np.float64)
 
     def check_domains(
-        self, schema: Schema, values: Mapping[str, Floats], weights: Floats | None
+        self,
+        schema: Schema,
+        values: Mapping[str, Floats],
+        factors: Mapping[str, Factor],
+        weights: Floats | None,
     ) -> None:
         if weights is not None:
             self._refuse(schema.weights, weights, weights < 0, "Weights cannot be negative.")
-        if (y := values.get(schema.response or "")) is not None:
-            likelihood = LIKELIHOODS[schema.family]
-            self._refuse(schema.response, y, likelihood.impossible(y), likelihood.domain)
+        if schema.formula is not None:
+            self._check_outcomes(schema.formula, LIKELIHOODS[schema.family], values, factors)
         for name, low, high in schema.ranges:
             w, slack = values[name], ROUNDING * (high - low)
             advice = f"That is outside the smooth's range=({low:.10g}, {high:.10g})."
             self._refuse(name, w, (w < low - slack) | (w > high + slack), advice)
+
+    def _check_outcomes(
+        self,
+        formula: Formula,
+        likelihood: Likelihood,
+        values: Mapping[str, Floats],
+        factors: Mapping[str, Factor],
+    ) -> None:
+        response = formula.response.label
+        if formula.non_events:
+            for name in (response, formula.non_events.label):
+                self._refuse(name, values[name], values[name] < 0, "A count cannot be negative.")
+        elif (y := values.get(response)) is not None:
+            self._refuse(response, y, likelihood.impossible(y), likelihood.domain)
+        elif formula.stop and len(found := used_only(factors[response]).labels) > 2:
+            raise too_many_values(response, sorted(found))
+        if formula.stop:
+            stop = values[formula.stop.label]
+            start = values[formula.start.label] if formula.start else np.zeros(1)
+            before = f"its start, {formula.start.label!r}" if formula.start else "0"
+            advice = f"A time cannot come before {before}."
+            self._refuse(formula.stop.label, stop, later(start, stop), advice)
 
     def _refuse(self, name: str | None, values: Floats, bad: Bools, advice: str) -> None:
         if bad.any():

@@ -27,7 +27,7 @@ DEFAULT_SITE_COLUMN = "site"
 class Schema:
     """`factors` holds the labels of the variables that are factors; the rest are numbers.
 
-    `response` is the response's label, or None in prediction. `site`, `weights` and `cluster` name
+    `formula` is None in prediction, which reads no outcome. `site`, `weights` and `cluster` name
     columns. `ranges` holds (label, low, high) for each smooth that must stay in its range, and
     `rules` says how to read the columns that `rule` does not serve.
     """
@@ -35,7 +35,7 @@ class Schema:
     variables: tuple[Variable, ...]
     factors: frozenset[str]
     sparse: tuple[str, ...] = ()
-    response: str | None = None
+    formula: Formula | None = None
     family: str = "gaussian"
     site: str | None = None
     weights: str | None = None
@@ -88,11 +88,11 @@ def resolve_schema(source: Source, options: Options) -> Schema:
     response = formula.response
     if response.factor and not LIKELIHOODS[options.family].two_valued:
         raise CommonCurveError(f"The response {response.label!r} needs family='binomial'.")
-    variables = (response, *(v for v in formula.predictors if v.label != response.label))
+    variables = (*formula.outcomes, *formula.predictors)
     schema = Schema(
         variables,
         frozenset(variable.label for variable in variables if variable.factor),
-        response=response.label,
+        formula=formula,
         family=options.family,
         site=options.site,
         weights=options.weights,
@@ -147,7 +147,8 @@ def prediction_schema(
     schema = Schema(variables, kept, tuple(sparse), family=options.family, site=site)
     _require(source, schema.narrow)
     # One `missing=` may serve a fit and its predictions, which lack some of the fit's columns.
-    absent = (*parse_formula(options.formula).response.columns, options.weights, options.cluster)
+    outcomes = (name for v in parse_formula(options.formula).outcomes for name in v.columns)
+    absent = (*outcomes, options.weights, options.cluster)
     schema, _ = _with_rules(source, schema, (), _distinct([*absent, options.site, *options.sparse]))
     rules = {name: schema.rule_for(name, "") for name in schema.narrow}
     evidence = survey([part for part in source.parts if part.is_file], rules, ())

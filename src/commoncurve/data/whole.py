@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from commoncurve.data.wide import BandedWide, as_slice
 from commoncurve.errors import CommonCurveError
 
 MEMORY_BUDGET = 400 << 20
+# Small sites are joined to about this many rows, whose dense columns still fit in cache.
+JOINED_ROWS = 8000
 
 
 def load_sites(
@@ -84,6 +87,29 @@ def load_sites(
         wide = BandedWide(panels, width, len(chunk), watch) if width else None
         loaded[name] = WholeSite(name, chunk, wide)
     return loaded
+
+
+def joined_sites(sites: Sequence[WholeSite], schema: Schema) -> list[Chunk]:
+    """The sites' rows one after another, in chunks that split no site, and each site's by time.
+
+    Work on many small sites then costs no more than on one large one. The first site keeps them.
+    """
+    key = (joined_sites, *(site.name for site in sites))
+    if not isinstance(chunks := sites[0].cache.get(key), list):
+        ends = np.cumsum([len(site.chunk) for site in sites]) // JOINED_ROWS
+        cuts = pairwise([0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(sites)])
+        chunks = sites[0].cache[key] = [_in_time(sites[slice(*cut)], schema) for cut in cuts]
+    return chunks
+
+
+def _in_time(sites: Sequence[WholeSite], schema: Schema) -> Chunk:
+    assert schema.formula is not None and schema.formula.stop is not None
+    chunks, sizes = [site.chunk for site in sites], [len(site.chunk) for site in sites]
+    orders = (np.argsort(chunk.numbers[schema.formula.stop.label]) for chunk in chunks)
+    codes = np.repeat(np.arange(len(sites)), sizes)
+    order = np.concatenate(list(orders)) + (np.cumsum(sizes) - sizes)[codes]
+    site = Factor(codes, [site.name for site in sites])
+    return replace(_joined(chunks).take(order), site=site)
 
 
 def read_wide_rows(part: Part, schema: Schema, columns: Sequence[str]) -> Iterator[Floats]:

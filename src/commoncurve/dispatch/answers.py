@@ -12,7 +12,9 @@ from commoncurve.protocol.messages import (
     SurveyRequest,
 )
 from commoncurve.protocol.stacks import Message, add, for_sites
+from commoncurve.protocol.survival import HazardsRequest, TimesRequest
 from commoncurve.selection.messages import FormsRequest, KinshipRequest
+from commoncurve.sites.baselines import hazards_part, times_part
 from commoncurve.sites.products import products_part
 from commoncurve.sites.residuals import finish_residuals, merge_residuals, residuals_part
 from commoncurve.sites.rows import design_rows
@@ -22,13 +24,19 @@ from commoncurve.sites.survey import merge_surveys, survey_part
 def needs_whole_sites(request: Message) -> bool:
     """Whether `answer_site` must answer, because the work does not add over parts."""
     if isinstance(request, ProductsRequest | ResidualsRequest):
-        return request.model.extra > 0
+        return request.model.extra > 0 or request.model.likelihood.whole_site
     return not isinstance(request, SurveyRequest)
 
 
 def answers_shrink(request: Message) -> bool:
     """Whether whole sites' answers are large and only add, so that a task should merge its own."""
     return isinstance(request, FormsRequest | KinshipRequest)
+
+
+def takes_many_sites(request: ModelRequest) -> bool:
+    """Whether `answer_part` can answer for several whole sites at once, from `joined_sites`."""
+    on_rows = ProductsRequest | ResidualsRequest | TimesRequest | HazardsRequest
+    return isinstance(request, on_rows) and not request.model.extra
 
 
 def answer_part(
@@ -46,6 +54,10 @@ def answer_part(
         return survey_part(request, chunks, sparse)
     if isinstance(request, ProductsRequest):
         return products_part(request, design_rows(request, chunks, starts))
+    if isinstance(request, TimesRequest):
+        return times_part(request, chunks)
+    if isinstance(request, HazardsRequest):
+        return hazards_part(request, design_rows(request, chunks, starts))
     assert isinstance(request, ResidualsRequest)
     return residuals_part(request, design_rows(request, chunks, starts))
 
@@ -58,7 +70,7 @@ def answer_site(request: ModelRequest, site: WholeSite) -> Message:
         return answer_paper(request, site)
     from commoncurve.selection.site import answer_sparse, with_extra
 
-    if isinstance(request, ProductsRequest | ResidualsRequest):
+    if isinstance(request, ProductsRequest | ResidualsRequest | TimesRequest | HazardsRequest):
         return answer_part(request, [with_extra(request, site)])
     return answer_sparse(request, site)
 

@@ -61,6 +61,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
         ),
         events=events(plan),
         site_events=outcomes if model.likelihood.counts_events else None,
+        exposure=exposure(solution),
         deviance=deviance(solution, meat.reply.total),
         clusters=meat.reply.total.clusters or None,
         summaries=Summaries(
@@ -102,14 +103,21 @@ def events(plan: Plan) -> float | None:
     return total if model.likelihood.counts_events else None
 
 
+def exposure(solution: Solved) -> float | None:
+    formula, totals = solution.plan.model.formula, solution.totals
+    return totals.time_at_risk if formula.stop else totals.trials if formula.non_events else None
+
+
 def deviance(solution: Solved, total: ResidualTotals) -> Deviance:
     """The null deviance is that at the model's level, less what moving to the best level gains.
 
     The gain is that of one row with the mean outcome. With an offset that holds for only some
     families, and the others have no null deviance.
     """
-    plan, rows = solution.plan, solution.totals.rows
+    plan, rows = solution.plan, total.trials
     likelihood = plan.model.likelihood
+    if likelihood.whole_site or likelihood.even_scores:  # No mean outcome gives their best level.
+        return Deviance(total.deviance, None, total.saturated)
     means = np.array([total.level_mean, total.outcome]) / rows
     before, after = likelihood.loss(means[[1, 1]], likelihood.link(means))
     null = total.level_deviance - 2 * rows * float(before - after)

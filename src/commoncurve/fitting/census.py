@@ -11,6 +11,7 @@ from commoncurve.fitting.estimate import Accounts
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula
 from commoncurve.likelihoods import LIKELIHOODS
+from commoncurve.likelihoods.cox import event_levels
 from commoncurve.model.options import Options
 from commoncurve.protocol.exchange import Exchange, ask
 from commoncurve.protocol.messages import Survey, SurveyRequest
@@ -47,6 +48,18 @@ class Census:
         events = {site: count for site, value, count in survey.outcomes if value == event}
         return np.array([events.get(name, 0) for name in survey.names], float)
 
+    def trials(self) -> Floats:
+        """Each site's trials, of which a row is one unless it counts its non-events."""
+        formula = self.formula
+        if formula.non_events is None:
+            return self.survey.counts.rows.astype(float)
+        return self.sums(formula.response.label) + self.sums(formula.non_events.label)
+
+    def time_at_risk(self) -> float:
+        start, stop = self.formula.start, self.formula.stop
+        start_sum, stop_sum = (self.sums(v.label).sum() if v else 0.0 for v in (start, stop))
+        return float(stop_sum - start_sum)
+
     def offsets(self) -> Floats:
         """Each site's sum of the offsets."""
         sums = (self.sums(variable.label) for variable in self.formula.offsets)
@@ -56,7 +69,8 @@ class Census:
 def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     """Survey the sites. Leave out those with no rows, and those whose intercept is infinite.
 
-    The likelihood of such a site says nothing about the curve.
+    The likelihood of such a site says nothing about the curve. In a Cox model it stays, since it
+    has no intercept to fit, and its baseline hazard of zero counts in any average risk.
     """
     survey = yield from ask(SurveyRequest(names=[], options=options), Survey)
     if not survey.histograms:
@@ -71,8 +85,12 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     census = Census(options, survey, levels, accounts, few_rounds)
     if few_rounds:  # A site with no events keeps that to itself, and adds nothing to the totals.
         return census
-    response, rows = census.formula.response.label, survey.counts.rows
+    response, rows = census.formula.response.label, census.trials()
     outcome, link = census.sums(response), LIKELIHOODS[options.family].link
+    if LIKELIHOODS[options.family].whole_site:
+        if not outcome.any():
+            raise no_events(response, levels)
+        return (yield from without(census, {}))
     with np.errstate(divide="ignore"):
         overall = link(np.array(outcome.sum() / rows.sum()))
         intercepts = link(outcome / rows) if options.intercept == "site" else overall + 0 * rows
@@ -84,6 +102,11 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
         if np.isinf(value)
     }
     return (yield from without(census, causes_by_site))
+
+
+def no_events(response: str, levels: dict[str, list[str]]) -> CommonCurveError:
+    censored = levels.get(response, ["false"])[0]
+    return CommonCurveError(f"There are no events: {response!r} is {censored} in every row used.")
 
 
 def without(census: Census, causes: dict[str, str]) -> Exchange[Census]:
@@ -132,12 +155,11 @@ def _agreed_levels(options: Options, survey: Survey) -> dict[str, list[str]]:
         rank = {level: i for i, level in enumerate(longest)}
         if len(rank) == len(levels) and all(o == sorted(o, key=rank.__getitem__) for o in orders):
             levels = list(rank)
-        if (ref := references.get(label)) is not None:
-            if ref not in present:
-                raise CommonCurveError(
-                    f"ref={ref!r} is not a level of {label!r} in the rows used. Its levels are "
-                    f"{listing(levels)}." + nearest(ref, levels)
-                )
+        if formula.stop and label == formula.response.label:
+            _check_reference(label, ref := references[label], levels)
+            levels = event_levels(label, levels, ref)
+        elif (ref := references.get(label)) is not None:
+            _check_reference(label, ref, levels)
             levels = [ref, *(level for level in levels if level != ref)]
         agreed[label] = levels
     outcome = agreed.get(formula.response.label)
@@ -147,3 +169,11 @@ def _agreed_levels(options: Options, survey: Survey) -> dict[str, list[str]]:
             f"{len(outcome)}: {listing(outcome)}."
         )
     return agreed
+
+
+def _check_reference(label: str, ref: str | None, levels: list[str]) -> None:
+    if ref is not None and ref not in levels:
+        raise CommonCurveError(
+            f"ref={ref!r} is not a level of {label!r} in the rows used. Its levels are "
+            f"{listing(levels)}." + nearest(ref, levels)
+        )

@@ -35,6 +35,7 @@ def curve_facts(solution: Solved, total: ResidualTotals) -> list[CurveFacts]:
 
 def curve_notes(plan: Plan, curves: list[CurveFacts], dispersion: float) -> Iterator[str]:
     options, smooths = plan.model.options, plan.model.smooths
+    dispersion = 1.0 if plan.model.likelihood.even_scores else dispersion
     for smooth, curve, counts in zip(smooths, curves, plan.survey.histograms, strict=True):
         name = f"s({smooth.label})"
         if not (options.cluster or options.weights) and _trend(curve, dispersion) < TREND_LEVEL:

@@ -13,6 +13,7 @@ from commoncurve.model.design import Model
 from commoncurve.model.sparse import SparseFit
 from commoncurve.protocol.messages import SiteSetup
 from commoncurve.protocol.stacks import PerSite
+from commoncurve.protocol.survival import Baselines, TrendTotals
 
 
 class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -170,11 +171,25 @@ class RandomEffects(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     principal: list[Variance]
 
 
+class Survival(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What a Cox fit adds. A study has no `times` or `baselines`, since those stay at its sites.
+
+    `trends` holds the sums for the test of proportional hazards. A fit that `coxph` could make has
+    the `uncorrected` robust covariance of its shared coefficients, which is what that reports.
+    """
+
+    trends: TrendTotals
+    times: Floats | None = None
+    baselines: Baselines | None = None
+    uncorrected: Floats | None = None
+
+
 class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A fit to the sites in `names`. The covariance is NaN where no intervals would be valid.
 
     `noise` is Cov(b) over A as REML took it to be: the `dispersion`, times what weights and
-    clusters add. A study has no `site_events`. `notes` are sentences for the summary.
+    clusters add. A study has no `site_events`. `exposure` is the time at risk, or the trials, in
+    which the `events` arose. `notes` are sentences for the summary.
     """
 
     model: Model
@@ -190,6 +205,7 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     residual_degrees: float
     events: float | None = None
     site_events: Floats | None = None
+    exposure: float | None = None
     deviance: Deviance | None = None
     clusters: int | None = None
     summaries: Summaries | None = None
@@ -197,6 +213,7 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tables: Tables | None = None
     random: RandomEffects | None = None
     sparse: SparseFit | None = None
+    survival: Survival | None = None
     notes: list[str] = []
 
     def for_comparing_sites(self) -> "Estimate":

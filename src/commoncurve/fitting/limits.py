@@ -38,7 +38,8 @@ def check_lone_sites(plan: Plan, lone: Bools) -> None:
 def check_site_sizes(solution: Solved) -> None:
     """Refuse where sites are so small that even the reduced bias would show."""
     totals, fit = solution.totals, solution.fit
-    inflation = solution.plan.model.likelihood.small_site_bias * totals.crowding / totals.rows
+    inflation = solution.plan.model.likelihood.small_site_bias * totals.crowding / totals.trials
+    inflation *= solution.dispersion * totals.rows / totals.trials
     signal = fit.theta @ solution.problem.matrix @ fit.theta / solution.noise
     if inflation * np.sqrt(signal / fit.influence.sum()) > MAX_BIAS:
         raise CommonCurveError(
@@ -58,8 +59,9 @@ def check_shrinkage(solution: Solution) -> None:
     working, model, rows = solution.working, solution.plan.model, solution.plan.rows
     sites, root = working.informative.schur.sites, np.sqrt(len(rows))
     edf = np.maximum(sites.edf - sites.rank, 1e-12)
-    variances = solution.noise * edf / working.information
-    crowded = model.likelihood.small_site_bias > 0 and root * edf.sum() / rows.sum() > MAX_LEVERAGE
+    variances = solution.noise * edf / working.information / model.likelihood.unit**2
+    leverage = root * edf.sum() / solution.totals.trials
+    crowded = model.likelihood.small_site_bias > 0 and leverage > MAX_LEVERAGE
     vague = root * np.average(variances**2, weights=edf) > MAX_VAGUENESS
     if crowded or (vague and not model.likelihood.quadratic):
         raise CommonCurveError(

@@ -10,6 +10,7 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting.noise import pseudo_events
 from commoncurve.fitting.solution import SitesSolved, Solution, solve
 from commoncurve.fitting.working import Working, expand, whole
+from commoncurve.likelihoods.base import Reshaping
 from commoncurve.linalg.arrow import SitePrior, SiteRegressions, shrunken_inverse
 from commoncurve.protocol.exchange import Exchange
 from commoncurve.protocol.messages import BiasReduction, Linearisation, Point, Posterior, SiteValues
@@ -18,6 +19,7 @@ MAX_STEPS = 60
 # Squared steps, in standard errors, below which theta and a site's coefficients have converged.
 THETA_TOLERANCE = 1e-3
 SITE_TOLERANCE = 1e-2
+ROUNDING = 1e-14
 # A step is too long if a site keeps less than this share of its information, as a harmonic mean.
 LEAST_KEPT = 0.1
 # One Newton step from zero finds a recalibration under this, so sites need not evaluate it.
@@ -31,7 +33,7 @@ def newton_step(solution: SitesSolved) -> Linearisation:
 def step_to(point: Point, solution: SitesSolved, sites: SiteRegressions) -> Linearisation:
     """A step that reduces bias by the leverages of `sites`, from the point that it leaves."""
     reduction = None
-    if sites.edf.any():
+    if sites.edf.any() and not solution.working.plan.model.likelihood.even_scores:
         noise, shift = pseudo_events(solution.working, solution.site_noise), recalibration(solution)
         shift = shift * (np.abs(shift).max() > SMALL_SHIFT)
         reduction = BiasReduction(
@@ -55,19 +57,23 @@ def minimise(
 ) -> Exchange[Solution]:
     """Step from a solution until the next step is negligible.
 
-    Two things are chosen anew at each step, which could go round in circles. So each stands once
+    Three things are chosen anew at each step, which could go round in circles. So each stands once
     it has stopped mattering, or half the steps are spent, and the loss is then convex. With `tune`,
-    REML's smoothness stands once a step is under a standard error. The leverages that reduce bias
-    stand once theta and the average site have converged, which leaves only nearly separated sites.
+    the likelihood says when its shape stands, and REML's smoothness does once a step is also under
+    a standard error. The leverages that reduce bias stand once theta and the average site have
+    converged, which leaves only nearly separated sites.
     """
     if solution.plan.model.likelihood.quadratic:
         return solution
     step, settled = propose(solution), False
     theta, sites = squared_lengths(solution, step.point)
+    shaped, reshaping = tune, _reshaping(solution) if tune else None
     for count in range(MAX_STEPS):
-        working, late = (yield from line_search(solution, step)), count >= MAX_STEPS // 2
+        working, late = (yield from line_search(solution, step, reshaping)), count >= MAX_STEPS // 2
         tune = tune and not late and (count == 0 or theta + sites.mean() > 1)
-        solution = solve(working, solution.noise_factor, None if tune else solution, late)
+        like = None if tune or reshaping else solution
+        solution = solve(working, solution.noise_factor, like, late)
+        reshaping = _reshaping(solution) if shaped and not late else None
         # Leverages lag one step behind, so a share of the last step is still to be answered.
         lag = _lag(solution) * (step.bias_reduction is not None and not settled)
         pending = np.average(lag, weights=working.information) ** 2 * theta, lag**2 * sites
@@ -76,7 +82,9 @@ def minimise(
         # The last step is always taken. If steps are shrinking fast, less than it will be left.
         beyond = theta * min(100 * theta / before, 1.0) if before else theta
         left, steady = np.maximum(sites, pending[1]), max(beyond, pending[0]) < THETA_TOLERANCE
-        if steady and left.max() < SITE_TOLERANCE:
+        # Users check a plain fit against other software, so it goes on while digits come cheaply.
+        polishing = solution.plan.model.plain and ROUNDING < theta < before / 4
+        if steady and left.max() < SITE_TOLERANCE and not (reshaping or polishing):
             return solution
         if settled and step.bias_reduction is not None and last.bias_reduction is not None:
             held = recalibrated(last, step.bias_reduction.recalibration)
@@ -87,6 +95,11 @@ def minimise(
         f"The fit did not settle in {MAX_STEPS} steps{f', at the sites {slow}' if slow else ''}. "
         "The curve or a shared term may separate the outcome: set penalty=, or drop the term."
     )
+
+
+def _reshaping(solution: Solution) -> Reshaping | None:
+    totals, first = solution.totals, solution.working.at is None
+    return solution.reshaping(first * (totals.explained + float(solution.theta @ totals.vector)))
 
 
 def recalibration(solution: SitesSolved) -> Floats:
@@ -110,8 +123,10 @@ def recalibration(solution: SitesSolved) -> Floats:
     return reduction.recalibration + np.clip(sums[0] / sums[1] - sums[2] / sums[3], -1, 1)
 
 
-def line_search(solution: SitesSolved, step: Linearisation) -> Exchange[Working]:
-    """Expand the loss at the end of a step, shortened at each site where it overshoots.
+def line_search(
+    solution: SitesSolved, step: Linearisation, reshaping: Reshaping | None = None
+) -> Exchange[Working]:
+    """Expand the loss, in any new shape, at the end of a step, shortened where it overshoots.
 
     Theta's step takes the mean of the sites' lengths, and is halved too if failures go on.
     """
@@ -121,11 +136,15 @@ def line_search(solution: SitesSolved, step: Linearisation) -> Exchange[Working]
     following = -start.newton.schur.sites.z_on_x @ theta
     own = _tempered(start, step.point.own.values - origin.own.values - following)
     lengths, length = np.ones(len(plan.names)), 1.0
+    if reshaping is not None:
+        plan, shift = plan.with_shape(reshaping.shape), reshaping.shift * plan.model.design.constant
+        common, values = len(theta), origin.own.values
+        origin = Point(origin.theta + shift[:common], SiteValues(values=values + shift[common:]))
     for failures in range(MAX_STEPS):
         values = origin.own.values + length * following + lengths[:, None] * own
         point = Point(origin.theta + length * theta, SiteValues(values=values))
         trial = yield from expand(plan, structs.replace(step, point=point), start)
-        if not (failed := _overshoots(solution, trial)).any():
+        if not (failed := _overshoots(solution, trial, origin)).any():
             return trial
         lengths[failed] /= 2 ** trial.sums.halvings[failed]
         length = min(float(np.average(lengths, weights=start.information)), 0.5**failures)
@@ -144,7 +163,8 @@ def _tempered(working: Working, own: Floats) -> Floats:
     Halving would find that too, at the cost of a pass for each rare level that overshoots.
     """
     squares = np.einsum("jii->ji", working.newton.gram.blocks[1]) / working.information[:, None]
-    moves = np.maximum(np.abs(own) * working.plan.model.design.leverage_arms(squares), 1.0)
+    model = working.plan.model
+    moves = np.maximum(np.abs(own) * model.design.leverage_arms(squares) / model.likelihood.unit, 1)
     return own * (1 + np.log(moves)) / moves
 
 
@@ -153,18 +173,24 @@ def recalibrated(step: Linearisation, shift: Floats) -> Linearisation:
     return structs.replace(step, bias_reduction=reduction)
 
 
-def _overshoots(solution: SitesSolved, trial: Working) -> np.ndarray:
+def _overshoots(solution: SitesSolved, trial: Working, origin: Point) -> np.ndarray:
     """Mark the sites whose loss curves over twice as much along the step as its expansion said.
 
     If none does, a Newton step has lowered the penalised loss. Pseudo-rows, which the loss leaves
     out, can account for one unit for each coefficient. A step can also lower the loss and land
     where it is too flat to find the way back, which shows as a collapse of the information.
+
+    Losses of two shapes cannot be compared, so then the curve is read from the change in slope.
     """
     start, sites = solution.working, solution.working.newton.schur.sites
-    move = trial.point.stacked() - start.point.stacked()
-    bend = whole(trial.sums.loss) - whole(start.sums.loss) + np.vecdot(start.gradient, move)
+    move, model = trial.point.stacked() - origin.stacked(), start.plan.model
     allowed = np.vecdot(start.newton.gram.times(move), move)
-    failed = ~(bend <= allowed + solution.site_noise.noise * np.maximum(sites.edf, 1))
+    allowed += solution.site_noise.noise * np.maximum(sites.edf, 1)
+    if trial.plan.model.shape != model.shape:
+        bend = np.vecdot(start.gradient - trial.gradient, move) / 2
+        return ~(bend <= allowed) & np.isfinite(model.likelihood.unit)
+    bend = whole(trial.sums.loss) - whole(start.sums.loss) + np.vecdot(start.gradient, move)
+    failed = ~(bend <= allowed)
     after = trial.newton.schur.sites
     lost = np.einsum("jik,jik->j", after.inverse, start.newton.gram.blocks[1])
     collapsed = (after.rank < sites.rank) | (LEAST_KEPT * lost > sites.edf)

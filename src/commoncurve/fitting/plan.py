@@ -10,6 +10,7 @@ from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.census import Census, small_sites_advice
 from commoncurve.formula.syntax import Smooth
+from commoncurve.likelihoods import LIKELIHOODS
 from commoncurve.model.coding import make_terms, random_terms
 from commoncurve.model.design import Model
 from commoncurve.model.names import check_names
@@ -24,6 +25,9 @@ from commoncurve.terms import SiteCurveTerm
 # Summaries of more numbers than this start from fewer knots, and get more only if the fit needs.
 SMALL_SUMMARY = 2_000_000
 MAX_KNOT_HALVINGS = 5
+# So do sums over risk sets, whose cost for each row grows with the number of knots.
+DENSE_HALVINGS = 2
+MAX_DENSE_BYTES = 2**31
 MAX_SUMMARY_BYTES = 2**31
 MAX_COMMON_COLUMNS = 2500
 MAX_SPANNING_CELLS = 200_000
@@ -54,6 +58,9 @@ class Plan:
     def rows(self) -> Ints:
         return self.survey.counts.rows
 
+    def with_shape(self, shape: tuple[float, ...]) -> "Plan":
+        return replace(self, model=structs.replace(self.model, shape=shape))
+
     def density(self, smooth: int) -> Floats:
         counts, spline = self.survey.histograms[smooth], self.model.smooths[smooth].spline
         unit = np.clip(spline.to_unit(counts.centres), 0, 1)
@@ -78,7 +85,8 @@ def make_plan(
     _check_clusters(options, survey)
     settings = [_setting(*pair) for pair in zip(formula.smooths, survey.histograms, strict=True)]
     bins = [at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for s in settings]
-    for halvings in range(MAX_KNOT_HALVINGS + 1):
+    dense = LIKELIHOODS[options.family].whole_site and not (all_knots or census.few_rounds)
+    for halvings in range(DENSE_HALVINGS * dense, MAX_KNOT_HALVINGS + 1):
         candidates = [
             basis(smooth, replace(setting, halvings=halvings))
             for smooth, setting in zip(formula.smooths, settings, strict=True)
@@ -96,6 +104,7 @@ def make_plan(
             terms=terms,
             mean_weight=float(survey.counts.weights.sum() / survey.counts.rows.sum()),
             spanning=len(survey.cells) > len(survey.clusters),
+            shape=(survey.responses.step,) if survey.responses else (),
         )
         if all_knots or summary_numbers(model, survey) <= SMALL_SUMMARY:
             break
@@ -136,6 +145,12 @@ def check_size(model: Model, survey: Survey) -> None:
         raise CommonCurveError(
             f"The smooths and shared terms have {design.common:,} columns, and the limit is "
             f"{MAX_COMMON_COLUMNS:,}. Lower k=, or share fewer terms."
+        )
+    if design.dense and 8 * (rows := int(survey.counts.rows.max())) * design.size > MAX_DENSE_BYTES:
+        raise CommonCurveError(
+            f"A Cox model holds a site's design in memory, and {rows:,} rows by {design.size:,} "
+            f"columns pass the limit of {MAX_DENSE_BYTES / 2**30:g} GiB. Lower k=, or cut the site "
+            "into strata, such as by year, with shared='*'."
         )
     if needed > MAX_SUMMARY_BYTES:
         clusters = f" and {len(survey.cells):,} clusters" if model.options.cluster else ""
@@ -205,9 +220,11 @@ def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
         shifts[:, place] = census.sums(label) / rows
     if model.options.intercept == "random":  # Centring each site apart would change the model.
         shifts[:] = np.average(shifts, axis=0, weights=rows)
-    outcome, offsets = census.sums(formula.response.label), census.offsets()
-    level = float(link(np.array(outcome.sum() / rows.sum())) - offsets.sum() / rows.sum())
+    if model.likelihood.whole_site:
+        return SiteSetup(shifts=shifts, base=np.zeros(len(rows))), 0.0
+    outcome, trials, offsets = census.sums(formula.response.label), census.trials(), census.offsets()
+    level = float(link(np.array(outcome.sum() / trials.sum())) - offsets.sum() / rows.sum())
     base = np.full(len(rows), level)
     if model.options.intercept == "site":
-        base = link(outcome / rows) - offsets / rows
+        base = link(outcome / trials) - offsets / rows
     return SiteSetup(shifts=shifts, base=base), level

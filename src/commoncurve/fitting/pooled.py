@@ -15,6 +15,7 @@ from commoncurve.fitting.pooling import needs_pooling, pool
 from commoncurve.fitting.sandwich import ask_meat, excess_noise, sandwich, site_excess
 from commoncurve.fitting.solution import Solution, Solved, solve
 from commoncurve.fitting.summed import conclude_totals, fit_totals
+from commoncurve.fitting.survival import ask_survival
 from commoncurve.fitting.variance_errors import with_variance_errors
 from commoncurve.fitting.working import expand
 from commoncurve.protocol.exchange import Exchange
@@ -57,6 +58,8 @@ def conclude(solution: Solved) -> Exchange[Estimate]:
         meat = yield from ask_meat(solution)
     check_site_sizes(solution)
     estimate = assemble(solution, meat, *sandwich(solution, meat))
+    if solution.plan.model.likelihood.whole_site:
+        estimate = structs.replace(estimate, survival=(yield from ask_survival(solution)))
     if options.mixed:
         check_shrinkage(solution)
         return with_variance_errors(solution, estimate)

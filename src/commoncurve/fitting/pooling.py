@@ -37,6 +37,7 @@ def needs_pooling(solution: Solution) -> bool:
     if not slopes and model.options.vcov == "robust":  # The same sums would come again.
         return False
     events = working.information * working.discount / solution.site_noise.noise
+    events *= model.likelihood.unit**2
     return np.sqrt((working.newton.schur.sites.rank**2 / events).sum()) / 2 > NEGLIGIBLE_BIAS
 
 
@@ -52,7 +53,7 @@ def pool(solution: Solution) -> Exchange[Solution]:
     maps = design.uncentre(plan.setup.shifts)[own][:, slopes]
     squares = np.einsum("jii->i", working.newton.gram.blocks[1]) / working.information.sum()
     precision = POOLING_EVENTS * design.leverage_arms(squares)[slopes] ** 2
-    precision = precision * solution.site_noise.noise[:, None]
+    precision = precision * solution.site_noise.noise[:, None] / plan.model.likelihood.unit**2
     start = solve((yield from expand(plan)), solution.noise_factor, like=solution)
     return (yield from minimise(start, False, partial(_pooled_step, maps, precision)))
 

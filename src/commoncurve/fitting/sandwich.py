@@ -11,6 +11,7 @@ xi - z_on_x @ delta, for an error delta in theta, where xi = (X'WX)^- X'(s r).
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.limits import check_lone_sites
@@ -55,6 +56,16 @@ def ask_meat(
     reply = yield from ask(request, Residuals)
     check_rows(request.names, reply.local.rows, solution.plan.rows)
     return with_prior(solution, meat_of(request, reply, point))
+
+
+def uncorrected_covariance(solution: Solution) -> Exchange[Floats]:
+    """The shared coefficients' sandwich with no correction for leverage, as `coxph` gives it."""
+    point, inverse, information = solution.point, solution.inverse, solution.totals.information
+    request = residuals_request(solution, point, recalibration(solution), inverse, information, None)
+    request = structs.replace(request, uncorrected=True)
+    meat = meat_of(request, (yield from ask(request, Residuals)), point)
+    shared = inverse[solution.plan.model.design.linear :]
+    return shared @ meat.common @ shared.T
 
 
 def with_prior(solution: SitesSolved, meat: Meat) -> Meat:
@@ -109,6 +120,9 @@ def residuals_request(
     dispersion = noise.dispersion if model.likelihood.quadratic else noise.row_dispersion
     if assumed is not None:
         dispersion = np.full(len(dispersion), assumed)
+    if model.likelihood.even_scores:
+        weight = plan.survey.counts.weights / model.mean_weight
+        dispersion = dispersion * (working.information / weight)
     own_step = SiteValues(values=point.own.values - working.point.own.values)
     return ResidualsRequest(
         names=plan.names,

@@ -18,7 +18,7 @@ from commoncurve.terms import LinearTerm
 def separated(model: Model, found: Separation) -> Ints:
     """Mark with 1 each named coefficient that would run to infinity, by site."""
     assert found.orders is not None
-    design, two_valued = model.design, model.likelihood.two_valued
+    design, bounded = model.design, model.likelihood.bounded
     flags, start = np.zeros((len(found.cells), len(design.names)), bool), 0
     for term in (term for term, _ in design.linear_terms if term.kind == "factors"):
         cells = found.cells[:, :, start : (start := start + prod(term.shape))]
@@ -27,7 +27,7 @@ def separated(model: Model, found: Separation) -> Ints:
         if term.scope == "common":
             cells = cells.sum(axis=0, keepdims=True)
         others, events = cells.swapaxes(0, 1) > 0
-        pure = (others & ~events) | (two_valued & events & ~others)
+        pure = (others & ~events) | (bounded & events & ~others)
         for cell in np.flatnonzero(pure.any(axis=0)).tolist():
             flags |= _involved(model, term, cell) & pure[:, [cell]]
     varies, rises, falls, fixed = (found.orders > 0).transpose(1, 2, 0)
@@ -43,7 +43,7 @@ def separated(model: Model, found: Separation) -> Ints:
             (np.arange(len(intercepts)) >= design.shared) | (term.scope == "common")
         )
         flags[:, moved] |= (apart & ~fixed[place])[:, None]
-    if two_valued:
+    if bounded:
         free = ~design.random[: len(design.names) - design.shared]
         flags[:, design.shared :] |= np.outer(varies[-2] & rises[-2], free)
         if varies[-1].any() and rises[-1].all():

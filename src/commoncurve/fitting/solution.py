@@ -21,6 +21,7 @@ from commoncurve.fitting.noise import (
 )
 from commoncurve.fitting.plan import Plan
 from commoncurve.fitting.working import Working
+from commoncurve.likelihoods.base import Reshaping
 from commoncurve.linalg.arrow import Schur
 from commoncurve.protocol.messages import Point, SiteValues
 from commoncurve.protocol.totals import WorkingTotals
@@ -121,6 +122,11 @@ class Solved:
     def noise(self) -> float:
         """Cov(b) over A, as REML took it to be."""
         return self.dispersion * design_effect(self.plan.model, self.totals) * self.noise_factor
+
+    def reshaping(self, explained: float = 0.0) -> Reshaping | None:
+        """A better shape for the likelihood, if it has one. `explained` is as it takes that."""
+        totals, edf = self.totals, self.totals.rank + float(self.fit.influence.sum())
+        return self.plan.model.likelihood.reshaped(totals.shape_sums, totals.rows, edf, explained)
 
     @property
     def modelled(self) -> bool:

@@ -41,13 +41,14 @@ class NormalEquations:
 class Working:
     """The sites' `sums` for the loss expanded `at` a point. `means` are the common columns'.
 
-    With random effects, `own_means` are those of the own columns over all sites, and `prior` and
-    `excess` (m, q, q) are as in `mixed`.
+    `shape_sums` are the likelihood's. With random effects, `own_means` are those of the own columns
+    over all sites, and `prior` and `excess` (m, q, q) are as in `mixed`.
     """
 
     plan: Plan
     at: Linearisation | None
     sums: SiteProducts
+    shape_sums: Floats
     means: Floats
     own_means: Floats = field(default_factory=lambda: np.zeros(0))
     prior: SitePrior | None = None
@@ -107,6 +108,7 @@ class Working:
         plan, moments, schur = self.plan, self.sums.moments, self.informative.schur
         design, rows, rank = plan.model.design, plan.rows, self.newton.schur.sites.rank
         outcome = plan.census.sums(plan.model.formula.response.label)
+        responses = plan.survey.responses
         squares = design.layout.diagonal(self.newton.gram.values)[:, design.linear : design.common]
         names = ("observed", "expected", "weighted_observed", "weighted_expected")
         noise = {name: float(getattr(moments, name).sum()) if moments else 0.0 for name in names}
@@ -125,6 +127,10 @@ class Working:
             discounted_expected=float(moments.expected @ self.discount) if moments else 0.0,
             surplus=float(np.sum(surplus)),
             outcome=float(outcome.sum()),
+            trials=float(plan.census.trials().sum()),
+            time_at_risk=plan.census.time_at_risk(),
+            steps=float(responses.step * rows.sum()) if responses else 0.0,
+            shape_sums=self.shape_sums,
             offset=float(plan.census.offsets().sum()),
             outcome_squares=float((outcome**2 / rows).sum()),
             **noise,
@@ -149,9 +155,9 @@ def expand(
     reply = yield from ask(request, Products)
     check_rows(plan.names, reply.local.rows.sum(axis=1), plan.rows)
     if last is not None:
-        return replace(last, at=at, sums=reply.local)
+        return replace(last, plan=plan, at=at, sums=reply.local, shape_sums=reply.total.shape_sums)
     means, common = reply.total.columns / plan.rows.sum(), plan.model.design.common
-    return Working(plan, at, reply.local, means[:common], means[common:])
+    return Working(plan, at, reply.local, reply.total.shape_sums, means[:common], means[common:])
 
 
 def whole(pieces: Floats) -> Floats:

@@ -6,15 +6,17 @@ Python's parser reads each call in its masked form. Nothing is run as Python.
 import ast
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.formula.expression import FUNCTIONS, columns_of, evaluate, is_condition
 from commoncurve.formula.masking import Masked, Word
 from commoncurve.formula.syntax import Expression, Smooth, Variable
 
+T = TypeVar("T")
 MAX_CALL_TOKENS = 300
 BASES = {
     "bspline": ("k",),
@@ -59,7 +61,10 @@ _FUNCTION_ADVICE = {
     **{f"np.{name}": f"Write {name}(x)." for name in FUNCTIONS},
     **dict.fromkeys(("relevel", "Treatment"), "Write C(x, ref='a') to choose the baseline."),
     "poly": "Write x + I(x^2), or s(w, basis='polynomial', degree=2) for the curve.",
-    "cbind": "Give one row for each trial, with a 0/1 response and family='binomial'.",
+    **dict.fromkeys(("Surv", "cbind"), "It can only be the whole of the response."),
+    "strata": "Each site has a baseline hazard of its own, so give the strata as site=.",
+    "cluster": "Give the column as cluster=.",
+    "pspline": "Write s(w) for a spline.",
     "c": "Write C(x) for a factor, and a pair with no c, as in range=(18, 80).",
     "Q": "Put the column's name in backticks.",
 }
@@ -74,13 +79,22 @@ class Offset:
 
 def parse_call(masked: Masked, call: str) -> Variable | Smooth | Offset:
     """Read one call in masked text, from its name to its closing parenthesis."""
+    return _parsed(masked, call, _Call.read)
+
+
+def parse_outcomes(masked: Masked, call: str) -> dict[str, Variable]:
+    """Read `Surv(...)` or `cbind(...)`, as the fields of a `Formula` that it fills."""
+    return _parsed(masked, call, _Call.outcomes)
+
+
+def _parsed(masked: Masked, call: str, read: Callable[["_Call"], T]) -> T:
     if len(re.findall(r"_\d+|\*\*|\S", call)) > MAX_CALL_TOKENS:
         raise CommonCurveError(
             f"{masked.spell(call)[:30]}...) has more than {MAX_CALL_TOKENS} names, numbers and "
             "symbols. Compute it as a column of the data."
         )
     try:
-        return _Call(masked, call).read()
+        return read(_Call(masked, call))
     except CommonCurveError as error:
         raise CommonCurveError(f"In {masked.spell(call)}: {error}") from None
 
@@ -92,9 +106,10 @@ class _Call:
         self.masked, self.call = masked, call
         self.source = re.sub(r"&|\||!(?!=)", lambda found: _LOGIC[found[0]], call)
 
-    def read(self) -> Variable | Smooth | Offset:
+    def tree(self, outer: int = 0) -> ast.Call:
+        """Parse the call. Its first `outer` functions are known to be in their place."""
         functions = [self.masked.word(name).text for name in re.findall(r"(_\d+)\(", self.call)]
-        for name in functions:
+        for name in functions[outer:]:
             if name in _FUNCTION_ADVICE:
                 raise CommonCurveError(f"{name}() is not supported. {_FUNCTION_ADVICE[name]}")
         try:
@@ -106,7 +121,11 @@ class _Call:
                 "an operator, comma or value is missing or out of place. "
                 "A column's name that holds spaces or symbols goes in backticks."
             )
-        match functions[0]:
+        return node
+
+    def read(self) -> Variable | Smooth | Offset:
+        node = self.tree()
+        match self.token(node.func).text:
             case "s":
                 return self.smooth(node)
             case "C":
@@ -115,6 +134,31 @@ class _Call:
                 return Offset(self.variable(self.only_argument(node), self.label(node)))
         variable = self.variable(node, self.label(node))
         return replace(variable, factor=is_condition(variable.expression))
+
+    def outcomes(self) -> dict[str, Variable]:
+        node = self.tree(outer=1)
+        keywords = self.keywords(node)
+        if self.token(node.func).text == "cbind":
+            if len(node.args) != 2 or keywords:
+                raise CommonCurveError("write cbind(events, non_events), with two counts.")
+            events, non_events = (self.variable(count, self.label(count)) for count in node.args)
+            return {"response": events, "non_events": non_events}
+        named = [keywords.pop(name) for name in ("time", "time2", "event") if name in keywords]
+        if keywords or len(given := [*node.args, *named]) not in (2, 3):
+            raise CommonCurveError(
+                "write Surv(time, event), or Surv(start, stop, event) for late entry. Times may "
+                "be censored only on the right."
+            )
+        times = [self.variable(time, self.label(time)) for time in given[:-1]]
+        fields = ("start", "stop")[-len(times) :]
+        return dict(zip(fields, times, strict=True)) | {"response": self.labelled(given[-1])}
+
+    def labelled(self, node: ast.expr) -> Variable:
+        """A bare column or `C(...)` as labels, or else arithmetic."""
+        if isinstance(node, ast.Call) and self.token(node.func).text == "C":
+            return self.factor(node)
+        variable = self.variable(node, self.label(node))
+        return replace(variable, factor=isinstance(node, ast.Name))
 
     def token(self, node: ast.expr) -> Word:
         """The word that a leaf stands for, or a blank one for any other node."""

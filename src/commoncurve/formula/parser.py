@@ -9,7 +9,7 @@ from formulaic.parser.algos import tokenize
 
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.formula.algebra import expand
-from commoncurve.formula.calls import ONE_CURVE, Offset, parse_call
+from commoncurve.formula.calls import ONE_CURVE, Offset, parse_call, parse_outcomes
 from commoncurve.formula.expression import compared_with_text
 from commoncurve.formula.masking import Masked
 from commoncurve.formula.syntax import Formula, Smooth, Term, Variable
@@ -38,11 +38,14 @@ def parse_formula(text: str) -> Formula:
     sides = masked.text.split("~")
     if len(sides) != 2 or not all(map(str.strip, sides)):
         raise CommonCurveError(f"A formula needs a response, one ~ and terms, as in {_EXAMPLE}.")
-    response = _response(masked, sides[0])
+    outcomes = _outcomes(masked, sides[0])
     smooths, terms, offsets = _right_side(masked, sides[1])
     if not smooths:
         raise CommonCurveError(f"The formula needs an s() term for the curve, as in {_EXAMPLE}.")
-    formula = Formula(response, smooths, terms, offsets)
+    formula = Formula(smooths=smooths, terms=terms, offsets=offsets, **outcomes)
+    if (start := formula.start) and start.label in (v.label for v in formula.predictors):
+        # As a predictor it may be a factor, or be grouped in a study. The time of entry may not.
+        formula = replace(formula, start=replace(start, label=f"start({start.label})"))
     _check_smooths(formula)
     _check_variables(formula)
     return formula
@@ -79,8 +82,12 @@ def _atom(masked: Masked, token: str) -> Atom | None:
     return None
 
 
-def _response(masked: Masked, side: str) -> Variable:
+def _outcomes(masked: Masked, side: str) -> dict[str, Variable]:
+    """The fields of a `Formula` that its left-hand side fills."""
     tokens = _tokens(side)
+    function, called, _ = tokens[0].partition("(")
+    if len(tokens) == 1 and called and masked.word(function).text in ("Surv", "cbind"):
+        return parse_outcomes(masked, tokens[0])
     atom = _atom(masked, tokens[0]) if len(tokens) == 1 else None
     if not isinstance(atom, Variable):
         raise CommonCurveError(
@@ -88,7 +95,7 @@ def _response(masked: Masked, side: str) -> Variable:
             f"not {masked.spell(side)!r}. {_BACKTICKS}"
         )
     # A comparison is 0 or 1 here, as a boolean column is.
-    return atom if isinstance(atom.expression, str) else replace(atom, factor=False)
+    return {"response": atom if isinstance(atom.expression, str) else replace(atom, factor=False)}
 
 
 def _pieces(masked: Masked, side: str) -> tuple[list[Atom | None], list[int | str]]:
@@ -198,13 +205,16 @@ def _check_variables(formula: Formula) -> None:
     variables += [variable for term in formula.terms for variable in term.variables]
     plain = {variable.expression for variable in variables if not variable.factor}
     smoothed = {column for smooth in formula.smooths for column in smooth.variable.columns}
-    labels = {formula.response.label: formula.response}
+    labels = {variable.label: variable for variable in formula.outcomes}
+    if len(labels) < len(formula.outcomes):
+        raise CommonCurveError("The response names one column twice.")
     for variable in (*variables, *formula.offsets):
-        if set(formula.response.columns) <= set(variable.columns):
-            raise CommonCurveError(
-                f"The response {formula.response.label!r} is also on the right of the formula, "
-                f"as {variable.label!r}. Leave that term out."
-            )
+        for outcome in (outcome for outcome in formula.outcomes if outcome is not formula.start):
+            if set(outcome.columns) <= set(variable.columns):
+                raise CommonCurveError(
+                    f"The response {outcome.label!r} is also on the right of the formula, "
+                    f"as {variable.label!r}. Leave that term out."
+                )
         if variable.factor and variable.expression in plain:
             raise CommonCurveError(
                 f"The formula has both {variable.expression!r} and {variable.label}. "

@@ -59,12 +59,24 @@ class Smooth:
 
 @dataclass(frozen=True)
 class Formula:
-    """A whole formula. Main effects come before interactions in `terms`."""
+    """A whole formula. Main effects come before interactions in `terms`.
+
+    In `Surv(start, stop, event)` and `cbind(events, non_events)`, the `response` is the event or
+    the events. `Surv(time, event)` has a `stop` and no `start`.
+    """
 
     response: Variable
     smooths: tuple[Smooth, ...]
     terms: tuple[Term, ...]
     offsets: tuple[Variable, ...]
+    start: Variable | None = None
+    stop: Variable | None = None
+    non_events: Variable | None = None
+
+    @property
+    def outcomes(self) -> tuple[Variable, ...]:
+        """Every variable on the left-hand side."""
+        return tuple(filter(None, (self.response, self.start, self.stop, self.non_events)))
 
     @property
     def predictors(self) -> tuple[Variable, ...]:

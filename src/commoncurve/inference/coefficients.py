@@ -10,6 +10,7 @@ from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.variance_law import new_site_reach
 from commoncurve.inference.quantiles import check_level, t_critical, t_p_value
 from commoncurve.protocol.stacks import Directory
+from commoncurve.terms.linear import INTERCEPT
 
 # With fewer degrees of freedom, a clustered coefficient rests on one cluster.
 ONE_CLUSTER = 0.9
@@ -92,6 +93,9 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
     half = t_critical(level, degrees) * error
     with np.errstate(divide="ignore", invalid="ignore"):
         p_values = t_p_value(value / error, degrees)
+    if estimate.survival and estimate.survival.uncorrected is not None:
+        uncorrected = np.sqrt(np.diag(estimate.survival.uncorrected))
+        error = np.r_[np.where(np.isnan(error[:shared]), np.nan, uncorrected), error[shared:]]
     table = pd.DataFrame(
         {
             "site": [None] * shared + [site for site in everyone for _ in names[shared:]],
@@ -110,6 +114,8 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
             reach[mean] = new_site_reach(error[[mean]], [variance], np.ones((1, 1)), level)[0]
         table.insert(7, "new_lower", value - reach)
         table.insert(8, "new_upper", value + reach)
+    if estimate.survival:  # A site's level belongs to its baseline hazard.
+        table = table[table["term"] != INTERCEPT].reset_index(drop=True)
     return table
 
 
@@ -164,6 +170,10 @@ def _notes(estimate: Estimate, found: Reported) -> np.ndarray:
     factors = np.array([bool(t.factors) for t, _ in design.linear_terms for _ in t.names], bool)
     absent = empty & factors[design.shared :] & found.undetermined[:, design.shared :]
     own[absent] = "not estimable: this level is absent, or has nothing that varies, at this site"
+    if estimate.survival and estimate.site_events is not None:
+        own[found.undetermined[:, design.shared :] & (estimate.site_events == 0)[:, None]] = (
+            "not estimable: the site has no events"
+        )
     if estimate.tables is not None:
         notes[found.undetermined] = "withheld: too few people lie behind it, or the site chose so"
     notes[found.separated & ~found.undetermined] = (

@@ -171,6 +171,7 @@ def _biased(
     if estimate.model.likelihood.quadratic:
         return np.zeros(used.shape[1], bool)
     arms = design.leverage_arms(_mean_squares(estimate, summaries))[asked.terms - design.shared]
+    arms /= estimate.model.likelihood.unit
     variances = np.where(used, np.einsum("jii->ji", spread.own), np.inf)
     events, count = 1 / (variances * np.maximum(arms, 1e-150) ** 2), np.maximum(used.sum(axis=0), 1)
     distance = count - 1.0

@@ -15,6 +15,7 @@ def fit_statistics(estimate: Estimate) -> pd.Series:
     model, deviance = estimate.model, estimate.deviance
     rows = estimate.accounts.total_used
     edf, aic = rows - estimate.residual_degrees, np.nan
+    edf -= len(estimate.names) * model.likelihood.whole_site  # A baseline has no coefficient.
     if deviance and not (model.options.weights or model.options.cluster):
         aic = model.likelihood.aic(deviance.fitted, deviance.saturated, rows, edf)
     figures = {
@@ -29,4 +30,7 @@ def fit_statistics(estimate: Estimate) -> pd.Series:
         else None,
         "aic": aic,
     }
+    if estimate.exposure is not None:
+        figures["person_time" if estimate.survival else "trials"] = estimate.exposure
+    figures |= model.likelihood.figures(estimate.dispersion)
     return pd.Series(figures, dtype=float)

@@ -18,12 +18,22 @@ class Wording:
 
     `model` goes before the word "model", `predictor` says what the linear predictor is, `scale`
     gives its units, and `ratio` names the exponential of a difference in it, if that has a name.
+    `residual` is what the binned residuals are.
     """
 
     model: str = "generalised"
     predictor: str = "a function of the mean of {response}"
     scale: str = "linear predictor"
     ratio: str | None = None
+    residual: str = "Pearson residual"
+
+
+@dataclass(frozen=True)
+class Reshaping:
+    """A better `shape`, and the `shift` of every row's predictor that it is expected to bring."""
+
+    shape: tuple[float, ...]
+    shift: float = 0.0
 
 
 class Likelihood(ABC):
@@ -38,6 +48,10 @@ class Likelihood(ABC):
             of one row with their mean. Then an offset leaves the null deviance in closed form.
         counts_events: The outcome's sum is a number of events, which a term can separate.
         two_valued: The outcome is 0 or 1, and may be given as two labels.
+        whole_site: The loss does not add over rows, but only over sites.
+        even_scores: Every row's score has one variance, whatever its information.
+        unit: How far the predictor moves before a row's information changes by a factor of e.
+        shape_sums: The number of sums from which `reshaped` estimates a shape, if there is one.
         domain: A sentence on the values that `impossible` refuses.
         small_site_bias: Sites of n rows and q coefficients inflate the curve by this * (q / n)**2.
     """
@@ -47,9 +61,22 @@ class Likelihood(ABC):
     shifts_alike = False
     counts_events = False
     two_valued = False
+    whole_site = False
+    even_scores = False
+    unit = 1.0
+    shape_sums = 0
     domain = ""
     small_site_bias = 0.0
     wording = Wording()
+
+    @property
+    def bounded(self) -> bool:
+        """Whether the mean has 1 as an upper limit, which a term can drive it to."""
+        return self.two_valued
+
+    def given(self, quantile: float | None, shape: tuple[float, ...]) -> "Likelihood":
+        """This family at the user's `quantile` and the fit's `shape`, which is empty at first."""
+        return self
 
     @abstractmethod
     def link(self, mean: Floats) -> Floats:
@@ -95,6 +122,26 @@ class Likelihood(ABC):
         Firth's (1993) adjustment to the score is mean'' / (2 mean'). By default there is none.
         """
         return np.zeros(1), np.zeros(1)
+
+    def residual(self, y: Floats, eta: Floats) -> Floats:
+        """Pearson's, whose variance is the dispersion."""
+        score, information = self.derivatives(y, eta)
+        return score / np.sqrt(information)
+
+    def shape_terms(self, y: Floats, eta: Floats, leverage: Floats | float) -> list[Floats]:
+        """Each row's part in each of the `shape_sums`."""
+        return []
+
+    def reshaped(self, sums: Floats, rows: int, edf: float, explained: float) -> Reshaping | None:
+        """What the sums say of the shape, or None if the present one will do.
+
+        The fit has `edf` coefficients, and its next step lowers the deviance by `explained`.
+        """
+        return None
+
+    def figures(self, dispersion: float) -> dict[str, float]:
+        """What the family adds to a fit's statistics."""
+        return {}
 
     def saturated(self, y: Floats) -> Floats:
         """-2 log likelihood where the mean is y itself, if `aic` needs it."""

@@ -1,16 +1,20 @@
-"""Events, with a logit link."""
+"""Events, and proportions of trials, with a logit link."""
 
 import numpy as np
+from scipy.special import xlogy
 
 from commoncurve.arrays import Bools, Floats
 from commoncurve.likelihoods.base import LARGEST_PREDICTOR, Likelihood, Wording
 
 
 class Binomial(Likelihood):
-    dispersion = 1.0
+    dispersion: float | None = 1.0
     counts_events = True
     two_valued = True
-    domain = "A binomial outcome must be 0 or 1, a boolean, or text with two values."
+    domain = (
+        "A binomial outcome must be 0 or 1, a boolean, or text with two values. For counts of "
+        "trials, write cbind(events, non_events)."
+    )
     # Matched pairs, where q / n is a half, inflate a small log odds ratio by a third.
     small_site_bias = 4 / 3
     wording = Wording(
@@ -57,6 +61,31 @@ class Binomial(Likelihood):
 
     def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
         return deviance + saturated + 2 * parameters
+
+
+class QuasiBinomial(Binomial):
+    """y is the share of a row's trials that were events, and all that is returned is for one trial.
+
+    Trials of one row are seldom independent, so the dispersion is estimated.
+    """
+
+    dispersion = None
+    two_valued = False
+    domain = "A proportion must be from 0 to 1. For counts, write cbind(events, non_events)."
+    wording = Wording("quasi-binomial", "the log odds of {response}", "log odds", "odds ratio")
+
+    @property
+    def bounded(self) -> bool:
+        return True
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        return 2 * (self.loss(y, eta) + xlogy(y, y) + xlogy(1 - y, 1 - y))
+
+    def impossible(self, y: Floats) -> Bools:
+        return (y < 0) | (y > 1)
+
+    def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
+        return np.nan
 
 
 def _odds_against(eta: Floats) -> Floats:

@@ -9,7 +9,7 @@ from commoncurve.likelihoods.base import Likelihood, Wording
 class Gaussian(Likelihood):
     quadratic = True
     shifts_alike = True
-    wording = Wording("", "the mean of {response}", "{response}")
+    wording = Wording("", "the mean of {response}", "{response}", residual="residual")
 
     def link(self, mean: Floats) -> Floats:
         return mean
@@ -32,6 +32,9 @@ class Gaussian(Likelihood):
     def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         residual = y - eta
         return residual**2 / 2, residual, np.ones_like(eta)
+
+    def residual(self, y: Floats, eta: Floats) -> Floats:
+        return y - eta
 
     def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
         """The variance takes its most likely value, and counts as a parameter."""

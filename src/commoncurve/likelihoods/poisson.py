@@ -4,23 +4,15 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from commoncurve.arrays import Bools, Floats
-from commoncurve.likelihoods.base import LARGEST_PREDICTOR, Likelihood, Wording
+from commoncurve.likelihoods.base import Wording
+from commoncurve.likelihoods.log_link import LogLink
 
 
-class Poisson(Likelihood):
+class Poisson(LogLink):
     shifts_alike = True
     counts_events = True
     domain = "A Poisson outcome cannot be negative."
     wording = Wording("Poisson", "the log of the mean of {response}", "log rate", "rate ratio")
-
-    def link(self, mean: Floats) -> Floats:
-        return np.log(mean)
-
-    def mean(self, eta: Floats) -> Floats:
-        return np.exp(np.clip(eta, -LARGEST_PREDICTOR, LARGEST_PREDICTOR))
-
-    def slope(self, eta: Floats) -> Floats:
-        return self.mean(eta)
 
     def variance(self, mean: Floats) -> Floats:
         return mean

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.jit import compiled
 from commoncurve.linalg.packed import Layout
 
 # Directions with a smaller share of the scaled sum of squares count as collinear.
@@ -177,6 +178,17 @@ def inverse_root(matrix: Floats) -> Floats:
 def summed_products(left: Floats, right: Floats) -> Floats:
     """The sum over sites of left' right."""
     return left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1])
+
+
+@compiled()
+def each_times(matrices: Floats, group: Ints, vectors: Floats) -> Floats:
+    """Each of `vectors` (n, a) times its group's matrix in (m, a, b)."""
+    out = np.zeros((len(vectors), matrices.shape[2]))
+    for i in range(len(vectors)):
+        for a in range(vectors.shape[1]):
+            for b in range(matrices.shape[2]):
+                out[i, b] += vectors[i, a] * matrices[group[i], a, b]
+    return out
 
 
 def batches(count: int, numbers_each: int) -> list[slice]:

@@ -23,9 +23,10 @@ from commoncurve.terms.linear import Key
 
 @dataclass(frozen=True)
 class Design:
-    """Where the columns of each of the `terms` lie."""
+    """Where the columns of each of the `terms` lie. If `dense`, any two have a cross-product."""
 
     terms: list[AnyTerm]
+    dense: bool = False
 
     @cached_property
     def columns(self) -> list[slice]:
@@ -62,6 +63,8 @@ class Design:
     @cached_property
     def layout(self) -> Layout:
         """A row's entries in the first term lie side by side, so its cross-products are banded."""
+        if self.dense:
+            return Layout(self.size)
         return Layout(self.size, self.terms[0].width, self.terms[0].slots)
 
     @cached_property
@@ -148,7 +151,7 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
 
     `levels` lists each factor's baseline first. `level` is the linear predictor of the mean
     outcome, less the mean offset. Weights are divided by `mean_weight`. `spanning` says that some
-    cluster lies in more than one site.
+    cluster lies in more than one site. `shape` holds the likelihood's further parameters.
     """
 
     options: Options
@@ -158,14 +161,15 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     level: float = 0.0
     mean_weight: float = 1.0
     spanning: bool = False
+    shape: tuple[float, ...] = ()
 
-    @property
+    @cached_property
     def likelihood(self) -> Likelihood:
-        return LIKELIHOODS[self.options.family]
+        return LIKELIHOODS[self.options.family].given(self.options.quantile, self.shape)
 
     @cached_property
     def design(self) -> Design:
-        return Design(self.terms)
+        return Design(self.terms, self.likelihood.whole_site)
 
     @cached_property
     def smooths(self) -> list[SmoothTerm]:
@@ -175,6 +179,12 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     def extra(self) -> int:
         """The room for chosen sparse columns at a site."""
         return sum(term.room for term in self.terms if isinstance(term, SelectedTerm))
+
+    @property
+    def plain(self) -> bool:
+        """Whether the fit is plain maximum likelihood, with no penalty and no bias reduction."""
+        own = self.design.size - self.design.common - self.likelihood.whole_site
+        return not own and all(smooth.penalty == 0 for smooth in self.smooths)
 
     @property
     def pieces(self) -> int:

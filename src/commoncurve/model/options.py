@@ -1,12 +1,13 @@
 """What the user asked for, frozen so that it can travel in a message."""
 
 from collections.abc import Collection, Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from msgspec import Struct
 
 from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.formula.parser import parse_formula
 from commoncurve.likelihoods import LIKELIHOODS
 
 CHOICES: dict[str, Collection[str]] = {
@@ -35,6 +36,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     vcov: str = "robust"
     cluster: str | None = None
     family: str = "gaussian"
+    quantile: float | None = None
     weights: str | None = None
     seed: int = 0
 
@@ -55,6 +57,18 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise CommonCurveError(f"splits must be from 1 to {MAX_SPLITS:,}, not {self.splits}.")
         if not 0 <= self.seed < 2**63:
             raise CommonCurveError(f"seed must be from 0 to 2**63 - 1, not {self.seed}.")
+        if (self.quantile is None) == (self.family == "quantile"):
+            raise CommonCurveError("quantile= goes with family='quantile', and with no other.")
+        if self.quantile is not None and not 0 < self.quantile < 1:
+            raise CommonCurveError(
+                f"quantile must lie between 0 and 1, such as 0.9, not {self.quantile:g}."
+            )
+        if self.family == "cox" and self.intercept != "site":
+            raise CommonCurveError(
+                f"A Cox model cannot have intercept={self.intercept!r}: each site's baseline "
+                "hazard holds its level already. Leave out intercept=, or leave out site= for one "
+                "baseline."
+            )
         if self.cluster is not None and self.vcov == "model":
             raise CommonCurveError("cluster= needs vcov='robust': model errors ignore clusters.")
 
@@ -77,7 +91,27 @@ def make_options(formula: str, **given: Any) -> Options:
         given[name] = int(given[name])
     for name in ("sparse", "shared", "random"):
         given[name] = as_names(given.get(name), name)
+    given["family"] = _family(formula, given.get("family", "gaussian"))
+    if (quantile := given.get("quantile")) is None:
+        given["quantile"] = 0.5 if given["family"] == "quantile" else None
+    elif isinstance(quantile, Real):
+        given["quantile"] = float(quantile)
+    else:
+        raise CommonCurveError(f"quantile= takes one number, such as 0.9, not {quantile!r}.")
     return Options(formula=formula, **given)
+
+
+def _family(text: str, given: str) -> str:
+    """`Surv` and `cbind` each imply a family, which may then be left at its default."""
+    formula = parse_formula(text)
+    if formula.stop is None and formula.non_events is None:
+        if given == "cox":
+            raise CommonCurveError("A Cox model's response is written Surv(time, event).")
+        return given
+    call, allowed = ("Surv", ["cox"]) if formula.stop else ("cbind", ["binomial", "quasibinomial"])
+    if given not in ("gaussian", *allowed):
+        raise CommonCurveError(f"{call}() needs family={allowed[0]!r}, not {given!r}.")
+    return allowed[-1]
 
 
 def as_names(value: Any, option: str) -> tuple[str, ...]:

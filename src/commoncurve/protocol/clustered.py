@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec import structs
+from scipy.sparse import csc_array
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.protocol.messages import Residuals, ResidualsRequest
@@ -34,20 +35,21 @@ def reduce_cells(request: ResidualsRequest, reply: Residuals) -> tuple[Residuals
     _, first, cluster = np.unique(cells.labels, return_index=True, return_inverse=True)
     members = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
     weight = cells.totals @ design.constant
-    mean = (cells.scores @ design.constant / weight)[:, None]
+    mean = _ratio(cells.scores @ design.constant, weight)[:, None]
     scores, totals, leverage = cells.scores.copy(), cells.totals.copy(), np.zeros(len(site))
     for j, at in enumerate(members):
         own = totals[at, common:]
-        leverage[at] = ((own @ sites.inverse[j]) * own).sum(axis=1) / weight[at]
+        leverage[at] = _ratio(((own @ sites.inverse[j]) * own).sum(axis=1), weight[at])
         scores[at, :common] -= scores[at, common:] @ sites.z_on_x[j]
         totals[at, :common] -= own @ sites.z_on_x[j]
     size, mean_rows = group_sums(cluster, weight), group_sums(cluster, totals[:, :common])
-    curve_leverage = ((mean_rows @ request.inverse) * mean_rows).sum(axis=1) / size
-    between = mean * totals
-    scores -= between
-    scores[:, :common] *= _inflation(size[cluster] / request.information)
-    scores[:, common:] *= _inflation(weight / np.bincount(site, weight)[site])
-    scores += between * _inflation(leverage + curve_leverage[cluster])
+    curve_leverage = _ratio(((mean_rows @ request.inverse) * mean_rows).sum(axis=1), size)
+    if not request.uncorrected:
+        between = mean * totals
+        scores -= between
+        scores[:, :common] *= _inflation(size[cluster] / request.information)
+        scores[:, common:] *= _inflation(weight / np.bincount(site, weight)[site])
+        scores += between * _inflation(leverage + curve_leverage[cluster])
     counts = np.bincount(site)
     if request.model.options.mixed:  # Its random coefficients have taken a lone cluster's score.
         scores[counts[site] == 1] = 0.0
@@ -84,11 +86,16 @@ def reduce_cells(request: ResidualsRequest, reply: Residuals) -> tuple[Residuals
     return Residuals(names=reply.names, total=total, local=local), found
 
 
-def group_sums(group: Ints, values: Floats) -> Floats:
-    """Sum the rows of `values` within each group, for groups numbered from 0."""
-    sums = np.zeros((group.max() + 1, *values.shape[1:]))
-    np.add.at(sums, group, values)
-    return sums
+def group_sums(group: Ints, values: Floats, count: int = 0, weights: Floats | None = None) -> Floats:
+    """Sum the rows of `values`, times any `weights`, in each of `count` groups numbered from 0."""
+    weights = np.ones(len(group)) if weights is None else weights
+    shape = (count or group.max() + 1, len(group))
+    return np.asarray(csc_array((weights, group, np.arange(len(group) + 1)), shape) @ values)
+
+
+def _ratio(sums: Floats, information: Floats) -> Floats:
+    """Zero for a cluster with no information, such as one that was never at risk at an event."""
+    return np.divide(sums, information, out=np.zeros_like(sums), where=information > 0)
 
 
 def _inflation(leverage: Floats) -> Floats:

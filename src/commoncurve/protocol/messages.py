@@ -38,7 +38,8 @@ class Survey(Message, frozen=True, kw_only=True):
     `levels` holds the labels in use for each factor, and `orders` each order that the data
     declared. `dropped` is (site, cause, rows), and `outcomes` is (site, value, rows) for a text
     outcome. `clusters` and `cells` are the distinct hashes of cluster labels and of (site, label).
-    There are no `histograms` while there are no rows.
+    There are no `histograms` while there are no rows. For a quantile, `responses` counts the
+    outcome's values, to show any step to which they are rounded.
     """
 
     counts: SiteCounts
@@ -51,6 +52,7 @@ class Survey(Message, frozen=True, kw_only=True):
     sparse: list[str]
     clusters: Ints
     cells: Ints
+    responses: Histogram | None = None
 
 
 class OwnScores(PerSite, frozen=True, kw_only=True):
@@ -173,14 +175,18 @@ class SiteProducts(PerSite, frozen=True, kw_only=True):
     moments: SiteMoments | None
 
 
-class ColumnTotals(Total, frozen=True, kw_only=True):
-    """U's, which centres the curves. It is zero after the first round."""
+class ProductTotals(Total, frozen=True, kw_only=True):
+    """`columns` is U's, which centres the curves, and is zero after the first round.
+
+    The likelihood estimates its shape from the `shape_sums`.
+    """
 
     columns: Floats
+    shape_sums: Floats
 
 
 class Products(Message, frozen=True, kw_only=True):
-    total: ColumnTotals
+    total: ProductTotals
     local: SiteProducts
 
 
@@ -207,7 +213,8 @@ class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
     """Asks for the sums behind standard errors, for the fit that lies one `step` from `at`.
 
     `inverse` is H^-1 in the common columns, and `information` the sum of W over all sites. With
-    `modelled`, every row is given the model's variance and not its own squared residual.
+    `modelled`, every row is given the model's variance and not its own squared residual. With
+    `uncorrected`, that square stands as it is, whatever the row's leverage.
     """
 
     at: Linearisation | None
@@ -216,6 +223,7 @@ class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
     sites: SiteFit
     information: float
     modelled: bool
+    uncorrected: bool = False
 
 
 class Separation(PerSite, frozen=True, kw_only=True):
@@ -263,14 +271,16 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
 class ResidualTotals(Total, frozen=True, kw_only=True):
     """`bins` (curves, bins, 3) holds the count, sum and sum of squares of Pearson residuals.
 
-    The next five are weighted sums: of the likelihood's `deviance` and `saturated`, of the
-    outcome, and of the deviance and the mean at the model's `level`. The last four are over
-    clusters: their number, their sums of W and the squares of those, and their leverage on theta.
+    The next six are weighted sums over trials: of the likelihood's `deviance` and `saturated`, of
+    1, of the outcome, and of the deviance and the mean at the model's `level`. The last four are
+    over clusters: their number, their sums of W and the squares of those, and their leverage on
+    theta.
     """
 
     bins: Floats
     deviance: float = 0.0
     saturated: float = 0.0
+    trials: float = 0.0
     outcome: float = 0.0
     level_deviance: float = 0.0
     level_mean: float = 0.0

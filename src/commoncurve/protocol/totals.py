@@ -17,7 +17,9 @@ class WorkingTotals(Total, frozen=True, kw_only=True):
     and `information` the sum of W less its pseudo-rows. The next four are those of `SiteMoments`,
     and 0 where there are none. `discounted_expected` weights each site's by its discount.
     `surplus` is the score of a constant after recalibration, less its score with pseudo-rows.
-    `outcome` and `offset` are plain sums, and `outcome_squares` sums a site's outcome**2 / rows.
+    `outcome`, `trials`, `time_at_risk` and `offset` are plain sums, and `outcome_squares` sums a
+    site's outcome**2 / rows. `steps` sums the step to which a site's outcome is rounded, over its
+    rows. `shape_sums` are the likelihood's.
     """
 
     rows: int
@@ -37,6 +39,10 @@ class WorkingTotals(Total, frozen=True, kw_only=True):
     discounted_expected: float
     surplus: float
     outcome: float
+    trials: float
+    time_at_risk: float
+    steps: float
+    shape_sums: Floats
     offset: float
     outcome_squares: float
 

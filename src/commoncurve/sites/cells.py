@@ -5,9 +5,9 @@ import pandas as pd
 from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.sparse_rows import add_rows, add_values
+from commoncurve.linalg.sparse_rows import add_values
 from commoncurve.protocol.messages import Cells, ResidualsRequest
-from commoncurve.sites.rows import Rows
+from commoncurve.sites.scores import RowScores, Variances
 
 
 class CellSums:
@@ -20,11 +20,9 @@ class CellSums:
         shapes = ((0, design.size), (0, design.size), (0, len(design.names)), (0,))
         self._sums = [np.zeros(shape) for shape in shapes]
 
-    def add(
-        self, rows: Rows, scores: Floats, information: Floats, variances: Floats
-    ) -> tuple[Ints, Floats]:
+    def add(self, scores: RowScores, found: Variances) -> tuple[Ints, Floats]:
         """Add these rows. Return the cell of each, and the array for the cells' `df_numerator`."""
-        cluster = rows.chunk.cluster
+        rows, cluster = scores.rows, scores.rows.chunk.cluster
         assert cluster is not None
         width = len(cluster.labels)
         codes, pairs = pd.factorize(rows.site * width + cluster.codes)
@@ -33,9 +31,8 @@ class CellSums:
         if len(self._places) > len(self._sums[0]):
             self._sums = [_grown(sums, len(self._places) * 3 // 2) for sums in self._sums]
         score_sums, totals, df_numerator, variance = self._sums
-        add_rows(score_sums, cell, rows.index, rows.value, scores)
-        add_rows(totals, cell, rows.index, rows.value, information)
-        add_values(variance, cell, variances)
+        scores.add_cells(score_sums, totals, cell, found)
+        add_values(variance, cell, found.variance)
         return cell, df_numerator
 
     def result(self) -> Cells:

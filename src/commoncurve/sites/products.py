@@ -6,11 +6,11 @@ import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.linalg.arrow import Arrow
-from commoncurve.linalg.sparse_rows import add_outer, add_rows, add_values, raise_maxima
+from commoncurve.linalg.sparse_rows import add_rows, add_values, raise_maxima
 from commoncurve.protocol.messages import (
-    ColumnTotals,
     Products,
     ProductsRequest,
+    ProductTotals,
     SiteMoments,
     SiteProducts,
 )
@@ -26,16 +26,18 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
     totals, moments = np.zeros((groups, design.size)), None
     if model.options.weights or not likelihood.quadratic:
         moments = SiteMoments(**{name: np.zeros(sites) for name in SiteMoments.__struct_fields__})
-    expand = Expander(model, request.at)
+    expand, shape_sums = Expander(model, request.at), np.zeros(likelihood.shape_sums)
     for rows in blocks:
         here, entries = expand(rows), (rows.group, rows.index, rows.value)
         ones = np.ones(len(rows.site))
-        add_outer(gram, design.layout.offsets, *entries, here.information)
+        expand.add_gram(gram, rows, here)
         add_rows(gradient, *entries, here.score)
         add_values(loss, rows.group, here.loss)
         add_values(counts, rows.group, ones)
         if moments is not None:
-            _add_moments(moments, request, rows, here)
+            _add_moments(moments, request, rows, here, *expand.recalibrated(rows, here))
+        for k, terms in enumerate(likelihood.shape_terms(here.y, here.eta, here.leverage)):
+            shape_sums[k] += rows.weighted(terms).sum()
         if request.at is not None:
             raise_maxima(reach, rows.site, np.abs(here.eta - here.previous))
         elif not likelihood.quadratic:
@@ -46,27 +48,28 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
     shape = (sites, model.pieces)
     return Products(
         names=request.names,
-        total=ColumnTotals(columns=totals.sum(axis=0)),
+        total=ProductTotals(columns=totals.sum(axis=0), shape_sums=shape_sums),
         local=SiteProducts(
             rows=counts.reshape(shape).astype(np.int64),
             gram=gram.reshape(*shape, design.layout.length),
             gradient=gradient.reshape(*shape, design.size),
             loss=loss.reshape(shape),
-            halvings=_safe_halvings(reach),
+            halvings=_safe_halvings(reach / likelihood.unit),
             moments=moments,
         ),
     )
 
 
-def _add_moments(sums: SiteMoments, request: ProductsRequest, rows: Rows, here: Expansion) -> None:
+def _add_moments(
+    sums: SiteMoments,
+    request: ProductsRequest,
+    rows: Rows,
+    here: Expansion,
+    score: Floats,
+    information: Floats,
+) -> None:
+    """`score` and `information` are those after recalibration."""
     squares, expected = here.score**2, here.plain_information * (1 - here.leverage)
-    score, information = here.plain_score, here.plain_information
-    reduction = request.at.bias_reduction if request.at else None
-    if reduction is not None and reduction.recalibration.any():
-        shifted = here.eta + rows.at_site(reduction.recalibration)
-        score, information = map(
-            rows.weighted, request.model.likelihood.derivatives(here.y, shifted)
-        )
     for total, values in (
         (sums.observed, squares if rows.weights is None else squares / rows.weights),
         (sums.expected, expected),
@@ -78,14 +81,14 @@ def _add_moments(sums: SiteMoments, request: ProductsRequest, rows: Rows, here: 
     ):
         add_values(total, rows.site, values)
     if request.model.likelihood.counts_events and not request.model.likelihood.dispersion:
-        add_values(sums.outcome, rows.site, rows.weighted(here.y))
+        add_values(sums.outcome, rows.site, rows.counted(here.y))
         add_values(sums.positive_rows, rows.site, rows.weighted((here.y > 0).astype(float)))
 
 
 def _safe_halvings(reach: Floats) -> Floats:
     """How often to halve a Newton step that moves no row's predictor by more than `reach`.
 
-    With a log or logit link, w changes by at most a factor of e for each unit of the predictor.
+    It is in the likelihood's units, in each of which w changes by at most a factor of e.
     So the share log(1 + reach) / reach of the step descends. Only the whole number travels, since
     the reach itself describes one row.
     """

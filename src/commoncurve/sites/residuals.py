@@ -7,14 +7,16 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats
-from commoncurve.linalg.sparse_rows import add_influence, add_moments, add_outer, add_values
+from commoncurve.linalg.sparse_rows import add_moments, add_values
 from commoncurve.protocol.clustered import reduce_cells
 from commoncurve.protocol.messages import Residuals, ResidualsRequest, ResidualTotals, SiteResiduals
 from commoncurve.protocol.stacks import add
 from commoncurve.sites.cells import CellSums, merge_cells
+from commoncurve.sites.expansion import Expansion
 from commoncurve.sites.rows import Rows
+from commoncurve.sites.scores import Influence, Variances
 from commoncurve.sites.separation import Classes, finish_separation
-from commoncurve.sites.variances import RowVariances, Variances
+from commoncurve.sites.variances import RowVariances
 
 
 def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residuals:
@@ -25,7 +27,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
     is balanced, and never above it.
     """
     model, sites = request.model, len(request.names)
-    design, offsets = model.design, model.design.layout.offsets
+    design = model.design
     estimate, (shared_maps, own_maps) = RowVariances(request), _influence_maps(request)
     cells = CellSums(request) if model.options.cluster else None
     classes = Classes(request) if model.likelihood.counts_events else None
@@ -36,41 +38,26 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
     exact, totals = np.zeros(sites, np.int64), Counter[str]()
     bins = np.zeros((len(model.smooths), 1 + max(len(term.bins) for term in model.smooths), 3))
     for rows in blocks:
-        found, site, entries = estimate(rows), rows.site, (rows.index, rows.value)
-        group, target, alone = site, numerator, found.variance
+        (here, scores, found), site = estimate(rows), rows.site
+        group, target = site, numerator
         if cells:
-            robust = found.score * np.sqrt(1 - found.moderation)
-            group, target = cells.add(rows, robust, found.information, found.variance)
-            alone = found.moderation * found.modelled
+            group, target = cells.add(scores, found)
+            if found.moderation.any():
+                scores.add_modelled(meat, found.moderation * found.modelled)
         else:
             add_values(excess, site, found.excess)
-        if not cells or alone.any():
-            add_outer(meat, offsets, rows.group, *entries, alone)
+            scores.add_meat(meat, found)
         if own_meat is not None:
-            rows.add_own_products(own_meat, found.own_variance)
+            scores.add_own_meat(own_meat, found)
         add_values(variance, site, found.variance)
         add_values(counts, site, np.ones(len(site)))
         if found.exact.any():
             np.add.at(exact, site[found.exact], 1)
-        sizes = (found.modelled, found.noisiness)
-        if design.shared:
-            add_influence(
-                target, denominator, cubes, shared_maps, 0, 0, site, group, *entries, *sizes
-            )
-        own = (rows.index[rows.own :], rows.value[rows.own :])
-        add_influence(
-            target,
-            denominator,
-            cubes,
-            own_maps,
-            design.common,
-            design.shared,
-            site,
-            group,
-            *own,
-            *sizes,
-        )
-        totals.update(_check_fit(request, rows, found, bins))
+        for maps, *places in ((shared_maps, 0, 0), (own_maps, design.common, design.shared)):
+            if maps.size:
+                sums = Influence(target, denominator, cubes, maps, *places)
+                scores.add_influence(sums, group, found)
+        totals.update(_check_fit(request, rows, here, found, bins))
         if classes:
             classes.add(rows, found.y, found.eta)
     return Residuals(
@@ -106,27 +93,31 @@ def finish_residuals(request: ResidualsRequest, reply: Residuals) -> Residuals:
 
 
 def _check_fit(
-    request: ResidualsRequest, rows: Rows, found: Variances, bins: Floats
+    request: ResidualsRequest, rows: Rows, here: Expansion, found: Variances, bins: Floats
 ) -> dict[str, float]:
-    """Add the predictions' Pearson residuals to the `bins`, and return the rows' other totals."""
+    """Add the predictions' residuals to the `bins`, and return the rows' other totals."""
     model, likelihood, y, eta = request.model, request.model.likelihood, found.y, found.eta
-    pearson = y - eta
-    if not likelihood.quadratic:
-        score, information = likelihood.derivatives(y, eta)
-        pearson = score / np.sqrt(information)
+    if here.hazards is None:
+        residuals = likelihood.residual(y, eta)
+        residuals = residuals if rows.trials is None else residuals * np.sqrt(rows.trials)
+    else:
+        residuals = here.plain_score / rows.weighted(np.ones(len(y)))
     for sums, term in zip(bins, model.smooths, strict=True):
-        add_moments(sums, term.spline.to_unit(rows.chunk.numbers[term.label]), term.bins, pearson)
+        add_moments(sums, term.spline.to_unit(rows.chunk.numbers[term.label]), term.bins, residuals)
+    if here.hazards is not None:
+        return {"deviance": 2 * float(here.loss.sum())}
     offsets = (rows.chunk.numbers[variable.label] for variable in model.formula.offsets)
     level = sum(offsets, np.full(1, model.level))
     values = {
         "deviance": likelihood.deviance(y, eta),
         "saturated": likelihood.saturated(y),
+        "trials": np.ones(1),
         "outcome": y,
         "level_deviance": likelihood.deviance(y, level),
         "level_mean": likelihood.mean(level),
     }
     # One number stands for a value that all rows share.
-    return {name: float(rows.weighted(v).mean() * len(y)) for name, v in values.items()}
+    return {name: float(rows.counted(v).mean() * len(y)) for name, v in values.items()}
 
 
 def _influence_maps(request: ResidualsRequest) -> tuple[Floats, Floats]:

@@ -26,7 +26,7 @@ class Rows:
 
     X follows the `common` columns. `site` is each row's place in the request, `where` the same or
     their one place, and `group` each row's random piece among all sites'. `offset` includes the
-    site's base. `chunk` has its factors in the model's coding.
+    site's base. `chunk` has its factors in the model's coding. A row may stand for several `trials`.
     """
 
     site: Ints
@@ -38,7 +38,12 @@ class Rows:
     common: int
     offset: Floats
     weights: Floats | None
+    trials: Floats | None
     chunk: Chunk
+
+    @property
+    def entries(self) -> tuple[Ints, Floats]:
+        return self.index, self.value
 
     def times(self, coefficients: Floats) -> Floats:
         """Each row times its site's coefficients (m, P)."""
@@ -65,6 +70,10 @@ class Rows:
         """Each row's value times its sampling weight."""
         return values if self.weights is None else self.weights * values
 
+    def counted(self, values: Floats) -> Floats:
+        """Each row's value for one trial, times its trials and its sampling weight."""
+        return self.weighted(values if self.trials is None else self.trials * values)
+
     def dense(self, size: int) -> Floats:
         """The rows as a matrix of `size` columns."""
         matrix = np.zeros((len(self.site), size))
@@ -73,11 +82,18 @@ class Rows:
 
 
 def outcome(model: Model, chunk: Chunk) -> Floats:
-    """The response of a recoded chunk. For a text outcome the second level is the event."""
-    label = model.formula.response.label
+    """The response of a recoded chunk, for each trial. Of two labels, the second is the event."""
+    label, trials = model.formula.response.label, _trials(model, chunk)
     if label in chunk.numbers:
-        return chunk.numbers[label]
+        return chunk.numbers[label] if trials is None else chunk.numbers[label] / trials
     return chunk.factors[label].codes.astype(float)
+
+
+def _trials(model: Model, chunk: Chunk) -> Floats | None:
+    events, non_events = model.formula.response, model.formula.non_events
+    if non_events is None or non_events.label not in chunk.numbers:
+        return None
+    return chunk.numbers[events.label] + chunk.numbers[non_events.label]
 
 
 def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
@@ -112,11 +128,17 @@ def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
 def design_rows(
     request: ModelRequest, chunks: Iterable[Chunk], starts: Mapping[str, int] | None = None
 ) -> Iterator[Rows]:
-    """The request's sites' rows, in blocks. `starts` counts each site's rows in earlier parts."""
+    """The request's sites' rows, in blocks. `starts` counts each site's rows in earlier parts.
+
+    Where the loss needs whole sites, each chunk must hold them, one after another, and is a block.
+    """
     model, names = request.model, Directory(request.names)
     splitter = Splitter(request.names, model.pieces, model.options.seed, starts or {})
     for chunk in chunks:
         chunk = recode(model, names, chunk)
+        if model.likelihood.whole_site:
+            yield build_rows(model, request.setup, chunk, chunk.site.codes)
+            continue
         order = _by_site(chunk.site.codes, len(request.names))
         for start in range(0, len(chunk), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
@@ -158,7 +180,8 @@ def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Row
     base = np.full(len(chunk), setup.base[where])
     offset = sum((chunk.numbers[v.label] for v in model.formula.offsets), base)
     weights = None if chunk.weights is None else chunk.weights / model.mean_weight
-    return Rows(site, where, group, index, value, own, design.common, offset, weights, chunk)
+    trials = _trials(model, chunk)
+    return Rows(site, where, group, index, value, own, design.common, offset, weights, trials, chunk)
 
 
 def deal(positions: Ints, pieces: int, keys: Ints) -> Ints:

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from commoncurve.arrays import Floats
+from commoncurve.arrays import Bools, Floats
 from commoncurve.linalg.sparse_rows import dot_rows, raise_maxima
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ResidualsRequest, Separation
@@ -16,6 +16,8 @@ class Classes:
 
     def __init__(self, request: ResidualsRequest) -> None:
         design, sites = request.model.design, len(request.names)
+        likelihood = request.model.likelihood
+        self._proportions = likelihood.bounded and not likelihood.two_valued
         self._factors = [term for term, _ in design.linear_terms if term.kind == "factors"]
         self._numerics = [term for term, _ in design.linear_terms if term.kind == "numbers"]
         self._fitted = request.step.stacked() + (request.at.point.stacked() if request.at else 0.0)
@@ -25,9 +27,14 @@ class Classes:
         )
 
     def add(self, rows: Rows, y: Floats, eta: Floats) -> None:
+        self._add(rows, y > 0, eta)
+        if self._proportions:  # A row with some of each outcome belongs to both classes.
+            self._add(rows, y >= 1, eta)
+
+    def _add(self, rows: Rows, event: Bools, eta: Floats) -> None:
         cells, extremes, chunk = self.sums.cells, self.sums.extremes, rows.chunk
         assert extremes is not None
-        group, start = 2 * rows.site + (y > 0), 0
+        group, start = 2 * rows.site + event, 0
         for term in self._factors:
             cell = np.ravel_multi_index([chunk.factors[f].codes for f in term.factors], term.shape)
             np.add.at(cells.ravel(), group * cells.shape[2] + start + cell, 1.0)
@@ -54,7 +61,7 @@ def finish_separation(model: Model, sums: Separation) -> Separation:
     assert sums.extremes is not None
     (high, event_high), (low, event_low) = (sums.extremes * [[1.0], [-1.0]]).transpose(2, 1, 0, 3)
     # Rows can gain only by nearing the edge of their range, and a count has no upper edge.
-    free = model.likelihood.two_valued | ~(event_high > event_low)
+    free = model.likelihood.bounded | ~(event_high > event_low)
     rises, falls = free & ~(high > event_low), free & ~(event_high > low)
     rises[:, -2:] = ~(high >= event_low)[:, -2:]  # A whole predictor must leave no tie.
     from_zero = rises & ~(high > 0) & ~(event_low < 0), falls & ~(event_high > 0) & ~(low < 0)

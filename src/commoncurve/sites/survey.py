@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula
+from commoncurve.likelihoods import LIKELIHOODS
 from commoncurve.protocol.messages import SiteCounts, Survey, SurveyRequest
 from commoncurve.protocol.stacks import Directory, Fold, add
 from commoncurve.smooths.histogram import histogram, merge_histograms
@@ -29,6 +31,7 @@ def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequenc
     empty = Chunk(Factor(np.zeros(0, np.int64), []), {}, {}, np.zeros(0, np.int64))
     fold = Fold(merge_surveys)
     fold.push(_survey_chunk(formula, empty, sparse, [0] * len(formula.smooths)))
+    counts_values = LIKELIHOODS[request.options.family].even_scores
     shifts = [0] * len(formula.smooths)
     wanted = Directory(request.names)
     for chunk in chunks:
@@ -37,6 +40,9 @@ def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequenc
                 np.flatnonzero(wanted.places(chunk.site.labels)[chunk.site.codes] >= 0)
             )
         survey = _survey_chunk(formula, chunk, sparse, shifts)
+        if counts_values and len(chunk):
+            responses = histogram(chunk.numbers[formula.response.label])
+            survey = structs.replace(survey, responses=responses)
         shifts = [counts.shift for counts in survey.histograms] or shifts
         fold.push(survey)
     return fold.result()
@@ -138,11 +144,13 @@ def merge_surveys(one: Survey, other: Survey) -> Survey:
         for label in one.levels
         if (found := one.orders.get(label, []) + other.orders.get(label, []))
     }
+    responses = [found for found in (one.responses, other.responses) if found is not None]
     merged = structs.replace(
         add(one, other),
         levels={k: sorted({*v, *other.levels.get(k, ())}) for k, v in one.levels.items()},
         orders=orders,
         histograms=list(map(merge_histograms, one.histograms, other.histograms)) or one.histograms,
+        responses=reduce(merge_histograms, responses) if responses else None,
         dropped=_tally(one.dropped + other.dropped),
         outcomes=_tally(one.outcomes + other.outcomes),
         clusters=np.union1d(one.clusters, other.clusters),

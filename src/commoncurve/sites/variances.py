@@ -1,42 +1,18 @@
 """Estimate the variance of each row's score, which is all that the sandwich needs of a family."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from commoncurve.arrays import Bools, Floats
-from commoncurve.linalg.sparse_rows import quadratic
 from commoncurve.protocol.messages import ResidualsRequest
-from commoncurve.sites.expansion import Expander
+from commoncurve.sites.expansion import Expander, Expansion
+from commoncurve.sites.risk_scores import RiskScores
 from commoncurve.sites.rows import Rows
+from commoncurve.sites.scores import RowScores, Variances
 
 # A row with less than this left of its leverage is fitted exactly.
 EXACT = 1e-7
 # The model's variance counts for as much as the residuals of this many events.
 PRIOR_EVENTS = 10.0
-
-
-@dataclass(frozen=True)
-class Variances:
-    """Arrays by row. `score` and `information` are s r and s w at the fit, which predicts `eta`.
-
-    `variance` is the estimate for the score: the share `moderation` of the `modelled` variance,
-    and the rest from the row's own residual. `own_variance` is the same for the site's own
-    coefficients, if it `moderates_own`. `noisiness` is one over the degrees of freedom that it is
-    worth. `excess` is as in `SiteResiduals`.
-    """
-
-    y: Floats
-    eta: Floats
-    score: Floats
-    information: Floats
-    modelled: Floats
-    moderation: Floats
-    variance: Floats
-    own_variance: Floats
-    noisiness: Floats
-    excess: Floats
-    exact: Bools
 
 
 class RowVariances:
@@ -55,38 +31,40 @@ class RowVariances:
         self._request, sites, design = request, request.sites, request.model.design
         self._expand, self._step = Expander(request.model, request.at), request.step.stacked()
         model = request.model
-        self._moderates = not (model.likelihood.quadratic or request.modelled)
+        self._moderates = not (model.likelihood.quadratic or request.modelled or request.uncorrected)
         self.moderates_own = self._moderates and not model.options.cluster
         arms = sites.z_on_x @ request.inverse
         square = arms @ sites.z_on_x.swapaxes(1, 2) + sites.inverse
         # Each site's block of the inverse of the whole penalised system.
         self._hat = design.layout.pack(request.inverse, -arms, square)
 
-    def leverages(self, rows: Rows) -> Floats:
-        """Each row's u'H^-1 u, which is its leverage for each unit of information."""
-        offsets = self._request.model.design.layout.offsets
-        return quadratic(self._hat, offsets, rows.site, rows.index, rows.value)
+    def __call__(self, rows: Rows) -> tuple[Expansion, RowScores, Variances]:
+        here, layout = self._expand(rows), self._request.model.design.layout
+        scores = RiskScores(rows, layout, here.hazards) if here.hazards else RowScores(rows, layout)
+        return here, scores, self._variances(rows, here, scores)
 
-    def __call__(self, rows: Rows) -> Variances:
-        request, sites = self._request, self._request.sites
-        here, moved = self._expand(rows), rows.times(self._step)
+    def _variances(self, rows: Rows, here: Expansion, scores: RowScores) -> Variances:
+        request, sites, likelihood = self._request, self._request.sites, self._request.model.likelihood
+        moved = scores.times(self._step)
         information, eta = here.information, here.eta + moved
         score = here.score - information * moved
         if request.at is not None:
             information = information * rows.at_site(sites.discount)
             eta += rows.at_site(sites.recalibration)
-        modelled = rows.weighted(information) * rows.at_site(sites.dispersion)
-        forms = self.leverages(rows)
+        sizes = rows.weighted(np.ones(len(eta))) if likelihood.even_scores else information
+        modelled = rows.weighted(sizes) * rows.at_site(sites.dispersion)
+        # Each row's u'H^-1 u, which is its leverage for each unit of information.
+        forms = 0 * eta if request.uncorrected else scores.forms(self._hat)
         left = 1 - information * forms
-        exact, noisiness = left < EXACT, 1 / np.maximum(self._kept(rows, left), EXACT)
-        variance = own_variance = squared = score**2 * noisiness
-        moderation = (exact | request.modelled).astype(float)
+        exact, inflation = left < EXACT, 1 / np.maximum(self._kept(rows, left), EXACT)
+        variance = squared = score**2 * inflation
+        moderation = share = (exact | request.modelled).astype(float)
+        noisiness = inflation.copy()
         if self._moderates:
-            odds = PRIOR_EVENTS * rows.at_site(sites.noise)
-            moderation = _share(odds * (forms - rows.own_forms(sites.inverse)), exact)
+            odds = PRIOR_EVENTS * rows.at_site(sites.noise) / likelihood.unit**2
+            moderation = _share(odds * (forms - scores.own_forms(sites.inverse)), exact)
             if self.moderates_own:
                 share = _share(odds * forms, exact)
-                own_variance = squared + share * (modelled - squared)
                 noisiness *= 1 - share * (2 - share) * self._trust(rows, left)
         if moderation.any():
             variance = squared + moderation * (modelled - squared)
@@ -97,9 +75,10 @@ class RowVariances:
             score=score,
             information=information,
             modelled=modelled,
+            inflation=inflation,
             moderation=moderation,
+            own_moderation=share,
             variance=variance,
-            own_variance=own_variance,
             noisiness=noisiness,
             excess=squared * (squared - 2 * variance) - variance**2,
             exact=exact,
@@ -118,6 +97,8 @@ class RowVariances:
     def _trust(self, rows: Rows, left: Floats) -> Floats | float:
         """How far the model's part of a row's variance counts as known, in degrees of freedom."""
         known = self._request.model.likelihood.dispersion
+        if self._request.model.likelihood.even_scores:
+            return 1.0
         if not known:  # No other row vouches for the dispersion of one that stands nearly alone.
             return np.maximum(2 * left - 1, 0)
         if rows.weights is None:

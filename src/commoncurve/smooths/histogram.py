@@ -29,6 +29,14 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
         middle = _reflect(_reflect(self.values.view(np.int64)) + ((1 << self.shift) >> 1))
         return np.clip(middle.view(np.float64), self.low, self.high)
 
+    @property
+    def step(self) -> float:
+        """The mean gap from a repeated value to its nearest neighbour: 1 for small whole numbers."""
+        if self.shift or len(self.values) < 2:
+            return 0.0
+        gaps = np.diff(self.values, prepend=-np.inf, append=np.inf)
+        return float((self.counts - 1) @ np.minimum(gaps[:-1], gaps[1:]) / self.counts.sum())
+
 
 def histogram(values: Floats, shift: int = 0) -> Histogram:
     """Count one or more values. `shift` is a lower bound, known from other rows."""

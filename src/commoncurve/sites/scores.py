@@ -1,0 +1,101 @@
+"""The sums over rows that the sandwich needs, where a row's score is a number times its u."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.linalg.packed import Layout
+from commoncurve.linalg.sparse_rows import add_influence, add_outer, add_rows, quadratic
+from commoncurve.sites.rows import Rows
+
+
+@dataclass(frozen=True)
+class Variances:
+    """Arrays by row. `score` and `information` are s r and s w at the fit, which predicts `eta`.
+
+    `variance` is the estimate for the score: the share `moderation` of the `modelled` variance,
+    and the rest from the row's own squared score times its `inflation`. `own_moderation` is that
+    share for the site's own coefficients. `noisiness` is one over the degrees of freedom that the
+    estimate is worth. `excess` is as in `SiteResiduals`.
+    """
+
+    y: Floats
+    eta: Floats
+    score: Floats
+    information: Floats
+    modelled: Floats
+    inflation: Floats
+    moderation: Floats
+    own_moderation: Floats
+    variance: Floats
+    noisiness: Floats
+    excess: Floats
+    exact: Bools
+
+
+@dataclass(frozen=True)
+class Influence:
+    """The sums of `add_influence`, for the coefficients from `place` on.
+
+    `maps` (m, columns, coefficients) takes a row's columns from `first` on to its influence on them.
+    """
+
+    numerators: Floats
+    denominators: Floats
+    cubes: Floats
+    maps: Floats
+    first: int
+    place: int
+
+
+@dataclass(frozen=True)
+class RowScores:
+    """Matrices by site are packed by `layout`, and those of own columns are (m, q, q)."""
+
+    rows: Rows
+    layout: Layout
+
+    def times(self, coefficients: Floats) -> Floats:
+        return self.rows.times(coefficients)
+
+    def forms(self, matrices: Floats) -> Floats:
+        """Each row's u'Mu."""
+        return quadratic(matrices, self.layout.offsets, self.rows.site, *self.rows.entries)
+
+    def own_forms(self, matrices: Floats) -> Floats:
+        return self.rows.own_forms(matrices)
+
+    def add_modelled(self, out: Floats, variances: Floats) -> None:
+        """Add the covariance of scores that the model gives these variances."""
+        add_outer(out, self.layout.offsets, self.rows.group, *self.rows.entries, variances)
+
+    def add_meat(self, out: Floats, found: Variances) -> None:
+        self.add_modelled(out, found.variance)
+
+    def add_own_meat(self, out: Floats, found: Variances) -> None:
+        squared = found.score**2 * found.inflation
+        self.rows.add_own_products(out, squared + found.own_moderation * (found.modelled - squared))
+
+    def add_cells(self, scores: Floats, totals: Floats, cell: Ints, found: Variances) -> None:
+        """Add to each row's cell its u times its unmoderated score, and times its information."""
+        add_rows(scores, cell, *self.rows.entries, found.score * np.sqrt(1 - found.moderation))
+        add_rows(totals, cell, *self.rows.entries, found.information)
+
+    def add_influence(self, sums: Influence, group: Ints, found: Variances) -> None:
+        """`group` is each row's place among the `numerators`."""
+        rows, slots = self.rows, slice(self.rows.own if sums.first else 0, None)
+        add_influence(
+            sums.numerators,
+            sums.denominators,
+            sums.cubes,
+            sums.maps,
+            sums.first,
+            sums.place,
+            rows.site,
+            group,
+            rows.index[slots],
+            rows.value[slots],
+            found.modelled,
+            found.noisiness,
+        )

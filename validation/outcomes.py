@@ -1,0 +1,116 @@
+"""Designs whose outcome is a time to an event, a cost, a count of trials or a quantile."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import expit
+
+from commoncurve.arrays import Floats
+from validation.designs import Design
+
+SKEWED = stats.gamma(2, scale=np.sqrt(0.5))
+
+
+@dataclass(frozen=True)
+class Outcome(Design):
+    """The predictor is that of `Design`.
+
+    Times are Weibull, with a shape that differs by site, and a third are censored. Costs are gamma
+    with a shape of 2, counts negative binomial with a theta of 2, and trials beta-binomial. For a
+    quantile, the noise is gamma with an SD that triples along w.
+
+    Attributes:
+        step: The outcome is rounded to this, or a time is rounded up to it.
+        late_entry: Half of the people come under observation late.
+        reversing: The effect of treatment changes its sign halfway through the events.
+    """
+
+    quantile: float | None = None
+    step: float = 0.0
+    late_entry: bool = False
+    reversing: bool = False
+
+    @property
+    def formula(self) -> str:
+        survival = "Surv(entry, time, y)" if self.late_entry else "Surv(time, y)"
+        response = {"cox": survival, "quasibinomial": "cbind(y, trials - y)"}.get(self.family, "y")
+        return response + super().formula.removeprefix("y")
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments | {"quantile": self.quantile}
+
+    def draw(self, seed: int) -> pd.DataFrame:
+        data = super().draw(seed)
+        return data[data["entry"] < data["time"]] if self.late_entry else data
+
+    def cumulative_hazard(self, site: Any, time: Any) -> Floats:
+        return time ** (0.7 + 0.4 * (site % 3))
+
+    def _outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
+        rng, mean = np.random.default_rng(int(uniform[0] * 2**52)), np.exp(eta)
+        if self.family == "cox":
+            return self._times(data, eta, uniform, rng) | {"eta": eta}
+        if self.family == "gamma":
+            return {"y": stats.gamma.ppf(uniform, 2) * mean / 2}
+        if self.family == "negative_binomial":
+            return {"y": stats.nbinom.ppf(uniform, 2, 2 / (2 + mean))}
+        if self.family == "quasibinomial":
+            trials, risk = rng.integers(1, 30, len(eta)), expit(eta)
+            chance = stats.beta.ppf(uniform, 10 * risk, 10 * (1 - risk))
+            return {"y": rng.binomial(trials, chance) * 1.0, "trials": trials}
+        spread = 1.0 if self.noise == "equal" else 0.5 + data["w"].to_numpy()
+        y = eta + spread * (SKEWED.ppf(uniform) - SKEWED.ppf(self.quantile))
+        return {"y": self.step * np.round(y / self.step) if self.step else y}
+
+    def _times(
+        self, data: pd.DataFrame, eta: Floats, uniform: Floats, rng: np.random.Generator
+    ) -> dict[str, Floats]:
+        hazard = -np.log(uniform) * np.exp(-eta)
+        if self.reversing:
+            hazard = np.where(hazard < 0.5, hazard, 0.5 + (hazard - 0.5) * np.exp(-data["treated"]))
+        time = hazard ** (1 / (0.7 + 0.4 * (data["site"].to_numpy() % 3)))
+        end, entry = rng.uniform(0, 4, len(eta)), rng.uniform(-0.5, 0.5, len(eta)).clip(0)
+        stop = np.minimum(time, end)
+        stop = self.step * np.ceil(stop / self.step) if self.step else stop
+        return {"y": (time < end) * 1.0, "time": stop, "entry": entry}
+
+
+FAMILIES = {
+    "cox": Outcome("cox"),
+    "gamma": Outcome("gamma", baseline=7.0),
+    "negative binomial": Outcome("negative_binomial", baseline=1.0),
+    "trials": Outcome("quasibinomial", baseline=-0.5),
+    **{f"quantile {q}": Outcome("quantile", quantile=q) for q in (0.1, 0.5, 0.9)},
+}
+SIZES = {
+    "10 of 500": {"sites": 10, "rows": 500, "smooth": "s(w)"},
+    "100 of 40": {"sites": 100, "rows": 40},
+}
+FEATURES = {
+    "weights": {"weights": "unrelated"},
+    "clusters, two curves": {"cluster_rows": 4, "two_curves": True},
+    "model errors": {"noise": "equal", "options": {"vcov": "model"}},
+}
+
+
+def _cells() -> Iterator[tuple[str, Outcome]]:
+    for family, plain in FAMILIES.items():
+        for name, changes in (SIZES | FEATURES).items():
+            yield f"{family}, {name}", replace(plain, **changes)
+        for name, changes in SIZES.items() if plain.quantile else ():
+            yield f"{family}, whole numbers, {name}", replace(plain, step=0.5, **changes)
+    cox, shared = FAMILIES["cox"], {"shared": ["x", "treated"]}
+    yield "cox, late entry", replace(cox, late_entry=True)
+    yield "cox, heavy ties", replace(cox, step=0.2)
+    yield "cox, 50 clusters across sites", replace(cox, cluster_rows=40, spanning=True)
+    yield "cox, 4 events a site", replace(cox, sites=100, rows=30, baseline=-2.7, few="site")
+    yield "cox, matched pairs", replace(cox, sites=600, rows=2, options=shared)
+    yield "cox, 30 events", replace(cox, sites=2, rows=1000, baseline=-5.2, few="all")
+
+
+CELLS = dict(_cells())
