@@ -14,7 +14,7 @@ from commoncurve.fitting.solution import Solution, Solved
 from commoncurve.linalg.arrow import BATCH_NUMBERS, SitePrior, shrunken_inverse
 from commoncurve.model.design import Model
 from commoncurve.protocol.clustered import CellScores
-from commoncurve.protocol.messages import ResidualTotals, SiteResiduals
+from commoncurve.protocol.messages import Point, ResidualTotals, SiteResiduals, SiteValues
 
 REFUTED = "The weights follow the outcome, so the model's errors do not hold. These are robust."
 
@@ -26,7 +26,12 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
     sites, noise = equations.schur.sites, solution.site_noise
     if model.options.vcov == "robust":
         covariance = covariance + tuning_allowance(solution)
-    fitted = meat.point.stacked() + np.outer(plan.setup.base, design.constant)
+    point, rhs = meat.point, equations.rhs
+    if (gained := meat.sharpening(sites.z_on_x)) is not None:
+        step, rhs = solution.inverse @ gained.sum(axis=0), rhs.copy()
+        point = Point(point.theta + step, SiteValues(values=point.own.values - sites.z_on_x @ step))
+        rhs[:, : design.common] += gained
+    fitted = point.stacked() + np.outer(plan.setup.base, design.constant)
     flags = np.zeros(local.df_numerator.shape, np.int64)
     curves = curve_facts(solution, meat.reply.total)
     refuted = [REFUTED] if model.options.vcov == "model" and not meat.modelled else []
@@ -67,7 +72,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
         summaries=Summaries(
             rows=working.sums.rows,
             gram=working.sums.gram if by_piece else equations.gram.values[:, None],
-            rhs=working.sums.gradient if by_piece else equations.rhs[:, None],
+            rhs=working.sums.gradient if by_piece else rhs[:, None],
             meat=local.meat,
             meat_layout=meat.layout,
             kurtosis=local.excess / np.where(local.variance > 0, local.variance, np.inf) ** 2,
@@ -76,7 +81,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             widths=[b.stop - b.start for b in solution.basis.blocks[: len(curves)]],
             penalties=solution.basis.penalties,
             lambdas=solution.fit.lambdas,
-            theta=meat.point.theta,
+            theta=point.theta,
             skewness=None if model.options.cluster else skewness(local),
             spanning=_spanning(solution, meat.cells) if meat.cells else None,
         ),

@@ -53,9 +53,10 @@ def curve_notes(plan: Plan, curves: list[CurveFacts], dispersion: float) -> Iter
 def _degrees(solution: Solved, total: ResidualTotals, edf: float) -> float:
     """The degrees of freedom of a curve's error at one point."""
     degrees = solution.residual_degrees
-    if solution.plan.model.options.vcov == "model":
+    roughness = solution.plan.model.likelihood.roughness
+    if solution.plan.model.options.vcov == "model" and not roughness:
         return degrees
-    effect = design_effect(solution.plan.model, solution.totals)
+    effect = design_effect(solution.plan.model, solution.totals) * (1 + 2 * roughness)
     local = min(degrees, LOCAL_ROWS * degrees / effect / max(edf, 1.0))
     if total.clusters:  # Where w is constant within them, their leverages add up to the edf.
         clusters = total.cluster_sizes**2 / total.cluster_squared_sizes - 1

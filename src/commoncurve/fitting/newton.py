@@ -185,7 +185,8 @@ def _overshoots(solution: SitesSolved, trial: Working, origin: Point) -> np.ndar
     start, sites = solution.working, solution.working.newton.schur.sites
     move, model = trial.point.stacked() - origin.stacked(), start.plan.model
     allowed = np.vecdot(start.newton.gram.times(move), move)
-    allowed += solution.site_noise.noise * np.maximum(sites.edf, 1)
+    slack = np.maximum(sites.edf, 1) if trial.at and trial.at.bias_reduction else SITE_TOLERANCE
+    allowed += solution.site_noise.noise * slack
     if trial.plan.model.shape != model.shape:
         bend = np.vecdot(start.gradient - trial.gradient, move) / 2
         return ~(bend <= allowed) & np.isfinite(model.likelihood.unit)

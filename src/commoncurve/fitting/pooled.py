@@ -66,7 +66,7 @@ def conclude(solution: Solved) -> Exchange[Estimate]:
     if not needs_pooling(solution):
         return estimate
     solution = yield from pool(solution)
-    meat = yield from ask_meat(solution, robust=True)
+    meat = yield from ask_meat(solution, comparing=True)
     other = assemble(solution, meat, *sandwich(solution, meat))
     assert other.summaries is not None
     comparison = Comparison(other.theta, other.covariance, other.sites, other.summaries)

@@ -44,7 +44,7 @@ def needs_pooling(solution: Solution) -> bool:
 def pool(solution: Solution) -> Exchange[Solution]:
     """The unpenalised solution of the working model at the pooled point.
 
-    It starts afresh, since a separated site's own estimate is no guide to that point.
+    Where events can be separated it starts afresh, since a site's own estimate is then no guide.
     """
     plan, working = solution.plan, solution.working
     design = plan.model.design
@@ -54,8 +54,9 @@ def pool(solution: Solution) -> Exchange[Solution]:
     squares = np.einsum("jii->i", working.newton.gram.blocks[1]) / working.information.sum()
     precision = POOLING_EVENTS * design.leverage_arms(squares)[slopes] ** 2
     precision = precision * solution.site_noise.noise[:, None] / plan.model.likelihood.unit**2
-    start = solve((yield from expand(plan)), solution.noise_factor, like=solution)
-    return (yield from minimise(start, False, partial(_pooled_step, maps, precision)))
+    if plan.model.likelihood.counts_events:
+        solution = solve((yield from expand(plan)), solution.noise_factor, like=solution)
+    return (yield from minimise(solution, False, partial(_pooled_step, maps, precision)))
 
 
 def _pooled_step(maps: Floats, precision: Floats, solution: Solution) -> Linearisation:

@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats
+from commoncurve.fitting.density import blurs, borrowed_shares, steadied_inverse
 from commoncurve.fitting.limits import check_lone_sites
 from commoncurve.fitting.newton import recalibration
 from commoncurve.fitting.reml import smoothness_covariance
@@ -44,15 +45,28 @@ class Meat:
     cells: CellScores | None
     modelled: bool
 
+    def sharpening(self, z_on_x: Floats) -> Floats | None:
+        """What each site's b gains, (m, K), if the scores were sharpened."""
+        if (gained := self.reply.local.sharpening) is None:
+            return None
+        common = z_on_x.shape[2]
+        return gained[:, :common] - np.einsum("jq,jqk->jk", gained[:, common:], z_on_x)
+
 
 def ask_meat(
-    solution: Solution, point: Point | None = None, robust: bool = False
+    solution: Solution, point: Point | None = None, comparing: bool = False
 ) -> Exchange[Meat]:
-    """Sum the squared scores at `point`, by default the solution's. `robust` overrides `vcov`."""
+    """Sum the squared scores at `point`, by default the solution's.
+
+    For `comparing` sites they are always robust, and those of the working model as it stands.
+    """
     point = point or solution.point
-    assumed = solution.dispersion if solution.modelled and not robust else None
+    assumed = solution.dispersion if solution.modelled and not comparing else None
     shift, information = recalibration(solution), solution.totals.information
     request = residuals_request(solution, point, shift, solution.inverse, information, assumed)
+    if comparing:
+        as_it_stands = structs.replace(request.sites, borrowed=0 * request.sites.borrowed, blur=None)
+        request = structs.replace(request, sites=as_it_stands)
     reply = yield from ask(request, Residuals)
     check_rows(request.names, reply.local.rows, solution.plan.rows)
     return with_prior(solution, meat_of(request, reply, point))
@@ -121,8 +135,7 @@ def residuals_request(
     if assumed is not None:
         dispersion = np.full(len(dispersion), assumed)
     if model.likelihood.even_scores:
-        weight = plan.survey.counts.weights / model.mean_weight
-        dispersion = dispersion * (working.information / weight)
+        dispersion = np.full(len(dispersion), model.likelihood.score_variance)
     own_step = SiteValues(values=point.own.values - working.point.own.values)
     return ResidualsRequest(
         names=plan.names,
@@ -140,6 +153,8 @@ def residuals_request(
             typical_weight=noise.typical_weight,
             noise=noise.noise,
             recalibration=shift,
+            borrowed=borrowed_shares(working),
+            blur=blurs(working, noise.typical_weight),
         ),
         information=information,
         modelled=assumed is not None,
@@ -182,6 +197,8 @@ def own_covariance(solution: SitesSolved, meat: Meat) -> Floats:
     The site that shows it most is left out, so that one wild row cannot widen every site's errors.
     """
     inverse, moderated = solution.working.informative.schur.sites.inverse, meat.reply.local.own_meat
+    if (squares := meat.reply.local.own_squares) is not None:
+        inverse = steadied_inverse(solution.working, squares, solution.density)
     plain, unseen = inverse @ meat.own @ inverse, np.zeros(inverse.shape[1:])
     if solution.working.prior is not None:  # What shrinkage leaves of the random coefficients.
         gram = solution.working.informative.gram.blocks[1]
@@ -189,6 +206,8 @@ def own_covariance(solution: SitesSolved, meat: Meat) -> Floats:
     if moderated is None:
         return plain + unseen
     covariance = inverse @ (moderated + np.triu(moderated.swapaxes(1, 2), 1)) @ inverse
+    if solution.working.plan.model.likelihood.even_scores:  # The model's variance is then a fact.
+        return covariance + unseen
     unit = np.einsum("jii->ji", inverse) * solution.site_noise.noise[:, None]
     weights = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0)
     found, assumed = (np.einsum("jii->ji", each) * weights for each in (plain, covariance))

@@ -123,6 +123,11 @@ class Solved:
         """Cov(b) over A, as REML took it to be."""
         return self.dispersion * design_effect(self.plan.model, self.totals) * self.noise_factor
 
+    @property
+    def density(self) -> float:
+        """That of a quantile, as `fitting.density` takes it."""
+        return self.totals.information / self.totals.sharpness
+
     def reshaping(self, explained: float = 0.0) -> Reshaping | None:
         """A better shape for the likelihood, if it has one. `explained` is as it takes that."""
         totals, edf = self.totals, self.totals.rank + float(self.fit.influence.sum())
@@ -177,6 +182,9 @@ class SitesSolved(Protocol):
 
     @property
     def noise(self) -> float: ...
+
+    @property
+    def density(self) -> float: ...
 
 
 def solve(

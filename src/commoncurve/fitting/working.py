@@ -103,6 +103,18 @@ class Working:
         """Each site's sum of W."""
         return self.column_sums @ self.plan.model.design.constant
 
+    @property
+    def weights(self) -> Floats:
+        """Each site's sum of the sampling weights s."""
+        return self.plan.survey.counts.weights / self.plan.model.mean_weight
+
+    @property
+    def sharpness(self) -> Floats:
+        """One over each site's mean loss, for a quantile. Its density there is in proportion."""
+        if not self.plan.model.likelihood.roughness:
+            return np.zeros(len(self.plan.names))
+        return self.weights / whole(self.sums.loss)
+
     @cached_property
     def totals(self) -> WorkingTotals:
         plan, moments, schur = self.plan, self.sums.moments, self.informative.schur
@@ -131,6 +143,7 @@ class Working:
             time_at_risk=plan.census.time_at_risk(),
             steps=float(responses.step * rows.sum()) if responses else 0.0,
             shape_sums=self.shape_sums,
+            sharpness=float(self.weights @ self.sharpness),
             offset=float(plan.census.offsets().sum()),
             outcome_squares=float((outcome**2 / rows).sum()),
             **noise,

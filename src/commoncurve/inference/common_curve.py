@@ -29,6 +29,7 @@ from commoncurve.inference.site_scores import (
     site_clusters,
     summaries_of,
     unit_scores,
+    weighing,
 )
 
 MAX_FUNCTIONS = 12
@@ -62,7 +63,7 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     columns /= np.sqrt(((units.matrix @ columns) * columns).sum(axis=0))
     fitted = nuisance(summaries, units, None, none)
     scores = unit_scores(units, columns, fitted, np.zeros(len(columns)))
-    roots = _roots(units, scores, counts)
+    roots = _roots(units, scores.information, counts)
     notes = _reasons(estimate, units, fitted, scores, roots, counts)
     tested = notes == ""
     if not tested.any():
@@ -77,7 +78,8 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
         # The sites' covariances with the pooled curve are not kept. Leaving them out errs high.
         apart = replace(scores.covariance, cross=0 * scores.covariance.cross)
         scores = replace(scores, covariance=apart)
-    statistic, p_value, p_values = _p_values(estimate, units, scores, roots, tested, parts)
+    weights = _roots(units, weighing(estimate, units, scores), counts) * tested[:, None, None]
+    statistic, p_value, p_values = _p_values(estimate, units, scores, weights, tested, parts)
 
     inverse = roots.swapaxes(1, 2) @ roots
     values = np.einsum("uij,uj->ui", inverse, scores.values)
@@ -169,10 +171,10 @@ def _holm(p_values: Floats) -> Floats:
     return np.minimum(adjusted, 1.0)
 
 
-def _roots(units: Units, scores: UnitScores, counts: Ints) -> Floats:
+def _roots(units: Units, information: Floats, counts: Ints) -> Floats:
     """R_u with R_u'R_u the inverse of A_u, in those of its first functions that the site sees."""
-    used = np.arange(scores.values.shape[1]) < counts[:, None]
-    values, vectors = np.linalg.eigh(scores.information * used[:, :, None] * used[:, None])
+    used = np.arange(information.shape[1]) < counts[:, None]
+    values, vectors = np.linalg.eigh(information * used[:, :, None] * used[:, None])
     least = 1e-6 * (units.rows / units.rows.sum())[:, None]
     scale = np.where(values > least, np.maximum(values, least) ** -0.5, 0.0)
     return scale[:, :, None] * vectors.swapaxes(1, 2) * used[:, None]

@@ -4,6 +4,7 @@ The null curve is subtracted from the outcome, so each ratio is a quadratic form
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Real
 
 import numpy as np
@@ -29,6 +30,7 @@ from commoncurve.inference.site_scores import (
     site_clusters,
     summaries_of,
     unit_scores,
+    weighing,
 )
 
 Null = float | str | Callable[[Floats], ArrayLike]
@@ -113,7 +115,7 @@ def _at_average(units: Units, scores: UnitScores, degrees: float) -> tuple[float
 
 def _mean_of_ratios(estimate: Estimate, units: Units, scores: UnitScores) -> tuple[float, float]:
     """The mean over units of b_u' H_u^-1 b_u."""
-    roots = _unit_roots(units, scores)
+    roots = _unit_roots(units, replace(scores, information=weighing(estimate, units, scores)))
     total = float((np.einsum("uij,uj->ui", roots, scores.values) ** 2).sum())
     covariance = scores.covariance.mapped(roots)
     p_value = squared_length_tail(total, covariance, units.kurtosis, scale_degrees(estimate))

@@ -126,6 +126,19 @@ def unit_scores(units: Units, columns: Floats, fitted: Floats, null: Floats) -> 
     return UnitScores(values, products[..., :count], covariance)
 
 
+def weighing(estimate: Estimate, units: Units, scores: UnitScores) -> Floats:
+    """What each unit's scores are weighed against in a sum of their squares: usually its own A.
+
+    Where A moves with the outcomes, it is small just when the scores are large, and over many sites
+    that adds up to a false alarm. There a site takes its share of the A of all, by events or rows.
+    """
+    if not estimate.model.likelihood.observed_information:
+        return scores.information
+    sizes = units.rows if estimate.site_events is None else estimate.site_events
+    seen = np.einsum("uii->u", scores.information) > 1e-9 * sizes / sizes.sum()
+    return (sizes * seen / sizes.sum())[:, None, None] * scores.information.sum(axis=0)
+
+
 def cluster_parts(
     summaries: Summaries, columns: Floats, fitted: Floats, loading: Floats
 ) -> Floats | None:

@@ -49,8 +49,10 @@ class Likelihood(ABC):
         counts_events: The outcome's sum is a number of events, which a term can separate.
         two_valued: The outcome is 0 or 1, and may be given as two labels.
         whole_site: The loss does not add over rows, but only over sites.
-        even_scores: Every row's score has one variance, whatever its information.
+        even_scores: Every row's score has the variance `score_variance`, whatever its information.
         unit: How far the predictor moves before a row's information changes by a factor of e.
+        roughness: The squared coefficient of variation of a row's information, given its columns.
+        density: Where the information is rough, its mean.
         shape_sums: The number of sums from which `reshaped` estimates a shape, if there is one.
         domain: A sentence on the values that `impossible` refuses.
         small_site_bias: Sites of n rows and q coefficients inflate the curve by this * (q / n)**2.
@@ -63,7 +65,10 @@ class Likelihood(ABC):
     two_valued = False
     whole_site = False
     even_scores = False
+    score_variance = 1.0
     unit = 1.0
+    roughness = 0.0
+    density = 1.0
     shape_sums = 0
     domain = ""
     small_site_bias = 0.0
@@ -73,6 +78,11 @@ class Likelihood(ABC):
     def bounded(self) -> bool:
         """Whether the mean has 1 as an upper limit, which a term can drive it to."""
         return self.two_valued
+
+    @property
+    def observed_information(self) -> bool:
+        """Whether the information depends on the outcomes themselves, and not only on the fit."""
+        return self.whole_site or self.even_scores
 
     def given(self, quantile: float | None, shape: tuple[float, ...]) -> "Likelihood":
         """This family at the user's `quantile` and the fit's `shape`, which is empty at first."""
@@ -122,6 +132,10 @@ class Likelihood(ABC):
         Firth's (1993) adjustment to the score is mean'' / (2 mean'). By default there is none.
         """
         return np.zeros(1), np.zeros(1)
+
+    def sharpening(self, y: Floats, eta: Floats, variance: Floats) -> Floats:
+        """What a row's score gains in a last step for theta, if the loss is a smoothed one."""
+        raise NotImplementedError
 
     def residual(self, y: Floats, eta: Floats) -> Floats:
         """Pearson's, whose variance is the dispersion."""

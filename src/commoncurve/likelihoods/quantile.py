@@ -8,15 +8,15 @@ and the information is phi(r / h) / h, whose mean is the density of y at its qua
 """
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, owens_t
 
 from commoncurve.arrays import Floats
 from commoncurve.likelihoods.base import Reshaping, Wording
 from commoncurve.likelihoods.gaussian import Gaussian
 
-# A row gains this over its distance from the fit, which adds about 2% to the information. A Newton
-# step is then bounded where no row lies near the fit, whatever the scale of the outcome there.
-TAIL = 0.005
+# A row's information gains this times its score over its distance from the fit: under 1% in all.
+# A Newton step is then bounded where no row lies near the fit, whatever the outcome's scale there.
+TAIL = 0.002
 # A bandwidth of this many steps of a rounded outcome leaves ripples of 1% of a step in a quantile.
 PER_STEP = 0.4
 # The bandwidth narrows by at most this factor at once, so that a Newton step can follow it.
@@ -77,8 +77,12 @@ class Quantile(LeastSquaresStart):
 
     def __init__(self, quantile: float, step: float, bandwidth: float, density: float) -> None:
         super().__init__(quantile, step)
-        self.bandwidth = bandwidth
+        self.bandwidth, self.density = bandwidth, density
         self.unit = quantile * (1 - quantile) / density  # It moves the log odds of y < eta by 1.
+        self.roughness = 1 / (2 * np.sqrt(np.pi) * bandwidth * density) - 1
+        z = ndtri(quantile)
+        blur = min(bandwidth * density / _normal(z), 1.0)  # The kernel's share of the smoothed SD.
+        self.score_variance = quantile * (1 - quantile) - 2 * owens_t(z, blur / np.sqrt(2 - blur**2))
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         """Twice the check loss itself."""
@@ -93,8 +97,17 @@ class Quantile(LeastSquaresStart):
     def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         z = (y - eta) / self.bandwidth
         score, kernel = self.quantile - ndtr(-z), _normal(z)
-        information = (kernel + TAIL / np.sqrt(1 + z * z)) / self.bandwidth
+        information = (kernel + TAIL * np.abs(score) / np.sqrt(1 + z * z)) / self.bandwidth
         return self.bandwidth * (z * score + kernel), score, information
+
+    def sharpening(self, y: Floats, eta: Floats, variance: Floats) -> Floats:
+        """The kernel, and a predictor's error of this `variance`, each blur the outcome's law.
+
+        That moves a quantile outwards, and more where the spread is small, so it tilts the curve.
+        Blurring twice as much doubles the bias, and the difference takes it out (Tukey's twicing).
+        """
+        residual, wider = y - eta, np.sqrt(2 * self.bandwidth**2 + variance)
+        return ndtr(-residual / wider) - ndtr(-residual / self.bandwidth)
 
     def residual(self, y: Floats, eta: Floats) -> Floats:
         return self.derivatives(y, eta)[0] / np.sqrt(self.quantile * (1 - self.quantile))

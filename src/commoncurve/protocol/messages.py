@@ -17,6 +17,9 @@ from commoncurve.model.options import Options
 from commoncurve.protocol.stacks import Message, PerSite, Total
 from commoncurve.smooths.histogram import Histogram
 
+# What the model says of a variance counts for as much as the residuals of this many events.
+PRIOR_EVENTS = 10.0
+
 
 class SurveyRequest(Message, frozen=True, kw_only=True):
     """Asks the sites in `names`, or every site if that is empty."""
@@ -196,7 +199,9 @@ class SiteFit(PerSite, frozen=True, kw_only=True):
     `inverse` is (X'WX)^- and `z_on_x` is (X'WX)^- X'WZ, once W is multiplied by `discount`. The
     model gives a row's s r the variance `dispersion` * s**2 w, on `degrees` of freedom.
     `typical_weight` is the mean of s where the noise lies. A sum of scores has `noise` times its
-    information as variance. `recalibration` is as in `BiasReduction`.
+    information as variance. `recalibration` is as in `BiasReduction`. The share `borrowed` of the
+    information behind the errors of its own coefficients comes from all sites. With `blur`, the
+    variance that those errors give a row's predictor, the scores are sharpened.
     """
 
     inverse: Floats
@@ -207,6 +212,8 @@ class SiteFit(PerSite, frozen=True, kw_only=True):
     typical_weight: Floats
     noise: Floats
     recalibration: Floats
+    borrowed: Floats
+    blur: Floats | None
 
 
 class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
@@ -246,7 +253,9 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     """`meat` (m, pieces, packed) is the covariance of the site's scores U'(s r).
 
     With clusters it is dense once the site is finished. `own_meat` (m, q, q) is the lower triangle
-    of its block for X, where that takes more from the model: see `sites.variances`.
+    of its block for X, where that takes more from the model: see `sites.variances`. Where a site
+    borrows information, `own_squares` is the same triangle of X'X, weighted by s. `sharpening` (m, P)
+    is what the scores gained, if they were sharpened.
 
     A named coefficient has `df_numerator`**2
     / `df_denominator` degrees of freedom, and `df_cubes` is the next sum in that series.
@@ -266,6 +275,8 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     exact: Ints
     separation: Separation | None
     clusters: Ints | None = None
+    own_squares: Floats | None = None
+    sharpening: Floats | None = None
 
 
 class ResidualTotals(Total, frozen=True, kw_only=True):

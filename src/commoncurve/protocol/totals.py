@@ -19,7 +19,7 @@ class WorkingTotals(Total, frozen=True, kw_only=True):
     `surplus` is the score of a constant after recalibration, less its score with pseudo-rows.
     `outcome`, `trials`, `time_at_risk` and `offset` are plain sums, and `outcome_squares` sums a
     site's outcome**2 / rows. `steps` sums the step to which a site's outcome is rounded, over its
-    rows. `shape_sums` are the likelihood's.
+    rows. `shape_sums` are the likelihood's, and `sharpness` sums that of `Working` over the weights.
     """
 
     rows: int
@@ -43,6 +43,7 @@ class WorkingTotals(Total, frozen=True, kw_only=True):
     time_at_risk: float
     steps: float
     shape_sums: Floats
+    sharpness: float
     offset: float
     outcome_squares: float
 
@@ -67,7 +68,7 @@ class ErrorsRequest(ModelRequest, frozen=True, kw_only=True):
     """Asks for the sums behind standard errors at `theta`, and for each site's table.
 
     `noise` is Cov(b) over A, and `spare` the share of the residual degrees of freedom that theta
-    leaves. The rest are as in `TotalsRequest` and `ResidualsRequest`.
+    leaves. The rest are as in `TotalsRequest`, `WorkingTotals` and `ResidualsRequest`.
     """
 
     theta: Floats
@@ -77,6 +78,7 @@ class ErrorsRequest(ModelRequest, frozen=True, kw_only=True):
     noise: float
     spare: float
     information: float
+    sharpness: float
     modelled: bool
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats
-from commoncurve.linalg.sparse_rows import add_moments, add_values
+from commoncurve.linalg.sparse_rows import add_moments, add_rows, add_values
 from commoncurve.protocol.clustered import reduce_cells
 from commoncurve.protocol.messages import Residuals, ResidualsRequest, ResidualTotals, SiteResiduals
 from commoncurve.protocol.stacks import add
@@ -33,6 +33,8 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
     classes = Classes(request) if model.likelihood.counts_events else None
     meat = np.zeros((sites * model.pieces, design.layout.length))
     own_meat = np.zeros(request.sites.inverse.shape) if estimate.moderates_own else None
+    own_squares = np.zeros(request.sites.inverse.shape) if request.sites.borrowed.any() else None
+    sharpening = None if request.sites.blur is None else np.zeros((sites, design.size))
     numerator, denominator, cubes = np.zeros((3, sites, len(design.names)))
     counts, variance, excess = np.zeros((3, sites))
     exact, totals = np.zeros(sites, np.int64), Counter[str]()
@@ -49,6 +51,10 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
             scores.add_meat(meat, found)
         if own_meat is not None:
             scores.add_own_meat(own_meat, found)
+        if own_squares is not None:
+            rows.add_own_products(own_squares, rows.weighted(np.ones(len(site))))
+        if sharpening is not None and found.sharpening is not None:
+            add_rows(sharpening, site, *rows.entries, found.sharpening)
         add_values(variance, site, found.variance)
         add_values(counts, site, np.ones(len(site)))
         if found.exact.any():
@@ -67,6 +73,8 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
             rows=counts.astype(np.int64),
             meat=meat.reshape(sites, model.pieces, design.layout.length),
             own_meat=own_meat,
+            own_squares=own_squares,
+            sharpening=sharpening,
             df_numerator=numerator,
             df_denominator=denominator,
             df_cubes=cubes,

@@ -5,6 +5,10 @@ In the terms of `hazards`, with c_e = u_e - m, a row's score residual (Lin and W
     s event (u - c at its event) - mu v,   v = u - the mean of c_e over the row's expected events.
 
 So v plays the part that u has in other families: it gives the row's leverage and its influence.
+
+Residuals are also too small for having been compared with a mean that holds their own row. Among n
+at risk that loses 1 / n of their variance, and half of it in a matched pair. The model supplies
+that part, in place of any leverage on the site's level.
 """
 
 from dataclasses import dataclass
@@ -14,7 +18,6 @@ import numpy as np
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg.arrow import each_times
-from commoncurve.linalg.packed import Layout
 from commoncurve.protocol.clustered import group_sums
 from commoncurve.sites.hazards import Hazards
 from commoncurve.sites.scores import Influence, RowScores, Variances
@@ -22,8 +25,11 @@ from commoncurve.sites.scores import Influence, RowScores, Variances
 
 @dataclass(frozen=True)
 class RiskScores(RowScores):
-    layout: Layout
+    """`information` is each row's at the fit. With `corrected`, the lost part is supplied."""
+
     hazards: Hazards
+    information: Floats
+    corrected: bool
 
     @cached_property
     def _lines(self) -> Floats:
@@ -68,7 +74,20 @@ class RiskScores(RowScores):
 
     def _forms(self, matrices: Floats, first: int) -> Floats:
         lines, pairs = self._lines[:, first:], zip(matrices, self.hazards.spans, strict=True)
-        return np.concatenate([np.vecdot(lines[at] @ each, lines[at]) for each, (_, at, _) in pairs])
+        forms = np.concatenate([np.vecdot(lines[at] @ each, lines[at]) for each, (_, at, _) in pairs])
+        return forms - self._level_forms
+
+    @cached_property
+    def _level_forms(self) -> Floats:
+        """The part of a form that is the site's level, which is one over its information."""
+        return 1 / np.bincount(self.hazards.run, self.information)[self.hazards.run]
+
+    @cached_property
+    def _lost(self) -> Floats:
+        """The mean of 1 / n over each row's expected events."""
+        hazards, sets = self.hazards, self.hazards.sets
+        sums = hazards.relative * sets.exposed(hazards.steps / sets.at_risk(np.ones(len(sets.own))))
+        return np.divide(sums, hazards.expected, out=0 * sums, where=hazards.expected > 0)
 
     def add_modelled(self, out: Floats, variances: Floats, first: int = 0) -> None:
         information = self.hazards.information
@@ -85,8 +104,8 @@ class RiskScores(RowScores):
             super().add_own_meat(out, found)
 
     def _add_moderated(self, out: Floats, found: Variances, shares: Floats, first: int) -> None:
-        if shares.any():
-            self.add_modelled(out, shares * found.modelled, first)
+        if self.corrected:
+            self.add_modelled(out, (shares + (1 - shares) * self._lost) * found.modelled, first)
         if (shares < 1).any():
             residuals = self._residuals(found.score, first)
             residuals *= np.sqrt((1 - shares) * found.inflation)[:, None]

@@ -14,6 +14,8 @@ from commoncurve.sites.rows import Rows
 class Variances:
     """Arrays by row. `score` and `information` are s r and s w at the fit, which predicts `eta`.
 
+    The score holds any `sharpening`, which a site's own coefficients do without.
+
     `variance` is the estimate for the score: the share `moderation` of the `modelled` variance,
     and the rest from the row's own squared score times its `inflation`. `own_moderation` is that
     share for the site's own coefficients. `noisiness` is one over the degrees of freedom that the
@@ -23,6 +25,7 @@ class Variances:
     y: Floats
     eta: Floats
     score: Floats
+    sharpening: Floats | None
     information: Floats
     modelled: Floats
     inflation: Floats
@@ -74,7 +77,8 @@ class RowScores:
         self.add_modelled(out, found.variance)
 
     def add_own_meat(self, out: Floats, found: Variances) -> None:
-        squared = found.score**2 * found.inflation
+        score = found.score if found.sharpening is None else found.score - found.sharpening
+        squared = score**2 * found.inflation
         self.rows.add_own_products(out, squared + found.own_moderation * (found.modelled - squared))
 
     def add_cells(self, scores: Floats, totals: Floats, cell: Ints, found: Variances) -> None:

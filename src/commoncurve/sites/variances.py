@@ -3,7 +3,7 @@
 import numpy as np
 
 from commoncurve.arrays import Bools, Floats
-from commoncurve.protocol.messages import ResidualsRequest
+from commoncurve.protocol.messages import PRIOR_EVENTS, ResidualsRequest
 from commoncurve.sites.expansion import Expander, Expansion
 from commoncurve.sites.risk_scores import RiskScores
 from commoncurve.sites.rows import Rows
@@ -11,8 +11,6 @@ from commoncurve.sites.scores import RowScores, Variances
 
 # A row with less than this left of its leverage is fitted exactly.
 EXACT = 1e-7
-# The model's variance counts for as much as the residuals of this many events.
-PRIOR_EVENTS = 10.0
 
 
 class RowVariances:
@@ -25,6 +23,8 @@ class RowVariances:
 
     For sums over sites, such as theta's score, only theta's part of Var(eta) counts. The model
     knows nothing of clusters, so with those that serves the site's own coefficients too.
+
+    A quantile's score is a sign. The fit does not shrink that, so it needs no correction.
     """
 
     def __init__(self, request: ResidualsRequest) -> None:
@@ -39,24 +39,32 @@ class RowVariances:
         self._hat = design.layout.pack(request.inverse, -arms, square)
 
     def __call__(self, rows: Rows) -> tuple[Expansion, RowScores, Variances]:
-        here, layout = self._expand(rows), self._request.model.design.layout
-        scores = RiskScores(rows, layout, here.hazards) if here.hazards else RowScores(rows, layout)
-        return here, scores, self._variances(rows, here, scores)
-
-    def _variances(self, rows: Rows, here: Expansion, scores: RowScores) -> Variances:
-        request, sites, likelihood = self._request, self._request.sites, self._request.model.likelihood
-        moved = scores.times(self._step)
-        information, eta = here.information, here.eta + moved
-        score = here.score - information * moved
+        request, here = self._request, self._expand(rows)
+        information, layout = here.information, request.model.design.layout
         if request.at is not None:
-            information = information * rows.at_site(sites.discount)
+            information = information * rows.at_site(request.sites.discount)
+        scores = RowScores(rows, layout)
+        if here.hazards is not None:
+            scores = RiskScores(rows, layout, here.hazards, information, not request.uncorrected)
+        return here, scores, self._variances(here, scores, information)
+
+    def _variances(self, here: Expansion, scores: RowScores, information: Floats) -> Variances:
+        request, rows, moved = self._request, scores.rows, scores.times(self._step)
+        sites, likelihood, eta = request.sites, request.model.likelihood, here.eta + moved
+        score = here.score if likelihood.even_scores else here.score - here.information * moved
+        sharpening = None
+        if sites.blur is not None:
+            sharpening = rows.weighted(likelihood.sharpening(here.y, eta, rows.at_site(sites.blur)))
+            score = score + sharpening
+        if request.at is not None:
             eta += rows.at_site(sites.recalibration)
         sizes = rows.weighted(np.ones(len(eta))) if likelihood.even_scores else information
         modelled = rows.weighted(sizes) * rows.at_site(sites.dispersion)
         # Each row's u'H^-1 u, which is its leverage for each unit of information.
         forms = 0 * eta if request.uncorrected else scores.forms(self._hat)
         left = 1 - information * forms
-        exact, inflation = left < EXACT, 1 / np.maximum(self._kept(rows, left), EXACT)
+        kept = np.ones(len(eta)) if likelihood.even_scores else self._kept(rows, left)
+        exact, inflation = left < EXACT, 1 / np.maximum(kept, EXACT)
         variance = squared = score**2 * inflation
         moderation = share = (exact | request.modelled).astype(float)
         noisiness = inflation.copy()
@@ -66,6 +74,8 @@ class RowVariances:
             if self.moderates_own:
                 share = _share(odds * forms, exact)
                 noisiness *= 1 - share * (2 - share) * self._trust(rows, left)
+        if sites.blur is not None:  # An error goes as one over the information, so has its noise.
+            noisiness += 2 * likelihood.roughness * (1 - rows.at_site(sites.borrowed)) ** 2
         if moderation.any():
             variance = squared + moderation * (modelled - squared)
             noisiness[exact], squared[exact] = 1 / sites.degrees[rows.site[exact]], variance[exact]
@@ -73,6 +83,7 @@ class RowVariances:
             y=here.y,
             eta=eta,
             score=score,
+            sharpening=sharpening,
             information=information,
             modelled=modelled,
             inflation=inflation,
