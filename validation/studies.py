@@ -13,7 +13,7 @@ import pandas as pd
 from msgspec import structs
 
 import commoncurve as cc
-from validation import calibration, tables, unmasked
+from validation import calibration, outcomes, tables, unmasked
 from validation.designs import Design
 
 RUNS = 200
@@ -29,6 +29,11 @@ class Uneven(Design):
         data = super().draw(seed)
         sizes = np.geomspace(self.fewest, self.rows, self.sites).round()
         return data[data.groupby("site").cumcount() < sizes[data["site"]]]
+
+
+@dataclass(frozen=True)
+class UnevenOutcome(Uneven, outcomes.Outcome):
+    pass
 
 
 _MIXED = Uneven(sites=20, rows=300, smooth="s(w)", baseline=5.0)
@@ -47,6 +52,10 @@ DESIGNS = {
     "gaussian, weights": replace(_MIXED, weights="unrelated"),
     "gaussian, clusters": replace(_MIXED, cluster_rows=4, few="site"),
     "gaussian, 3 sites": replace(_MIXED, sites=3, fewest=100),
+    **{
+        f"{name}, 25 to 300 rows": UnevenOutcome(**vars(design) | {"sites": 20, "rows": 300})
+        for name, design in outcomes.FAMILIES.items()
+    },
 }
 
 

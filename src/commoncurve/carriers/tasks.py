@@ -16,7 +16,13 @@ from commoncurve.data.part import Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
 from commoncurve.data.whole import joined_sites, load_sites
-from commoncurve.dispatch.answers import answer_part, answer_site, answers_shrink, merge, takes_many_sites
+from commoncurve.dispatch.answers import (
+    answer_part,
+    answer_site,
+    answers_shrink,
+    merge,
+    takes_many_sites,
+)
 from commoncurve.protocol.messages import ModelRequest, SurveyRequest
 from commoncurve.protocol.stacks import Message, take
 

@@ -13,7 +13,7 @@ from commoncurve.model.design import Model
 from commoncurve.model.sparse import SparseFit
 from commoncurve.protocol.messages import SiteSetup
 from commoncurve.protocol.stacks import PerSite
-from commoncurve.protocol.survival import Baselines, TrendTotals
+from commoncurve.protocol.survival import Baselines
 
 
 class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -174,11 +174,15 @@ class RandomEffects(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 class Survival(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What a Cox fit adds. A study has no `times` or `baselines`, since those stay at its sites.
 
-    `trends` holds the sums for the test of proportional hazards. A fit that `coxph` could make has
-    the `uncorrected` robust covariance of its shared coefficients, which is what that reports.
+    The test of proportional hazards has a `score` for each trend in time, of one of the `terms`.
+    Their `covariance` is the model's, or a sum over this many `units`. A fit that `coxph` could make
+    has the `uncorrected` robust covariance of its shared coefficients, which is what that reports.
     """
 
-    trends: TrendTotals
+    terms: list[str]
+    score: Floats
+    covariance: Floats
+    units: float
     times: Floats | None = None
     baselines: Baselines | None = None
     uncorrected: Floats | None = None

@@ -62,8 +62,7 @@ def check_shrinkage(solution: Solution) -> None:
     variances = solution.noise * edf / working.information / model.likelihood.unit**2
     leverage = root * edf.sum() / solution.totals.trials
     crowded = model.likelihood.small_site_bias > 0 and leverage > MAX_LEVERAGE
-    vague = root * np.average(variances**2, weights=edf) > MAX_VAGUENESS
-    if crowded or (vague and not model.likelihood.quadratic):
+    if crowded or root * np.average(variances**2, weights=edf) > MAX_VAGUENESS:
         raise CommonCurveError(
             f"The {len(rows):,} sites have too few {'rows' if crowded else 'events'} each for "
             "random effects: their variance would be biased. For repeated visits or matched sets, "

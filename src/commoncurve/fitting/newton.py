@@ -67,13 +67,13 @@ def minimise(
         return solution
     step, settled = propose(solution), False
     theta, sites = squared_lengths(solution, step.point)
-    shaped, reshaping = tune, _reshaping(solution) if tune else None
+    shaped, reshaping = tune, solution.reshaping if tune else None
     for count in range(MAX_STEPS):
         working, late = (yield from line_search(solution, step, reshaping)), count >= MAX_STEPS // 2
         tune = tune and not late and (count == 0 or theta + sites.mean() > 1)
         like = None if tune or reshaping else solution
         solution = solve(working, solution.noise_factor, like, late)
-        reshaping = _reshaping(solution) if shaped and not late else None
+        reshaping = solution.reshaping if shaped and not late else None
         # Leverages lag one step behind, so a share of the last step is still to be answered.
         lag = _lag(solution) * (step.bias_reduction is not None and not settled)
         pending = np.average(lag, weights=working.information) ** 2 * theta, lag**2 * sites
@@ -95,11 +95,6 @@ def minimise(
         f"The fit did not settle in {MAX_STEPS} steps{f', at the sites {slow}' if slow else ''}. "
         "The curve or a shared term may separate the outcome: set penalty=, or drop the term."
     )
-
-
-def _reshaping(solution: Solution) -> Reshaping | None:
-    totals, first = solution.totals, solution.working.at is None
-    return solution.reshaping(first * (totals.explained + float(solution.theta @ totals.vector)))
 
 
 def recalibration(solution: SitesSolved) -> Floats:
@@ -189,7 +184,7 @@ def _overshoots(solution: SitesSolved, trial: Working, origin: Point) -> np.ndar
     allowed += solution.site_noise.noise * slack
     if trial.plan.model.shape != model.shape:
         bend = np.vecdot(start.gradient - trial.gradient, move) / 2
-        return ~(bend <= allowed) & np.isfinite(model.likelihood.unit)
+        return ~(bend <= allowed) & (not model.likelihood.least_squares)
     bend = whole(trial.sums.loss) - whole(start.sums.loss) + np.vecdot(start.gradient, move)
     failed = ~(bend <= allowed)
     after = trial.newton.schur.sites

@@ -222,7 +222,11 @@ def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
         shifts[:] = np.average(shifts, axis=0, weights=rows)
     if model.likelihood.whole_site:
         return SiteSetup(shifts=shifts, base=np.zeros(len(rows))), 0.0
-    outcome, trials, offsets = census.sums(formula.response.label), census.trials(), census.offsets()
+    outcome, trials, offsets = (
+        census.sums(formula.response.label),
+        census.trials(),
+        census.offsets(),
+    )
     level = float(link(np.array(outcome.sum() / trials.sum())) - offsets.sum() / rows.sum())
     base = np.full(len(rows), level)
     if model.options.intercept == "site":

@@ -65,7 +65,9 @@ def ask_meat(
     shift, information = recalibration(solution), solution.totals.information
     request = residuals_request(solution, point, shift, solution.inverse, information, assumed)
     if comparing:
-        as_it_stands = structs.replace(request.sites, borrowed=0 * request.sites.borrowed, blur=None)
+        as_it_stands = structs.replace(
+            request.sites, borrowed=0 * request.sites.borrowed, blur=None
+        )
         request = structs.replace(request, sites=as_it_stands)
     reply = yield from ask(request, Residuals)
     check_rows(request.names, reply.local.rows, solution.plan.rows)
@@ -75,7 +77,9 @@ def ask_meat(
 def uncorrected_covariance(solution: Solution) -> Exchange[Floats]:
     """The shared coefficients' sandwich with no correction for leverage, as `coxph` gives it."""
     point, inverse, information = solution.point, solution.inverse, solution.totals.information
-    request = residuals_request(solution, point, recalibration(solution), inverse, information, None)
+    request = residuals_request(
+        solution, point, recalibration(solution), inverse, information, None
+    )
     request = structs.replace(request, uncorrected=True)
     meat = meat_of(request, (yield from ask(request, Residuals)), point)
     shared = inverse[solution.plan.model.design.linear :]

@@ -128,9 +128,11 @@ class Solved:
         """That of a quantile, as `fitting.density` takes it."""
         return self.totals.information / self.totals.sharpness
 
-    def reshaping(self, explained: float = 0.0) -> Reshaping | None:
-        """A better shape for the likelihood, if it has one. `explained` is as it takes that."""
+    @property
+    def reshaping(self) -> Reshaping | None:
+        """A better shape for the likelihood, if it has one."""
         totals, edf = self.totals, self.totals.rank + float(self.fit.influence.sum())
+        explained = totals.explained + float(self.theta @ totals.vector)
         return self.plan.model.likelihood.reshaped(totals.shape_sums, totals.rows, edf, explained)
 
     @property

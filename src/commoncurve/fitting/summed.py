@@ -10,6 +10,7 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.census import no_events
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.limits import check_clusters, check_site_sizes
 from commoncurve.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE
@@ -41,16 +42,21 @@ def fit_totals(plan: Plan) -> Exchange[Solved]:
     if model.likelihood.quadratic:
         return solved
     origin, theta, shift, count = None, solved.theta, 0.0, 0
+    constant = model.design.constant[: model.design.common]
+    reshaping = solved.reshaping
     for _ in range(MAX_STEPS):
-        totals = yield from _ask_totals(plan, theta, solved.dispersion, shift)
-        if origin is not None and _overshoots(solved, origin, totals, theta):
+        if reshaping is not None:
+            plan, theta = plan.with_shape(reshaping.shape), theta + reshaping.shift * constant
+        reshaping, totals = None, (yield from _ask_totals(plan, theta, solved.dispersion, shift))
+        if origin is not None and _overshoots(solved, origin, plan, totals, theta):
             theta = (origin + theta) / 2
             continue
         # Choosing the smoothness anew could go round in circles, so in the end it stands.
         solved = solve_totals(plan, totals, like=None if count < MAX_STEPS // 2 else solved)
         count += 1
         origin, theta, shift = theta, solved.theta, _recalibrated(plan, totals, shift)
-        if _distance(solved, origin) < SETTLED:
+        reshaping = solved.reshaping if count < MAX_STEPS // 2 else None
+        if _distance(solved, origin) < SETTLED and reshaping is None:
             return replace(solved, recalibration=shift)
     raise CommonCurveError(
         f"The fit did not settle in {MAX_STEPS} steps. The curve or a shared term may separate "
@@ -77,6 +83,7 @@ def conclude_totals(solved: Solved) -> Exchange[Estimate]:
             noise=solved.noise,
             spare=solved.spare,
             information=solved.totals.information,
+            sharpness=solved.totals.sharpness,
             modelled=solved.modelled,
         )
         reply = yield from ask(request, Errors)
@@ -111,12 +118,18 @@ def _ask_totals(
 
 
 def _with_level(plan: Plan, totals: WorkingTotals) -> Plan:
+    """Add to the model what a survey with sums would have told."""
+    likelihood, response = plan.model.likelihood, plan.model.formula.response.label
+    if likelihood.whole_site:
+        if totals.outcome < 0.5:
+            raise no_events(response, plan.model.levels)
+        return plan
     with np.errstate(divide="ignore"):
-        level = float(plan.model.likelihood.link(np.array(totals.outcome / totals.rows)))
+        level = float(likelihood.link(np.array(totals.outcome / totals.trials)))
     if np.isinf(level) or not totals.information:
-        response = plan.model.formula.response.label
         raise CommonCurveError(f"The outcome {response!r} never varies at a site.")
-    model = structs.replace(plan.model, level=level - totals.offset / totals.rows)
+    shape = (totals.steps / totals.rows,) if likelihood.even_scores else ()
+    model = structs.replace(plan.model, level=level - totals.offset / totals.rows, shape=shape)
     return replace(plan, model=model)
 
 
@@ -133,8 +146,13 @@ def _distance(solved: Solved, theta: Floats) -> float:
     return float((np.abs(solved.theta - theta)[errors > 0] / errors[errors > 0]).max())
 
 
-def _overshoots(solved: Solved, origin: Floats, trial: WorkingTotals, theta: Floats) -> bool:
+def _overshoots(
+    solved: Solved, origin: Floats, plan: Plan, trial: WorkingTotals, theta: Floats
+) -> bool:
     """The test of `newton`, for all sites at once. `solved` was expanded at `origin`."""
     start, move = solved.totals, theta - origin
-    bend = trial.loss - start.loss + (start.vector - start.matrix @ origin) @ move
+    gradient = start.vector - start.matrix @ origin
+    bend = trial.loss - start.loss + gradient @ move
+    if plan.model.shape != solved.plan.model.shape:
+        bend = (gradient - trial.vector + trial.matrix @ theta) @ move / 2
     return not bend <= move @ start.matrix @ move + solved.noise * max(start.rank, 1)

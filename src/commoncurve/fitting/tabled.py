@@ -4,12 +4,13 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.fitting.assembly import REFUTED, degrees_from, deviance
+from commoncurve.fitting.assembly import REFUTED, degrees_from, deviance, exposure
 from commoncurve.fitting.curves import curve_facts, curve_notes
 from commoncurve.fitting.estimate import Estimate, SiteEstimates, Summaries, Tables
 from commoncurve.fitting.sandwich import theta_covariance, tuning_allowance
 from commoncurve.fitting.separation import separated
 from commoncurve.fitting.solution import Solved
+from commoncurve.fitting.survival import with_trends
 from commoncurve.linalg.packed import Layout
 from commoncurve.protocol.messages import Separation
 from commoncurve.protocol.totals import Errors, ErrorsRequest, ErrorTotals
@@ -24,25 +25,28 @@ def assemble_tables(
     curves, layout = curve_facts(solved, reply.residuals), Layout(design.common)
     refuted = [REFUTED] if model.options.vcov == "model" and not request.modelled else []
     skewness = np.hstack([np.ones((count, design.shared)), tables.skewness])
+    theta = solved.theta + solved.inverse @ errors.sharpening
     return Estimate(
         model=model,
         names=plan.names,
         setup=structs.replace(plan.setup, shifts=tables.shifts, base=np.zeros(count)),
         accounts=structs.replace(plan.census.accounts, unplaced=int(plan.rows.sum()) - totals.rows),
-        theta=solved.theta + plan.setup.base[0] * design.constant[: design.common],
+        theta=theta + plan.setup.base[0] * design.constant[: design.common],
         covariance=_covariance(solved, request, errors),
         curves=curves,
-        sites=_site_estimates(solved, request, reply, shift),
+        sites=_site_estimates(solved, theta - request.theta, request, reply, shift),
         dispersion=solved.dispersion,
         noise=solved.noise,
         residual_degrees=solved.residual_degrees,
         events=float(f"{totals.outcome:.12g}") if model.likelihood.counts_events else None,
+        exposure=exposure(solved),
+        survival=reply.trends and with_trends(solved, reply.trends),
         deviance=deviance(solved, reply.residuals),
         clusters=reply.residuals.clusters or None,
         summaries=Summaries(
             rows=np.array([[totals.rows]]),
             gram=np.tril(totals.matrix).reshape(1, 1, -1),
-            rhs=totals.vector[None, None],
+            rhs=(totals.vector + errors.sharpening)[None, None],
             meat=np.tril(errors.meat).reshape(1, 1, -1),
             meat_layout=layout,
             kurtosis=np.zeros(1),
@@ -51,7 +55,7 @@ def assemble_tables(
             widths=[b.stop - b.start for b in solved.basis.blocks[: len(curves)]],
             penalties=solved.basis.penalties,
             lambdas=solved.fit.lambdas,
-            theta=solved.theta,
+            theta=theta,
             skewness=None if model.options.cluster else skewness,
         ),
         tables=Tables(
@@ -76,15 +80,15 @@ def _covariance(solved: Solved, request: ErrorsRequest, errors: ErrorTotals) -> 
 
 
 def _site_estimates(
-    solved: Solved, request: ErrorsRequest, reply: Errors, shift: float
+    solved: Solved, step: Floats, request: ErrorsRequest, reply: Errors, shift: float
 ) -> SiteEstimates:
-    """A withheld coefficient counts as undetermined, so that nothing is predicted from it."""
+    """The tables follow theta's last `step`. What they withhold counts as undetermined."""
     plan, errors, tables = solved.plan, reply.errors, reply.tables
     count, identity = len(plan.names), np.eye(tables.values.shape[1])
     most, sums = solved.residual_degrees, (errors.df_numerator, errors.df_denominator)
     degrees = np.tile(degrees_from(plan.model, *sums, most, request.modelled), (count, 1))
     return SiteEstimates(
-        values=tables.values - tables.z_on_x @ (solved.theta - request.theta),
+        values=tables.values - tables.z_on_x @ step,
         recalibration=tables.recalibration + shift,
         z_on_x=tables.z_on_x,
         inverse=tables.inverse[:, :, None] * identity,

@@ -4,13 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincc, chdtrc
 
-from commoncurve.arrays import Bools, Floats
+from commoncurve.arrays import Bools
 from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.outcome import LEAST_P, TestResult
-from commoncurve.inference.site_scores import make_units, summaries_of
+from commoncurve.inference.site_scores import summaries_of
 from commoncurve.linalg.arrow import inverse_root
-from commoncurve.model.trends import trend_columns
 
 
 def proportional_test(estimate: Estimate) -> TestResult:
@@ -18,15 +17,11 @@ def proportional_test(estimate: Estimate) -> TestResult:
     if estimate.survival is None:
         raise CommonCurveError("test_proportional is for Cox models, as in Surv(time, event) ~ ...")
     summaries_of(estimate, "test_proportional")
-    trends, labels = estimate.survival.trends, np.array(trend_columns(estimate.model)[1], object)
-    covariance, units = trends.meat, trends.units
-    if not units:
-        spent = trends.crossed @ _inverse(estimate) @ trends.crossed.T
-        covariance = trends.information - spent
+    trends, labels = estimate.survival, np.array(estimate.survival.terms, object)
 
     def test(kept: Bools) -> tuple[int, float, float]:
-        root = inverse_root(covariance[np.ix_(kept, kept)])
-        return _tail(float(np.sum((trends.score[kept] @ root) ** 2)), root.shape[1], units)
+        root = inverse_root(trends.covariance[np.ix_(kept, kept)])
+        return _tail(float(np.sum((trends.score[kept] @ root) ** 2)), root.shape[1], trends.units)
 
     rows = [(term, *test(labels == term)) for term in dict.fromkeys(labels)]
     table = pd.DataFrame(rows, columns=["term", "df", "statistic", "p_value"])
@@ -38,15 +33,6 @@ def proportional_test(estimate: Estimate) -> TestResult:
         raise CommonCurveError("There are too few events or clusters to test for trends in time.")
     description = "Score test that no term's hazard ratio changes with the rank of time."
     return TestResult(statistic, p_value, description, table)
-
-
-def _inverse(estimate: Estimate) -> Floats:
-    """H^-1 in the common columns."""
-    sums = summaries_of(estimate, "test_proportional")
-    matrix, transform = make_units(estimate, sums, False).matrix, sums.transform
-    penalty = np.diag(sums.lambdas @ sums.penalties)
-    root = transform @ inverse_root(transform.T @ matrix @ transform + penalty)
-    return root @ root.T
 
 
 def _tail(statistic: float, df: int, units: float) -> tuple[int, float, float]:

@@ -80,6 +80,11 @@ class Likelihood(ABC):
         return self.two_valued
 
     @property
+    def least_squares(self) -> bool:
+        """Whether this loss is a sum of squares, even if it only starts a fit that is not."""
+        return self.unit == np.inf
+
+    @property
     def observed_information(self) -> bool:
         """Whether the information depends on the outcomes themselves, and not only on the fit."""
         return self.whole_site or self.even_scores
@@ -149,7 +154,7 @@ class Likelihood(ABC):
     def reshaped(self, sums: Floats, rows: int, edf: float, explained: float) -> Reshaping | None:
         """What the sums say of the shape, or None if the present one will do.
 
-        The fit has `edf` coefficients, and its next step lowers the deviance by `explained`.
+        The fit has `edf` coefficients, and least squares would have `explained` this sum of squares.
         """
         return None
 

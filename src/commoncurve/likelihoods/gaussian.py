@@ -9,6 +9,7 @@ from commoncurve.likelihoods.base import Likelihood, Wording
 class Gaussian(Likelihood):
     quadratic = True
     shifts_alike = True
+    unit = np.inf
     wording = Wording("", "the mean of {response}", "{response}", residual="residual")
 
     def link(self, mean: Floats) -> Floats:

@@ -36,7 +36,6 @@ class LeastSquaresStart(Gaussian):
     shifts_alike = False
     even_scores = True
     shape_sums = 2
-    unit = np.inf
 
     def __init__(self, quantile: float = 0.5, step: float = 0.0) -> None:
         self.quantile, self.step = quantile, step
@@ -82,7 +81,9 @@ class Quantile(LeastSquaresStart):
         self.roughness = 1 / (2 * np.sqrt(np.pi) * bandwidth * density) - 1
         z = ndtri(quantile)
         blur = min(bandwidth * density / _normal(z), 1.0)  # The kernel's share of the smoothed SD.
-        self.score_variance = quantile * (1 - quantile) - 2 * owens_t(z, blur / np.sqrt(2 - blur**2))
+        self.score_variance = quantile * (1 - quantile) - 2 * owens_t(
+            z, blur / np.sqrt(2 - blur**2)
+        )
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         """Twice the check loss itself."""

@@ -86,7 +86,9 @@ def reduce_cells(request: ResidualsRequest, reply: Residuals) -> tuple[Residuals
     return Residuals(names=reply.names, total=total, local=local), found
 
 
-def group_sums(group: Ints, values: Floats, count: int = 0, weights: Floats | None = None) -> Floats:
+def group_sums(
+    group: Ints, values: Floats, count: int = 0, weights: Floats | None = None
+) -> Floats:
     """Sum the rows of `values`, times any `weights`, in each of `count` groups numbered from 0."""
     weights = np.ones(len(group)) if weights is None else weights
     shape = (count or group.max() + 1, len(group))

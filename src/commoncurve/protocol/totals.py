@@ -7,6 +7,7 @@ request's `setup` has no shifts, and no base unless the intercept is common: a s
 from commoncurve.arrays import Floats, Ints
 from commoncurve.protocol.messages import ModelRequest, ResidualTotals
 from commoncurve.protocol.stacks import Message, PerSite, Total
+from commoncurve.protocol.survival import TrendTotals
 
 
 class WorkingTotals(Total, frozen=True, kw_only=True):
@@ -88,7 +89,7 @@ class ErrorTotals(Total, frozen=True, kw_only=True):
     `shared_variances` are those of the shared coefficients with no such averaging. They and the two
     sums for their degrees of freedom take a coefficient's `noise` * H^-1 as the unit of variance.
     `own_squares` (q,) is the diagonal of X'WX. `cells` and `orders` are as in `Separation`, and
-    count the sites of which each holds.
+    count the sites of which each holds. `sharpening` (K,) is what b gains in a quantile fit.
     """
 
     meat: Floats
@@ -98,6 +99,7 @@ class ErrorTotals(Total, frozen=True, kw_only=True):
     own_squares: Floats
     cells: Floats
     orders: Floats
+    sharpening: Floats
 
 
 class SiteTables(PerSite, frozen=True, kw_only=True):
@@ -131,3 +133,4 @@ class Errors(Message, frozen=True, kw_only=True):
     errors: ErrorTotals
     residuals: ResidualTotals
     tables: SiteTables
+    trends: TrendTotals | None = None

@@ -39,8 +39,8 @@ class Choice:
 def allot(
     plan: Plan, described: SiteDescriptions, steps: list[Step], shortlist: Ints
 ) -> list[Choice]:
-    # Odds ratios shrink when any cause of the outcome is left out, related to the curve or not.
-    odds = plan.model.likelihood.two_valued
+    # Odds and hazard ratios shrink when any cause of the outcome is left out, related or not.
+    odds = plan.model.likelihood.bounded or plan.model.likelihood.whole_site
 
     def rank(step: Step) -> int:
         """0 for a column that a site must have, 1 if it guards against bias, and else 2."""

@@ -14,6 +14,7 @@ from commoncurve.data.chunk import Chunk
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ModelRequest
 from commoncurve.selection.messages import CURVE_DIRECTIONS, target_groups
+from commoncurve.sites.hazards import Hazards, risk_sets_of
 from commoncurve.sites.rows import outcome, site_rows
 
 # The outcome is adjusted for one direction of the curves for this many rows, up to a limit.
@@ -49,7 +50,7 @@ class Table:
         """How many more columns would use up the site's information."""
         likelihood, spare = self.model.likelihood, len(self.y) - span(self.own).shape[1]
         events = int(np.count_nonzero(self.y))
-        rarer = min(events, len(self.y) - events) if likelihood.two_valued else events
+        rarer = min(events, np.count_nonzero(self.y < 1)) if likelihood.bounded else events
         return int(min(spare, ROWS_PER_EVENT * rarer) if likelihood.counts_events else spare)
 
     def cosines(self, smooth: int, count: int) -> Floats:
@@ -85,8 +86,11 @@ def read_table(request: ModelRequest, chunk: Chunk) -> Table:
     linear = slice(first, first + len(design.linear_terms))
     np.put_along_axis(terms, rows.index[linear].T - design.linear, rows.value[linear].T, axis=1)
     units = [np.clip(s.spline.to_unit(chunk.numbers[s.label]), 0, 1) for s in model.smooths]
-    weights = rows.weighted(np.ones(len(chunk)))
-    return Table(model, outcome(model, rows.chunk), rows.offset, weights, terms, units)
+    weights, offset = rows.counted(np.ones(len(chunk))), rows.offset
+    if model.likelihood.whole_site:  # Events are then Poisson, over the hazard that each row ran.
+        expected = Hazards.at(rows, risk_sets_of(model, rows), design.size, offset).information
+        offset = np.log(np.maximum(expected / weights, 1e-12))
+    return Table(model, outcome(model, rows.chunk), offset, weights, terms, units)
 
 
 def span(columns: Floats, less: Floats | None = None) -> Floats:
@@ -149,7 +153,7 @@ def _working(table: Table, fitted: Floats) -> tuple[Floats, Floats, Floats]:
     count = min(table.room // (ROWS_PER_DIRECTION * len(table.units)), MAX_DIRECTIONS)
     waves = [table.cosines(s, count) for s in range(len(table.units))]
     common = np.hstack([*waves, table.terms[:, : table.model.design.shared]])
-    if table.model.likelihood.quadratic:
+    if table.model.likelihood.least_squares:
         return common, table.y - table.offset, table.weights
     return common, *_linearised(table, span(np.hstack([table.own, fitted, common])))
 

@@ -84,7 +84,9 @@ def _add_baselines(
     relative = hazards.relative
     risks = np.column_stack([relative, weights * relative, np.ones(len(stop))])
     gone = running(hazards.run * width + np.minimum(leaves + 1, width - 1), risks)
-    total, squares, people = (running(hazards.run * width + enters, risks) - gone).transpose(2, 0, 1)
+    total, squares, people = (running(hazards.run * width + enters, risks) - gone).transpose(
+        2, 0, 1
+    )
     sums.step[sites] = squares / np.where(people > 0, total, np.nan) ** 2
     sums.reach[sites] = np.maximum.reduceat(leaves, sets.rows[:-1])
 

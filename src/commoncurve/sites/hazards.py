@@ -165,7 +165,10 @@ class Hazards:
         rows, sets, steps = self.rows, self.sets, self.steps
         index, value = rows.index[rows.own :] - rows.common, rows.value[rows.own :]
         means = sets.sums(index, value, self.relative, inverse.shape[1], 1 / self.total)
-        pulled, forms = each_times(inverse, self.sites[sets.stratum], means), rows.own_forms(inverse)
+        pulled, forms = (
+            each_times(inverse, self.sites[sets.stratum], means),
+            rows.own_forms(inverse),
+        )
         central = np.vecdot(pulled, means)
         crossed = np.take_along_axis(sets.exposed(steps, pulled).T, index, axis=0)
         others = sets.exposed(steps * central) - 2 * (crossed * value).sum(axis=0)

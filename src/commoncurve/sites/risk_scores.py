@@ -74,7 +74,9 @@ class RiskScores(RowScores):
 
     def _forms(self, matrices: Floats, first: int) -> Floats:
         lines, pairs = self._lines[:, first:], zip(matrices, self.hazards.spans, strict=True)
-        forms = np.concatenate([np.vecdot(lines[at] @ each, lines[at]) for each, (_, at, _) in pairs])
+        forms = np.concatenate(
+            [np.vecdot(lines[at] @ each, lines[at]) for each, (_, at, _) in pairs]
+        )
         return forms - self._level_forms
 
     @cached_property

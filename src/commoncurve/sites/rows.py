@@ -181,7 +181,9 @@ def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Row
     offset = sum((chunk.numbers[v.label] for v in model.formula.offsets), base)
     weights = None if chunk.weights is None else chunk.weights / model.mean_weight
     trials = _trials(model, chunk)
-    return Rows(site, where, group, index, value, own, design.common, offset, weights, trials, chunk)
+    return Rows(
+        site, where, group, index, value, own, design.common, offset, weights, trials, chunk
+    )
 
 
 def deal(positions: Ints, pieces: int, keys: Ints) -> Ints:

@@ -31,7 +31,9 @@ class RowVariances:
         self._request, sites, design = request, request.sites, request.model.design
         self._expand, self._step = Expander(request.model, request.at), request.step.stacked()
         model = request.model
-        self._moderates = not (model.likelihood.quadratic or request.modelled or request.uncorrected)
+        self._moderates = not (
+            model.likelihood.quadratic or request.modelled or request.uncorrected
+        )
         self.moderates_own = self._moderates and not model.options.cluster
         arms = sites.z_on_x @ request.inverse
         square = arms @ sites.z_on_x.swapaxes(1, 2) + sites.inverse

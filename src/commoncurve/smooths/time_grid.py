@@ -31,9 +31,13 @@ def coarsened(times: Floats, counts: Ints, most: int, least: int) -> tuple[Float
             taken = below[last]
     sizes = np.add.reduceat(counts, starts)
     shared = np.maximum.reduceat(np.where(counts >= MIN_PEOPLE, times, -np.inf), starts)
-    means = times[starts] + np.add.reduceat(
-        counts * (times - np.repeat(times[starts], np.diff([*starts, len(times)]))), starts
-    ) / sizes
+    means = (
+        times[starts]
+        + np.add.reduceat(
+            counts * (times - np.repeat(times[starts], np.diff([*starts, len(times)]))), starts
+        )
+        / sizes
+    )
     return np.where(shared > -np.inf, shared, means), sizes
 
 

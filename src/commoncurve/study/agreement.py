@@ -38,7 +38,7 @@ def agree(
     surveys = in_one_coding(surveys, {site: o.classes for site, o in openings.items()}, options)
     survey, formula = reduce(merge_surveys, surveys.values()), parse_formula(options.formula)
     for label, levels in survey.levels.items():
-        if len(levels) < 1 + (label == formula.response.label):
+        if len(levels) < 1 + (label == formula.response.label and not formula.stop):
             raise CommonCurveError(
                 f"Sites name only the values of {label!r} that {MIN_PEOPLE} of their people have, "
                 f"and they named {listing(levels) if levels else 'none'}. Merge its values, code "

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.working import Working
-from commoncurve.linalg.sparse_rows import add_outer, add_rows
+from commoncurve.linalg.sparse_rows import add_rows
 from commoncurve.protocol.totals import WorkingTotals
 from commoncurve.sites.expansion import Expander
 from commoncurve.sites.rows import Rows
@@ -25,6 +25,8 @@ SCORE_NOISE = 0.01
 # What is kept of the single sums that measure the dispersion and the weights.
 DIGITS = 4
 MOMENTS = ("observed", "expected", "weighted_observed", "weighted_expected", "discounted_expected")
+# Two digits of these are enough. Exact, they could be solved for each site's share.
+ROUGH = ("crowding", "outcome_squares", "steps", "sharpness")
 
 
 def dithered(
@@ -32,24 +34,24 @@ def dithered(
 ) -> tuple[Working, Floats]:
     """The working model with noise in its sums, and the factor on each row's weight."""
     model, count, sums = working.plan.model, len(rows.site), working.sums
-    if model.likelihood.quadratic:
+    if model.likelihood.least_squares:
         return working, np.ones(count)
-    weights, entries = Expander(model, working.at)(rows).information, (rows.index, rows.value)
+    here = (expand := Expander(model, working.at))(rows)
     changes = random.uniform(-WEIGHT_NOISE, WEIGHT_NOISE, count)
-    scores = SCORE_NOISE * np.sqrt(noise * weights) * random.standard_normal(count)
+    scores = SCORE_NOISE * np.sqrt(noise * here.information) * random.standard_normal(count)
     gram, gradient = sums.gram.copy(), sums.gradient.copy()
-    add_outer(gram[0], model.design.layout.offsets, rows.site, *entries, changes * weights)
-    add_rows(gradient[0], rows.site, *entries, scores)
+    expand.add_gram(gram[0], rows, here, changes)
+    add_rows(gradient[0], rows.site, *rows.entries, scores)
     return replace(working, sums=structs.replace(sums, gram=gram, gradient=gradient)), 1 + changes
 
 
 def coarse_totals(working: Working) -> WorkingTotals:
     """The totals of a dithered working model, with the sums that have no noise rounded."""
     totals = working.totals
-    # These two only set thresholds. Exact, they could be solved for each site's share.
-    crowding, squares = rounded([totals.crowding, totals.outcome_squares], 2).tolist()
-    totals = structs.replace(totals, crowding=crowding, outcome_squares=squares)
-    if working.plan.model.likelihood.quadratic:
+    rough = {name: float(rounded(getattr(totals, name), 2)) for name in ROUGH}
+    totals = structs.replace(totals, **rough)
+    if working.plan.model.likelihood.least_squares:
         return totals
     moments = {name: float(rounded(getattr(totals, name), DIGITS)) for name in MOMENTS}
-    return structs.replace(totals, explained=0.0, outcome_squares=0.0, **moments)
+    sums = rounded(totals.shape_sums, DIGITS)
+    return structs.replace(totals, explained=0.0, outcome_squares=0.0, shape_sums=sums, **moments)

@@ -12,12 +12,14 @@ import numpy as np
 
 from commoncurve.arrays import Bools, Floats
 from commoncurve.data.chunk import Chunk
+from commoncurve.data.factors import used_only
 from commoncurve.data.reading import ROUNDING
 from commoncurve.errors import CommonCurveError
 from commoncurve.formula.expression import evaluate
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula, Term
 from commoncurve.likelihoods import LIKELIHOODS, Likelihood
+from commoncurve.likelihoods.cox import event_levels
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.design import Model
 from commoncurve.model.options import Options
@@ -135,8 +137,18 @@ class Guard:
     def outcome_varies(self, chunk: Chunk) -> bool:
         """Whether a handful of people have another outcome than the commonest."""
         y = self.outcome(chunk)
+        if self.likelihood.whole_site:  # Where nobody is censored, the times still vary.
+            return people(chunk, y != self._censored(chunk)) >= HANDFUL
         values, counts = np.unique(y, return_counts=True)
         return people(chunk, y != values[counts.argmax()]) >= HANDFUL
+
+    def _censored(self, chunk: Chunk) -> int:
+        """The value of `outcome` that is not an event, as far as the site alone can tell."""
+        response = self.formula.response
+        if (factor := chunk.factors.get(response.label)) is None:
+            return 0
+        levels = event_levels(response.label, sorted(used_only(factor).labels), response.ref)
+        return factor.labels.index(levels[0]) if levels[0] in factor.labels else -1
 
     def _risks(self, chunk: Chunk) -> Iterator[tuple[str, Bools]]:
         formula = self.formula
@@ -151,7 +163,7 @@ class Guard:
             return
         shared: list[Term] = shared_terms(self.options)
         labels = [label for term in shared for label in covariates(formula, term)]
-        for label in labels + [formula.response.label] * self.likelihood.quadratic:
+        for label in labels + [formula.response.label] * (not self.likelihood.counts_events):
             if not is_discrete(chunk, label):
                 yield f"outlying {label}", _dominant(chunk.numbers[label])
 

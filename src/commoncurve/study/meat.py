@@ -14,9 +14,9 @@ from commoncurve.fitting.sandwich import Meat
 from commoncurve.fitting.working import Working
 from commoncurve.inference.quantiles import square_root
 from commoncurve.linalg.arrow import Arrow
-from commoncurve.linalg.sparse_rows import add_outer
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ResidualsRequest, ResidualTotals, Separation
+from commoncurve.protocol.survival import TrendTotals
 from commoncurve.protocol.totals import ErrorsRequest, ErrorTotals
 from commoncurve.sites.rows import Rows
 from commoncurve.sites.variances import RowVariances
@@ -38,10 +38,10 @@ def averaged_meat(
     request: ResidualsRequest, rows: Rows, noisy: Working, factors: Floats, sites: int
 ) -> Floats:
     """R'DR, for the dithered working model and its `factors`."""
-    model, found = request.model, RowVariances(request)(rows)
+    model, (_, scores, found) = request.model, RowVariances(request)(rows)
     variances = found.modelled.copy()
     # The mean of an event decides its variance, so its residuals add only what weights do.
-    if not request.modelled and (model.options.weights or not model.likelihood.dispersion):
+    if not request.modelled and (model.options.weights or not model.likelihood.two_valued):
         variables = (rows.chunk.numbers[smooth.label] for smooth in model.smooths)
         runs = [np.unique(grouped(w, run_length(sites)), return_inverse=True)[1] for w in variables]
         for run in runs * (RAKES if len(runs) > 1 else 1):
@@ -53,7 +53,7 @@ def averaged_meat(
             ]
     design = model.design
     packed = np.zeros((1, design.layout.length))
-    add_outer(packed, design.layout.offsets, rows.site, rows.index, rows.value, variances * factors)
+    scores.add_modelled(packed, variances * factors)
     return Arrow(design.layout, packed, design.common).total(noisy.informative.schur.sites.z_on_x)
 
 
@@ -88,6 +88,8 @@ def error_totals(
         df_denominator=rounded(local.df_denominator[0, : design.shared] / unit / unit, 12),
         own_squares=np.diag(noisy.informative.gram.blocks[1][0]),
     )
+    if (gained := meat.sharpening(noisy.informative.schur.sites.z_on_x)) is not None:
+        totals = structs.replace(totals, sharpening=rounded(gained[0], 3))
     if local.separation is None:
         return totals
     cells, orders = _shared_separation(request.model, local.separation)
@@ -102,6 +104,11 @@ def coarse_residuals(model: Model, total: ResidualTotals) -> ResidualTotals:
         return total
     bins = np.concatenate([total.bins[..., :1], rounded(total.bins[..., 1:], 3)], axis=-1)
     return structs.replace(total, bins=bins)
+
+
+def coarse_trends(total: TrendTotals) -> TrendTotals:
+    """Exact, the sums for trends in time would be further equations in the order of events."""
+    return TrendTotals(**{name: rounded(sums, 3) for name, sums in structs.asdict(total).items()})
 
 
 def _shared_separation(model: Model, found: Separation) -> tuple[Floats, Floats]:

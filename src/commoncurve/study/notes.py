@@ -33,7 +33,7 @@ def annotated(
             "The curve's errors use sums over clusters that were blurred at random, with wider "
             "intervals to match."
         )
-    elif model.options.vcov == "robust" and not model.likelihood.dispersion:
+    elif model.options.vcov == "robust" and not model.likelihood.two_valued:
         notes.append(
             f"The curve's errors use squared residuals averaged over {run_length(len(names))} or "
             "more neighbouring rows."

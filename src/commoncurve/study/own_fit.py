@@ -43,13 +43,14 @@ T = TypeVar("T")
 class OwnFit:
     """One site's `working` model, solved for its own coefficients at `theta`.
 
-    `dispersion` and `spare` are those of all sites, as `site_noise` takes them.
+    `dispersion`, `spare` and `density` are those of all sites, as in `Solved`.
     """
 
     working: Working
     theta: Floats
     dispersion: float
     spare: float
+    density: float = 0.0
 
     @cached_property
     def point(self) -> Point:
@@ -83,7 +84,10 @@ def as_requested(plan: Plan, request: TotalsRequest | ErrorsRequest, chunk: Chun
 
 
 def solve_own(plan: Plan, request: TotalsRequest | ErrorsRequest, chunk: Chunk) -> OwnFit:
-    return carried(_settle(plan, request), chunk)
+    fit = carried(_settle(plan, request), chunk)
+    if isinstance(request, ErrorsRequest) and request.sharpness:
+        return replace(fit, density=request.information / request.sharpness)
+    return fit
 
 
 def carried(exchange: Exchange[T], chunk: Chunk) -> T:
@@ -105,7 +109,7 @@ def _settle(plan: Plan, request: TotalsRequest | ErrorsRequest) -> Exchange[OwnF
     model, working = plan.model, (yield from expand(plan))
     spare = request.spare if isinstance(request, ErrorsRequest) else 1.0
     start = _start(working, request.theta)
-    if model.likelihood.quadratic:
+    if model.likelihood.least_squares:
         return OwnFit(working, start.theta, request.dispersion or 1.0, spare)
     working = yield from expand(plan, Linearisation(start, start), working)
     rough, last = request.theta is None, np.inf
@@ -140,9 +144,9 @@ def _start(flat: Working, theta: Floats | None) -> Point:
     constant, own = design.constant[: design.common], design.constant[design.common :]
     if theta is None:
         theta = np.zeros(design.common)
-        if constant.any() and not plan.model.likelihood.quadratic:
+        if constant.any() and not plan.model.likelihood.least_squares:
             totals = flat.totals  # Half an event more keeps the level finite.
-            mean = np.array((totals.outcome + 0.5) / (totals.rows + 1))
+            mean = np.array((totals.outcome + 0.5) / (totals.trials + 1))
             level = plan.model.likelihood.link(mean) - totals.offset / totals.rows
             theta = constant * (level - plan.setup.base[0])
     return Point(theta, SiteValues(values=-(flat.means @ theta) * own[None]))

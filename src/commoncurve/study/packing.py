@@ -9,8 +9,10 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.model.design import Model
+from commoncurve.model.trends import trend_columns
 from commoncurve.protocol.messages import ResidualTotals
 from commoncurve.protocol.stacks import Total
+from commoncurve.protocol.survival import TrendTotals
 from commoncurve.protocol.totals import (
     ErrorsRequest,
     ErrorTotals,
@@ -36,6 +38,7 @@ PARTS: dict[str, type[Total]] = {
     "errors": ErrorTotals,
     "residuals": ResidualTotals,
     "rows": RowTotals,
+    "trends": TrendTotals,
 }
 
 
@@ -50,6 +53,7 @@ def blank(request: TotalsRequest | ErrorsRequest, causes: int) -> dict[str, Any]
             vector=common,
             columns=common,
             shared_squares=shared,
+            shape_sums=model.likelihood.shape_sums,
         )
     if isinstance(request, ErrorsRequest):
         cells, orders = _separation_sizes(model)
@@ -62,7 +66,19 @@ def blank(request: TotalsRequest | ErrorsRequest, causes: int) -> dict[str, Any]
             own_squares=design.size - common,
             cells=(2, cells),
             orders=(4, orders),
+            sharpening=common,
         )
+        if model.likelihood.whole_site:
+            count = trend_columns(model)[0].shape[1]
+            square, crossed, none = (count, count), (count, common), (0, count)
+            parts["trends"] = _zeros(
+                TrendTotals,
+                score=count,
+                information=square,
+                crossed=crossed,
+                meat=square,
+                buckets=none,
+            )
         bins = 1 + max(len(smooth.bins) for smooth in model.smooths)
         parts["residuals"] = _zeros(ResidualTotals, bins=(len(model.smooths), bins, 3))
         parts["rows"] = _zeros(RowTotals, left_out=causes)

@@ -19,6 +19,7 @@ from commoncurve.model.design import Model
 from commoncurve.model.options import Options
 from commoncurve.protocol.messages import ModelRequest, Residuals, Survey, SurveyRequest
 from commoncurve.protocol.stacks import Message, for_sites
+from commoncurve.protocol.survival import HazardsRequest, SiteHazards
 from commoncurve.protocol.totals import ErrorsRequest, SiteTables, TotalsRequest
 from commoncurve.protocol.wire import encode
 from commoncurve.sites.rows import outcome, site_rows
@@ -61,6 +62,7 @@ def survey(request: SurveyRequest, rows: Guarded, sparse: tuple[str, ...]) -> Su
         found,
         counts=structs.replace(found.counts, sums=np.zeros((1, 0))),
         levels=levels,
+        responses=None,
         orders={
             label: [[level for level in factor.labels if level in levels[label]]]
             for label, factor in chunk.factors.items()
@@ -148,6 +150,13 @@ def release(
         hidden = meats.averaged_meat(own, design_rows, noisy, factors, len(asked.names))
     parts["errors"] = meats.error_totals(parts["errors"], request, meat, noisy, hidden)
     parts["residuals"] = meats.coarse_residuals(model, total)
+    if "trends" in parts:
+        trends = HazardsRequest(
+            names=own.names, model=model, setup=own.setup, point=fit.point, times=np.zeros(0)
+        )
+        found = answer_part(trends, [chunk])
+        assert isinstance(found, SiteHazards)
+        parts["trends"] = meats.coarse_trends(found.total)
     if not (table and guard.outcome_varies(chunk)):
         return Release(table=no_table(model), totals=parts)
     means = _spline_means(model, surveyed.chunk, agreement)
@@ -187,14 +196,16 @@ def _idle(parts: dict[str, Any], plan: Plan, chunk: Chunk) -> dict[str, Any]:
         rows=len(y),
         rank=1,
         columns=sums[: model.design.common],
-        outcome=float(y.sum()),
+        outcome=float(plan.census.sums(model.formula.response.label)[0]),
+        trials=float(plan.census.trials()[0]),
         offset=float(plan.census.offsets()[0]),
     )
     if "residuals" in parts:
         parts["residuals"] = structs.replace(
             parts["residuals"],
-            outcome=float(rows.weighted(y).sum()),
-            level_deviance=float(rows.weighted(likelihood.deviance(y, rows.offset)).sum()),
-            level_mean=float(rows.weighted(likelihood.mean(rows.offset)).sum()),
+            trials=float(rows.counted(np.ones(len(y))).sum()),
+            outcome=float(rows.counted(y).sum()),
+            level_deviance=float(rows.counted(likelihood.deviance(y, rows.offset)).sum()),
+            level_mean=float(rows.counted(likelihood.mean(rows.offset)).sum()),
         )
     return parts

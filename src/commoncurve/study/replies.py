@@ -54,7 +54,7 @@ def _check_survey(check: Checker, request: SurveyRequest, survey: Survey, openin
     check.require(MIN_ROWS_AMONG_MANY <= rows < 2**40, f"it counts {rows:,} rows")
     check.require(counts.weights[0] > 1e-60, "its weights are not positive")
     response = formula.response.label
-    labels = {response, *(variable.label for variable in formula.predictors)}
+    labels = {variable.label for variable in (*formula.outcomes, *formula.predictors)}
     numeric = {v.label for v in (*formula.offsets, *(s.variable for s in formula.smooths))}
     check.require(
         sorted([*survey.variables, *survey.levels]) == sorted(labels)
@@ -71,7 +71,7 @@ def _check_survey(check: Checker, request: SurveyRequest, survey: Survey, openin
     )
     check.require(
         all(name == site and 0 < n < 2**40 for name, _, n in survey.dropped)
-        and not survey.outcomes,
+        and not (survey.outcomes or survey.responses),
         "its counts do not add up",
     )
     check.require(

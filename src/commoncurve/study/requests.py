@@ -6,6 +6,7 @@ from msgspec import structs
 from commoncurve.data.chunk import Chunk
 from commoncurve.fitting.plan import RESIDUAL_BINS
 from commoncurve.formula.parser import parse_formula
+from commoncurve.likelihoods import LIKELIHOODS
 from commoncurve.model.coding import MAX_COLUMNS as MAX_OWN_COLUMNS
 from commoncurve.model.coding import make_terms
 from commoncurve.model.design import Model
@@ -77,6 +78,10 @@ def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
     smooths = model.formula.smooths
     check.require(model.formula == parse_formula(model.options.formula), "it has another formula")
     check.require(not model.spanning, "a study's clusters lie inside a site")
+    sizes = (0, 3) if LIKELIHOODS[model.options.family].even_scores else (0,)
+    sizes += (1,) * bool(LIKELIHOODS[model.options.family].shape_sums)
+    possible = all(0 <= value < 1e100 for value in model.shape) and all(model.shape[1:])
+    check.require(len(model.shape) in sizes and possible, "its family's shape is impossible")
     weighted = chunk.weights is not None
     check.require(
         1e-60 < model.mean_weight < 1e60 if weighted else model.mean_weight == 1,

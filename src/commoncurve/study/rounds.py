@@ -59,6 +59,7 @@ def last_message(parts: Mapping[str, Any], tables: Mapping[str, SiteTables]) -> 
         errors=parts["errors"],
         residuals=parts["residuals"],
         tables=SiteTables(**stacked),
+        trends=parts.get("trends"),
     )
 
 

@@ -32,12 +32,15 @@ MAX_SITES = 1000
 MAX_COLUMNS = 1000
 MAX_NAME = 200
 _NEWTON_ROUNDS = (4, 8)
+_QUANTILE_ROUNDS = (5, 12)
 _SPARSE_ROUNDS = (2, 16)
 
 
 def rounds(options: Options) -> tuple[int, int]:
     """The fewest and the most rounds to expect, if no site is dropped after it has answered."""
-    fewest, most = (3, 3) if LIKELIHOODS[options.family].quadratic else _NEWTON_ROUNDS
+    likelihood = LIKELIHOODS[options.family]
+    fewest, most = _QUANTILE_ROUNDS if likelihood.even_scores else _NEWTON_ROUNDS
+    fewest, most = (3, 3) if likelihood.quadratic else (fewest, most)
     if options.cluster or options.weights:  # The smoothness may be chosen again.
         most += MAX_RETUNINGS + (options.intercept == "common")
     more = _SPARSE_ROUNDS if options.sparse else (0, 0)

@@ -99,8 +99,8 @@ def _thin_rows(model: Model, rows: Rows) -> Bools:
         few = people_by_class(chunk, member) < TABLE_PEOPLE
         if model.likelihood.counts_events:
             few |= people_by_class(chunk, member, y > 0) < HANDFUL
-        if model.likelihood.two_valued:
-            few |= people_by_class(chunk, member, y == 0) < HANDFUL
+        if model.likelihood.bounded:
+            few |= people_by_class(chunk, member, y < 1) < HANDFUL
         thin |= few[member]
     return thin
 
