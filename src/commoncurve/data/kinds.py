@@ -99,6 +99,12 @@ class Evidence:
         return 2 * numeric < self.numbers + sum(self.texts[word] for word in words)
 
     @property
+    def is_two_codes(self) -> bool:
+        """Whether its numbers are all 0 and 1, or all 1 and 2."""
+        found = {respell(text, "whole") for labels in self.tables.values() for text in labels}
+        return found <= {"0", "1"} or found <= {"1", "2"}
+
+    @property
     def is_blank(self) -> bool:
         return not (self.numbers or self.categorical or self.tables)
 

@@ -114,6 +114,7 @@ def resolve_schema(source: Source, options: Options) -> Schema:
     schema, labelled = _with_rules(source, schema, undecided)
     evidence = survey(source.parts, {n: schema.rule_for(n, "") for n in schema.narrow}, undecided)
     factors = {name for name in undecided if labelled.get(name, evidence[name].is_factor)}
+    factors |= {name for name in _lone_bys(formula) & undecided if evidence[name].is_two_codes}
     if response.label in factors and evidence[response.label].truthful:
         factors.remove(response.label)
     schema = replace(schema, factors=schema.factors | factors)
@@ -231,6 +232,12 @@ def _undecided(formula: Formula, family: str) -> set[str]:
         variables.append(formula.response)
     numbers = {v.label for v in (*formula.offsets, *(s.variable for s in formula.smooths))}
     return {v.label for v in variables if v.expression == v.label and not v.factor} - numbers
+
+
+def _lone_bys(formula: Formula) -> set[str]:
+    """Each `by` with no plain curve beside it. As 0 and 1 it would leave one group with no curve."""
+    plain = [smooth.variable for smooth in formula.smooths if smooth.by is None]
+    return {s.by.label for s in formula.smooths if s.by and s.variable not in plain}
 
 
 def _unused(apart: Apart, used: tuple[str, ...]) -> tuple[str, ...]:

@@ -29,12 +29,17 @@ METHODS: dict[str, Callable[[Census], Exchange[Estimate]]] = {
 def check_supported(options: Options) -> None:
     """Refuse, before any row is read, what the method cannot do. Only `pooled` does it all."""
     formula, average = parse_formula(options.formula), options.method == "average"
+    if options.method == "pooled":
+        return
+    if not formula.smooths:
+        raise CommonCurveError(f"method={options.method!r} needs an s() term. Use method='pooled'.")
     smooth = formula.smooths[0]
     asked = {
         f"family={options.family!r}": options.family != "gaussian",
         "weights=": options.weights is not None,
         "cluster=": options.cluster is not None,
         "several s() terms": len(formula.smooths) > 1,
+        "by=": smooth.by is not None,
         "random effects": options.mixed,
         "shared=": bool(shared_terms(options)),
         "sparse=": average and bool(options.sparse),
@@ -42,7 +47,7 @@ def check_supported(options: Options) -> None:
         "penalty=": not average and bool(smooth.penalty),
     }
     for feature, wanted in asked.items():
-        if wanted and options.method != "pooled":
+        if wanted:
             raise CommonCurveError(
                 f"method={options.method!r} does not support {feature}. Use method='pooled'."
             )

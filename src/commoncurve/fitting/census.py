@@ -73,7 +73,7 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     has no intercept to fit, and its baseline hazard of zero counts in any average risk.
     """
     survey = yield from ask(SurveyRequest(names=[], options=options), Survey)
-    if not survey.histograms:
+    if not survey.counts.rows.any():
         causes = listing(sorted({cause for _, cause, _ in survey.dropped}))
         raise CommonCurveError(
             f"Every row was dropped, for {causes}." if causes else "The data have no rows."

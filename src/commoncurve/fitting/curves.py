@@ -24,7 +24,9 @@ def curve_facts(solution: Solved, total: ResidualTotals) -> list[CurveFacts]:
             edf=edf,
             functions=basis.size,
             penalty=float(solution.fit.lambdas[s] / solution.totals.rows),
-            degrees=_degrees(solution, total, edf),
+            degrees=_degrees(
+                solution, total, edf, total.bins[s, :, 0].sum() / solution.totals.rows
+            ),
             density=plan.density(s),
             residuals=total.bins[s, : len(plan.model.smooths[s].bins) + 1],
             variant=basis.variant,
@@ -36,8 +38,8 @@ def curve_facts(solution: Solved, total: ResidualTotals) -> list[CurveFacts]:
 def curve_notes(plan: Plan, curves: list[CurveFacts], dispersion: float) -> Iterator[str]:
     options, smooths = plan.model.options, plan.model.smooths
     dispersion = 1.0 if plan.model.likelihood.even_scores else dispersion
-    for smooth, curve, counts in zip(smooths, curves, plan.survey.histograms, strict=True):
-        name = f"s({smooth.label})"
+    for smooth, curve, counts in zip(smooths, curves, plan.histograms, strict=True):
+        name = f"s({smooth.name})"
         if not (options.cluster or options.weights) and _trend(curve, dispersion) < TREND_LEVEL:
             yield (
                 f"The residuals still rise and fall along {name}, so finer detail is missed and "
@@ -50,17 +52,18 @@ def curve_notes(plan: Plan, curves: list[CurveFacts], dispersion: float) -> Iter
             )
 
 
-def _degrees(solution: Solved, total: ResidualTotals, edf: float) -> float:
-    """The degrees of freedom of a curve's error at one point."""
+def _degrees(solution: Solved, total: ResidualTotals, edf: float, share: float) -> float:
+    """The degrees of freedom of the error at one point, for a curve with this share of the rows."""
     degrees = solution.residual_degrees
     roughness = solution.plan.model.likelihood.roughness
     if solution.plan.model.options.vcov == "model" and not roughness:
         return degrees
     effect = design_effect(solution.plan.model, solution.totals) * (1 + 2 * roughness)
-    local = min(degrees, LOCAL_ROWS * degrees / effect / max(edf, 1.0))
+    local = min(degrees, LOCAL_ROWS * degrees * share / effect / max(edf, 1.0))
     if total.clusters:  # Where w is constant within them, their leverages add up to the edf.
-        clusters = total.cluster_sizes**2 / total.cluster_squared_sizes - 1
-        local = min(local, clusters / max(total.cluster_leverage / LOCAL_ROWS, 1.0))
+        clusters = share * total.cluster_sizes**2 / total.cluster_squared_sizes - 1
+        own = total.cluster_leverage * (edf / sum(solution.edfs) if share < 1 else 1.0)
+        local = min(local, clusters / max(own / LOCAL_ROWS, 1.0))
     return max(local, 1.0)
 
 

@@ -220,6 +220,13 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     survival: Survival | None = None
     notes: list[str] = []
 
+    @property
+    def theta_degrees(self) -> float:
+        """The fewest degrees of freedom of any curve's error or, with no curve, a shared term's."""
+        shared = self.sites.degrees[0, : self.model.design.shared].tolist()
+        found = [curve.degrees for curve in self.curves] or shared or [self.residual_degrees]
+        return max(min(found), 1.0)
+
     def for_comparing_sites(self) -> "Estimate":
         """The estimate that tests between sites rest on. See `fitting.pooling`."""
         return structs.replace(self, **structs.asdict(self.comparison)) if self.comparison else self

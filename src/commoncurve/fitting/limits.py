@@ -41,7 +41,7 @@ def check_site_sizes(solution: Solved) -> None:
     inflation = solution.plan.model.likelihood.small_site_bias * totals.crowding / totals.trials
     inflation *= solution.dispersion * totals.rows / totals.trials
     signal = fit.theta @ solution.problem.matrix @ fit.theta / solution.noise
-    if inflation * np.sqrt(signal / fit.influence.sum()) > MAX_BIAS:
+    if inflation**2 * signal > MAX_BIAS**2 * fit.influence.sum():
         raise CommonCurveError(
             "The sites have too few rows for coefficients of their own: effects would be about "
             f"{inflation:.0%} too large. Let small sites borrow strength with intercept='random' "

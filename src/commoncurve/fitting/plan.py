@@ -20,13 +20,13 @@ from commoncurve.smooths.basis import Candidates, Setting
 from commoncurve.smooths.histogram import Histogram
 from commoncurve.smooths.kinds import KINDS
 from commoncurve.smooths.knots import at_most_breaks
-from commoncurve.terms import SiteCurveTerm
+from commoncurve.terms import SiteCurveTerm, SmoothTerm
 
 # Summaries of more numbers than this start from fewer knots, and get more only if the fit needs.
 SMALL_SUMMARY = 2_000_000
 MAX_KNOT_HALVINGS = 5
-# So do sums over risk sets, whose cost for each row grows with the number of knots.
-DENSE_HALVINGS = 2
+# So do Cox models and curves by group, where each knot costs far more.
+COSTLY_HALVINGS = 2
 MAX_DENSE_BYTES = 2**31
 MAX_SUMMARY_BYTES = 2**31
 MAX_COMMON_COLUMNS = 2500
@@ -58,11 +58,26 @@ class Plan:
     def rows(self) -> Ints:
         return self.survey.counts.rows
 
+    @property
+    def histograms(self) -> list[Histogram]:
+        """That of each curve's variable, over all rows."""
+        return [self.survey.histograms[place] for place in self.model.sources]
+
+    def column_totals(self, totals: Floats) -> Floats:
+        """The common columns' totals, but a varying coefficient's B-splines without its number."""
+        totals = totals.copy()
+        for (term, columns), counts in zip(
+            self.model.design.smooth_terms, self.survey.histograms, strict=True
+        ):
+            if term.multiplier:
+                totals[columns] = term.spline.totals(counts.centres, counts.counts)
+        return totals
+
     def with_shape(self, shape: tuple[float, ...]) -> "Plan":
         return replace(self, model=structs.replace(self.model, shape=shape))
 
     def density(self, smooth: int) -> Floats:
-        counts, spline = self.survey.histograms[smooth], self.model.smooths[smooth].spline
+        counts, spline = self.histograms[smooth], self.model.smooths[smooth].spline
         unit = np.clip(spline.to_unit(counts.centres), 0, 1)
         if len(unit) > DENSITY_BINS / 3 and not spline.periodic:
             # Spread each value's rows to its neighbours, or whole numbers would beat with the bins.
@@ -85,8 +100,8 @@ def make_plan(
     _check_clusters(options, survey)
     settings = [_setting(*pair) for pair in zip(formula.smooths, survey.histograms, strict=True)]
     bins = [at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for s in settings]
-    dense = LIKELIHOODS[options.family].whole_site and not (all_knots or census.few_rounds)
-    for halvings in range(DENSE_HALVINGS * dense, MAX_KNOT_HALVINGS + 1):
+    costly = LIKELIHOODS[options.family].whole_site or any(s.by for s in formula.smooths)
+    for halvings in range(COSTLY_HALVINGS * (costly and not all_knots), MAX_KNOT_HALVINGS + 1):
         candidates = [
             basis(smooth, replace(setting, halvings=halvings))
             for smooth, setting in zip(formula.smooths, settings, strict=True)
@@ -95,7 +110,7 @@ def make_plan(
         terms += [
             SiteCurveTerm.smoothest(term.label, found.spline, found.ladders[0][0](), setting.counts)
             for term, found, setting in zip(terms, candidates, settings, strict=False)
-            if term.label in random_terms(options)[1]
+            if isinstance(term, SmoothTerm) and term.name in random_terms(options)[1]
         ]
         model = Model(
             options=options,
@@ -106,7 +121,8 @@ def make_plan(
             spanning=len(survey.cells) > len(survey.clusters),
             shape=(survey.responses.step,) if survey.responses else (),
         )
-        if all_knots or summary_numbers(model, survey) <= SMALL_SUMMARY:
+        small = all_knots or summary_numbers(model, survey) <= SMALL_SUMMARY
+        if small and model.design.common <= MAX_COMMON_COLUMNS:
             break
     check_size(model, survey)
     _check_sites(model, survey.counts.rows)
@@ -121,6 +137,7 @@ def make_plan(
         if len(found) == 1
     )
     notes += tuple(filter(None, [small_sites_advice(census.accounts)]))
+    candidates = [candidates[place] for place in model.sources]
     return Plan(census, structs.replace(model, level=level), setup, candidates, notes)
 
 

@@ -41,7 +41,7 @@ Choices = tuple[tuple[int, int], ...]
 class Reparameterisation:
     """The fitted basis: theta is `transform` times its coefficients.
 
-    Common term t has the `blocks[t]` of its columns. Row k of `penalties` is the diagonal of the
+    Each curve, and then each shared term, t has the `blocks[t]` of its columns. Row k of `penalties` is the diagonal of the
     penalty S_k there, whose lambda is `fixed[k]` or, if that is None, for REML to choose.
     """
 
@@ -232,9 +232,10 @@ def solve_totals(
     # Least squares profiles its dispersion out. Other families' is known, or comes from the scores.
     squares = 2 * totals.loss - totals.explained if quadratic else 0.0
     scale = None if quadratic else score_dispersion(model, totals) * effect
+    columns = totals.columns if like else plan.column_totals(totals.columns)
 
     def attempt(choices: Choices) -> Solved:
-        basis = like.basis if like else _reparameterise(plan, choices, totals)
+        basis = like.basis if like else _reparameterise(plan, choices, columns, totals.rows)
         matrix, vector = basis.reduce(totals)
         degrees = totals.rows - totals.rank - int(basis.unpenalised.sum())
         if first:
@@ -274,23 +275,23 @@ def _choose(
     return tops[near[-1] if candidates.slack > 0 else near[0]]
 
 
-def _reparameterise(plan: Plan, choices: Choices, totals: WorkingTotals) -> Reparameterisation:
+def _reparameterise(plan: Plan, choices: Choices, totals: Floats, rows: int) -> Reparameterisation:
     """Join what each common term makes of its basis."""
-    design, rows, means = plan.model.design, totals.rows, totals.columns / totals.rows
+    means = totals / rows
     bases = [c.ladders[i][j]() for c, (i, j) in zip(plan.candidates, choices, strict=True)]
     remaining, start = iter(bases), 0
     transforms, blocks, placed = [], [], []
-    for term, columns in zip(design.terms, design.columns, strict=True):
-        if term.scope == "common":
-            transform, penalties = term.reparameterise(next(remaining, None), means[columns], rows)
-            transforms.append(transform)
-            blocks.append(slice(start, start := start + transform.shape[1]))
-            placed += [(blocks[-1], penalty) for penalty in penalties]
+    for term, columns in plan.model.common_parts:
+        transform, penalties = term.reparameterise(next(remaining, None), means[columns], rows)
+        transforms.append(transform)
+        blocks.append(slice(start, start := start + transform.shape[1]))
+        placed += [(blocks[-1], penalty) for penalty in penalties]
     diagonals = np.zeros((len(placed), start))
     for diagonal, (block, penalty) in zip(diagonals, placed, strict=True):
         diagonal[block] = penalty.diagonal
     fixed = [penalty.fixed for _, penalty in placed]
-    return Reparameterisation(choices, bases, block_diag(*transforms), blocks, diagonals, fixed)
+    transform = block_diag(np.zeros((0, 0)), *transforms)
+    return Reparameterisation(choices, bases, transform, blocks, diagonals, fixed)
 
 
 def _check_determined(
@@ -307,14 +308,19 @@ def _check_determined(
         )
     # A spline's square is at most the spline of its squared coefficients, which gives its size.
     splines = totals.columns[: design.linear] * totals.information / totals.rows
+    for term, columns in design.smooth_terms:
+        if term.multiplier:
+            splines[columns] = np.diag(totals.matrix)[columns]
     free, sizes = basis.unpenalised, np.concatenate([splines, totals.shared_squares])
     scale = np.maximum(sizes @ basis.transform[:, free] ** 2, 1e-300) ** -0.5
     values, vectors = np.linalg.eigh(reduced[np.ix_(free, free)] * np.outer(scale, scale))
     if (lost := values < 1e-10).any():
         labels: list[str] = []
-        for term, block in zip(model.terms, basis.blocks, strict=False):
-            curve = [f"s({term.label})"] * (block.stop - block.start)
-            labels += term.names if isinstance(term, LinearTerm) else curve
+        for (term, _), block in zip(model.common_parts, basis.blocks, strict=True):
+            if isinstance(term, LinearTerm):
+                labels += term.names
+            else:
+                labels += [f"s({term.name})"] * (block.stop - block.start)
         involved = np.array(labels)[free][np.abs(vectors[:, lost]).max(axis=1) > 1e-4].tolist()
         advice = " Centre any term that is nearly constant."
         raise CommonCurveError(

@@ -143,7 +143,7 @@ def _recalibrated(plan: Plan, totals: WorkingTotals, shift: float) -> float:
 def _distance(solved: Solved, theta: Floats) -> float:
     """The most that any coefficient lies from the solution's, in standard errors."""
     errors = np.sqrt(solved.noise * np.maximum(np.diag(solved.inverse), 0))
-    return float((np.abs(solved.theta - theta)[errors > 0] / errors[errors > 0]).max())
+    return float((np.abs(solved.theta - theta)[errors > 0] / errors[errors > 0]).max(initial=0))
 
 
 def _overshoots(

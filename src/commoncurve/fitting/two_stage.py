@@ -22,7 +22,7 @@ from commoncurve.fitting.variance_errors import Information, random_effects
 from commoncurve.fitting.variance_law import KNOWN, shrinkage_error
 from commoncurve.linalg.arrow import SitePrior, generalised_inverse, shrunken_inverse
 from commoncurve.linalg.packed import Layout
-from commoncurve.model.coding import make_terms, random_terms, shared_terms
+from commoncurve.model.coding import random_terms, shared_terms, terms_like
 from commoncurve.model.design import Model
 from commoncurve.model.options import Options
 
@@ -130,8 +130,7 @@ def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
 def _mixed_model(fixed: Estimate, options: Options) -> tuple[Model, Floats, Ints]:
     """The model, its shifts, and the places of the fixed model's common columns within its own."""
     before = fixed.model
-    splines, bins = zip(*((term.spline, term.bins) for term in before.smooths), strict=True)
-    terms = make_terms(options, before.levels, splines, bins)
+    terms = terms_like(before, options)
     model = structs.replace(before, options=options, terms=terms).with_extra(before.extra)
     design, told = model.design, np.array([not null.any(axis=1).all() for null in fixed.sites.null])
     shifts = np.zeros((len(told), len(design.shifted)))

@@ -25,7 +25,7 @@ BASES = {
     "gaussian": ("k", "bandwidth"),
     "polynomial": ("degree",),
 }
-_EVERY_BASIS = ("basis", "penalty", "range")
+_EVERY_BASIS = ("by", "basis", "penalty", "range")
 _WHOLE_NUMBERS = {"k": (4, 1000), "order": (1, 3), "degree": (1, 10)}
 _SMOOTH_ARGUMENTS = (*_EVERY_BASIS, *_WHOLE_NUMBERS, "bandwidth")
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
@@ -42,12 +42,7 @@ _LOGIC = {"&": " and ", "|": " or ", "!": " not "}
 _TRUTHS = {"True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
 
 ONE_VARIABLE = "A curve has one variable. Write s(a) + s(b) for two curves that add."
-ONE_CURVE = (
-    "One curve serves all rows. For a slope in w that differs by group, write "
-    "s(w) + group + w:group; for a curve for each group, fit the groups apart."
-)
 _ARGUMENT_ADVICE = {
-    "by": ONE_CURVE,
     "bs": f"Write basis= with one of {listing(BASES)}, or leave it out for cubic splines.",
     "sp": "Write penalty= to fix the smoothness.",
     "fx": "Write penalty=0 for a curve with no penalty.",
@@ -99,6 +94,11 @@ def _parsed(masked: Masked, call: str, read: Callable[["_Call"], T]) -> T:
         raise CommonCurveError(f"In {masked.spell(call)}: {error}") from None
 
 
+def _as_term(variable: Variable) -> Variable:
+    """A condition is a factor. What a bare column is, the data will say."""
+    return replace(variable, factor=is_condition(variable.expression))
+
+
 class _Call:
     """A masked call, and the same as Python's `source`."""
 
@@ -132,8 +132,7 @@ class _Call:
                 return self.factor(node)
             case "offset":
                 return Offset(self.variable(self.only_argument(node), self.label(node)))
-        variable = self.variable(node, self.label(node))
-        return replace(variable, factor=is_condition(variable.expression))
+        return _as_term(self.variable(node, self.label(node)))
 
     def outcomes(self) -> dict[str, Variable]:
         node = self.tree(outer=1)
@@ -289,6 +288,9 @@ class _Call:
         if name not in _SMOOTH_ARGUMENTS:
             advice = f"It takes {', '.join(_SMOOTH_ARGUMENTS)}." + nearest(name, _SMOOTH_ARGUMENTS)
             raise CommonCurveError(f"s() has no {name}=. {_ARGUMENT_ADVICE.get(name, advice)}")
+        if name == "by":
+            by = self.labelled(node)
+            return by if isinstance(node, ast.Call) and by.factor else _as_term(by)
         if name == "basis":
             basis = self.label(node).strip("'\"")
             if basis not in BASES:

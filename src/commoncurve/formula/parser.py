@@ -9,7 +9,7 @@ from formulaic.parser.algos import tokenize
 
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.formula.algebra import expand
-from commoncurve.formula.calls import ONE_CURVE, Offset, parse_call, parse_outcomes
+from commoncurve.formula.calls import Offset, parse_call, parse_outcomes
 from commoncurve.formula.expression import compared_with_text
 from commoncurve.formula.masking import Masked
 from commoncurve.formula.syntax import Formula, Smooth, Term, Variable
@@ -40,9 +40,18 @@ def parse_formula(text: str) -> Formula:
         raise CommonCurveError(f"A formula needs a response, one ~ and terms, as in {_EXAMPLE}.")
     outcomes = _outcomes(masked, sides[0])
     smooths, terms, offsets = _right_side(masked, sides[1])
-    if not smooths:
-        raise CommonCurveError(f"The formula needs an s() term for the curve, as in {_EXAMPLE}.")
-    formula = Formula(smooths=smooths, terms=terms, offsets=offsets, **outcomes)
+    if not smooths and not terms:
+        raise CommonCurveError(f"The formula needs a curve or a term, as in {_EXAMPLE}.")
+    effects = dict.fromkeys(Term((smooth.by,)) for smooth in smooths if smooth.by)
+    implied = tuple(term for term in effects if term not in terms)
+    formula = Formula(
+        outcomes["response"],
+        smooths,
+        (*implied, *terms),
+        offsets,
+        *map(outcomes.get, ("start", "stop", "non_events")),
+        implied=tuple(term.label for term in implied),
+    )
     if (start := formula.start) and start.label in (v.label for v in formula.predictors):
         # As a predictor it may be a factor, or be grouped in a study. The time of entry may not.
         formula = replace(formula, start=replace(start, label=f"start({start.label})"))
@@ -138,16 +147,22 @@ def _right_side(
     masked: Masked, side: str
 ) -> tuple[tuple[Smooth, ...], tuple[Term, ...], tuple[Variable, ...]]:
     atoms, pieces = _pieces(masked, side)
-    refs = _refs([atom for atom in atoms if isinstance(atom, Variable)])
-    smooths = [atom for atom in atoms if isinstance(atom, Smooth)]
+    named = (atom.by if isinstance(atom, Smooth) else atom for atom in atoms)
+    refs = _refs([atom for atom in named if isinstance(atom, Variable)])
     for number, atom in enumerate(atoms):
         if isinstance(atom, Variable) and atom.factor:
             atoms[number] = replace(atom, ref=refs.get(atom.label))
+        elif isinstance(atom, Smooth) and atom.by and atom.by.factor:
+            atoms[number] = replace(atom, by=replace(atom.by, ref=refs.get(atom.by.label)))
+    smooths = [atom for atom in atoms if isinstance(atom, Smooth)]
     terms: dict[frozenset[Variable], Term] = {}
     for numbers in expand(pieces):
         parts = [atoms[number] for number in numbers if atoms[number] is not None]
         if len(parts) > 1 and any(isinstance(part, Smooth) for part in parts):
-            raise CommonCurveError(f"s() cannot be part of an interaction. {ONE_CURVE}")
+            raise CommonCurveError(
+                "s() cannot be part of an interaction. Write s(w, by=g) for a curve in each group, "
+                "or for a coefficient that varies with w."
+            )
         if len(parts) > 1 and any(isinstance(part, Offset) for part in parts):
             raise CommonCurveError("offset() cannot be part of an interaction. Add it with +.")
         if variables := tuple(dict.fromkeys(p for p in parts if isinstance(p, Variable))):
@@ -179,13 +194,15 @@ def _check_smooths(formula: Formula) -> None:
     alone = {term.variables[0].expression for term in formula.terms if len(term.variables) == 1}
     for smooth in formula.smooths:
         w = smooth.variable
-        key = w.columns if len(w.columns) == 1 else w.expression
+        key = (w.columns if len(w.columns) == 1 else w.expression, smooth.by)
+        if smooth.by and smooth.by.expression == w.expression:
+            raise CommonCurveError(f"A curve in {w.label!r} cannot also have it as by=.")
         if key in seen:
             raise CommonCurveError(
                 f"The formula has two curves in {listing(w.columns)}. Keep one s() term for it."
             )
         seen.add(key)
-        if w.expression in alone:
+        if w.expression in alone and smooth.by is None:
             other = _partner(w, formula.terms)
             advice = f"In place of {w.label}*{other}, write {other} + {w.label}:{other}."
             raise CommonCurveError(

@@ -45,7 +45,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Smooth:
-    """An `s(...)` term, with its arguments as given."""
+    """An `s(...)` term, with its arguments as given. `by` is a factor or a number."""
 
     variable: Variable
     basis: str = "bspline"
@@ -55,6 +55,7 @@ class Smooth:
     order: int | None = None
     degree: int | None = None
     bandwidth: float | None = None
+    by: Variable | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Formula:
     """A whole formula. Main effects come before interactions in `terms`.
 
     In `Surv(start, stop, event)` and `cbind(events, non_events)`, the `response` is the event or
-    the events. `Surv(time, event)` has a `stop` and no `start`.
+    the events. `Surv(time, event)` has a `stop` and no `start`. The terms whose labels are `implied`
+    were not written: they are the own effects of a curve's `by`.
     """
 
     response: Variable
@@ -72,6 +74,7 @@ class Formula:
     start: Variable | None = None
     stop: Variable | None = None
     non_events: Variable | None = None
+    implied: tuple[str, ...] = ()
 
     @property
     def outcomes(self) -> tuple[Variable, ...]:

@@ -22,6 +22,7 @@ from commoncurve.inference.site_scores import (
     UnitScores,
     check_one_curve,
     cluster_parts,
+    curve_basis,
     directions,
     make_units,
     nuisance,
@@ -48,20 +49,20 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     check_one_curve(estimate, "test_common_curve")
     estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_common_curve"), estimate.model
-    label = model.smooths[s].label
+    label, name = model.smooths[s].label, model.smooths[s].name
     if len(estimate.names) < 2:
         raise CommonCurveError("test_common_curve compares sites, and this fit has one. Set site=.")
     if estimate.tables is not None:
-        return _from_tables(estimate, estimate.tables.curve_p_values[:, s], label)
+        return _from_tables(estimate, estimate.tables.curve_p_values[:, s], name)
     units = make_units(estimate, summaries, by_piece=False)
     none = np.zeros((model.design.common, 0))
     spare = (units.rows - units.schur.sites.rank) // ROWS_PER_FUNCTION
     counts = np.minimum(np.round(units.rows ** (2 / 9)).astype(int) + 1, spare)
-    columns = directions(summaries, units, s, none, None)[
+    columns = directions(units, *curve_basis(summaries, s), none, None)[
         :, : np.clip(counts.max(), 3, MAX_FUNCTIONS)
     ]
     columns /= np.sqrt(((units.matrix @ columns) * columns).sum(axis=0))
-    fitted = nuisance(summaries, units, None, none)
+    fitted = nuisance(summaries, units, [], none)
     scores = unit_scores(units, columns, fitted, np.zeros(len(columns)))
     roots = _roots(units, scores.information, counts)
     notes = _reasons(estimate, units, fitted, scores, roots, counts)
@@ -95,7 +96,9 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     departures = np.einsum("ugi,ui->ug", contrasts, values)
     errors = np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(axis=2), 0))
     # Knots may be far apart, so a point must also have a leverage that one of the rows could have.
-    leverage = ((contrasts @ inverse) * contrasts).sum(axis=2) * (weight / units.rows)[:, None]
+    leverage = ((contrasts @ inverse) * contrasts).sum(axis=2) * (
+        np.nan_to_num(weight, posinf=0) / units.rows
+    )[:, None]
     shown = tested[:, None] & (np.diff(places, prepend=-1) > 0) & (leverage <= 1)
     precise = shown & (errors <= PRECISE * np.sqrt(np.maximum(noise, 0))[:, None])
     largest = np.abs(departures * precise).max(axis=1)
@@ -125,7 +128,7 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
         f"in {model.formula.response.label}" if model.likelihood.quadratic else "on the link scale"
     )
     description = (
-        f"Test that one curve s({label}) serves {tested.sum():,} site(s), which depart from it by "
+        f"Test that one curve s({name}) serves {tested.sum():,} site(s), which depart from it by "
         f"{typical:.3g} {unit} (root mean square)."
     )
     return TestResult(statistic, p_value, description, table, curves=curves)
@@ -251,7 +254,9 @@ def _moments(
     both = np.column_stack([np.zeros(len(columns)), columns])
     both[model.design.smooths[s], 0] = model.smooths[s].constant
     sums = units.gram.each(0 * units.schur.sites.z_on_x, both, both)
-    weight = sums[:, 0, 0]
+    weight = np.where(
+        sums[:, 0, 0] > 0, sums[:, 0, 0], np.inf
+    )  # A site may lack the curve's level.
     means = sums[:, 0, 1:] / weight[:, None] * (model.options.intercept != "common")
     squares = sums[:, 1:, 1:] / weight[:, None, None] - means[:, :, None] * means[:, None]
     return weight, means, squares

@@ -10,6 +10,7 @@ from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.variance_law import new_site_reach
+from commoncurve.inference.groups import spline_map
 from commoncurve.inference.quantiles import band_critical, check_level, t_critical
 from commoncurve.inference.random_effects import site_curve
 from commoncurve.model.design import Model
@@ -19,20 +20,46 @@ DEFAULT_POINTS = 101
 ROUNDING = 1e-6
 
 
-def smooth_index(model: Model, smooth: str | int | None) -> int:
-    """Find a smooth by its variable, as `age` or `s(age)`, or by its position."""
-    labels = [term.label for term in model.smooths]
-    if smooth is None and len(labels) > 1:
+def smooth_index(model: Model, smooth: str | int | None, by: str | None = None) -> int:
+    """Find a curve by its position, its name or its variable, as `age` or `s(age)`.
+
+    `by` is its level, or the number that it multiplies.
+    """
+    found = named_curves(model, smooth)
+    if by is not None:
+        keys = {s: (model.smooths[s].levels or (model.smooths[s].by,))[0] for s in found}
+        if not (found := [s for s in found if keys[s] == by]):
+            known = [key for key in keys.values() if key]
+            advice = f"It can be {listing(known)}." if known else "Fit with s(w, by=g)."
+            raise CommonCurveError(f"No curve has by={by!r}. {advice}" + nearest(by, known))
+    elif smooth is not None:
+        found = [s for s in found if model.smooths[s].by is None] or found
+    if len(found) == 1:
+        return found[0]
+    curves = [model.smooths[s] for s in found]
+    if len({model.sources[s] for s in found}) == 1:
+        levels = listing([curve.levels[0] for curve in curves])
+        raise CommonCurveError(f"Each level of {curves[0].by!r} has a curve: set by= to {levels}.")
+    names = listing(dict.fromkeys(model.smooth_terms[model.sources[s]].name for s in found))
+    raise CommonCurveError(f"There are several curves: set smooth= to one of {names}.")
+
+
+def named_curves(model: Model, smooth: str | int | None) -> list[int]:
+    """Every curve that `smooth` could mean."""
+    if not model.smooths:
+        raise CommonCurveError("The formula has no s() term, so the fit has no curve.")
+    found = []
+    for s, curve in enumerate(model.smooths):
+        names = (curve.label, curve.name, model.smooth_terms[model.sources[s]].name)
+        if smooth in (None, s, *names, *(f"s({name})" for name in names)):
+            found.append(s)
+    if not found:
+        labels = list(dict.fromkeys(term.label for term in model.smooths))
         raise CommonCurveError(
-            f"There are several curves: set smooth= to one of {listing(labels)}."
+            f"There is no curve for {smooth!r}, only for {listing(labels)}."
+            + nearest(str(smooth), labels)
         )
-    for place, label in enumerate(labels):
-        if smooth in (None, place, label, f"s({label})"):
-            return place
-    raise CommonCurveError(
-        f"There is no curve for {smooth!r}, only for {listing(labels)}."
-        + nearest(str(smooth), labels)
-    )
+    return found
 
 
 def outside_range(model: Model, s: int, values: Floats) -> str | None:
@@ -55,10 +82,13 @@ def curve_table(
     s: int,
     ratio: bool,
     site: int | None = None,
+    against: int | None = None,
 ) -> pd.DataFrame:
-    """With `ratio`, the estimate and limits are exponentiated, and `se` stays on the log scale."""
-    model = estimate.model
-    spline, columns = model.smooths[s].spline, model.design.smooths[s]
+    """Curve `s`, less any curve that it is set `against`.
+
+    With `ratio`, the estimate and limits are exponentiated, and `se` stays on the log scale.
+    """
+    model, spline = estimate.model, estimate.model.smooths[s].spline
     check_level(level)
     if derivative not in range(min(spline.degree, 2) + 1):
         raise CommonCurveError(
@@ -73,7 +103,8 @@ def curve_table(
     if message := outside_range(model, s, np.concatenate([at, anchor])):
         warnings.warn(message, CommonCurveWarning, stacklevel=3)
     origin = spline.matrix(anchor).sum(axis=0)
-    theta, covariance = estimate.theta[columns], estimate.covariance[columns, columns]
+    to_splines = spline_map(estimate, s, against, level_cancels=bool(derivative or len(anchor)))
+    theta, covariance = to_splines @ estimate.theta, to_splines @ estimate.covariance @ to_splines.T
     random = site_curve(estimate, s)
     if site is not None:
         theta, covariance = _at_site(estimate, s, site)
@@ -88,12 +119,12 @@ def curve_table(
             squares = np.square(contrasts @ term.transform)
             shares = np.column_stack([squares[:, each].sum(axis=1) for each in term.parts])
             reach[part] = new_site_reach(errors[part], variances, shares, level)
-    degrees, band = estimate.curves[s].degrees, np.nan
+    degrees, band = min(estimate.curves[k].degrees for k in (s, against) if k is not None), np.nan
     if np.isfinite(covariance).all():
         grid = spline.from_unit(_band_grid(spline.breaks))
         contrasts = spline.matrix(grid, derivative) - origin
         if estimate.summaries and site is None:  # The fitted basis may be far quicker to draw in.
-            transform = estimate.summaries.transform[columns]
+            transform = to_splines @ estimate.summaries.transform
             span = np.linalg.qr(transform[:, transform.any(axis=0)])[0]
             contrasts, covariance = contrasts @ span, span.T @ covariance @ span
         band = band_critical(contrasts, covariance, level, degrees, model.options.seed)
@@ -119,10 +150,9 @@ def _at_site(estimate: Estimate, s: int, j: int) -> tuple[Floats, Floats]:
     """The B-spline coefficients of site j's shrunken curve, and the covariance of their error."""
     model, sites, columns = estimate.model, estimate.sites, estimate.model.design.smooths[s]
     if not (random := site_curve(estimate, s)):
-        label = model.smooths[s].label
-        raise CommonCurveError(
-            f"s({label}) is the same at every site. For site=, fit with random='s({label})'."
-        )
+        name = model.smooths[s].name
+        advice = f" For site=, fit with random='s({name})'." * (model.smooths[s].by is None)
+        raise CommonCurveError(f"s({name}) is the same at every site.{advice}")
     term, own, _ = random
     loading = np.eye(len(estimate.theta))[columns] - term.transform @ sites.z_on_x[j, own]
     crossed = term.transform @ sites.cross[j, own] @ loading.T

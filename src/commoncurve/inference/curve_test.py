@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.fitting.estimate import Estimate
+from commoncurve.inference.groups import level_contrasts
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import squared_length_tail, weighted_tail
 from commoncurve.inference.quantiles import square_root
@@ -23,6 +24,7 @@ from commoncurve.inference.site_scores import (
     UnitScores,
     check_by_site,
     check_one_curve,
+    curve_basis,
     directions,
     make_units,
     nuisance,
@@ -56,25 +58,19 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
         estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_curve"), estimate.model
     smooth = model.smooths[s]
-    theta, free, claim = _hypothesis(estimate, null, s, estimate.theta[0] - summaries.theta[0])
+    base = estimate.theta - summaries.theta
+    theta, free, claim = _hypothesis(estimate, null, s, base[model.design.smooths[s].start])
     units = make_units(estimate, summaries, by_piece=True, apart=statistic == "mean")
-    fitted = nuisance(summaries, units, s, free)
+    fitted = nuisance(summaries, units, [s], free)
     fixed = None if smooth.penalty is None else float(summaries.lambdas[s])
-    columns = directions(summaries, units, s, fitted, fixed)
+    columns = directions(units, *curve_basis(summaries, s), fitted, fixed)
     if not columns.shape[1]:
         raise CommonCurveError(
-            f"Under this null, the basis of s({smooth.label}) leaves nothing to test."
+            f"Under this null, the basis of s({smooth.name}) leaves nothing to test."
         )
     degrees = estimate.curves[s].degrees
     if len(units.rows) == 1 or (statistic == "combined" and model.options.method != "average"):
-        theta += fitted @ (fitted.T @ units.score(theta))
-        score = columns.T @ units.score(theta)
-        contrasts = columns - fitted @ (fitted.T @ units.matrix @ columns)
-        value, weights = (
-            float(score @ score),
-            np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts),
-        )
-        p_value = float(weighted_tail(np.array([value]), weights[None], degrees)[0])
+        value, p_value = _at_pooled_fit(units, columns, fitted, theta, degrees)
     else:
         most = min(MAX_DIRECTIONS, int(np.sqrt(MAX_NUMBERS / len(units.rows))))
         scores = unit_scores(units, columns[:, :most], fitted, theta)
@@ -87,8 +83,53 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
     return TestResult(
         float(value / estimate.dispersion),
         p_value,
-        f"Penalised likelihood ratio test that s({smooth.label}) {claim}, from {kind}.",
+        f"Penalised likelihood ratio test that s({smooth.name}) {claim}, from {kind}.",
     )
+
+
+def equality_test(estimate: Estimate, curves: list[int]) -> TestResult:
+    """Test that one factor's `curves` differ only by constants, which are its own effect.
+
+    Under the null one curve serves every level. The directions tested are its functions times
+    contrasts of the levels, so a small group counts for what it can show.
+    """
+    summaries, model = summaries_of(estimate, "test_curve"), estimate.model
+    curves = [s for s in curves if model.smooths[s].levels]
+    if len(curves) < 2 or len({model.sources[s] for s in curves}) > 1:
+        raise CommonCurveError(
+            "test_curve('equal') compares the curves of one term s(w, by=factor). If there are "
+            "several, name one in smooth=."
+        )
+    units, design = make_units(estimate, summaries, by_piece=True, apart=False), model.design
+    finest = max(curves, key=lambda s: summaries.widths[s])
+    functions, penalty = curve_basis(summaries, finest)
+    each = np.zeros((len(curves), *functions.shape))
+    for block, s in zip(each, curves, strict=True):
+        block[design.smooths[s]] = functions[design.smooths[finest]]
+    fitted = nuisance(summaries, units, curves, each.sum(axis=0), penalty)
+    shares = np.array([np.diag(units.matrix)[design.smooths[s]].sum() for s in curves])
+    columns = np.hstack(list(np.tensordot(level_contrasts(shares).T, each, 1)))
+    count, fixed = len(curves) - 1, 0.0 if model.smooths[finest].penalty == 0 else None
+    columns = directions(units, columns, np.tile(penalty, count), fitted, fixed, count)
+    degrees = min(estimate.curves[s].degrees for s in curves)
+    value, p_value = _at_pooled_fit(units, columns, fitted, np.zeros(design.common), degrees)
+    term = model.smooth_terms[model.sources[finest]]
+    return TestResult(
+        value / estimate.dispersion,
+        p_value,
+        f"Penalised likelihood ratio test that s({term.label}) has one shape in every level of "
+        f"{term.by}.",
+    )
+
+
+def _at_pooled_fit(
+    units: Units, columns: Floats, fitted: Floats, null: Floats, degrees: float
+) -> tuple[float, float]:
+    """The squared score for `columns`, once the `fitted` ones are added to the `null` theta."""
+    score = columns.T @ units.score(null + fitted @ (fitted.T @ units.score(null)))
+    contrasts = columns - fitted @ (fitted.T @ units.matrix @ columns)
+    value, weights = score @ score, np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts)
+    return float(value), float(weighted_tail(np.array([value]), weights[None], degrees)[0])
 
 
 def _unit_roots(units: Units, scores: UnitScores) -> Floats:
@@ -160,7 +201,7 @@ def _hypothesis(estimate: Estimate, null: Null, s: int, base: float) -> tuple[Fl
         return theta, free, "is a straight line"
     if not isinstance(null, Real) or not np.isfinite(float(null)):
         raise CommonCurveError(
-            f"null must be a number, 'linear' or a function of the smooth's variable, not {null!r}."
+            f"null must be a number, 'linear', 'equal' or a function of the smooth's variable, not {null!r}."
         )
     if not has_level:
         return theta, free, "is flat"

@@ -130,7 +130,7 @@ def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Boo
     parts, mine = centring**2 * alone, (1 - centring) ** 2 * alone
     total = mine + parts.sum(axis=0) - parts + from_curve
     spread = (mine**2 - parts**2) / degrees + (parts**2 / degrees).sum(axis=0)
-    spread += from_curve**2 / min(curve.degrees for curve in estimate.curves)
+    spread += from_curve**2 / estimate.theta_degrees
     combined = np.divide(total**2, spread, out=np.ones_like(total), where=used)
     return Deviations(
         used=used,

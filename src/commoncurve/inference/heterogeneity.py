@@ -232,7 +232,9 @@ def _assumed(estimate: Estimate, summaries: Summaries, found: Reported, asked: H
         values, vectors = np.linalg.eigh(square * np.outer(scale, scale))
         root = scale[:, None] * vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
         noise, vectors = np.linalg.eigh(root.T @ meat @ root)
-        axes, spline = root @ vectors, design.smooths[0]
+        axes = root @ vectors
+        mixed, noisy = np.hstack([mixed, square]), np.hstack([noisy, meat])
+        spline = design.smooth_terms[0][1] if design.linear else slice(None)
         expected = noise[:, None] * (axes.T @ mixed[:, spline])
         gaps = np.abs(axes.T @ noisy[:, spline] - expected).sum(axis=1)
         exact = gaps <= 1e-5 * np.abs(expected).sum(axis=1)

@@ -19,8 +19,7 @@ def mean_errors(
     named = sites.degrees[site, shared:]
     involved = (own[:, : len(named)] != 0) & (named > 0)
     site_degrees = np.where(involved, named, np.inf).min(axis=1, initial=estimate.residual_degrees)
-    curve_degrees = min(curve.degrees for curve in estimate.curves)
-    spread = from_site**2 / site_degrees + from_curve**2 / curve_degrees
+    spread = from_site**2 / site_degrees + from_curve**2 / estimate.theta_degrees
     degrees = (from_site + from_curve) ** 2 / np.maximum(spread, 1e-300)  # Satterthwaite
     if estimate.clusters and len(named) and named.max() < 1:
         variance = np.full(len(own), np.nan)

@@ -76,7 +76,7 @@ def with_new_site(estimate: Estimate, level: float) -> Estimate:
 
 def site_curve(estimate: Estimate, s: int) -> tuple[SiteCurveTerm, slice, list[Variance]] | None:
     """If smooth `s` is random: its term, its place among a site's columns, and its variances."""
-    design, label = estimate.model.design, estimate.model.smooths[s].label
+    design, label = estimate.model.design, estimate.model.smooths[s].name
     found = estimate.random.curves if estimate.random else []
     for (term, columns), variances in zip(design.site_curves, found, strict=True):
         if term.label == label:

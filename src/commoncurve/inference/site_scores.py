@@ -3,6 +3,7 @@
 A = Z'MZ and b = Z'My are in the common columns, and V is the covariance of b.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -183,31 +184,52 @@ def block(summaries: Summaries, s: int) -> slice:
     return slice(start, start + summaries.widths[s])
 
 
-def nuisance(summaries: Summaries, units: Units, without: int | None, extra: Floats) -> Floats:
-    """The fitted basis, less one smooth and with `extra` free columns, scaled so that H = I."""
-    transform = summaries.transform
-    data = ((units.matrix @ transform) * transform).sum(axis=0)
+def nuisance(
+    summaries: Summaries,
+    units: Units,
+    without: Sequence[int],
+    extra: Floats,
+    extra_penalty: Floats | None = None,
+) -> Floats:
+    """The fitted basis, less some curves and with `extra` columns, scaled so that H = I.
+
+    Those are free, or are a curve with the diagonal `extra_penalty`, at the least lambda of the
+    curves that it replaces.
+    """
+    kept = np.ones(summaries.transform.shape[1], bool)
+    for s in without:
+        kept[block(summaries, s)] = False
+    columns, lambdas = np.hstack([summaries.transform[:, kept], extra]), summaries.lambdas
+    penalties = np.pad(summaries.penalties[:, kept], ((0, 0), (0, extra.shape[1])))
+    if extra_penalty is not None:
+        penalties = np.vstack([penalties, np.pad(extra_penalty, (kept.sum(), 0))])
+        lambdas = np.append(lambdas, lambdas[list(without)].min())
+    data = ((units.matrix @ columns) * columns).sum(axis=0)
     count = 2 * float(resolution(units.rows.sum()))
-    lambdas = np.minimum(summaries.lambdas, [_halving(data, p, count) for p in summaries.penalties])
-    penalty = UNDERSMOOTHING * lambdas @ summaries.penalties
-    kept = np.ones(len(penalty), bool)
-    if without is not None:
-        kept[block(summaries, without)] = False
-    columns = np.hstack([transform[:, kept], extra])
-    penalty = np.pad(penalty[kept], (0, extra.shape[1]))
+    lambdas = np.minimum(lambdas, [_halving(data, penalty, count) for penalty in penalties])
+    penalty = UNDERSMOOTHING * lambdas @ penalties
     return columns @ inverse_root(columns.T @ units.matrix @ columns + np.diag(penalty))
 
 
+def curve_basis(summaries: Summaries, s: int) -> tuple[Floats, Floats]:
+    """The fitted functions of one curve in the common columns, and their penalty."""
+    return summaries.transform[:, block(summaries, s)], summaries.penalties[s, block(summaries, s)]
+
+
 def directions(
-    summaries: Summaries, units: Units, s: int, fitted: Floats, fixed: float | None
+    units: Units,
+    columns: Floats,
+    penalty: Floats,
+    fitted: Floats,
+    fixed: float | None,
+    curves: int = 1,
 ) -> Floats:
-    """One smooth's functions, smoothest first, scaled so that H = A + lambda S is the identity.
+    """Some `curves`' functions, smoothest first, scaled so that H = A + lambda S is the identity.
 
     What the `fitted` columns explain is taken out of them. Unless lambda is `fixed`, it gives
     the degrees of freedom of `resolution`, and so does not depend on the outcome.
     """
-    columns = summaries.transform[:, block(summaries, s)]
-    penalty = summaries.penalties[s, block(summaries, s)] * (fixed != 0)
+    penalty = penalty * (fixed != 0)
     # Drop the free functions that the fitted ones repeat, as a line does under a linear null.
     free = columns[:, penalty == 0]
     free = free @ inverse_root(free.T @ units.matrix @ free)
@@ -219,7 +241,7 @@ def directions(
 
     overlap = fitted.T @ units.matrix @ columns
     matrix = columns.T @ units.matrix @ columns - overlap.T @ overlap
-    target = float(resolution(units.rows.sum()))
+    target = curves * float(resolution(units.rows.sum()))
     start = _halving(np.diag(matrix), penalty, target) if fixed is None else fixed
     root = inverse_root(matrix + np.diag(start * penalty))
     influence, vectors = np.linalg.eigh(root.T @ matrix @ root)

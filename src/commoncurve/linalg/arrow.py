@@ -6,6 +6,7 @@ form an arrow: one block Z'WZ, and for each of m sites a block X'WX with its arm
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 from msgspec import Struct
@@ -177,7 +178,8 @@ def inverse_root(matrix: Floats) -> Floats:
 
 def summed_products(left: Floats, right: Floats) -> Floats:
     """The sum over sites of left' right."""
-    return left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1])
+    count = prod(left.shape[:-1])
+    return left.reshape(count, left.shape[-1]).T @ right.reshape(count, right.shape[-1])
 
 
 @compiled()

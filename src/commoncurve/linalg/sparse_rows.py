@@ -278,12 +278,12 @@ def add_influence(
 
 
 @compiled(fastmath=FUSED)
-def add_moments(out: Floats, position: Floats, edges: Floats, values: Floats) -> None:
-    """Add 1, the value and its square to the bin for the position."""
+def add_moments(out: Floats, group: Ints, position: Floats, edges: Floats, values: Floats) -> None:
+    """Add 1, the value and its square to the group's bin for the position."""
     for i in range(len(position)):
         place = 0
         for edge in edges:  # There are few, and counting them has no branch to mispredict.
             place += position[i] >= edge
-        out[U(place), 0] += 1.0
-        out[U(place), 1] += values[i]
-        out[U(place), 2] += values[i] * values[i]
+        out[U(group[i]), U(place), 0] += 1.0
+        out[U(group[i]), U(place), 1] += values[i]
+        out[U(group[i]), U(place), 2] += values[i] * values[i]

@@ -9,7 +9,7 @@ from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.formula.parser import parse_formula, parse_terms
 from commoncurve.formula.syntax import Formula, Term
-from commoncurve.model.design import subsets, takers
+from commoncurve.model.design import Model, subsets, takers
 from commoncurve.model.options import Options
 from commoncurve.smooths.spline import Spline
 from commoncurve.terms import AnyTerm, LinearTerm, SmoothTerm
@@ -17,6 +17,7 @@ from commoncurve.terms.linear import INTERCEPT
 
 MAX_COLUMNS = 2000
 MAX_RANDOM = 12
+MAX_GROUPS = 50
 MAX_CENTRED_VARIABLES = 4
 EVERY_TERM = "*"
 
@@ -30,18 +31,23 @@ def make_terms(
     """The curves, the shared terms and the sites' own. A term with no columns is left out."""
     formula, shared = parse_formula(options.formula), shared_terms(options)
     random = random_terms(options)[0]
+    holder = next((s for s in formula.smooths if not s.by and options.intercept == "common"), None)
+    _check_groups(formula, levels)
     smooths = [
         SmoothTerm(
             label=smooth.variable.label,
             scope="common",
             spline=spline,
-            has_level=smooth is formula.smooths[0] and options.intercept == "common",
+            has_level=smooth is holder,
             penalty=smooth.penalty,
             bins=edges,
+            by=smooth.by.label if smooth.by else None,
+            levels=tuple(levels.get(smooth.by.label, ())) if smooth.by else (),
         )
         for smooth, spline, edges in zip(formula.smooths, splines, bins, strict=True)
     ]
-    terms = [Term(())] * (options.intercept != "common") + list(formula.terms)
+    terms = [Term(())] * (holder is None) + list(formula.terms)
+    shared += [Term(())] * (options.intercept == "common")
     random += [Term(())] * (options.intercept == "random")
     placed: list[tuple[Term, Literal["common", "site"]]] = [
         (term, "common") for term in terms if term in shared or term in random
@@ -64,9 +70,16 @@ def make_terms(
     return [*smooths, *centred]
 
 
+def terms_like(model: Model, options: Options) -> list[AnyTerm]:
+    """The terms for these options, with the levels and the knots of a model."""
+    splines, bins = [t.spline for t in model.smooth_terms], [t.bins for t in model.smooth_terms]
+    return make_terms(options, model.levels, splines, bins)
+
+
 def shared_terms(options: Options) -> list[Term]:
-    """The formula's terms that `shared=` names, in the formula's order."""
-    terms, random = parse_formula(options.formula).terms, random_terms(options)[0]
+    """The formula's terms that `shared=` names, or that a `by` implies, in the formula's order."""
+    formula, random = parse_formula(options.formula), random_terms(options)[0]
+    terms = formula.terms
     named = _named(terms, [text for text in options.shared if text.strip() != EVERY_TERM], "shared")
     if both := [term.label for term in named if term in random]:
         raise CommonCurveError(
@@ -74,13 +87,36 @@ def shared_terms(options: Options) -> list[Term]:
             "already, so leave it out of shared=."
         )
     everything = any(text.strip() == EVERY_TERM for text in options.shared)
-    return [term for term in terms if term not in random] if everything else named
+    wanted = [
+        term for term in terms if everything or term in named or term.label in formula.implied
+    ]
+    return [term for term in wanted if term not in random]
+
+
+def _check_groups(formula: Formula, levels: dict[str, list[str]]) -> None:
+    """Curves by a factor hold every function of their variable that all rows share."""
+    for smooth in formula.smooths:
+        w, by = smooth.variable, smooth.by
+        if by is None or by.label not in levels:
+            continue
+        if len(levels[by.label]) > MAX_GROUPS:
+            raise CommonCurveError(
+                f"{by.label!r} has {len(levels[by.label]):,} levels, and curves by group allow "
+                f"{MAX_GROUPS}. Give it as site= with random='s({w.label})' or, if it is a number, "
+                f"write by=I({by.label})."
+            )
+        same = [other for other in formula.smooths if other.variable == w and other is not smooth]
+        if Term((w,)) in formula.terms or any(not s.by or s.by.label in levels for s in same):
+            raise CommonCurveError(
+                f"s({w.label}, by={by.label}) gives each level a whole curve, which another term in "
+                f"{w.label!r} repeats. Leave that out, and compare levels with against=."
+            )
 
 
 def random_terms(options: Options) -> tuple[list[Term], list[str]]:
     """The linear terms that `random=` names, and the variables of the curves that it names."""
     formula, texts, curves = parse_formula(options.formula), [], []
-    known = [smooth.variable.label for smooth in formula.smooths]
+    known = [smooth.variable.label for smooth in formula.smooths if smooth.by is None]
     for text in options.random:
         if text.strip() in ("1", INTERCEPT, "intercept") and text not in (
             t.label for t in formula.terms
@@ -90,7 +126,11 @@ def random_terms(options: Options) -> tuple[list[Term], list[str]]:
             texts.append(text)
             continue
         found = [label for label in known if text == f"s({label})"]
-        for label in found or [s.variable.label for s in parse_formula(f"_ ~ {text}").smooths]:
+        named = () if found else parse_formula(f"_ ~ {text}").smooths
+        grouped = [s for s in formula.smooths if s.by and s.variable.label not in known]
+        if any(s.by or s.variable in (g.variable for g in grouped) for s in named):
+            raise CommonCurveError("A curve with by= cannot be random. Its by= variable can.")
+        for label in found or [smooth.variable.label for smooth in named]:
             if label not in known:
                 raise CommonCurveError(
                     f"random= names s({label}), which is not a curve of the formula."
@@ -131,7 +171,9 @@ def _coded(
 ) -> LinearTerm:
     """Code a term as R does: a factor loses its baseline if the term without it is there too."""
     present = {frozenset[str]()} | {_labels(other) for other in formula.terms}
-    present |= {frozenset([smooth.variable.label]) for smooth in formula.smooths}
+    for smooth in formula.smooths:  # A curve holds a line, in each level or times its number.
+        times = [smooth.by.label] if smooth.by and smooth.by.label not in levels else []
+        present.add(frozenset([smooth.variable.label, *times]))
     labels = tuple(variable.label for variable in term.variables)
     factors = {label: levels[label] for label in labels if label in levels}
     contrasted = tuple(factor for factor in factors if _labels(term) - {factor} in present)

@@ -34,9 +34,19 @@ class Design:
         return list(map(slice, edges[:-1], edges[1:]))
 
     @cached_property
-    def smooths(self) -> list[slice]:
+    def smooth_terms(self) -> list[tuple[SmoothTerm, slice]]:
+        """One for each `s()` of the formula."""
         pairs = zip(self.terms, self.columns, strict=True)
-        return [columns for term, columns in pairs if isinstance(term, SmoothTerm)]
+        return [(term, columns) for term, columns in pairs if isinstance(term, SmoothTerm)]
+
+    @cached_property
+    def smooths(self) -> list[slice]:
+        """The columns of each curve, of which a term by a factor has several."""
+        return [
+            slice(start, start + term.spline.size)
+            for term, columns in self.smooth_terms
+            for start in range(columns.start, columns.stop, term.spline.size)
+        ]
 
     @cached_property
     def linear_terms(self) -> list[tuple[LinearTerm, slice]]:
@@ -54,7 +64,7 @@ class Design:
     @property
     def linear(self) -> int:
         """The first column that is not a B-spline."""
-        return self.smooths[-1].stop
+        return sum(term.width for term, _ in self.smooth_terms)
 
     @property
     def shared(self) -> int:
@@ -63,7 +73,7 @@ class Design:
     @cached_property
     def layout(self) -> Layout:
         """A row's entries in the first term lie side by side, so its cross-products are banded."""
-        if self.dense:
+        if self.dense or not self.linear:
             return Layout(self.size)
         return Layout(self.size, self.terms[0].width, self.terms[0].slots)
 
@@ -173,7 +183,28 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
 
     @cached_property
     def smooths(self) -> list[SmoothTerm]:
-        return [term for term in self.terms if isinstance(term, SmoothTerm)]
+        """Each curve, as a term of its own."""
+        return [curve for term in self.smooth_terms for curve in term.curves]
+
+    @cached_property
+    def smooth_terms(self) -> list[SmoothTerm]:
+        return [term for term, _ in self.design.smooth_terms]
+
+    @cached_property
+    def sources(self) -> list[int]:
+        """For each curve, which `s()` of the formula it belongs to."""
+        return [place for place, term in enumerate(self.smooth_terms) for _ in term.curves]
+
+    @cached_property
+    def common_parts(self) -> list[tuple[SmoothTerm | LinearTerm, slice]]:
+        """Each curve and each shared term, with its columns."""
+        shared = [pair for pair in self.design.linear_terms if pair[0].scope == "common"]
+        return [*zip(self.smooths, self.design.smooths, strict=True), *shared]
+
+    @property
+    def bin_shape(self) -> tuple[int, int, int]:
+        """That of the binned residuals' count, sum and sum of squares, for each curve."""
+        return len(self.smooths), 1 + max((len(term.bins) for term in self.smooths), default=0), 3
 
     @property
     def extra(self) -> int:

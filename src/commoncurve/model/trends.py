@@ -21,7 +21,7 @@ def trend_columns(model: Model) -> tuple[Floats, list[str]]:
         block = np.zeros((design.size, shapes))
         block[columns] = legvander(np.linspace(-1, 1, smooth.width), shapes)[:, 1:]
         blocks.append(block)
-        labels += [f"s({smooth.label})"] * shapes
+        labels += [f"s({smooth.name})"] * shapes
     for term, columns in design.linear_terms:
         if term.variables and not (term.random and term.scope == "site"):
             blocks.append(np.eye(design.size)[:, columns])

@@ -41,7 +41,7 @@ class Survey(Message, frozen=True, kw_only=True):
     `levels` holds the labels in use for each factor, and `orders` each order that the data
     declared. `dropped` is (site, cause, rows), and `outcomes` is (site, value, rows) for a text
     outcome. `clusters` and `cells` are the distinct hashes of cluster labels and of (site, label).
-    There are no `histograms` while there are no rows. For a quantile, `responses` counts the
+    `histograms` has one for each `s()`, once there are rows. For a quantile, `responses` counts the
     outcome's values, to show any step to which they are rounded.
     """
 

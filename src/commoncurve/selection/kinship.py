@@ -236,11 +236,18 @@ def _targets(request: ModelRequest, site: WholeSite, left: Remainder, maps: Floa
     return left.project(left.means @ values)
 
 
+def _first_number(request: ModelRequest, site: WholeSite) -> Floats:
+    """Any numeric column of the formula's, to order rows whose sparse columns are alike."""
+    labels = (variable.label for variable in request.model.formula.predictors)
+    found = (site.chunk.numbers[label] for label in labels if label in site.chunk.numbers)
+    return next(found, np.zeros(len(site.chunk)))
+
+
 def _probes(request: ModelRequest, site: WholeSite, left: Remainder) -> Floats:
     """Normal vectors, dealt out in an order that does not depend on that of the rows."""
     generator = np.random.default_rng(site_key(site.name, request.model.options.seed))
     columns = _witnesses(left.standard)
-    variable = left.means @ site.chunk.numbers[request.model.smooths[0].label]
+    variable = left.means @ _first_number(request, site)
     marks = left.means @ (np.abs(columns) @ generator.random(columns.shape[1]))
     probes = np.empty((len(marks), PROBES))
     probes[np.lexsort([variable, marks.round(6)])] = generator.standard_normal(probes.shape)

@@ -40,8 +40,8 @@ def target_groups(model: Model) -> list[Group]:
         start = groups[-1].targets.stop if groups else 0
         groups.append(Group(kind, label, source, slice(start, start + width)))
 
-    for s, smooth in enumerate(model.smooths):
-        append("curve", smooth.label, s, CURVE_DIRECTIONS + smooth.has_level)
+    for s, smooth in enumerate(model.smooth_terms):
+        append("curve", smooth.name, s, CURVE_DIRECTIONS + smooth.has_level)
     for t, (term, _) in enumerate(model.design.linear_terms):
         if term.variables and not (term.random and term.scope == "common"):  # Once will do.
             append("shared" if term.scope == "common" else "own", term.label, t, term.width)

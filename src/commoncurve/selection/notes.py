@@ -71,7 +71,7 @@ def correction_note(correction: Correction, estimate: Estimate, moved: Floats) -
         if (shifts := np.abs(values @ moved[columns])).size:
             at = shifts.argmax()
             moves.append(
-                f"s({smooth.label}) by up to {shifts[at]:.2g}, or {shifts[at] / errors[at]:.1f} "
+                f"s({smooth.name}) by up to {shifts[at]:.2g}, or {shifts[at] / errors[at]:.1f} "
                 "standard errors"
             )
     for term, columns in model.design.linear_terms:

@@ -31,6 +31,7 @@ REPEAT_DEGREE = 5
 class Table:
     """A site's rows. `terms` holds the shared columns and then its own; `units` are in [0, 1].
 
+    Each `s()` has its `units`, and the `multipliers` of a varying coefficient or else ones.
     Columns are chosen as if random terms were fixed.
     """
 
@@ -40,6 +41,7 @@ class Table:
     weights: Floats
     terms: Floats
     units: list[Floats]
+    multipliers: list[Floats]
 
     @property
     def own(self) -> Floats:
@@ -50,15 +52,16 @@ class Table:
         """How many more columns would use up the site's information."""
         likelihood, spare = self.model.likelihood, len(self.y) - span(self.own).shape[1]
         events = int(np.count_nonzero(self.y))
-        rarer = min(events, np.count_nonzero(self.y < 1)) if likelihood.bounded else events
+        rarer = min(events, int(np.count_nonzero(self.y < 1))) if likelihood.bounded else events
         return int(min(spare, ROWS_PER_EVENT * rarer) if likelihood.counts_events else spare)
 
     def cosines(self, smooth: int, count: int) -> Floats:
         """Slow waves in the pooled rank of a smooth variable, so alike at every site."""
-        edges = np.concatenate([[0], self.model.smooths[smooth].bins, [1]])
+        edges = np.concatenate([[0], self.model.smooth_terms[smooth].bins, [1]])
         rank = np.interp(self.units[smooth], edges, np.linspace(0, 1, len(edges)))
-        first = int(not self.model.smooths[smooth].has_level)
-        return np.cos(np.pi * np.outer(rank, np.arange(first, count + 1)))
+        first = int(not self.model.smooth_terms[smooth].has_level)
+        waves = np.cos(np.pi * np.outer(rank, np.arange(first, count + 1)))
+        return waves * self.multipliers[smooth][:, None]
 
 
 @dataclass(frozen=True)
@@ -82,15 +85,18 @@ def read_table(request: ModelRequest, chunk: Chunk) -> Table:
     model, design = request.model, request.model.design
     rows = site_rows(request, chunk)
     terms = np.zeros((len(chunk), len(design.names)))
-    first = sum(smooth.slots for smooth in model.smooths)
+    first = sum(smooth.slots for smooth in model.smooth_terms)
     linear = slice(first, first + len(design.linear_terms))
     np.put_along_axis(terms, rows.index[linear].T - design.linear, rows.value[linear].T, axis=1)
-    units = [np.clip(s.spline.to_unit(chunk.numbers[s.label]), 0, 1) for s in model.smooths]
+    units = [np.clip(s.spline.to_unit(chunk.numbers[s.label]), 0, 1) for s in model.smooth_terms]
+    multipliers = [
+        chunk.numbers.get(s.multiplier or "", np.ones(len(chunk))) for s in model.smooth_terms
+    ]
     weights, offset = rows.counted(np.ones(len(chunk))), rows.offset
     if model.likelihood.whole_site:  # Events are then Poisson, over the hazard that each row ran.
         expected = Hazards.at(rows, risk_sets_of(model, rows), design.size, offset).information
         offset = np.log(np.maximum(expected / weights, 1e-12))
-    return Table(model, outcome(model, rows.chunk), offset, weights, terms, units)
+    return Table(model, outcome(model, rows.chunk), offset, weights, terms, units, multipliers)
 
 
 def span(columns: Floats, less: Floats | None = None) -> Floats:
@@ -150,7 +156,7 @@ def outcome_residual(table: Table, given: Floats) -> Floats:
 
 def _working(table: Table, fitted: Floats) -> tuple[Floats, Floats, Floats]:
     """A coarse curve with the shared terms, and the working response and weights."""
-    count = min(table.room // (ROWS_PER_DIRECTION * len(table.units)), MAX_DIRECTIONS)
+    count = min(table.room // (ROWS_PER_DIRECTION * max(len(table.units), 1)), MAX_DIRECTIONS)
     waves = [table.cosines(s, count) for s in range(len(table.units))]
     common = np.hstack([*waves, table.terms[:, : table.model.design.shared]])
     if table.model.likelihood.least_squares:

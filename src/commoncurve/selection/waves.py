@@ -31,19 +31,18 @@ def guarded(plan: Plan) -> Guarded:
     """A few slow waves in each smooth variable, and every column of the formula's terms.
 
     The first wave is the variable's normal score, in which a sum of many small effects is linear.
-    The others are polynomials in its rank.
+    The others are polynomials in its rank. Curves by a factor are guarded together.
     """
     design, maps, labels, weights = plan.model.design, [], [], []
-    for smooth, columns, counts in zip(
-        plan.model.smooths, design.smooths, plan.survey.histograms, strict=True
-    ):
+    for (smooth, columns), counts in zip(design.smooth_terms, plan.survey.histograms, strict=True):
         unit = smooth.spline.to_unit(counts.centres)
         order = np.argsort(unit)
         ranks = (np.cumsum(counts.counts[order]) - counts.counts[order] / 2) / counts.counts.sum()
         ranks = np.interp(smooth.spline.abscissae, unit[order], ranks)
         maps.append(np.zeros((design.size, WAVES)))
-        maps[-1][columns] = np.column_stack([ndtri(ranks), legvander(2 * ranks - 1, WAVES)[:, 2:]])
-        labels += [smooth.label] * WAVES
+        waves = np.column_stack([ndtri(ranks), legvander(2 * ranks - 1, WAVES)[:, 2:]])
+        maps[-1][columns] = np.tile(waves, (len(smooth.curves), 1))
+        labels += [smooth.name] * WAVES
         weights += [1.0] + [LATER_SHARE / (WAVES - 1)] * (WAVES - 1)
     for term, columns in design.linear_terms:
         if term.variables and not (term.random and term.scope == "site"):  # The mean is guarded.
@@ -51,5 +50,5 @@ def guarded(plan: Plan) -> Guarded:
             labels += [term.label] * term.width
             weights += [1 / term.width] * term.width
     places = np.arange(len(labels))
-    leading = (places % WAVES == 0) | (places >= WAVES * len(design.smooths))
+    leading = (places % WAVES == 0) | (places >= WAVES * len(design.smooth_terms))
     return Guarded(np.hstack(maps), labels, np.array(weights), leading)

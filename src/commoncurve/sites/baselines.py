@@ -33,7 +33,7 @@ def times_part(request: TimesRequest, chunks: Iterable[Chunk]) -> Times:
         starts = np.flatnonzero(np.diff(chunk.site.codes, prepend=-1, append=-1))
         for left, right in pairwise(starts.tolist()):
             times = stop[left:right][event[left:right]]
-            counts = np.ones(len(times), np.int64)
+            counts: Ints = np.ones(len(times), np.int64)
             if len(times) > SITE_TIMES:
                 times, counts = coarsened(times, counts, SITE_TIMES, 1)
             names.append(request.names[chunk.site.codes[left]])

@@ -38,7 +38,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
     numerator, denominator, cubes = np.zeros((3, sites, len(design.names)))
     counts, variance, excess = np.zeros((3, sites))
     exact, totals = np.zeros(sites, np.int64), Counter[str]()
-    bins = np.zeros((len(model.smooths), 1 + max(len(term.bins) for term in model.smooths), 3))
+    bins = np.zeros(model.bin_shape)
     for rows in blocks:
         (here, scores, found), site = estimate(rows), rows.site
         group, target = site, numerator
@@ -110,8 +110,14 @@ def _check_fit(
         residuals = residuals if rows.trials is None else residuals * np.sqrt(rows.trials)
     else:
         residuals = here.plain_score / rows.weighted(np.ones(len(y)))
-    for sums, term in zip(bins, model.smooths, strict=True):
-        add_moments(sums, term.spline.to_unit(rows.chunk.numbers[term.label]), term.bins, residuals)
+    for place, term in enumerate(model.smooth_terms):
+        unit = term.spline.to_unit(rows.chunk.numbers[term.label])
+        level = (
+            rows.chunk.factors[term.by].codes
+            if term.by and term.levels
+            else np.zeros(len(y), np.int32)
+        )
+        add_moments(bins[model.sources.index(place) :], level, unit, term.bins, residuals)
     if here.hazards is not None:
         return {"deviance": 2 * float(here.loss.sum())}
     offsets = (rows.chunk.numbers[variable.label] for variable in model.formula.offsets)

@@ -130,8 +130,8 @@ def merge_surveys(one: Survey, other: Survey) -> Survey:
     if one.sparse != other.sparse:
         differing = sorted(set(one.sparse) ^ set(other.sparse))
         raise CommonCurveError(f"Only some sites have the sparse columns {listing(differing)}.")
-    if not one.histograms or not other.histograms:  # A part with no rows knows no variables.
-        one, other = (one, other) if one.histograms else (other, one)
+    if not (one.counts.rows.any() and other.counts.rows.any()):  # No rows show no variables.
+        one, other = (one, other) if one.counts.rows.any() else (other, one)
         sums = np.zeros((len(other.names), len(one.variables)))
         other = structs.replace(other, counts=structs.replace(other.counts, sums=sums))
     elif one.variables != other.variables:

@@ -77,7 +77,8 @@ class RowVariances:
                 share = _share(odds * forms, exact)
                 noisiness *= 1 - share * (2 - share) * self._trust(rows, left)
         if sites.blur is not None:  # An error goes as one over the information, so has its noise.
-            noisiness += 2 * likelihood.roughness * (1 - rows.at_site(sites.borrowed)) ** 2
+            own = rows.at_site((1 - sites.borrowed) * sites.typical_weight) / sizes
+            noisiness += 2 * likelihood.roughness * own**2
         if moderation.any():
             variance = squared + moderation * (modelled - squared)
             noisiness[exact], squared[exact] = 1 / sites.degrees[rows.site[exact]], variance[exact]

@@ -98,6 +98,15 @@ class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         np.put_along_axis(matrix, interval[:, None] + np.arange(self.degree + 1), values, axis=1)
         return matrix
 
+    def totals(self, values: Floats, counts: Ints) -> Floats:
+        """Each function's sum over rows, of which so many lie at each value in the range."""
+        unit = np.clip(self.to_unit(values), 0.0, 1.0)
+        interval = self.interval(unit)
+        position = (unit - self.breaks[interval]) / np.diff(self.breaks)[interval]
+        heights = polynomial.polyval(position, self.pieces[interval].T, tensor=False)
+        places = interval + np.arange(self.degree + 1)[:, None]
+        return np.bincount(places.ravel(), (heights * counts).ravel(), self.size).astype(float)
+
     def interpolate(self, values: Floats) -> Floats:
         """The coefficients of the functions that take these values at the abscissae."""
         return np.asarray(np.linalg.solve(self.unit_matrix(self.abscissae), values))

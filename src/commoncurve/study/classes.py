@@ -12,7 +12,7 @@ from commoncurve.arrays import Bools, Ints
 from commoncurve.data.chunk import Chunk
 from commoncurve.data.factors import BITS
 from commoncurve.formula.parser import parse_formula
-from commoncurve.formula.syntax import Formula, Term
+from commoncurve.formula.syntax import Formula, Term, Variable
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.options import Options
 from commoncurve.study.letters import Classes
@@ -63,6 +63,15 @@ def classify(chunk: Chunk, labels: Sequence[str]) -> tuple[Ints, list[list[str]]
         columns.append((codes, texts))
     firsts = np.unique(member, return_index=True)[1]
     return member, [[texts[codes[row]] for codes, texts in columns] for row in firsts]
+
+
+def by_labels(formula: Formula, w: Variable) -> list[str]:
+    return sorted({s.by.label for s in formula.smooths if s.by and s.variable == w})
+
+
+def by_classes(formula: Formula, chunk: Chunk, w: Variable) -> Ints:
+    """Each row's class by the `by` of every curve in `w`. Totals tell such classes apart along it."""
+    return classify(chunk, by_labels(formula, w))[0]
 
 
 def common_classes(chunk: Chunk, labels: Sequence[str]) -> list[list[str]]:

@@ -25,8 +25,9 @@ def with_flattening(estimate: Estimate, firsts: Sequence[Reply], agreement: Agre
     """`firsts` are the first replies of the sites in the fit."""
     model, covariance, notes = estimate.model, estimate.covariance.copy(), []
     robust = model.options.vcov == "robust"
-    for s, (smooth, brackets) in enumerate(zip(model.smooths, agreement.brackets, strict=True)):
-        rows, squares = sum(_moves(firsts, brackets, s), np.zeros((2, len(brackets.values))))
+    for s, (smooth, source) in enumerate(zip(model.smooths, model.sources, strict=True)):
+        brackets = agreement.brackets[source]
+        rows, squares = sum(_moves(firsts, brackets, source), np.zeros((2, len(brackets.values))))
         if not squares.any():
             continue
         moved = np.sqrt(squares.sum() / rows.sum())
@@ -39,10 +40,10 @@ def with_flattening(estimate: Estimate, firsts: Sequence[Reply], agreement: Agre
             if (size := np.max(np.abs(basis @ bias[columns]) / np.sqrt(variances))) >= NOTABLE_BIAS:
                 effect = "are wider for it" if robust else "do not allow for it"
                 note += (
-                    f" That may flatten the curve's sharpest bend by {size:.1f} standard errors, "
+                    f" That may flatten the sharpest bend of s({smooth.name}) by {size:.1f} standard errors, "
                     f"and its intervals {effect}."
                 )
-        notes.append(note)
+        notes += [note] * (note not in notes)
     return structs.replace(estimate, covariance=covariance, notes=[*estimate.notes, *notes])
 
 

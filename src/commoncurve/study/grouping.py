@@ -31,6 +31,14 @@ def grouped(values: Floats, size: int, people: Ints | None = None) -> Floats:
     return centres[group[place]]
 
 
+def grouped_within(values: Floats, member: Ints, size: int, people: Ints | None = None) -> Floats:
+    """The same within each class, given each row's."""
+    result = np.empty(len(values))
+    for at in (np.flatnonzero(member == found) for found in np.unique(member)):
+        result[at] = grouped(values[at], size, None if people is None else people[at])
+    return result
+
+
 def _reach(place: Ints, counts: Ints, people: Ints | None) -> Ints:
     """For a group that starts at each distinct value, the first at which it has enough people."""
     if people is None:

@@ -23,8 +23,16 @@ from commoncurve.likelihoods.cox import event_levels
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.design import Model
 from commoncurve.model.options import Options
-from commoncurve.study.classes import covariates, is_discrete, people, unnamed
-from commoncurve.study.grouping import grouped, outlying
+from commoncurve.study.classes import (
+    by_classes,
+    by_labels,
+    covariates,
+    is_discrete,
+    people,
+    people_by_class,
+    unnamed,
+)
+from commoncurve.study.grouping import grouped_within, outlying
 from commoncurve.study.letters import Agreement
 from commoncurve.study.rules import (
     BRACKET_ROWS,
@@ -97,7 +105,7 @@ class Guard:
         dropped = Counter({cause: count for (_, cause), count in chunk.dropped.items()})
         rows = Guarded(chunk, np.arange(len(chunk)), dropped)
         while len(rows.chunk) >= fewest:
-            found = next((risk for risk in self._risks(rows.chunk) if risk[1].any()), None)
+            found = next((risk for risk in self._risks(rows.chunk, size) if risk[1].any()), None)
             if found is None:
                 self._check_site(rows.chunk, hidden)
                 return replace(rows, chunk=self._grouped(rows.chunk, size))
@@ -150,7 +158,7 @@ class Guard:
         levels = event_levels(response.label, sorted(used_only(factor).labels), response.ref)
         return factor.labels.index(levels[0]) if levels[0] in factor.labels else -1
 
-    def _risks(self, chunk: Chunk) -> Iterator[tuple[str, Bools]]:
+    def _risks(self, chunk: Chunk, size: int) -> Iterator[tuple[str, Bools]]:
         formula = self.formula
         for smooth in formula.smooths:
             label, w = smooth.variable.label, chunk.numbers[smooth.variable.label]
@@ -158,7 +166,13 @@ class Guard:
                 low, high = smooth.range
                 slack = ROUNDING * (high - low)
                 yield f"{label} outside range=", (w < low - slack) | (w > high + slack)
-            yield f"outlying {label}", outlying(w)
+            member, marked = by_classes(formula, chunk, smooth.variable), np.zeros(len(w), bool)
+            for by in by_labels(formula, smooth.variable)[:1]:  # A class must fill a group.
+                few = (people_by_class(chunk, member) < MIN_PEOPLE) | (np.bincount(member) < size)
+                yield f"rare value of {by}", few[member]
+            for found in np.unique(member):
+                marked[member == found] = outlying(w[member == found])
+            yield f"outlying {label}", marked
         if len(chunk) < MIN_ROWS:  # Among so few, two rows can dominate by chance.
             return
         shared: list[Term] = shared_terms(self.options)
@@ -175,8 +189,11 @@ class Guard:
 
     def _grouped(self, chunk: Chunk, size: int) -> Chunk:
         labels = None if chunk.cluster is None else chunk.cluster.codes
-        variables = (chunk.numbers[smooth.variable.label] for smooth in self.formula.smooths)
-        return self._with_smooths(chunk, [grouped(w, size, labels) for w in variables])
+        columns = [
+            grouped_within(chunk.numbers[w.label], by_classes(self.formula, chunk, w), size, labels)
+            for w in (smooth.variable for smooth in self.formula.smooths)
+        ]
+        return self._with_smooths(chunk, columns)
 
     def _with_smooths(self, chunk: Chunk, columns: list[Floats]) -> Chunk:
         """Replace each smooth's variable, and whatever is computed from it."""

@@ -9,9 +9,10 @@ from math import prod
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats
+from commoncurve.arrays import Floats, Ints
 from commoncurve.fitting.sandwich import Meat
 from commoncurve.fitting.working import Working
+from commoncurve.formula.syntax import Smooth
 from commoncurve.inference.quantiles import square_root
 from commoncurve.linalg.arrow import Arrow
 from commoncurve.model.design import Model
@@ -20,7 +21,8 @@ from commoncurve.protocol.survival import TrendTotals
 from commoncurve.protocol.totals import ErrorsRequest, ErrorTotals
 from commoncurve.sites.rows import Rows
 from commoncurve.sites.variances import RowVariances
-from commoncurve.study.grouping import grouped
+from commoncurve.study.classes import by_classes
+from commoncurve.study.grouping import grouped_within
 from commoncurve.study.rounding import rounded
 from commoncurve.study.rules import BRACKET_ROWS, HANDFUL, MANY_SITES, MIN_PEOPLE
 
@@ -42,8 +44,8 @@ def averaged_meat(
     variances = found.modelled.copy()
     # The mean of an event decides its variance, so its residuals add only what weights do.
     if not request.modelled and (model.options.weights or not model.likelihood.two_valued):
-        variables = (rows.chunk.numbers[smooth.label] for smooth in model.smooths)
-        runs = [np.unique(grouped(w, run_length(sites)), return_inverse=True)[1] for w in variables]
+        runs = [_runs(model, rows, smooth, run_length(sites)) for smooth in model.formula.smooths]
+        runs = runs or [np.zeros(len(variances), np.int64)]
         for run in runs * (RAKES if len(runs) > 1 else 1):
             wanted, present = (
                 np.bincount(run, v).astype(float) for v in (found.variance, variances)
@@ -55,6 +57,13 @@ def averaged_meat(
     packed = np.zeros((1, design.layout.length))
     scores.add_modelled(packed, variances * factors)
     return Arrow(design.layout, packed, design.common).total(noisy.informative.schur.sites.z_on_x)
+
+
+def _runs(model: Model, rows: Rows, smooth: Smooth, length: int) -> Ints:
+    """Number the runs of neighbours in a smooth's variable, each within one class of its `by`."""
+    member = by_classes(model.formula, rows.chunk, smooth.variable)
+    values = grouped_within(rows.chunk.numbers[smooth.variable.label], member, length)
+    return np.unique([member, values], axis=1, return_inverse=True)[1].ravel()
 
 
 def blurred_meat(meat: Meat, random: np.random.Generator) -> tuple[Floats, ResidualTotals]:
@@ -108,7 +117,8 @@ def coarse_residuals(model: Model, total: ResidualTotals) -> ResidualTotals:
 
 def coarse_trends(total: TrendTotals) -> TrendTotals:
     """Exact, the sums for trends in time would be further equations in the order of events."""
-    return TrendTotals(**{name: rounded(sums, 3) for name, sums in structs.asdict(total).items()})
+    names = ("score", "information", "crossed", "meat")
+    return structs.replace(total, **{name: rounded(getattr(total, name), 3) for name in names})
 
 
 def _shared_separation(model: Model, found: Separation) -> tuple[Floats, Floats]:

@@ -79,8 +79,7 @@ def blank(request: TotalsRequest | ErrorsRequest, causes: int) -> dict[str, Any]
                 meat=square,
                 buckets=none,
             )
-        bins = 1 + max(len(smooth.bins) for smooth in model.smooths)
-        parts["residuals"] = _zeros(ResidualTotals, bins=(len(model.smooths), bins, 3))
+        parts["residuals"] = _zeros(ResidualTotals, bins=model.bin_shape)
         parts["rows"] = _zeros(RowTotals, left_out=causes)
     return parts
 

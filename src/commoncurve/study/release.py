@@ -173,9 +173,15 @@ def _uncounted(guard: Guard, surveyed: Guarded, rows: Guarded) -> Floats:
 
 
 def _spline_means(model: Model, surveyed: Chunk, agreement: Agreement) -> Floats:
-    """Each B-spline's mean at the site, as anyone can work it out from the survey."""
-    means = []
-    for smooth, brackets in zip(model.smooths, agreement.brackets, strict=True):
+    """Each B-spline's mean at the site, as anyone can work it out from the survey.
+
+    That says nothing of a curve's `by`, whose mean at the site is taken to be zero, as over all.
+    """
+    means = [np.zeros(0)]
+    for smooth, brackets in zip(model.smooth_terms, agreement.brackets, strict=True):
+        if smooth.by:
+            means.append(np.zeros(smooth.width))
+            continue
         place = brackets.places(surveyed.site.labels[0], surveyed.numbers[smooth.label])
         shares = np.bincount(place, minlength=len(brackets.values)) / len(place)
         means.append(shares @ smooth.spline.matrix(brackets.values))

@@ -8,7 +8,7 @@ from commoncurve.fitting.plan import RESIDUAL_BINS
 from commoncurve.formula.parser import parse_formula
 from commoncurve.likelihoods import LIKELIHOODS
 from commoncurve.model.coding import MAX_COLUMNS as MAX_OWN_COLUMNS
-from commoncurve.model.coding import make_terms
+from commoncurve.model.coding import terms_like
 from commoncurve.model.design import Model
 from commoncurve.model.options import Options
 from commoncurve.protocol.messages import ModelRequest
@@ -53,8 +53,8 @@ def check_request(
 
 
 def _check_brackets(check: Checker, model: Model, agreement: Agreement, chunk: Chunk) -> None:
-    check.require(len(agreement.brackets) == len(model.smooths), "it has other smooths")
-    for term, found in zip(model.smooths, agreement.brackets, strict=True):
+    check.require(len(agreement.brackets) == len(model.smooth_terms), "it has other smooths")
+    for term, found in zip(model.smooth_terms, agreement.brackets, strict=True):
         label, edges, values = term.label, found.edges, found.values
         check.require(
             edges.ndim == 1
@@ -78,8 +78,8 @@ def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
     smooths = model.formula.smooths
     check.require(model.formula == parse_formula(model.options.formula), "it has another formula")
     check.require(not model.spanning, "a study's clusters lie inside a site")
-    sizes = (0, 3) if LIKELIHOODS[model.options.family].even_scores else (0,)
-    sizes += (1,) * bool(LIKELIHOODS[model.options.family].shape_sums)
+    sizes = [0, 3] if LIKELIHOODS[model.options.family].even_scores else [0]
+    sizes += [1] * bool(LIKELIHOODS[model.options.family].shape_sums)
     possible = all(0 <= value < 1e100 for value in model.shape) and all(model.shape[1:])
     check.require(len(model.shape) in sizes and possible, "its family's shape is impossible")
     weighted = chunk.weights is not None
@@ -94,8 +94,8 @@ def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
             and (label != model.formula.response.label or len(levels) == 2),
             f"its levels of {label!r} do not fit the site's",
         )
-    check.require(len(model.smooths) == len(smooths), "it has other smooths")
-    for smooth, term in zip(smooths, model.smooths, strict=True):
+    check.require(len(model.smooth_terms) == len(smooths), "it has other smooths")
+    for smooth, term in zip(smooths, model.smooth_terms, strict=True):
         spline, edges, breaks, label = (
             term.spline,
             term.bins,
@@ -114,8 +114,7 @@ def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
         check.require(edges.ndim == 1 and len(edges) < 2 * RESIDUAL_BINS, "it has too many bins")
     room = MAX_OWN_COLUMNS if model.options.sparse else 0
     check.require(0 <= model.extra <= room, "it has too many extra columns")
-    splines, bins = zip(*((term.spline, term.bins) for term in model.smooths), strict=True)
-    coded = structs.replace(model, terms=make_terms(model.options, model.levels, splines, bins))
+    coded = structs.replace(model, terms=terms_like(model, model.options))
     same = encode(coded.with_extra(model.extra)) == encode(model)
     check.require(same, "its terms are not those of its formula")
     check.require(model.design.common <= MAX_COLUMNS, "its reply would be too large")

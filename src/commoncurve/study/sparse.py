@@ -140,7 +140,7 @@ def check_sparse_reply(check: Checker, request: Message, reply: Message, count: 
             degrees=(1, targets),
             inflation=(1, targets, size),
             free=(1, size),
-            repeats=(1, len(request.model.smooths), size),
+            repeats=(1, len(request.model.smooth_terms), size),
         )
     elif isinstance(request, FormsRequest) and isinstance(reply, TargetForms) and reply.spectra:
         width, spectra = request.targets.shape[1] + 1 + PROBES, reply.spectra

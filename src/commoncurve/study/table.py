@@ -130,9 +130,9 @@ def _coarse_loading(
 ) -> Floats:
     """`z_on_x` as if X told nothing of a smooth's variable, and only roughly for shared terms."""
     design = request.model.design
-    level = np.round(z_on_x[:, design.smooths[0]].sum(axis=1), 12)  # A constant's regression on X.
-    if request.model.options.intercept == "site":
-        level = design.constant[design.common :]
+    level = design.constant[design.common :]  # A constant's regression on X.
+    if not level.any():
+        level = np.round(z_on_x @ design.constant[: design.common], 12)
     shared_errors = np.sqrt(request.noise * np.diag(request.inverse)[design.linear :])
     steps = LOADING_PRECISION * errors[:, None] / shared_errors
     shared = on_grid(z_on_x[:, design.linear :], steps, base=2.0)
@@ -168,6 +168,8 @@ def _curve_p_value(request: ErrorsRequest, fit: OwnFit, meat: Meat, s: int) -> f
     seen = columns.T @ schur.matrix @ columns
     if np.trace(seen) < 1e-8 * totals.information:
         return np.nan
+    if model.likelihood.observed_information:  # It moves with the scores: see `weighing`.
+        seen = np.eye(count) * np.trace(seen) / count
     columns = columns @ inverse_root(seen)
     pull = request.inverse @ schur.matrix @ columns
     kept = columns - pull
