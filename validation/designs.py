@@ -99,6 +99,7 @@ class Design:
         eta = self.baseline + self.curve(w) + SLOPE * x + TREATMENT * data["treated"].to_numpy()
         eta += 0.4 * np.cos(site) + self.two_curves * second_curve(data["v"].to_numpy())
         data["weight"] = rng.lognormal(0, 0.6, count)
+        data = self._covariates(data, rng)
         data = data.assign(**self._outcome(data, eta, ndtr(normal())))
         if self.weights == "case-control":
             data["weight"] = np.where(data["y"] > 0, 1, 1 / sampled)
@@ -108,6 +109,9 @@ class Design:
     def site_spread(self, site: pd.Series) -> pd.Series:
         """The factor of the noise's SD that belongs to each site."""
         return 0.5 * 2.0 ** (site % 3) if self.noise == "by site" else site * 0 + 1.0
+
+    def _covariates(self, data: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        return data
 
     def _outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
         if self.person_time:

@@ -9,8 +9,9 @@ from scipy.special import expit, ndtr
 
 import commoncurve as cc
 from commoncurve.arrays import Floats
-from validation.calibration import POINTS, REFERENCE, Figure, jackknife, misses
+from validation.calibration import CANONICAL, POINTS, REFERENCE, Figure, jackknife, misses
 from validation.designs import SLOPE, TREATMENT, wave
+from validation.outcomes import FAMILIES, Outcome
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Mixed:
     equal: bool = False
     cluster_rows: int = 0
     weights: bool = False
+    quantile: float | None = None
+
+    @property
+    def outcomes(self) -> Outcome:
+        return Outcome(self.family, quantile=self.quantile)
 
     def draw(self, seed: int) -> tuple[pd.DataFrame, Floats]:
         """The rows, and each site's four deviations."""
@@ -54,19 +60,22 @@ class Mixed:
             "gaussian": eta + noise,
             "binomial": rng.random(count) < expit(eta),
             "poisson": rng.poisson(np.exp(eta)),
-        }[self.family]
+        }.get(self.family)
         weight = rng.lognormal(0, 0.5, count) * rng.lognormal(0, 0.3, self.sites)[site]
         names = {"y": y, "w": w, "x": x, "treated": treated, "site": site}
-        return pd.DataFrame(names | {"cluster": cluster, "weight": weight}), effects
+        data = pd.DataFrame(names | {"cluster": cluster, "weight": weight})
+        more = self.outcomes.outcome(data, eta, ndtr(noise)) if y is None else {}
+        return data.assign(**more), effects
 
     def fit(self, data: pd.DataFrame) -> cc.Fit:
         random = ["treated"] * (self.slope is not None) + ["s(w)"] * (self.curve is not None)
         return cc.fit(
-            "y ~ s(w, k=20) + x + treated",
+            self.outcomes.formula,
             data,
             site="site",
             family=self.family,
-            intercept="random",
+            quantile=self.quantile,
+            intercept="site" if self.family == "cox" else "random",
             random=random,
             shared="*",
             cluster="cluster" if self.cluster_rows else None,
@@ -96,6 +105,11 @@ CELLS = {
         }.items()
         for sites in (5, 20, 200)
     },
+    **{
+        f"random slopes, {name}": Mixed(plain.family, sites=40, quantile=plain.quantile)
+        for name, plain in FAMILIES.items()
+    },
+    "random curves, cox": Mixed("cox", rows=100, curve=0.4),
     "random curves of events, 20 sites": replace(EVENTS, curve=0.4),
     "random slopes, clusters": Mixed(sites=40, cluster_rows=10),
     "random slopes, weights": Mixed(sites=40, weights=True),
@@ -111,7 +125,9 @@ def run(design: Mixed, seed: int) -> dict[str, object]:
     fit, origin = design.fit(data), shapes(np.array([REFERENCE]))
     with warnings.catch_warnings(action="ignore", category=cc.CommonCurveWarning):
         curve = fit.curve(POINTS, reference=REFERENCE, scale="link")
-        total = fit.predict(data) @ (weights := data["weight"] ** design.weights)
+        weights, total = data["weight"] ** design.weights, np.nan
+        if design.family in CANONICAL:
+            total = (fit.predict(data) * data.get("trials", 1)) @ weights
     table, components = fit.coefficients(), fit.variance_components().set_index("term")
     means, term = (
         table[table["site"].isna()].set_index("term"),
@@ -178,9 +194,9 @@ def figures(design: Mixed, runs: list[dict]) -> dict[str, Figure]:
     if not few:
         result["SD/truth"] = average("sd", "SD/truth")
     result["SD covers"] = average("sd covers", "covers", few)
-    result["total"] = Figure(
-        "total", column("total")[np.abs(column("total") - 1).argmax()], 0.0, count
-    )
+    if design.family in CANONICAL:
+        worst = column("total")[np.abs(column("total") - 1).argmax()]
+        result["total"] = Figure("total", worst, 0.0, count)
     for name in ("mean covers", "shared covers", "SD covers"):
         # A share's error is at least that at its upper limit, though all of a few runs may cover.
         least = np.sqrt(0.98 * 0.02 / count)

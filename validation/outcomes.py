@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from commoncurve.arrays import Floats
 from validation.designs import Design
@@ -26,12 +26,14 @@ class Outcome(Design):
     Attributes:
         step: The outcome is rounded to this, or a time is rounded up to it.
         late_entry: Half of the people come under observation late.
+        columns: This many sparse columns, of which 4 bear on both w and the outcome.
         reversing: The effect of treatment changes its sign halfway through the events.
     """
 
     quantile: float | None = None
     step: float = 0.0
     late_entry: bool = False
+    columns: int = 0
     reversing: bool = False
 
     @property
@@ -42,7 +44,7 @@ class Outcome(Design):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return super().arguments | {"quantile": self.quantile}
+        return super().arguments | {"quantile": self.quantile, "sparse": "g*" if self.columns else None}
 
     def draw(self, seed: int) -> pd.DataFrame:
         data = super().draw(seed)
@@ -52,6 +54,17 @@ class Outcome(Design):
         return time ** (0.7 + 0.4 * (site % 3))
 
     def _outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
+        return self.outcome(data, eta + data.filter(regex="^g[0-3]$").sum(axis=1).to_numpy() / 4, uniform)
+
+    def _covariates(self, data: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        if not self.columns:
+            return data
+        wide = rng.standard_normal((len(data), self.columns))
+        wide[:, :4] += 0.3 * ndtri(data[["w"]].to_numpy())
+        return data.join(pd.DataFrame(wide).add_prefix("g"))
+
+    def outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
+        """The outcome's columns, at these quantiles of its law."""
         rng, mean = np.random.default_rng(int(uniform[0] * 2**52)), np.exp(eta)
         if self.family == "cox":
             return self._times(data, eta, uniform, rng) | {"eta": eta}
@@ -94,6 +107,7 @@ SIZES = {
 FEATURES = {
     "weights": {"weights": "unrelated"},
     "clusters, two curves": {"cluster_rows": 4, "two_curves": True},
+    "300 sparse columns": {"columns": 300, "sites": 4, "rows": 500},
     "model errors": {"noise": "equal", "options": {"vcov": "model"}},
 }
 

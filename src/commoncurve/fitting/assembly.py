@@ -39,7 +39,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
     return Estimate(
         model=model,
         names=plan.names,
-        setup=structs.replace(plan.setup, base=np.zeros(len(fitted))),
+        setup=structs.replace(plan.setup, base=np.zeros(len(fitted)), own_inverse=None),
         accounts=plan.census.accounts,
         theta=fitted[0, : design.common],
         covariance=(covariance + covariance.T) / 2,

@@ -5,9 +5,13 @@ the errors of its coefficients it is averaged with what all sites suggest: X'X t
 scaled by the site's mean loss, which measures its spread from all of its rows.
 """
 
+from dataclasses import replace
+
 import numpy as np
+from msgspec import structs
 
 from commoncurve.arrays import Floats
+from commoncurve.fitting.plan import Plan
 from commoncurve.fitting.working import Working
 from commoncurve.linalg.arrow import generalised_inverse
 from commoncurve.protocol.messages import PRIOR_EVENTS
@@ -22,13 +26,10 @@ def borrowed_shares(working: Working) -> Floats:
     return prior / (prior + rows / (1 + likelihood.roughness))
 
 
-def blurs(working: Working, typical_weight: Floats) -> Floats | None:
-    """The variance that the errors of a site's own coefficients give its rows' predictors."""
-    likelihood = working.plan.model.likelihood
-    if not likelihood.roughness:
-        return None
-    each = likelihood.score_variance * typical_weight / likelihood.density**2
-    return each * working.newton.schur.sites.edf / working.weights
+def with_leverages(plan: Plan, least_squares: Working, typical_weight: Floats) -> Plan:
+    """Tell the sites how far least squares leaves their own coefficients uncertain."""
+    inverse = least_squares.newton.schur.sites.inverse * typical_weight[:, None, None]
+    return replace(plan, setup=structs.replace(plan.setup, own_inverse=inverse))
 
 
 def steadied_inverse(working: Working, squares: Floats, density: float) -> Floats:

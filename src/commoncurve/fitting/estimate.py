@@ -175,8 +175,10 @@ class Survival(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What a Cox fit adds. A study has no `times` or `baselines`, since those stay at its sites.
 
     The test of proportional hazards has a `score` for each trend in time, of one of the `terms`.
-    Their `covariance` is the model's, or a sum over this many `units`. A fit that `coxph` could make
-    has the `uncorrected` robust covariance of its shared coefficients, which is what that reports.
+    Their `covariance` is the model's, or a sum over this many `units`.
+
+    A fit that `coxph` could make has theta's `uncorrected` robust covariance, which is what that
+    reports. Tables show it as `se`, but intervals and tests keep the correction for leverage.
     """
 
     terms: list[str]

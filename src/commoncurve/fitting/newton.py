@@ -7,6 +7,7 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing
+from commoncurve.fitting.density import with_leverages
 from commoncurve.fitting.noise import pseudo_events
 from commoncurve.fitting.solution import SitesSolved, Solution, solve
 from commoncurve.fitting.working import Working, expand, whole
@@ -132,7 +133,12 @@ def line_search(
     own = _tempered(start, step.point.own.values - origin.own.values - following)
     lengths, length = np.ones(len(plan.names)), 1.0
     if reshaping is not None:
-        plan, shift = plan.with_shape(reshaping.shape), reshaping.shift * plan.model.design.constant
+        plan, shift = (
+            plan.with_shape(reshaping.shape, start.totals),
+            reshaping.shift * plan.model.design.constant,
+        )
+        if start.plan.model.likelihood.least_squares:
+            plan = with_leverages(plan, start, solution.site_noise.typical_weight)
         common, values = len(theta), origin.own.values
         origin = Point(origin.theta + shift[:common], SiteValues(values=values + shift[common:]))
     for failures in range(MAX_STEPS):

@@ -16,6 +16,7 @@ from commoncurve.model.design import Model
 from commoncurve.model.names import check_names
 from commoncurve.model.options import Options
 from commoncurve.protocol.messages import SiteSetup, Survey
+from commoncurve.protocol.totals import WorkingTotals
 from commoncurve.smooths.basis import Candidates, Setting
 from commoncurve.smooths.histogram import Histogram
 from commoncurve.smooths.kinds import KINDS
@@ -32,19 +33,24 @@ MAX_SUMMARY_BYTES = 2**31
 MAX_COMMON_COLUMNS = 2500
 MAX_SPANNING_CELLS = 200_000
 MIN_RANDOM_SITES = 3
+MAX_HEAP = 0.1
 RESIDUAL_BINS = 12
 DENSITY_BINS = 60
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The model, the sites that take part, and the bases that each curve may choose among."""
+    """The model, the sites that take part, and the bases that each curve may choose among.
+
+    For a quantile, `even_matrix` is A where every row has the same information, 1 in all.
+    """
 
     census: Census
     model: Model
     setup: SiteSetup
     candidates: list[Candidates]
     notes: tuple[str, ...] = ()
+    even_matrix: Floats | None = None
 
     @property
     def survey(self) -> Survey:
@@ -73,8 +79,12 @@ class Plan:
                 totals[columns] = term.spline.totals(counts.centres, counts.counts)
         return totals
 
-    def with_shape(self, shape: tuple[float, ...]) -> "Plan":
-        return replace(self, model=structs.replace(self.model, shape=shape))
+    def with_shape(self, shape: tuple[float, ...], totals: WorkingTotals | None = None) -> "Plan":
+        """`totals` are those of the present shape."""
+        found = replace(self, model=structs.replace(self.model, shape=shape))
+        if totals is not None and self.model.likelihood.least_squares:
+            return replace(found, even_matrix=totals.matrix / totals.information)
+        return found
 
     def density(self, smooth: int) -> Floats:
         counts, spline = self.histograms[smooth], self.model.smooths[smooth].spline
@@ -98,6 +108,8 @@ def make_plan(
 ) -> Plan:
     options, survey, formula = census.options, census.survey, census.formula
     _check_clusters(options, survey)
+    if survey.responses and options.quantile:
+        check_heaping(options, survey.responses.heap(options.quantile))
     settings = [_setting(*pair) for pair in zip(formula.smooths, survey.histograms, strict=True)]
     bins = [at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for s in settings]
     costly = LIKELIHOODS[options.family].whole_site or any(s.by for s in formula.smooths)
@@ -175,6 +187,16 @@ def check_size(model: Model, survey: Survey) -> None:
             f"The summaries of {len(survey.names) * model.pieces:,} sites or splits{clusters}, "
             f"with {design.size:,} columns each, would take {needed / 2**30:,.1f} GiB. The limit "
             f"is {MAX_SUMMARY_BYTES / 2**30:g}. Use fewer sites, terms or levels, or a lower k=."
+        )
+
+
+def check_heaping(options: Options, share: float) -> None:
+    """`share` of the outcomes have the one value at which the quantile lies."""
+    if share >= MAX_HEAP:
+        raise CommonCurveError(
+            f"{share:.0%} of the outcomes have one value, such as a cost of 0, and it is the "
+            f"{options.quantile:g} quantile. So that quantile has no curve to fit. Model whether "
+            "the outcome has that value with family='binomial', or choose another quantile."
         )
 
 

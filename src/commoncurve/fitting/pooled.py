@@ -46,13 +46,16 @@ def conclude(solution: Solved) -> Exchange[Estimate]:
         return (yield from conclude_totals(solution))
     options, meat = solution.plan.model.options, (yield from ask_meat(solution))
     check_clusters(options, meat.reply.total.clusters)
-    for _ in range(MAX_RETUNINGS if options.cluster or options.weights else 0):
+    rough = options.mixed and solution.plan.model.likelihood.roughness
+    for _ in range(MAX_RETUNINGS if options.cluster or options.weights or rough else 0):
         working, excess = solution.working, excess_noise(solution, meat.common)
         if 1 / NOISE_TOLERANCE < excess < NOISE_TOLERANCE:
             if not options.mixed:
                 break
             excess = 1.0
         if options.mixed:
+            if rough:  # The variances are fitted to the scores as they are before sharpening.
+                meat = yield from ask_meat(solution, comparing=True)
             working = replace(working, excess=site_excess(solution, meat, solution.noise * excess))
         solution = yield from minimise(solve(working, solution.noise_factor * excess))
         meat = yield from ask_meat(solution)

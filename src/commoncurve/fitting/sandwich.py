@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats
-from commoncurve.fitting.density import blurs, borrowed_shares, steadied_inverse
+from commoncurve.fitting.density import borrowed_shares, steadied_inverse
 from commoncurve.fitting.limits import check_lone_sites
 from commoncurve.fitting.newton import recalibration
 from commoncurve.fitting.reml import smoothness_covariance
@@ -65,25 +65,22 @@ def ask_meat(
     shift, information = recalibration(solution), solution.totals.information
     request = residuals_request(solution, point, shift, solution.inverse, information, assumed)
     if comparing:
-        as_it_stands = structs.replace(
-            request.sites, borrowed=0 * request.sites.borrowed, blur=None
-        )
-        request = structs.replace(request, sites=as_it_stands)
+        unborrowed = structs.replace(request.sites, borrowed=0 * request.sites.borrowed)
+        request = structs.replace(request, sites=unborrowed, sharpened=False)
     reply = yield from ask(request, Residuals)
     check_rows(request.names, reply.local.rows, solution.plan.rows)
     return with_prior(solution, meat_of(request, reply, point))
 
 
 def uncorrected_covariance(solution: Solution) -> Exchange[Floats]:
-    """The shared coefficients' sandwich with no correction for leverage, as `coxph` gives it."""
+    """Theta's sandwich with no correction for leverage, as `coxph` gives it."""
     point, inverse, information = solution.point, solution.inverse, solution.totals.information
     request = residuals_request(
         solution, point, recalibration(solution), inverse, information, None
     )
     request = structs.replace(request, uncorrected=True)
     meat = meat_of(request, (yield from ask(request, Residuals)), point)
-    shared = inverse[solution.plan.model.design.linear :]
-    return shared @ meat.common @ shared.T
+    return inverse @ meat.common @ inverse
 
 
 def with_prior(solution: SitesSolved, meat: Meat) -> Meat:
@@ -158,10 +155,10 @@ def residuals_request(
             noise=noise.noise,
             recalibration=shift,
             borrowed=borrowed_shares(working),
-            blur=blurs(working, noise.typical_weight),
         ),
         information=information,
         modelled=assumed is not None,
+        sharpened=model.likelihood.even_scores,
     )
 
 

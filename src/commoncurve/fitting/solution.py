@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from msgspec import structs
 from scipy.linalg import block_diag
 
 from commoncurve.arrays import Bools, Floats
@@ -196,10 +197,14 @@ def solve(
 
     The smoothness is that of `like`, if given. With `hold`, the variances stay as they are.
     """
-    plan, first, model = working.plan, working.at is None, working.plan.model
+    plan, model, origin = (
+        working.plan,
+        working.plan.model,
+        working.at.point.theta if working.at else None,
+    )
     if model.options.mixed and working.prior is None:
         working = replace(working, prior=first_prior(working))
-    found = solve_totals(plan, working.totals, noise_factor, like, first)
+    found = solve_totals(plan, working.totals, origin, noise_factor, like)
     # The next Newton step will choose both again, so one turn serves it.
     turns, tolerance = (MAX_TURNS, 1e-7) if model.likelihood.quadratic else (1, 1e-4)
     for _ in range(0 if hold or working.prior is None else turns):
@@ -209,7 +214,9 @@ def solve(
             found,
         )
         working = replace(working, prior=best_prior(mixed, working.prior, tolerance))
-        found = solve_totals(plan, working.totals, noise_factor, like if turns > 1 else found)
+        found = solve_totals(
+            plan, working.totals, origin, noise_factor, like if turns > 1 else found
+        )
         if np.isclose(found.fit.influence.sum(), before.fit.influence.sum(), rtol=1e-6):
             break
     totals = working.totals
@@ -219,20 +226,31 @@ def solve(
 def solve_totals(
     plan: Plan,
     totals: WorkingTotals,
+    origin: Floats | None,
     noise_factor: float = 1.0,
     like: Solved | None = None,
-    first: bool = False,
 ) -> Solved:
     """Choose bases and lambdas by REML or, if given `like`, keep that solution's.
 
-    The `first` working model is checked for what no fit could determine.
+    The loss was expanded at the theta `origin`. The first working model has none, and is checked
+    for what no fit could determine.
+
+    REML takes the noise in b to follow A. A quantile's does not: a stretch of the curve with no row
+    near it has no information, but its scores are as large as any, and would pass for a signal. So
+    REML is shown the same scores with the information spread evenly over the rows.
     """
+    first = origin is None
     model, quadratic = plan.model, plan.model.likelihood.quadratic
     effect = design_effect(model, totals) * noise_factor
     # Least squares profiles its dispersion out. Other families' is known, or comes from the scores.
     squares = 2 * totals.loss - totals.explained if quadratic else 0.0
     scale = None if quadratic else score_dispersion(model, totals) * effect
     columns = totals.columns if like else plan.column_totals(totals.columns)
+    even = None
+    if plan.even_matrix is not None and origin is not None:
+        matrix = plan.even_matrix * totals.information
+        vector = totals.vector + (matrix - totals.matrix) @ origin
+        even = structs.replace(totals, matrix=matrix, vector=vector)
 
     def attempt(choices: Choices) -> Solved:
         basis = like.basis if like else _reparameterise(plan, choices, columns, totals.rows)
@@ -242,7 +260,16 @@ def solve_totals(
             _check_determined(plan, totals, basis, matrix, degrees)
         problem = reml.Problem(matrix, vector, squares, basis.penalties, degrees / effect, scale)
         try:
-            fit = reml.solve(problem, list(like.fit.lambdas) if like else basis.fixed)
+            lambdas = list(like.fit.lambdas) if like else basis.fixed
+            if even is None:
+                fit = reml.solve(problem, lambdas)
+            else:
+                shown = replace(
+                    problem, **dict(zip(("matrix", "vector"), basis.reduce(even), strict=True))
+                )
+                chosen = reml.solve(shown, lambdas)
+                fit = replace(reml.solve(problem, list(chosen.lambdas)), score=chosen.score)
+                problem = shown
         except np.linalg.LinAlgError:
             raise CommonCurveError(
                 "The data do not determine the curve at so small a penalty. Raise penalty=, or "

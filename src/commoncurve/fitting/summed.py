@@ -14,7 +14,7 @@ from commoncurve.fitting.census import no_events
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.limits import check_clusters, check_site_sizes
 from commoncurve.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE
-from commoncurve.fitting.plan import Plan
+from commoncurve.fitting.plan import Plan, check_heaping
 from commoncurve.fitting.sandwich import excess_noise
 from commoncurve.fitting.solution import Solved, solve_totals
 from commoncurve.fitting.tabled import assemble_tables
@@ -38,7 +38,7 @@ def fit_totals(plan: Plan) -> Exchange[Solved]:
             base = np.full(len(plan.names), plan.model.level)
             plan = replace(plan, setup=structs.replace(plan.setup, base=base))
             totals = yield from _ask_totals(plan)
-    solved = solve_totals(plan, totals, first=True)
+    solved = solve_totals(plan, totals, None)
     if model.likelihood.quadratic:
         return solved
     origin, theta, shift, count = None, solved.theta, 0.0, 0
@@ -46,13 +46,16 @@ def fit_totals(plan: Plan) -> Exchange[Solved]:
     reshaping = solved.reshaping
     for _ in range(MAX_STEPS):
         if reshaping is not None:
-            plan, theta = plan.with_shape(reshaping.shape), theta + reshaping.shift * constant
+            plan, theta = (
+                plan.with_shape(reshaping.shape, solved.totals),
+                theta + reshaping.shift * constant,
+            )
         reshaping, totals = None, (yield from _ask_totals(plan, theta, solved.dispersion, shift))
         if origin is not None and _overshoots(solved, origin, plan, totals, theta):
             theta = (origin + theta) / 2
             continue
         # Choosing the smoothness anew could go round in circles, so in the end it stands.
-        solved = solve_totals(plan, totals, like=None if count < MAX_STEPS // 2 else solved)
+        solved = solve_totals(plan, totals, theta, like=None if count < MAX_STEPS // 2 else solved)
         count += 1
         origin, theta, shift = theta, solved.theta, _recalibrated(plan, totals, shift)
         reshaping = solved.reshaping if count < MAX_STEPS // 2 else None
@@ -89,12 +92,14 @@ def conclude_totals(solved: Solved) -> Exchange[Estimate]:
         reply = yield from ask(request, Errors)
         check_clusters(options, reply.residuals.clusters)
         if reply.working is not None:
-            solved = solve_totals(plan, reply.working, solved.noise_factor, like=solved)
+            solved = solve_totals(
+                plan, reply.working, request.theta, solved.noise_factor, like=solved
+            )
             shift = _recalibrated(plan, reply.working, shift)
         retunable = left > 1 and (options.cluster or options.weights)
         excess = excess_noise(solved, reply.errors.meat) if retunable else 1.0
         if not 1 / NOISE_TOLERANCE < excess < NOISE_TOLERANCE:
-            solved = solve_totals(plan, solved.totals, solved.noise_factor * excess)
+            solved = solve_totals(plan, solved.totals, request.theta, solved.noise_factor * excess)
         elif _distance(solved, request.theta) < SETTLED:
             return assemble_tables(solved, request, reply, shift)
     raise CommonCurveError(
@@ -128,6 +133,7 @@ def _with_level(plan: Plan, totals: WorkingTotals) -> Plan:
         level = float(likelihood.link(np.array(totals.outcome / totals.trials)))
     if np.isinf(level) or not totals.information:
         raise CommonCurveError(f"The outcome {response!r} never varies at a site.")
+    check_heaping(plan.model.options, totals.heaped / totals.rows)
     shape = (totals.steps / totals.rows,) if likelihood.even_scores else ()
     model = structs.replace(plan.model, level=level - totals.offset / totals.rows, shape=shape)
     return replace(plan, model=model)

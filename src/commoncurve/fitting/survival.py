@@ -5,8 +5,10 @@ from msgspec import structs
 
 from commoncurve.fitting.estimate import Survival
 from commoncurve.fitting.sandwich import uncorrected_covariance
-from commoncurve.fitting.solution import Solution, Solved
-from commoncurve.model.trends import trend_columns
+from commoncurve.fitting.solution import Solution
+from commoncurve.linalg.arrow import generalised_inverse
+from commoncurve.model.design import Model
+from commoncurve.model.trends import trends_of
 from commoncurve.protocol.exchange import Exchange, ask
 from commoncurve.protocol.survival import (
     HazardsRequest,
@@ -26,16 +28,20 @@ def ask_survival(solution: Solution) -> Exchange[Survival]:
         names=plan.names, model=model, setup=plan.setup, point=solution.point, times=times
     )
     reply = yield from ask(request, SiteHazards)
-    found = structs.replace(with_trends(solution, reply.total), times=times, baselines=reply.local)
-    if model.plain and model.design.shared and not solution.modelled:
+    found = structs.replace(with_trends(model, reply.total), times=times, baselines=reply.local)
+    if model.plain and not solution.modelled:
         return structs.replace(found, uncorrected=(yield from uncorrected_covariance(solution)))
     return found
 
 
-def with_trends(solved: Solved, trends: TrendTotals) -> Survival:
-    """Estimating theta takes a little from the trends' variance, which a robust one keeps."""
-    covariance = trends.meat + trends.buckets.T @ trends.buckets
-    if not (units := float(trends.units + trends.buckets.any(axis=1).sum())):
-        covariance = trends.information - trends.crossed @ solved.inverse @ trends.crossed.T
-    terms = trend_columns(solved.plan.model)[1]
-    return Survival(terms=terms, score=trends.score, covariance=covariance, units=units)
+def with_trends(model: Model, sums: TrendTotals) -> Survival:
+    """The scores for trends, less what the columns' constant effects would explain of them."""
+    terms, information = trends_of(model).terms, sums.information
+    timed, constant = slice(len(terms)), slice(len(terms), None)
+    fitted = information[timed, constant] @ generalised_inverse(information[constant, constant])[0]
+    left = np.hstack([np.eye(len(terms)), -fitted])
+    units = float(sums.units + sums.buckets.any(axis=1).sum())
+    covariance = (
+        left @ (sums.meat + sums.buckets.T @ sums.buckets if units else information) @ left.T
+    )
+    return Survival(terms=terms, score=left @ sums.score, covariance=covariance, units=units)

@@ -40,7 +40,7 @@ def assemble_tables(
         residual_degrees=solved.residual_degrees,
         events=float(f"{totals.outcome:.12g}") if model.likelihood.counts_events else None,
         exposure=exposure(solved),
-        survival=with_trends(solved, reply.trends) if reply.trends else None,
+        survival=with_trends(model, reply.trends) if reply.trends else None,
         deviance=deviance(solved, reply.residuals),
         clusters=reply.residuals.clusters or None,
         summaries=Summaries(

@@ -120,7 +120,7 @@ class Working:
         plan, moments, schur = self.plan, self.sums.moments, self.informative.schur
         design, rows, rank = plan.model.design, plan.rows, self.newton.schur.sites.rank
         outcome = plan.census.sums(plan.model.formula.response.label)
-        responses = plan.survey.responses
+        responses, quantile = plan.survey.responses, plan.model.options.quantile
         squares = design.layout.diagonal(self.newton.gram.values)[:, design.linear : design.common]
         names = ("observed", "expected", "weighted_observed", "weighted_expected")
         noise = {name: float(getattr(moments, name).sum()) if moments else 0.0 for name in names}
@@ -142,6 +142,7 @@ class Working:
             trials=float(plan.census.trials().sum()),
             time_at_risk=plan.census.time_at_risk(),
             steps=float(responses.step * rows.sum()) if responses else 0.0,
+            heaped=float(responses.heap(quantile) * rows.sum()) if responses and quantile else 0.0,
             shape_sums=self.shape_sums,
             sharpness=float(self.weights @ self.sharpness),
             offset=float(plan.census.offsets().sum()),

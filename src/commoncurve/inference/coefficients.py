@@ -94,7 +94,7 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
     with np.errstate(divide="ignore", invalid="ignore"):
         p_values = t_p_value(value / error, degrees)
     if estimate.survival and estimate.survival.uncorrected is not None:
-        uncorrected = np.sqrt(np.diag(estimate.survival.uncorrected))
+        uncorrected = np.sqrt(np.diag(estimate.survival.uncorrected)[design.linear :])
         error = np.r_[np.where(np.isnan(error[:shared]), np.nan, uncorrected), error[shared:]]
     table = pd.DataFrame(
         {

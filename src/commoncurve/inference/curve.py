@@ -109,11 +109,16 @@ def curve_table(
     if site is not None:
         theta, covariance = _at_site(estimate, s, site)
     values, errors, reach = np.zeros((3, len(at)))
+    uncorrected, shown_errors = estimate.survival and estimate.survival.uncorrected, errors
+    if isinstance(uncorrected, np.ndarray):
+        uncorrected, shown_errors = to_splines @ uncorrected @ to_splines.T, errors.copy()
     for start in range(0, len(at), 10_000):
         part = slice(start, start + 10_000)
         contrasts = spline.matrix(at[part], derivative) - origin
         values[part] = contrasts @ theta
-        errors[part] = np.sqrt(np.maximum(((contrasts @ covariance) * contrasts).sum(axis=1), 0))
+        errors[part] = _errors(contrasts, covariance)
+        if isinstance(uncorrected, np.ndarray):
+            shown_errors[part] = _errors(contrasts, uncorrected)
         if random and site is None:
             term, _, variances = random
             squares = np.square(contrasts @ term.transform)
@@ -132,7 +137,7 @@ def curve_table(
     table = pd.DataFrame(
         {
             "estimate": shown(values),
-            "se": errors,
+            "se": shown_errors,
             "lower": shown(values - pointwise * errors),
             "upper": shown(values + pointwise * errors),
             "band_lower": shown(values - band * errors),
@@ -144,6 +149,10 @@ def curve_table(
     label = model.smooths[s].label
     table.insert(0, f"s({label})" if label in table else label, at)
     return table
+
+
+def _errors(contrasts: Floats, covariance: Floats) -> Floats:
+    return np.sqrt(np.maximum(np.vecdot(contrasts @ covariance, contrasts), 0))
 
 
 def _at_site(estimate: Estimate, s: int, j: int) -> tuple[Floats, Floats]:

@@ -138,7 +138,11 @@ class Likelihood(ABC):
         """
         return np.zeros(1), np.zeros(1)
 
-    def sharpening(self, y: Floats, eta: Floats, variance: Floats) -> Floats:
+    def for_rows(self, leverage: Floats | None) -> "Likelihood":
+        """The same for rows with this leverage, in least squares, on their site's own columns."""
+        return self
+
+    def sharpening(self, y: Floats, eta: Floats) -> Floats:
         """What a row's score gains in a last step for theta, if the loss is a smoothed one."""
         raise NotImplementedError
 

@@ -7,6 +7,8 @@ For the residual r = y - eta, the quantile tau and the bandwidth h,
 and the information is phi(r / h) / h, whose mean is the density of y at its quantile.
 """
 
+from copy import copy
+
 import numpy as np
 from scipy.special import ndtr, ndtri, owens_t
 
@@ -19,6 +21,8 @@ from commoncurve.likelihoods.gaussian import Gaussian
 TAIL = 0.002
 # A bandwidth of this many steps of a rounded outcome leaves ripples of 1% of a step in a quantile.
 PER_STEP = 0.4
+# A row's kernel has at least this share of the variance of its fitted value.
+INDUCED = 0.5
 # The bandwidth narrows by at most this factor at once, so that a Newton step can follow it.
 NARROWING = 3.0
 # It stands once it would change by less than this share.
@@ -77,6 +81,8 @@ class Quantile(LeastSquaresStart):
     def __init__(self, quantile: float, step: float, bandwidth: float, density: float) -> None:
         super().__init__(quantile, step)
         self.bandwidth, self.density = bandwidth, density
+        self._widths: Floats | float = bandwidth
+        self._blur: Floats | float = 0.0
         self.unit = quantile * (1 - quantile) / density  # It moves the log odds of y < eta by 1.
         self.roughness = 1 / (2 * np.sqrt(np.pi) * bandwidth * density) - 1
         z = ndtri(quantile)
@@ -98,25 +104,38 @@ class Quantile(LeastSquaresStart):
         return self.expansion(y, eta)[1:]
 
     def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
-        z = (y - eta) / self.bandwidth
+        z = (y - eta) / self._widths
         score, kernel = self.quantile - ndtr(-z), _normal(z)
-        information = (kernel + TAIL * np.abs(score) / np.sqrt(1 + z * z)) / self.bandwidth
-        return self.bandwidth * (z * score + kernel), score, information
+        information = (kernel + TAIL * np.abs(score) / np.sqrt(1 + z * z)) / self._widths
+        return self._widths * (z * score + kernel), score, information
 
-    def sharpening(self, y: Floats, eta: Floats, variance: Floats) -> Floats:
-        """The kernel, and a predictor's error of this `variance`, each blur the outcome's law.
+    def for_rows(self, leverage: Floats | None) -> "Quantile":
+        """A row whose fit is less certain than the kernel is wide takes a wider one.
+
+        That is Brown and Wang's (2005) induced smoothing. The loss of a rare level is then smooth
+        on the scale of its error, and does not hang on the one row nearest the fit.
+        """
+        if leverage is None:
+            return self
+        found = copy(self)
+        found._blur = leverage * (self.score_variance / self.density**2)
+        found._widths = np.sqrt(np.maximum(self.bandwidth**2, INDUCED * found._blur))
+        return found
+
+    def sharpening(self, y: Floats, eta: Floats) -> Floats:
+        """The kernel, and the error in a site's own coefficients, each blur the outcome's law.
 
         That moves a quantile outwards, and more where the spread is small, so it tilts the curve.
         Blurring twice as much doubles the bias, and the difference takes it out (Tukey's twicing).
         """
-        residual, wider = y - eta, np.sqrt(2 * self.bandwidth**2 + variance)
-        return ndtr(-residual / wider) - ndtr(-residual / self.bandwidth)
+        residual, wider = y - eta, np.sqrt(2 * self._widths**2 + self._blur)
+        return ndtr(-residual / wider) - ndtr(-residual / self._widths)
 
     def residual(self, y: Floats, eta: Floats) -> Floats:
         return self.derivatives(y, eta)[0] / np.sqrt(self.quantile * (1 - self.quantile))
 
     def shape_terms(self, y: Floats, eta: Floats, leverage: Floats | float) -> list[Floats]:
-        return [np.ones_like(y), _normal((y - eta) / self.bandwidth) / self.bandwidth]
+        return [np.ones_like(y), _normal((y - eta) / self._widths) / self._widths]
 
     def reshaped(self, sums: Floats, rows: int, edf: float, explained: float) -> Reshaping | None:
         """The residuals' SD is that of a normal law with their density at this quantile.

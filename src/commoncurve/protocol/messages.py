@@ -71,7 +71,8 @@ class SiteSetup(PerSite, frozen=True, kw_only=True):
     `shifts` are its means of the design's shifted variables. `base` is its linear predictor where
     all coefficients are zero, which keeps cross-products small. `selected` (m, extra) says what
     fills each extra column, with -1 for nothing. Beside its own principal components, a site
-    adjusts for its sparse columns times `loadings` (m, c, p), and for `scores` of its own.
+    adjusts for its sparse columns times `loadings` (m, c, p), and for `scores` of its own. A
+    quantile's kernel follows each row's leverage in least squares, x' `own_inverse` x.
     """
 
     shifts: Floats
@@ -79,6 +80,7 @@ class SiteSetup(PerSite, frozen=True, kw_only=True):
     selected: Ints | None = None
     loadings: Floats | None = None
     scores: OwnScores | None = None
+    own_inverse: Floats | None = None
 
 
 class ModelRequest(Message, frozen=True, kw_only=True):
@@ -200,8 +202,7 @@ class SiteFit(PerSite, frozen=True, kw_only=True):
     model gives a row's s r the variance `dispersion` * s**2 w, on `degrees` of freedom.
     `typical_weight` is the mean of s where the noise lies. A sum of scores has `noise` times its
     information as variance. `recalibration` is as in `BiasReduction`. The share `borrowed` of the
-    information behind the errors of its own coefficients comes from all sites. With `blur`, the
-    variance that those errors give a row's predictor, the scores are sharpened.
+    information behind the errors of its own coefficients comes from all sites.
     """
 
     inverse: Floats
@@ -213,7 +214,6 @@ class SiteFit(PerSite, frozen=True, kw_only=True):
     noise: Floats
     recalibration: Floats
     borrowed: Floats
-    blur: Floats | None
 
 
 class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
@@ -221,7 +221,8 @@ class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
 
     `inverse` is H^-1 in the common columns, and `information` the sum of W over all sites. With
     `modelled`, every row is given the model's variance and not its own squared residual. With
-    `uncorrected`, that square stands as it is, whatever the row's leverage.
+    `uncorrected`, that square stands as it is, whatever the row's leverage. A quantile's scores
+    may be `sharpened`.
     """
 
     at: Linearisation | None
@@ -231,6 +232,7 @@ class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
     information: float
     modelled: bool
     uncorrected: bool = False
+    sharpened: bool = False
 
 
 class Separation(PerSite, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """The last rounds of a Cox fit: a coarse grid of times, the baselines on it, and trends in time.
 
-Shapes are as in `messages`, with G times in the grid and d columns whose trends are tested.
+Shapes are as in `messages`, with G times in the grid.
 """
 
 from commoncurve.arrays import Floats, Ints
@@ -48,16 +48,15 @@ class Baselines(PerSite, frozen=True, kw_only=True):
 
 
 class TrendTotals(Total, frozen=True, kw_only=True):
-    """Sums for the further columns T * g(time), once each site's own columns are eliminated.
+    """Sums for the columns of `Trends`, once each site's own columns are eliminated.
 
-    `score` (d,) is their gradient, `information` (d, d) their block of the Hessian, and `crossed`
-    (d, K) that with the common columns. With weights or clusters, `meat` (d, d) sums the squared
-    scores of `units` rows or clusters. Clusters that span sites are summed in `buckets` instead.
+    `score` is their gradient, and `information` their block of the Hessian. With weights or
+    clusters, `meat` sums the squared scores of `units` rows or clusters. Clusters that span sites
+    are summed in `buckets` instead.
     """
 
     score: Floats
     information: Floats
-    crossed: Floats
     meat: Floats
     units: float
     buckets: Floats

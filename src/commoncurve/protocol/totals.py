@@ -20,7 +20,7 @@ class WorkingTotals(Total, frozen=True, kw_only=True):
     `surplus` is the score of a constant after recalibration, less its score with pseudo-rows.
     `outcome`, `trials`, `time_at_risk` and `offset` are plain sums, and `outcome_squares` sums a
     site's outcome**2 / rows. `steps` sums the step to which a site's outcome is rounded, over its
-    rows. `shape_sums` are the likelihood's, and `sharpness` sums that of `Working` over the weights.
+    rows, and `heaped` counts the rows heaped on its quantile. `shape_sums` are the likelihood's, and `sharpness` sums that of `Working` over the weights.
     """
 
     rows: int
@@ -43,6 +43,7 @@ class WorkingTotals(Total, frozen=True, kw_only=True):
     trials: float
     time_at_risk: float
     steps: float
+    heaped: float
     shape_sums: Floats
     sharpness: float
     offset: float

@@ -77,7 +77,7 @@ class Expander:
         return rows.counted(score), rows.counted(information)
 
     def _by_row(self, rows: Rows, y: Floats, eta: Floats, previous: Floats) -> Expansion:
-        likelihood, reduction = self._model.likelihood, self._reduction
+        likelihood, reduction = self._model.likelihood.for_rows(rows.leverage), self._reduction
         loss, r, w = likelihood.expansion(y, eta)
         loss, score, information = map(rows.counted, (loss, r, w))
         if reduction is None:

@@ -36,7 +36,8 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
         add_values(counts, rows.group, ones)
         if moments is not None:
             _add_moments(moments, request, rows, here, *expand.recalibrated(rows, here))
-        for k, terms in enumerate(likelihood.shape_terms(here.y, here.eta, here.leverage)):
+        shaped = likelihood.for_rows(rows.leverage)
+        for k, terms in enumerate(shaped.shape_terms(here.y, here.eta, here.leverage)):
             shape_sums[k] += rows.weighted(terms).sum()
         if request.at is not None:
             raise_maxima(reach, rows.site, np.abs(here.eta - here.previous))

@@ -34,7 +34,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
     meat = np.zeros((sites * model.pieces, design.layout.length))
     own_meat = np.zeros(request.sites.inverse.shape) if estimate.moderates_own else None
     own_squares = np.zeros(request.sites.inverse.shape) if request.sites.borrowed.any() else None
-    sharpening = None if request.sites.blur is None else np.zeros((sites, design.size))
+    sharpening = np.zeros((sites, design.size)) if request.sharpened else None
     numerator, denominator, cubes = np.zeros((3, sites, len(design.names)))
     counts, variance, excess = np.zeros((3, sites))
     exact, totals = np.zeros(sites, np.int64), Counter[str]()
@@ -106,7 +106,7 @@ def _check_fit(
     """Add the predictions' residuals to the `bins`, and return the rows' other totals."""
     model, likelihood, y, eta = request.model, request.model.likelihood, found.y, found.eta
     if here.hazards is None:
-        residuals = likelihood.residual(y, eta)
+        residuals = likelihood.for_rows(rows.leverage).residual(y, eta)
         residuals = residuals if rows.trials is None else residuals * np.sqrt(rows.trials)
     else:
         residuals = here.plain_score / rows.weighted(np.ones(len(y)))

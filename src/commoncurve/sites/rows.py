@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from zlib import crc32
 
 import numpy as np
@@ -40,6 +41,12 @@ class Rows:
     weights: Floats | None
     trials: Floats | None
     chunk: Chunk
+    own_inverse: Floats | None
+
+    @cached_property
+    def leverage(self) -> Floats | None:
+        """That in least squares on the site's own columns, where the likelihood needs it."""
+        return None if self.own_inverse is None else self.own_forms(self.own_inverse)
 
     @property
     def entries(self) -> tuple[Ints, Floats]:
@@ -182,7 +189,18 @@ def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Row
     weights = None if chunk.weights is None else chunk.weights / model.mean_weight
     trials = _trials(model, chunk)
     return Rows(
-        site, where, group, index, value, own, design.common, offset, weights, trials, chunk
+        site,
+        where,
+        group,
+        index,
+        value,
+        own,
+        design.common,
+        offset,
+        weights,
+        trials,
+        chunk,
+        setup.own_inverse,
     )
 
 

@@ -1,16 +1,20 @@
 """Sums for the score test that effects do not change with time (Grambsch and Therneau, 1994).
 
-The further columns are T * g, where T is `trend_columns` and g is an event's rank among its site's,
-scaled to run from -1/2 to 1/2. So no time enters the sums. Other terms are as in `hazards`.
+The further columns are T * g, for the T of `Trends`. g is an event's rank among its site's times,
+so no time enters the sums. It depends only on the past: a rank among the events alone would tell
+how many were still to come, which biases the score at small sites. Other terms are as in `hazards`.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 from pandas.util import hash_array
 
 from commoncurve.arrays import Floats
 from commoncurve.linalg.arrow import each_times, generalised_inverse, summed_products
+from commoncurve.linalg.risk_sets import RiskSets
 from commoncurve.model.design import Model
-from commoncurve.model.trends import trend_columns
+from commoncurve.model.trends import trends_of
 from commoncurve.protocol.clustered import group_sums
 from commoncurve.protocol.survival import TrendTotals
 from commoncurve.sites.hazards import Hazards
@@ -19,48 +23,38 @@ from commoncurve.sites.hazards import Hazards
 BUCKETS = 1024
 
 
+@dataclass(frozen=True)
+class _Columns:
+    """`values` by row, with their `means` over each risk set and their `factors` at each event."""
+
+    values: Floats
+    means: Floats
+    factors: Floats
+
+
 class TrendSums:
     """Gathers the `TrendTotals` of one part."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._columns = model, trend_columns(model)[0]
-        count, common = self._columns.shape[1], model.design.common
-        self._score, self._crossed = np.zeros(count), np.zeros((count, common))
-        self._information, self._meat = np.zeros((2, count, count))
-        self._buckets, self._units = np.zeros((BUCKETS * model.spanning, count)), 0.0
+        self._model, self._trends = model, trends_of(model)
+        size = self._trends.size
+        self._score, self._buckets = np.zeros(size), np.zeros((BUCKETS * model.spanning, size))
+        (self._information, self._meat), self._units = np.zeros((2, size, size)), 0.0
 
     def add(self, hazards: Hazards) -> None:
-        rows, sets, common = hazards.rows, hazards.sets, self._model.design.common
-        sizes = np.diff(sets.strata)[sets.stratum]
-        ranks = sets.tied_means((np.arange(len(sizes)) - sets.strata[sets.stratum] + 0.5) / sizes)
-        g, design, means = ranks - 0.5, rows.dense(hazards.size), hazards.means
-        tested, tested_means = design @ self._columns, means @ self._columns
-        own, own_means = design[:, common + 1 :], means[:, common + 1 :]
-
-        def hessians(power: int, *pairs: tuple[Floats, Floats]) -> Floats:
-            """Each site's sum over events of w g**power Cov(left, right) in the risk set."""
-            (left, left_means), (right, right_means) = pairs
-            left = left * (hazards.relative * sets.exposed(hazards.steps * g**power))[:, None]
-            left_means = left_means * (hazards.weights * g**power)[:, None]
-            return np.array(
-                [
-                    left[at].T @ right[at] - left_means[events].T @ right_means[events]
-                    for _, at, events in hazards.spans
-                ]
-            )
-
-        crossed = hessians(1, (tested, tested_means), (design, means))
-        information = hessians(2, (tested, tested_means), (tested, tested_means)).sum(axis=0)
-        residuals = _score_residuals(hazards, tested, tested_means, g)
-        self._crossed += crossed[:, :, :common].sum(axis=0)
-        if own.shape[1]:
-            arms = hessians(0, (own, own_means), (design, means))
-            with_own = crossed[:, :, common + 1 :].swapaxes(1, 2)
-            on_own = generalised_inverse(arms[:, :, common + 1 :])[0] @ with_own
+        design, first = hazards.rows.dense(hazards.size), self._model.design.common + 1
+        columns, ranks = self._trends.columns, _ranks(hazards.sets)
+        timed = _Columns(design @ columns, hazards.means @ columns, ranks)
+        common, ones = self._trends.common, np.ones(len(ranks))
+        tested = [timed, _Columns(timed.values[:, common], timed.means[:, common], ones)]
+        information = np.block([[_hessians(hazards, a, b).sum(0) for b in tested] for a in tested])
+        residuals = np.hstack([_score_residuals(hazards, each) for each in tested])
+        if first < hazards.size:
+            own = _Columns(design[:, first:], hazards.means[:, first:], ones)
+            with_own = np.concatenate([_hessians(hazards, own, each) for each in tested], axis=2)
+            on_own = generalised_inverse(_hessians(hazards, own, own))[0] @ with_own
             information -= summed_products(on_own, with_own)
-            self._crossed -= summed_products(on_own, arms[:, :, :common])
-            own_residuals = _score_residuals(hazards, own, own_means, np.ones(len(g)))
-            residuals -= each_times(on_own, hazards.run, own_residuals)
+            residuals -= each_times(on_own, hazards.run, _score_residuals(hazards, own))
         self._information += information
         self._score += residuals.sum(axis=0)
         self._add_squares(hazards, residuals)
@@ -82,18 +76,39 @@ class TrendSums:
         return TrendTotals(
             score=self._score,
             information=self._information,
-            crossed=self._crossed,
             meat=self._meat,
             units=self._units,
             buckets=self._buckets,
         )
 
 
-def _score_residuals(hazards: Hazards, values: Floats, means: Floats, g: Floats) -> Floats:
-    """Each row's sum over events of g (its `values` - their `means`) (its event - its expected)."""
-    sets, steps, events = hazards.sets, hazards.steps * g, hazards.sets.events
-    residuals = sets.exposed(steps, means) - values * sets.exposed(steps)[:, None]
+def _ranks(sets: RiskSets) -> Floats:
+    """The share of its site's rows that ended before each event."""
+    sizes, stratum = np.diff(sets.rows), sets.stratum
+    ends = sets.last + np.repeat(np.arange(len(sizes)), sizes)  # No two sites share a number.
+    ended = np.bincount(ends, minlength=len(stratum) + len(sizes)).cumsum()
+    return (ended[np.arange(len(stratum)) + stratum] - sets.rows[stratum]) / sizes[stratum]
+
+
+def _hessians(hazards: Hazards, left: _Columns, right: _Columns) -> Floats:
+    """Each site's sum over events of w times the two's covariance in the risk set."""
+    factors = left.factors * right.factors
+    values = (
+        left.values * (hazards.relative * hazards.sets.exposed(hazards.steps * factors))[:, None]
+    )
+    means = left.means * (hazards.weights * factors)[:, None]
+    spans = hazards.spans
+    return np.array(
+        [values[at].T @ right.values[at] - means[e].T @ right.means[e] for _, at, e in spans]
+    )
+
+
+def _score_residuals(hazards: Hazards, columns: _Columns) -> Floats:
+    """Each row's sum over events of (its values - their means) (its event - its expected)."""
+    sets, steps, events = hazards.sets, hazards.steps * columns.factors, hazards.sets.events
+    residuals = sets.exposed(steps, columns.means) - columns.values * sets.exposed(steps)[:, None]
     residuals *= hazards.relative[:, None]
-    weights = hazards.rows.weighted(np.ones(len(values)))[events] * g
-    residuals[events] += weights[:, None] * (values[events] - sets.tied_means(means))
+    weights = hazards.rows.weighted(np.ones(len(residuals)))[events] * columns.factors
+    gaps = columns.values[events] - sets.tied_means(columns.means)
+    residuals[events] += weights[:, None] * gaps
     return residuals

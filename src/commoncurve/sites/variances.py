@@ -55,8 +55,8 @@ class RowVariances:
         sites, likelihood, eta = request.sites, request.model.likelihood, here.eta + moved
         score = here.score if likelihood.even_scores else here.score - here.information * moved
         sharpening = None
-        if sites.blur is not None:
-            sharpening = rows.weighted(likelihood.sharpening(here.y, eta, rows.at_site(sites.blur)))
+        if request.sharpened:
+            sharpening = rows.weighted(likelihood.for_rows(rows.leverage).sharpening(here.y, eta))
             score = score + sharpening
         if request.at is not None:
             eta += rows.at_site(sites.recalibration)
@@ -76,7 +76,7 @@ class RowVariances:
             if self.moderates_own:
                 share = _share(odds * forms, exact)
                 noisiness *= 1 - share * (2 - share) * self._trust(rows, left)
-        if sites.blur is not None:  # An error goes as one over the information, so has its noise.
+        if request.sharpened:  # An error goes as one over the information, so has its noise.
             own = rows.at_site((1 - sites.borrowed) * sites.typical_weight) / sizes
             noisiness += 2 * likelihood.roughness * own**2
         if moderation.any():

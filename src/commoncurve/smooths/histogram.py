@@ -11,6 +11,8 @@ from msgspec import Struct
 from commoncurve.arrays import Floats, Ints
 
 MAX_BINS = 8192
+# Rounding a smooth law seldom gives a value this many times the rows of each neighbour.
+HEAPED = 10
 _MAGNITUDE = np.int64(2**63 - 1)
 
 
@@ -36,6 +38,12 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
             return 0.0
         gaps = np.diff(self.values, prepend=-np.inf, append=np.inf)
         return float((self.counts - 1) @ np.minimum(gaps[:-1], gaps[1:]) / self.counts.sum())
+
+    def heap(self, quantile: float) -> float:
+        """The share of the value at this quantile if that dwarfs both its neighbours, or else 0."""
+        place = np.searchsorted(np.cumsum(self.counts), quantile * self.counts.sum())
+        before, count, after = np.pad(self.counts, 1)[place : place + 3]
+        return float(count / self.counts.sum() * (count > HEAPED * max(before, after)))
 
 
 def histogram(values: Floats, shift: int = 0) -> Histogram:

@@ -26,7 +26,7 @@ SCORE_NOISE = 0.01
 DIGITS = 4
 MOMENTS = ("observed", "expected", "weighted_observed", "weighted_expected", "discounted_expected")
 # Two digits of these are enough. Exact, they could be solved for each site's share.
-ROUGH = ("crowding", "outcome_squares", "steps", "sharpness")
+ROUGH = ("crowding", "outcome_squares", "steps", "heaped", "sharpness")
 
 
 def dithered(

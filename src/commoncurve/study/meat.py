@@ -117,8 +117,8 @@ def coarse_residuals(model: Model, total: ResidualTotals) -> ResidualTotals:
 
 def coarse_trends(total: TrendTotals) -> TrendTotals:
     """Exact, the sums for trends in time would be further equations in the order of events."""
-    names = ("score", "information", "crossed", "meat")
-    return structs.replace(total, **{name: rounded(getattr(total, name), 3) for name in names})
+    names = ("score", "information", "meat")
+    return structs.replace(total, **{name: rounded(getattr(total, name), 4) for name in names})
 
 
 def _shared_separation(model: Model, found: Separation) -> tuple[Floats, Floats]:

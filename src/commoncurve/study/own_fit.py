@@ -17,6 +17,7 @@ from commoncurve.data.chunk import Chunk
 from commoncurve.dispatch.answers import answer_part, finish
 from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.census import Census
+from commoncurve.fitting.density import with_leverages
 from commoncurve.fitting.estimate import Accounts
 from commoncurve.fitting.newton import line_search, newton_step, recalibrated, squared_lengths
 from commoncurve.fitting.noise import SiteNoise, score_dispersion, site_noise
@@ -106,7 +107,12 @@ def _spread(values: Floats) -> float:
 
 
 def _settle(plan: Plan, request: TotalsRequest | ErrorsRequest) -> Exchange[OwnFit]:
-    model, working = plan.model, (yield from expand(plan))
+    if (model := plan.model).likelihood.roughness:
+        even = yield from expand(plan.with_shape(()))
+        assert even.sums.moments is not None
+        typical = even.sums.moments.weighted_expected / even.sums.moments.expected
+        plan = with_leverages(plan, even, typical)
+    working = yield from expand(plan)
     spare = request.spare if isinstance(request, ErrorsRequest) else 1.0
     start = _start(working, request.theta)
     if model.likelihood.least_squares:

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.model.design import Model
-from commoncurve.model.trends import trend_columns
+from commoncurve.model.trends import trends_of
 from commoncurve.protocol.messages import ResidualTotals
 from commoncurve.protocol.stacks import Total
 from commoncurve.protocol.survival import TrendTotals
@@ -69,16 +69,9 @@ def blank(request: TotalsRequest | ErrorsRequest, causes: int) -> dict[str, Any]
             sharpening=common,
         )
         if model.likelihood.whole_site:
-            count = trend_columns(model)[0].shape[1]
-            square, crossed, none = (count, count), (count, common), (0, count)
-            parts["trends"] = _zeros(
-                TrendTotals,
-                score=count,
-                information=square,
-                crossed=crossed,
-                meat=square,
-                buckets=none,
-            )
+            size = trends_of(model).size
+            squares = dict.fromkeys(("information", "meat"), (size, size))
+            parts["trends"] = _zeros(TrendTotals, score=size, buckets=(0, size), **squares)
         parts["residuals"] = _zeros(ResidualTotals, bins=model.bin_shape)
         parts["rows"] = _zeros(RowTotals, left_out=causes)
     return parts

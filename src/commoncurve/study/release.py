@@ -129,7 +129,7 @@ def release(
     seed = sha256(fingerprint("", whole).encode() + encode(asked)).digest()
     random = np.random.default_rng(list(seed))
     fit = solve_own(plan, request, chunk)
-    request = structs.replace(request, setup=plan.setup)
+    request = structs.replace(request, setup=fit.working.plan.setup)
     design_rows = site_rows(request, chunk)
     noisy, factors = dithered(fit.working, design_rows, fit.noise, random)
     if "working" in parts:
