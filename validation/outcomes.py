@@ -74,6 +74,8 @@ class Outcome(Design):
             return {"y": stats.nbinom.ppf(uniform, 2, 2 / (2 + mean))}
         if self.family == "quasibinomial":
             trials, risk = rng.integers(1, 30, len(eta)), expit(eta)
+            if self.noise == "equal":  # Trials come in identical pairs, so the dispersion is 2.
+                return {"y": 2 * stats.binom.ppf(uniform, trials, risk), "trials": 2 * trials}
             chance = stats.beta.ppf(uniform, 10 * risk, 10 * (1 - risk))
             return {"y": rng.binomial(trials, chance) * 1.0, "trials": trials}
         spread = 1.0 if self.noise == "equal" else 0.5 + data["w"].to_numpy()

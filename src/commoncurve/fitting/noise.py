@@ -1,7 +1,8 @@
 """The dispersion, and what sampling weights add to it, overall and at each site.
 
 The dispersion of a row's score r is a ratio of sums, sum(s r**2) / sum(s w (1 - h)). Unlike
-Pearson's mean of ratios it weights rows by their information w, so tiny means do not rule it.
+Pearson's mean of ratios it weights rows by their information w, so tiny means do not rule it. For
+counts of trials both terms are divided by 1 + w, which is Pearson's in all rows but those.
 
 Weights multiply the variance of a sum of scores by sum(s**2 r**2) / sum(s r**2), the typical weight
 where the noise lies. That is Kish's design effect if weights are unrelated to the outcome, and far
@@ -40,6 +41,11 @@ class SiteNoise:
     @property
     def noise(self) -> Floats:
         return self.dispersion * self.typical_weight
+
+
+def may_retune(model: Model) -> bool:
+    """Whether the scores may be noisier than the dispersion says. Larger counts of trials often are."""
+    return bool(model.options.cluster or model.options.weights or model.formula.non_events)
 
 
 def design_effect(model: Model, totals: WorkingTotals) -> float:

@@ -9,7 +9,7 @@ from commoncurve.fitting.census import Census
 from commoncurve.fitting.estimate import Comparison, Estimate
 from commoncurve.fitting.limits import check_clusters, check_shrinkage, check_site_sizes
 from commoncurve.fitting.newton import minimise
-from commoncurve.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE
+from commoncurve.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE, may_retune
 from commoncurve.fitting.plan import Plan, make_plan
 from commoncurve.fitting.pooling import needs_pooling, pool
 from commoncurve.fitting.sandwich import ask_meat, excess_noise, sandwich, site_excess
@@ -47,7 +47,7 @@ def conclude(solution: Solved) -> Exchange[Estimate]:
     options, meat = solution.plan.model.options, (yield from ask_meat(solution))
     check_clusters(options, meat.reply.total.clusters)
     rough = options.mixed and solution.plan.model.likelihood.roughness
-    for _ in range(MAX_RETUNINGS if options.cluster or options.weights or rough else 0):
+    for _ in range(MAX_RETUNINGS if may_retune(solution.plan.model) or rough else 0):
         working, excess = solution.working, excess_noise(solution, meat.common)
         if 1 / NOISE_TOLERANCE < excess < NOISE_TOLERANCE:
             if not options.mixed:

@@ -13,7 +13,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.census import no_events
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.limits import check_clusters, check_site_sizes
-from commoncurve.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE
+from commoncurve.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE, may_retune
 from commoncurve.fitting.plan import Plan, check_heaping
 from commoncurve.fitting.sandwich import excess_noise
 from commoncurve.fitting.solution import Solved, solve_totals
@@ -96,7 +96,7 @@ def conclude_totals(solved: Solved) -> Exchange[Estimate]:
                 plan, reply.working, request.theta, solved.noise_factor, like=solved
             )
             shift = _recalibrated(plan, reply.working, shift)
-        retunable = left > 1 and (options.cluster or options.weights)
+        retunable = left > 1 and may_retune(plan.model)
         excess = excess_noise(solved, reply.errors.meat) if retunable else 1.0
         if not 1 / NOISE_TOLERANCE < excess < NOISE_TOLERANCE:
             solved = solve_totals(plan, solved.totals, request.theta, solved.noise_factor * excess)

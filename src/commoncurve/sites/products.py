@@ -71,6 +71,9 @@ def _add_moments(
 ) -> None:
     """`score` and `information` are those after recalibration."""
     squares, expected = here.score**2, here.plain_information * (1 - here.leverage)
+    if rows.trials is not None:  # Rows count alike, as for Pearson, once they are worth an event.
+        sizes = 1 + here.plain_information / rows.weighted(np.ones(len(squares)))
+        squares, expected = squares / sizes, expected / sizes
     for total, values in (
         (sums.observed, squares if rows.weights is None else squares / rows.weights),
         (sums.expected, expected),
