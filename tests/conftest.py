@@ -1,4 +1,5 @@
 import gc
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,11 +10,23 @@ settings.register_profile(
 )
 settings.load_profile("repeatable")
 
+# A shell's background jobs ignore Ctrl-C, and the tests that send it would wait for minutes.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def pytest_collection_finish():
     """Spare every collection of garbage a walk through all the libraries that the tests import."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_wait_for_the_disk():
+    """Studies write thousands of files. Only a power cut could tell whether they were synced."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture

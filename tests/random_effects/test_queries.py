@@ -27,7 +27,7 @@ def full():
         (replace(CELLS["random slopes of events, 20 sites"], rows=80), 40),
     ],
 )
-def test_a_slice_of_the_calibration(design, runs):
+def test_a_slice_of_the_calibration(design, runs, no_band):
     found = figures(design, [run(design, seed) for seed in range(runs)])
     assert {name: figure for name, figure in found.items() if not figure.calibrated} == {}
 

@@ -53,7 +53,7 @@ def uncorrected(monkeypatch):
 
 
 @pytest.mark.parametrize(("sites", "by_site"), [(1, False), (3, False), (2, True)])
-def test_the_curve_is_unbiased_and_its_errors_are_the_right_size(sites, by_site):
+def test_the_curve_is_unbiased_and_its_errors_are_the_right_size(sites, by_site, no_band):
     fits = [fit(draw(seed, sites=sites, by_site=by_site)) for seed in range(16)]
     error, se = np.array(list(map(errors, fits))).T
     assert abs(error.mean()) < 0.75 * se.mean()

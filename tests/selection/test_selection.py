@@ -272,7 +272,7 @@ def test_replies_say_nothing_of_a_column_or_a_level_that_marks_one_row():
     assert all(200 not in array.shape for array in structs.astuple(overlaps))
 
 
-def test_intervals_cover_at_many_small_sites_where_ignoring_the_columns_fails():
+def test_intervals_cover_at_many_small_sites_where_ignoring_the_columns_fails(no_band):
     ours, ignoring = [], []
     for seed in range(20):
         drawn = draw(n=600, sites=10, p=150, seed=seed, noise=3.0)
