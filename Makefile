@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
+FIRST_FITS := import commoncurve as cc; s = cc.simulate("paper", n=200, p=20, sites=2); \
+	[cc.fit(s.formula, s.data, **s.options, method=m) for m in ("pooled", "projected")]
+
+# Tests start many interpreters, and each would otherwise compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint lowest bench
 
 demo: .venv/installed
 	$(BIN)/commoncurve demo
 
-# Tests start many interpreters, each of which would compile the package where none may cache it.
-test: .venv/installed-dev
-	$(BIN)/python -m compileall -q src
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
+test: .venv/compiled
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -19,8 +22,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 # The demo and a slice of the tests, with each dependency at the oldest version that we allow.
-lowest: | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+lowest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[dev]'
 	$(LOWEST)/bin/commoncurve demo
@@ -33,10 +35,21 @@ bench: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+# uv is many times as fast as pip here, and compiles none of the modules that are never imported.
+.venv/installed-dev: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	touch $@ .venv/installed
+
+# Compile the tests' imports and Numba's loops once, or both workers would at the same time.
+# Whatever fails here, the tests will report.
+.venv/compiled: .venv/installed-dev
+	-$(BIN)/python -m pytest --collect-only > /dev/null
+	-$(BIN)/python -c '$(FIRST_FITS)'
+	touch $@
