@@ -28,7 +28,8 @@ class Chunk:
 
     `rows` gives each row's position within its part. `dropped` counts the rows left out by
     (site, cause), where the site is None if it was missing itself. `extra` holds further
-    columns, shape (rows, columns), that a site adds to its own: the chosen sparse columns.
+    columns, shape (rows, columns), that a site adds to its own: the chosen sparse columns. `cache`
+    holds what can be rebuilt from these rows in this order.
     """
 
     site: Factor
@@ -39,6 +40,7 @@ class Chunk:
     cluster: Factor | None = None
     dropped: dict[tuple[str | None, str], int] = field(default_factory=dict)
     extra: Floats | None = None
+    cache: dict[object, object] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -38,7 +38,11 @@ def follow_up(model: Model, rows: Rows) -> tuple[Floats | None, Floats]:
 
 
 def risk_sets_of(model: Model, rows: Rows) -> RiskSets:
-    return risk_sets(rows.site, *follow_up(model, rows), outcome(model, rows.chunk) > 0, ROUNDING)
+    if not isinstance(found := rows.chunk.cache.get(RiskSets), RiskSets):
+        event = outcome(model, rows.chunk) > 0
+        found = risk_sets(rows.site, *follow_up(model, rows), event, ROUNDING)
+        rows.chunk.cache[RiskSets] = found
+    return found
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Hazards:
         weights = sets.tied_means(rows.weighted(np.ones(len(eta)))[sets.events])
         return cls(rows, sets, size, top, eta, relative, total, weights)
 
-    @property
+    @cached_property
     def sites(self) -> Ints:
         """The place in the request of each site here."""
         return self.rows.site[self.sets.rows[:-1]]
@@ -78,13 +82,13 @@ class Hazards:
         """Each row's place among `sites`."""
         return np.repeat(np.arange(len(self.sites)), np.diff(self.sets.rows))
 
-    @property
+    @cached_property
     def spans(self) -> list[tuple[int, slice, slice]]:
         """Each site's place in the request, its rows and its events."""
         rows, events = (map(slice, b[:-1], b[1:]) for b in (self.sets.rows, self.sets.strata))
         return list(zip(self.sites.tolist(), rows, events, strict=True))
 
-    @property
+    @cached_property
     def steps(self) -> Floats:
         return self.weights / self.total
 

@@ -129,6 +129,7 @@ def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
         weights=chunk.weights,
         cluster=chunk.cluster,
         extra=chunk.extra,
+        cache=chunk.cache,
     )
 
 

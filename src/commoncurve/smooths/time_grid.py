@@ -25,10 +25,11 @@ def coarsened(times: Floats, counts: Ints, most: int, least: int) -> tuple[Float
     below, total = np.cumsum(counts), int(counts.sum())
     wanted = total * np.sin(np.linspace(0, np.pi / 2, most + 1)[1:-1]) ** 2
     starts, taken = [0], 0
-    for last in np.unique(np.searchsorted(below, wanted)).tolist():
-        if below[last] - taken >= least and total - below[last] >= least:
+    lasts = np.unique(np.searchsorted(below, wanted))
+    for last, count in zip(lasts.tolist(), below[lasts].tolist(), strict=True):
+        if count - taken >= least and total - count >= least:
             starts.append(last + 1)
-            taken = below[last]
+            taken = count
     sizes = np.add.reduceat(counts, starts)
     shared = np.maximum.reduceat(np.where(counts >= MIN_PEOPLE, times, -np.inf), starts)
     means = (
