@@ -16,12 +16,14 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from commoncurve.atomic import write_atomically
-from validation import bases, calibration, mixed, power, tables
+from validation import bases, calibration, mixed, outcomes, power, tables
 from validation.grid import CELLS
 
 # Each part's number of runs, and its designs as functions of the seed.
 PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
     "calibration": (250, {name: partial(calibration.run, cell) for name, cell in CELLS.items()}),
+    "outcomes": (250, {n: partial(calibration.run, cell) for n, cell in outcomes.MAIN.items()}),
+    "further": (100, {n: partial(calibration.run, cell) for n, cell in outcomes.FURTHER.items()}),
     "mixed": (150, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
     "bases": (100, {name: partial(bases.run, name) for name in bases.DESIGNS}),
     "power": (100, dict(power.DESIGNS)),
@@ -57,7 +59,8 @@ def main() -> int:
             results[part] = dict(zip(names, found, strict=True))
     if not any(results.values()):
         parser.error("no design matches")
-    text, missed = tables.calibration_tables(results["calibration"])
+    runs = results["calibration"] | results["outcomes"] | results["further"]
+    text, missed = tables.calibration_tables(runs, CELLS | outcomes.CELLS)
     pooled, more = mixed.table(results["mixed"])
     missed += more
     others = pooled, tables.bases_table(results["bases"]), tables.power_table(results["power"])

@@ -44,7 +44,10 @@ class Outcome(Design):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return super().arguments | {"quantile": self.quantile, "sparse": "g*" if self.columns else None}
+        return super().arguments | {
+            "quantile": self.quantile,
+            "sparse": "g*" if self.columns else None,
+        }
 
     def draw(self, seed: int) -> pd.DataFrame:
         data = super().draw(seed)
@@ -54,7 +57,9 @@ class Outcome(Design):
         return time ** (0.7 + 0.4 * (site % 3))
 
     def _outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
-        return self.outcome(data, eta + data.filter(regex="^g[0-3]$").sum(axis=1).to_numpy() / 4, uniform)
+        return self.outcome(
+            data, eta + data.filter(regex="^g[0-3]$").sum(axis=1).to_numpy() / 4, uniform
+        )
 
     def _covariates(self, data: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
         if not self.columns:
@@ -114,12 +119,19 @@ FEATURES = {
 }
 
 
+def _with(plain: Outcome, changes: dict[str, Any]) -> Outcome:
+    """A site's figures rest on few rows if under 10 of them lie beyond its quantile."""
+    design = replace(plain, **changes)
+    beyond = design.rows * min(design.quantile or 0.5, 1 - (design.quantile or 0.5))
+    return replace(design, few="site") if beyond < 10 else design
+
+
 def _cells() -> Iterator[tuple[str, Outcome]]:
     for family, plain in FAMILIES.items():
         for name, changes in (SIZES | FEATURES).items():
-            yield f"{family}, {name}", replace(plain, **changes)
+            yield f"{family}, {name}", _with(plain, changes)
         for name, changes in SIZES.items() if plain.quantile else ():
-            yield f"{family}, whole numbers, {name}", replace(plain, step=0.5, **changes)
+            yield f"{family}, whole numbers, {name}", _with(plain, changes | {"step": 0.5})
     cox, shared = FAMILIES["cox"], {"shared": ["x", "treated"]}
     yield "cox, late entry", replace(cox, late_entry=True)
     yield "cox, heavy ties", replace(cox, step=0.2)
@@ -129,4 +141,7 @@ def _cells() -> Iterator[tuple[str, Outcome]]:
     yield "cox, 30 events", replace(cox, sites=2, rows=1000, baseline=-5.2, few="all")
 
 
-CELLS = dict(_cells())
+_CELLS = dict(_cells())
+MAIN = {name: cell for name, cell in _CELLS.items() if name.endswith(tuple(SIZES))}
+FURTHER = {name: cell for name, cell in _CELLS.items() if name not in MAIN}
+CELLS = MAIN | FURTHER
