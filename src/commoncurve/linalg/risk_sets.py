@@ -39,8 +39,7 @@ class RiskSets:
 
     def at_risk(self, weights: Floats) -> Floats:
         """R @ weights, (E,)."""
-        index, ones = np.zeros((1, len(weights)), np.int32), np.ones((1, len(weights)))
-        return self.sums(index, ones, weights, 1, np.ones(len(self.events)))[:, 0]
+        return self.sums(*self._constant, weights, 1, np.ones(len(self.events)))[:, 0]
 
     def sums(self, index: Ints, value: Floats, weights: Floats, size: int, scale: Floats) -> Floats:
         """diag(scale) R diag(weights) U, (E, size), for U in the form of `sparse_rows`."""
@@ -64,9 +63,15 @@ class RiskSets:
 
     def tied_means(self, values: Floats) -> Floats:
         """Give each event the mean of `values` (E, ...) over those that it is tied with."""
+        if len(self.ties) > len(self.events):
+            return values
         means = np.array(values, float, order="C")
         _average_ties(means if means.ndim > 1 else means[:, None], self.ties)
         return means
+
+    @cached_property
+    def _constant(self) -> tuple[Ints, Floats]:
+        return np.zeros((1, len(self.own)), np.int32), np.ones((1, len(self.own)))
 
     @property
     def _spans(self) -> tuple[Ints, Ints, Ints]:

@@ -11,13 +11,13 @@ at risk that loses 1 / n of their variance, and half of it in a matched pair. Th
 that part, in place of any leverage on the site's level.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.arrow import each_times
+from commoncurve.linalg.jit import compiled
 from commoncurve.protocol.clustered import group_sums
 from commoncurve.sites.hazards import Hazards
 from commoncurve.sites.scores import Influence, RowScores, Variances
@@ -38,12 +38,7 @@ class RiskScores(RowScores):
         exposed = hazards.expected > 0
         scale = np.divide(hazards.relative, hazards.expected, out=0.0 * exposed, where=exposed)
         lines = hazards.sets.exposed(hazards.steps, hazards.means)
-        lines *= -scale[:, None]
-        for centre, (_, at, _) in zip(hazards.centres, hazards.spans, strict=True):
-            lines[at] += centre
-        starts = np.arange(len(lines)) * hazards.size
-        for index, value in zip(*rows.entries, strict=True):
-            lines.ravel()[starts + index] += value * exposed
+        _finish_lines(lines, scale, hazards.centres, hazards.run, *rows.entries)
         return lines
 
     def _residuals(self, score: Floats, first: int = 0) -> Floats:
@@ -51,16 +46,10 @@ class RiskScores(RowScores):
         hazards, rows, events = self.hazards, self.rows, self.hazards.sets.events
         observed = np.zeros(len(score))
         observed[events] = rows.weighted(np.ones(len(score)))[events]
-        residuals = self._lines[:, first:] * (score - observed)[:, None]
-        gaps = hazards.sets.tied_means(hazards.means[:, first:])
-        for centre, (_, _, at) in zip(hazards.centres, hazards.spans, strict=True):
-            gaps[at] -= centre[first:]
-        gaps *= observed[events, None]
-        residuals[events] -= gaps
-        slots = slice(rows.own if first else 0, None)
-        for index, value in zip(rows.index[slots], rows.value[slots], strict=True):
-            residuals[events, index[events] - first] += (observed * value)[events]
-        return residuals
+        residuals = self._lines * (score - observed)[:, None]
+        means, centres = hazards.sets.tied_means(hazards.means), hazards.centres
+        _add_events(residuals, events, observed, means, centres, hazards.run, *rows.entries)
+        return residuals[:, first:]
 
     def times(self, coefficients: Floats) -> Floats:
         spans = self.hazards.spans
@@ -120,10 +109,41 @@ class RiskScores(RowScores):
         totals += group_sums(cell, self._lines, len(totals), found.information)
 
     def add_influence(self, sums: Influence, group: Ints, found: Variances) -> None:
-        site, columns = self.rows.site, slice(sums.place, sums.place + sums.maps.shape[2])
-        squares = each_times(sums.maps, site, self._lines[:, sums.first :]) ** 2
-        squares *= found.modelled[:, None]
-        noisy = found.noisiness[:, None] * squares
-        sums.numerators[:, columns] += group_sums(group, squares, len(sums.numerators))
-        sums.denominators[:, columns] += group_sums(site, noisy * squares, len(sums.cubes))
-        sums.cubes[:, columns] += group_sums(site, noisy**2 * squares, len(sums.cubes))
+        """Each row's influences stand in for its columns, with a map that leaves them alone."""
+        lines, (sites, _, count) = self._lines[:, sums.first :], sums.maps.shape
+        value = np.hstack([sums.maps[j].T @ lines[at].T for j, at, _ in self.hazards.spans])
+        index = np.repeat(np.arange(count, dtype=np.int32)[:, None], len(lines), axis=1)
+        rows = replace(self.rows, index=index, value=np.ascontiguousarray(value))
+        plain = replace(sums, maps=np.tile(np.eye(count), (sites, 1, 1)), first=0)
+        RowScores(rows, self.layout).add_influence(plain, group, found)
+
+
+@compiled()
+def _finish_lines(
+    lines: Floats, scale: Floats, centres: Floats, run: Ints, index: Ints, value: Floats
+) -> None:
+    """Replace each row's sum of the means by u + m - `scale` times that, or by m if that is 0."""
+    for i in range(len(lines)):
+        for k in range(lines.shape[1]):
+            lines[i, k] = centres[run[i], k] - scale[i] * lines[i, k]
+        for a in range(len(index) if scale[i] else 0):
+            lines[i, index[a, i]] += value[a, i]
+
+
+@compiled()
+def _add_events(
+    out: Floats,
+    events: Ints,
+    weights: Floats,
+    means: Floats,
+    centres: Floats,
+    run: Ints,
+    index: Ints,
+    value: Floats,
+) -> None:
+    """Add s (u - c_e) to the row of each event."""
+    for e, i in enumerate(events):
+        for k in range(out.shape[1]):
+            out[i, k] += weights[i] * (centres[run[i], k] - means[e, k])
+        for a in range(len(index)):
+            out[i, index[a, i]] += weights[i] * value[a, i]

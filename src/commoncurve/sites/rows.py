@@ -6,6 +6,7 @@ from functools import cached_property
 from zlib import crc32
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
@@ -80,6 +81,12 @@ class Rows:
     def counted(self, values: Floats) -> Floats:
         """Each row's value for one trial, times its trials and its sampling weight."""
         return self.weighted(values if self.trials is None else self.trials * values)
+
+    def sparse(self, size: int) -> csr_array:
+        starts = np.arange(len(self.site) + 1) * len(self.index)
+        return csr_array(
+            (self.value.T.ravel(), self.index.T.ravel(), starts), (len(self.site), size)
+        )
 
     def dense(self, size: int) -> Floats:
         """The rows as a matrix of `size` columns."""

@@ -42,15 +42,15 @@ class TrendSums:
         (self._information, self._meat), self._units = np.zeros((2, size, size)), 0.0
 
     def add(self, hazards: Hazards) -> None:
-        design, first = hazards.rows.dense(hazards.size), self._model.design.common + 1
-        columns, ranks = self._trends.columns, _ranks(hazards.sets)
+        rows, first, ranks = hazards.rows, self._model.design.common + 1, _ranks(hazards.sets)
+        columns, design = self._trends.columns, rows.sparse(hazards.size)
         timed = _Columns(design @ columns, hazards.means @ columns, ranks)
         common, ones = self._trends.common, np.ones(len(ranks))
         tested = [timed, _Columns(timed.values[:, common], timed.means[:, common], ones)]
         information = np.block([[_hessians(hazards, a, b).sum(0) for b in tested] for a in tested])
         residuals = np.hstack([_score_residuals(hazards, each) for each in tested])
         if first < hazards.size:
-            own = _Columns(design[:, first:], hazards.means[:, first:], ones)
+            own = _Columns(design[:, first:].toarray(), hazards.means[:, first:], ones)
             with_own = np.concatenate([_hessians(hazards, own, each) for each in tested], axis=2)
             on_own = generalised_inverse(_hessians(hazards, own, own))[0] @ with_own
             information -= summed_products(on_own, with_own)
