@@ -1,7 +1,7 @@
 """Predictions for new rows."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from commoncurve.data.sources import Part, Source
 from commoncurve.data.whole import read_wide_rows, require_sparse
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 from commoncurve.fitting.estimate import Estimate
+from commoncurve.formula.syntax import Variable
 from commoncurve.inference.coefficients import undetermined
 from commoncurve.inference.curve import outside_range
 from commoncurve.inference.linear import mean_errors
@@ -24,7 +25,7 @@ from commoncurve.inference.quantiles import check_level, t_critical
 from commoncurve.inference.random_effects import with_new_site
 from commoncurve.protocol.messages import Point, SiteValues
 from commoncurve.protocol.stacks import Directory
-from commoncurve.sites.rows import BLOCK_ROWS, build_rows, recode
+from commoncurve.sites.rows import BLOCK_ROWS, Rows, build_rows, recode
 
 
 def predict(
@@ -56,16 +57,21 @@ def predict(
     )
 
 
-class _Predictor:
-    """Gives the linear predictor, its error and degrees of freedom, and notes what to warn of."""
+class NewRows:
+    """Reads rows as a fit codes them: the `variables`, any `weights` and the chosen sparse columns.
+
+    The column of `weights` must be among the `variables`.
+    """
 
     def __init__(
-        self, estimate: Estimate, source: Source, interval: bool, level: float, lenient: bool
+        self,
+        estimate: Estimate,
+        source: Source,
+        variables: tuple[Variable, ...],
+        weights: str | None = None,
     ) -> None:
-        model, sparse, self._lenient = estimate.model, estimate.sparse, lenient
-        self._serves_new = bool(model.design.random.all())
-        estimate = with_new_site(estimate, level) if self._serves_new else estimate
-        self._estimate, self._interval, self._names = estimate, interval, Directory(estimate.names)
+        model, sparse = estimate.model, estimate.sparse
+        self._estimate, self._names = estimate, Directory(estimate.names)
         self._coefficients = Point(
             estimate.theta, SiteValues(values=estimate.sites.values)
         ).stacked()
@@ -74,28 +80,77 @@ class _Predictor:
         one_site = len(estimate.accounts.used) == 1
         labelled = source.named_sites or source.find(model.options.site or "") is not None
         self._by_site = labelled or not (one_site or model.design.size == model.design.common)
-        self._schema: Schema = prediction_schema(
+        schema = prediction_schema(
             source,
             model.options,
-            model.formula.predictors,
+            variables,
             frozenset(model.levels),
             tuple(sparse.names[i] for i in self._wide) if sparse else (),
             self._by_site,
             model.levels,
         )
+        self._schema: Schema = replace(schema, weights=weights)
         alleles = dict(zip(sparse.names, sparse.alleles, strict=False)) if sparse else {}
         self.parts = match_rows(source, self._schema, alleles).source.parts
+
+    def chunks(self, part: Part) -> Iterator[Chunk]:
+        """The part's complete rows. Those that need no site are given the first."""
+        for chunk in read_chunks(part, self._schema):
+            if self._by_site:
+                yield chunk
+            else:
+                site = Factor(np.zeros(len(chunk), int), self._estimate.names[:1])
+                yield replace(chunk, site=site)
+
+    def blocks(self, part: Part, coded: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Chunks whose sites are places in the fit, in blocks and with their sparse columns."""
+        for chunk in self._with_extra(part, list(coded)) if self._estimate.model.extra else coded:
+            for start in range(0, len(chunk), BLOCK_ROWS):
+                yield chunk.take(slice(start, start + BLOCK_ROWS))
+
+    def linear_predictor(self, rows: Rows) -> Floats:
+        """eta = offset + z'theta + x'beta(site) + the site's recalibration."""
+        shift = self._estimate.sites.recalibration[rows.site]
+        return rows.offset + rows.times(self._coefficients) + shift
+
+    def _with_extra(self, part: Part, chunks: list[Chunk]) -> Iterator[Chunk]:
+        sparse, room, start = self._estimate.sparse, self._estimate.model.extra, 0
+        assert sparse is not None
+        for j in {j for chunk in chunks for j in np.unique(chunk.site.codes)}:
+            rows = np.concatenate([chunk.rows[chunk.site.codes == j] for chunk in chunks])
+            require_sparse(part, (sparse.names[k] for k in sparse.sites[j].columns), rows)
+        for values in read_wide_rows(part, self._schema, self._schema.sparse):
+            for chunk in chunks:
+                block = chunk.take(
+                    slice(*np.searchsorted(chunk.rows, [start, start + len(values)]))
+                )
+                extra = np.zeros((len(block), room))
+                for j in np.unique(block.site.codes):
+                    made, at = sparse.sites[j], np.flatnonzero(block.site.codes == j)
+                    cut = np.ix_(block.rows[at] - start, np.searchsorted(self._wide, made.columns))
+                    extra[at] = made.extra(values[cut], room)
+                yield replace(block, extra=extra)
+            start += len(values)
+
+
+class _Predictor(NewRows):
+    """Gives the linear predictor, its error and degrees of freedom, and notes what to warn of."""
+
+    def __init__(
+        self, estimate: Estimate, source: Source, interval: bool, level: float, lenient: bool
+    ) -> None:
+        model, self._interval, self._lenient = estimate.model, interval, lenient
+        self._serves_new = bool(model.design.random.all())
+        estimate = with_new_site(estimate, level) if self._serves_new else estimate
+        super().__init__(estimate, source, model.formula.predictors)
         self._outside: list[list[Floats]] = [[np.zeros(0)] for _ in model.smooths]
         self._unknowable: set[str] = set()
 
     def part(self, part: Part) -> Floats:
-        chunks = list(read_chunks(part, self._schema))
+        chunks = list(self.chunks(part))
         result = np.full((3, sum(len(c) + sum(c.dropped.values()) for c in chunks)), np.nan)
-        chunks = [self._coded(chunk) for chunk in chunks]
-        for block in self._with_extra(part, chunks) if self._estimate.model.extra else chunks:
-            for start in range(0, len(block), BLOCK_ROWS):
-                piece = block.take(slice(start, start + BLOCK_ROWS))
-                result[:, piece.rows] = self._block(piece)
+        for block in self.blocks(part, map(self._coded, chunks)):
+            result[:, block.rows] = self._block(block)
         return result
 
     def surprises(self) -> Iterator[str]:
@@ -113,8 +168,6 @@ class _Predictor:
 
     def _coded(self, chunk: Chunk) -> Chunk:
         estimate = self._estimate
-        if not self._by_site:
-            chunk = replace(chunk, site=Factor(np.zeros(len(chunk), int), estimate.names[:1]))
         labels = chunk.site.labels
         places = self._names.places(labels)
         for code in np.unique(chunk.site.codes[places[chunk.site.codes] < 0]):
@@ -145,25 +198,6 @@ class _Predictor:
         """A known site in another letter case is a slip, and no new site."""
         return {name.strip().casefold() for name in self._estimate.names}
 
-    def _with_extra(self, part: Part, chunks: list[Chunk]) -> Iterator[Chunk]:
-        sparse, room, start = self._estimate.sparse, self._estimate.model.extra, 0
-        assert sparse is not None
-        for j in {j for chunk in chunks for j in np.unique(chunk.site.codes)}:
-            rows = np.concatenate([chunk.rows[chunk.site.codes == j] for chunk in chunks])
-            require_sparse(part, (sparse.names[k] for k in sparse.sites[j].columns), rows)
-        for values in read_wide_rows(part, self._schema, self._schema.sparse):
-            for chunk in chunks:
-                block = chunk.take(
-                    slice(*np.searchsorted(chunk.rows, [start, start + len(values)]))
-                )
-                extra = np.zeros((len(block), room))
-                for j in np.unique(block.site.codes):
-                    made, at = sparse.sites[j], np.flatnonzero(block.site.codes == j)
-                    cut = np.ix_(block.rows[at] - start, np.searchsorted(self._wide, made.columns))
-                    extra[at] = made.extra(values[cut], room)
-                yield replace(block, extra=extra)
-            start += len(values)
-
     def _block(self, chunk: Chunk) -> Floats:
         estimate, site = self._estimate, chunk.site.codes
         model, common = estimate.model, estimate.model.design.common
@@ -172,9 +206,7 @@ class _Predictor:
             kept.append(values[(values < spline.low) | (values > spline.high)])
         rows = build_rows(model, estimate.setup, chunk, site)
         result = np.zeros((3, len(chunk)))
-        result[0] = (
-            rows.offset + rows.times(self._coefficients) + estimate.sites.recalibration[site]
-        )
+        result[0] = self.linear_predictor(rows)
         present = np.unique(site)
         if not self._interval:
             present = present[estimate.sites.null[present].any(axis=(1, 2))]

@@ -18,6 +18,7 @@ from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference import coefficients as tables
 from commoncurve.inference.curve import curve_table, smooth_index
 from commoncurve.inference.random_effects import components_table
+from commoncurve.inference.ratios import as_ratios
 from commoncurve.inference.statistics import fit_statistics
 from commoncurve.present.lookalikes import label_notes
 
@@ -62,17 +63,51 @@ class Queries:
         j = None if site is None else self._place(site)
         return curve_table(self.estimate, at, level, reference, derivative, s, ratio, j)
 
-    def coefficients(self, level: float = 0.95, *, boosted: bool = True) -> pd.DataFrame:
+    def minimum(self, smooth: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Where the curve is lowest within its range: `smooth`, `estimate`, `lower` and `upper`.
+
+        `note` says if that may be an edge of the range, or if the curve may be flat.
+        """
+        from commoncurve.inference.extremes import extreme_table
+
+        s = smooth_index(self.estimate.model, smooth)
+        return extreme_table(self.estimate, s, level, ["minimum"])
+
+    def maximum(self, smooth: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Where the curve is highest within its range, in the form of `minimum`."""
+        from commoncurve.inference.extremes import extreme_table
+
+        s = smooth_index(self.estimate.model, smooth)
+        return extreme_table(self.estimate, s, level, ["maximum"])
+
+    def coefficients(
+        self, level: float = 0.95, *, boosted: bool = True, scale: str = "link"
+    ) -> pd.DataFrame:
         """The linear terms by site. What a site cannot identify is NaN, with a reason in `note`.
 
         They borrow the curve from all sites. With `boosted=False`, each site fits its own.
+        `scale="ratio"` gives odds or rate ratios, and leaves `se` on the link scale.
         """
+        if scale not in ("link", "ratio"):
+            raise CommonCurveError(f"scale must be 'link' or 'ratio', not {scale!r}.")
         if boosted:
             table = tables.coefficient_table(self.estimate, self._reported, level)
-            return tables.with_selected(table, self.estimate)
-        from commoncurve.inference.unboosted import unboosted
+            table = tables.with_selected(table, self.estimate)
+        else:
+            from commoncurve.inference.unboosted import unboosted
 
-        return tables.coefficient_table(self.estimate, unboosted(self.estimate), level)
+            table = tables.coefficient_table(self.estimate, unboosted(self.estimate), level)
+        return as_ratios(table, self.estimate.model) if scale == "ratio" else table
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """For a paper: each shared term, as a ratio where the family has one, with its interval.
+
+        It has the means of random terms too, and every term of a fit to one site. `joint_p_value`
+        is that of `test_terms`, and `rows` and `events` are the whole fit's.
+        """
+        from commoncurve.inference.paper_table import paper_table
+
+        return paper_table(self.estimate, self._reported, level)
 
     def variance_components(self, level: float = 0.95) -> pd.DataFrame:
         """The standard deviation between sites of each random effect, with its interval.
@@ -121,6 +156,43 @@ class Queries:
         if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
             result.index = data.index
         return result
+
+    def margins(
+        self,
+        data: Any,
+        values: Mapping[str, Any] | None = None,
+        reference: Mapping[str, Any] | None = None,
+        *,
+        scale: str | None = None,
+        level: float = 0.95,
+        undetermined: str = "error",
+        read: ReadOptions | None = None,
+        sparse: Any = None,
+        id: Any = None,
+    ) -> pd.DataFrame:
+        """The mean prediction over the rows of `data`, with columns set to each of `values`.
+
+        Several columns give a grid. `reference` maps some of them to a value to compare with: by
+        `scale="difference"`, the default, or `"ratio"`, whose `se` is that of its logarithm.
+
+        The intervals take the rows, and so their sites, as given. Rows that the fit cannot predict
+        are an error, unless `undetermined="drop"`. The table's `attrs` say what it holds.
+        """
+        from commoncurve.data.new_rows import with_new_sparse
+        from commoncurve.margins import margins
+
+        source = open_source(data, read or ReadOptions())
+        source = with_new_sparse(source, sparse, id, self.estimate.sparse)
+        return margins(self.estimate, source, values, reference, scale, level, undetermined)
+
+    def test_terms(self) -> pd.DataFrame:
+        """A joint test that each curve is flat, and that each linear term or factor is zero.
+
+        The columns are `term`, `df`, `statistic`, `p_value` and `note`.
+        """
+        from commoncurve.inference.term_tests import term_tests
+
+        return term_tests(self.estimate, self._reported)
 
     def test_curve(
         self,

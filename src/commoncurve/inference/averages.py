@@ -1,0 +1,113 @@
+"""The standard error of a quantity that depends on the coefficients of many sites.
+
+Let it have the gradient g in theta and h_j in site j's own coefficients. In the terms of
+`SiteEstimates`, its error is
+
+    a'delta + sum h_j'xi_j,   a = g - sum z_on_x_j' h_j.
+
+Every sum is over sites or cells, so no matrix is ever sites by sites.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.arrays import Floats
+from commoncurve.fitting.estimate import Estimate
+from commoncurve.inference.coefficients import ONE_CLUSTER
+from commoncurve.inference.heterogeneity import MAX_ASSUMED
+
+TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """G `values`, with their gradients in theta, `common` (G, K), and at sites, `own` (G, m, q)."""
+
+    values: Floats
+    common: Floats
+    own: Floats
+
+
+def errors_of(
+    estimate: Estimate, found: Linearised, site_variances: Floats | float = 0.0
+) -> tuple[Floats, Floats]:
+    """The standard errors (G,) and Satterthwaite's degrees of freedom.
+
+    `site_variances` (G, m) are those of any further errors, independent of the coefficients.
+
+    A site that lies in one cluster has no residuals to show its noise, which is then the model's.
+    A value that leans on such sites has no standard error.
+    """
+    sites, own = estimate.sites, found.own.swapaxes(0, 1)
+    loading = found.common - np.tensordot(found.own, sites.z_on_x, 2)
+    from_theta = np.maximum(np.vecdot(loading @ estimate.covariance, loading), 0)
+    crossed = 2 * np.vecdot(np.tensordot(found.own, sites.cross, 2), loading)
+    by_site = np.maximum(np.vecdot(own @ sites.covariance, own), 0).T
+    site_degrees = _site_degrees(estimate, found.own)
+    assumed = np.zeros(len(loading))
+    if estimate.clusters and (lone := site_degrees < ONE_CLUSTER).any():
+        modelled = (
+            estimate.dispersion * sites.typical_weight * np.vecdot(own @ sites.inverse, own).T
+        )
+        by_site = np.where(lone, modelled, by_site)
+        assumed = (by_site * lone).sum(axis=1)
+    by_site = by_site + site_variances
+    from_sites = by_site.sum(axis=1)
+    spread = (by_site**2 / np.maximum(site_degrees, 1)).sum(axis=1)
+    own_degrees = np.maximum(from_sites**2, TINY) / np.maximum(spread, TINY)
+    from_sites = np.maximum(from_sites + _between_sites(estimate, found.own), 0)
+    variance = np.maximum(from_theta + from_sites + crossed, 0)
+
+    spread = from_sites**2 / own_degrees + from_theta**2 / _theta_degrees(estimate, loading)
+    degrees = np.maximum((from_sites + from_theta) ** 2, TINY) / np.maximum(spread, TINY)
+    most = estimate.clusters - 1 if estimate.clusters else estimate.residual_degrees
+    errors = np.where(assumed > MAX_ASSUMED * variance, np.nan, np.sqrt(variance))
+    return errors, np.clip(degrees, 1, max(most, 1))
+
+
+def _between_sites(estimate: Estimate, own: Floats) -> Floats:
+    """The sum over j != k of Cov(h_j'xi_j, h_k'xi_k).
+
+    Sites are tied by clusters that span them, and by the one error of a correction for sparse
+    columns.
+    """
+    total = np.zeros(len(own))
+    if cells := estimate.summaries.spanning if estimate.summaries else None:
+        for g, gradients in enumerate(own):
+            parts = np.vecdot(gradients[cells.site], cells.effects)
+            total[g] = np.square(np.bincount(cells.cluster, parts)).sum() - parts @ parts
+    if estimate.sparse and (error := estimate.sparse.common_error) is not None:
+        whole = own.sum(axis=1)
+        total += np.vecdot(whole @ error, whole) - np.vecdot(own @ error, own).sum(axis=1)
+    return total
+
+
+def _site_degrees(estimate: Estimate, own: Floats) -> Floats:
+    """Those of each h_j'xi_j, (G, m), from the coefficients that it involves."""
+    sites = estimate.sites
+    degrees = sites.degrees[:, estimate.model.design.shared :]
+    count = degrees.shape[1]
+    shares = own[:, :, :count] ** 2 * np.einsum("jii->ji", sites.inverse)[:, :count]
+    return _harmonic(degrees, shares, estimate.residual_degrees)
+
+
+def _theta_degrees(estimate: Estimate, loading: Floats) -> Floats:
+    """Those of a'delta, (G,), from the curves and the shared coefficients that it involves."""
+    design, covariance = estimate.model.design, estimate.covariance
+    shares = [np.vecdot(loading[:, c] @ covariance[c, c], loading[:, c]) for c in design.smooths]
+    linear = (loading**2 * np.diag(covariance))[:, design.linear :]
+    degrees = np.r_[
+        [c.degrees for c in estimate.curves], estimate.sites.degrees[0, : design.shared]
+    ]
+    return _harmonic(degrees, np.column_stack([*shares, linear]), estimate.residual_degrees)
+
+
+def _harmonic(degrees: Floats, shares: Floats, default: float) -> Floats:
+    """The harmonic mean along the last axis, weighted by each part's variance.
+
+    The parts' variances come from the same residuals, so their degrees of freedom do not add.
+    """
+    shares = np.maximum(shares, 0)
+    total, inverse = shares.sum(axis=-1), (shares / np.maximum(degrees, 1e-9)).sum(axis=-1)
+    return np.divide(total, inverse, out=np.full(total.shape, default), where=inverse > 0)

@@ -1,0 +1,138 @@
+"""A joint test for each term of the formula."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc
+
+from commoncurve.errors import CommonCurveError
+from commoncurve.fitting.assembly import REFUTED
+from commoncurve.fitting.estimate import Estimate
+from commoncurve.inference.coefficients import ONE_CLUSTER, Reported
+from commoncurve.inference.flatness import flat_test
+from commoncurve.inference.heterogeneity import heterogeneity_test
+from commoncurve.inference.outcome import LEAST_P
+from commoncurve.inference.simultaneous import normal_scores, sidak
+from commoncurve.model.design import Model
+from commoncurve.terms import LinearTerm
+
+# A correlation matrix with an eigenvalue under this is singular, but for rounding.
+SINGULAR = 1e-10
+
+
+class Joint(NamedTuple):
+    df: float
+    statistic: float
+    p_value: float
+    note: str
+
+
+def term_tests(estimate: Estimate, found: Reported) -> pd.DataFrame:
+    """The curves, then the linear terms. A term that cannot be tested has NaN, and the reason."""
+    model = estimate.model
+    rows = [(f"s({smooth.label})", *_curve(estimate, s)) for s, smooth in enumerate(model.smooths)]
+    for term, columns in named_terms(model):
+        if term.scope == "common" or len(estimate.names) == 1:
+            test = wald_test(estimate, found, term, columns)
+        else:
+            test = _at_every_site(estimate, found, term, columns)
+        note = "; ".join(filter(None, [test.note, _interactions(model, term)]))
+        rows.append((term.label, *test._replace(note=note)))
+    return pd.DataFrame(rows, columns=["term", *Joint._fields])
+
+
+def named_terms(model: Model) -> list[tuple[LinearTerm, list[int]]]:
+    """The formula's linear terms, and their places among the names. A random one is its mean."""
+    start = model.design.linear
+    return [
+        (term, list(range(columns.start - start, columns.stop - start)))
+        for term, columns in model.design.linear_terms
+        if term.variables and not (term.random and term.scope == "site")
+    ]
+
+
+def wald_test(estimate: Estimate, found: Reported, term: LinearTerm, columns: list[int]) -> Joint:
+    """Test that q coefficients b, with the covariance V, are zero. The statistic is b'V^-1 b / q.
+
+    A V that is known up to one scale, on d degrees of freedom, makes that F(q, d). A robust V, or
+    one from the spread of sites, is uncertain in every entry. Taken as Wishart it gives Hotelling's
+
+        statistic * (d - q + 1) / d ~ F(q, d - q + 1),
+
+    where d is the harmonic mean of the coefficients' degrees of freedom.
+    """
+    if found.separated[0, columns].any():
+        return _untested("the outcome is separated, so a coefficient is infinite")
+    if found.undetermined[0, columns].any():
+        return _untested("a coefficient is not estimable")
+    errors, count = found.errors[0, columns], len(columns)
+    if not (errors > 0).all():
+        return _untested("the fit gives it no standard error")
+    degrees = 1 / np.mean(1 / np.maximum(found.degrees[0, columns], 1e-9))
+    modelled = estimate.model.options.vcov == "model" and REFUTED not in estimate.notes
+    left = degrees if modelled and not term.random else degrees - count + 1
+    correlation = found.covariance[0][np.ix_(columns, columns)] / np.outer(errors, errors)
+    if left < ONE_CLUSTER or np.linalg.eigvalsh(correlation)[0] < SINGULAR:
+        units = "sites" if term.random else "clusters" if estimate.clusters else "rows"
+        return _untested(f"it rests on too few {units} for {count:,} coefficient(s)")
+    scores = found.values[0, columns] / errors
+    statistic = float(scores @ np.linalg.solve(correlation, scores)) / count
+    p_value = max(float(fdtrc(count, left, statistic * left / degrees)), LEAST_P)
+    return Joint(count, statistic, p_value, "tests the mean over sites" if term.random else "")
+
+
+def _curve(estimate: Estimate, s: int) -> Joint:
+    try:
+        statistic, p_value = flat_test(estimate, s)
+    except CommonCurveError as error:
+        return _untested(str(error))
+    label = estimate.model.smooths[s].label
+    random = any(term.label == label for term, _ in estimate.model.design.site_curves)
+    note = f"tests that the {'mean curve' if random else 'curve'} is flat; df is its edf"
+    return Joint(estimate.curves[s].edf, statistic, p_value, note)
+
+
+def _at_every_site(
+    estimate: Estimate, found: Reported, term: LinearTerm, columns: list[int]
+) -> Joint:
+    """Test that a term is zero at every site. The statistic is the largest normal score.
+
+    The most extreme site shows an effect at a few, and the mean over sites a slight one at all.
+    With p the lesser of their p-values, the test's is 1 - (1 - p)**2.
+    """
+    try:
+        result = heterogeneity_test(estimate, term.label, None, 0.0)
+    except CommonCurveError as error:
+        return _untested(str(error))
+    assert result.table is not None and result.sites is not None
+    statistic, p_value = result.statistic, result.p_value
+    tested = result.sites["z"].notna().to_numpy().reshape(-1, len(columns))
+    most = estimate.clusters - 1 if estimate.clusters else estimate.residual_degrees
+    degrees = np.minimum((found.degrees[:, columns] * tested).sum(axis=0), most)
+    ratios = (result.table["estimate"] / result.table["se"]).to_numpy()
+    note = "tests that it is zero at every site"
+    if (known := np.isfinite(ratios)).any():
+        largest = np.abs(normal_scores(ratios[known], degrees[known])).max(keepdims=True)
+        least = min(p_value, float(sidak(largest, int(known.sum()))[0]))
+        statistic, p_value = max(statistic, float(largest[0])), least * (2 - least)
+    else:
+        note += ", with little power, since the sites have few events: shared= has more"
+    if not tested.all():
+        note += f"; {(~tested).sum():,} of {tested.size:,} coefficients could not be tested"
+    return Joint(int(tested.sum()), statistic, p_value, note)
+
+
+def _interactions(model: Model, term: LinearTerm) -> str:
+    """A term within an interaction is its effect where the other variables are zero."""
+    own = set(term.variables)
+    others = {v for t, _ in named_terms(model) if own < set(t.variables) for v in t.variables}
+    where = [
+        f"{name} = {model.levels[name][0] if name in model.levels else 0}"
+        for name in sorted(others - own)
+    ]
+    return f"holds where {' and '.join(where)}" if where else ""
+
+
+def _untested(reason: str) -> Joint:
+    return Joint(np.nan, np.nan, np.nan, f"not tested: {reason}")

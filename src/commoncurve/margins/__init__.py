@@ -1,0 +1,119 @@
+"""Standardised means: m = sum s * mean(eta) / sum s over given rows, with some columns set.
+
+Errors come from the delta method, with the rows taken as given. A mean's interval is symmetric on
+the link scale, so it stays within what the outcome can be. A ratio's is symmetric in its logarithm.
+"""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.arrays import Floats
+from commoncurve.data.sources import Source
+from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
+from commoncurve.fitting.estimate import Estimate
+from commoncurve.inference.averages import Linearised, errors_of
+from commoncurve.inference.quantiles import check_level, t_critical
+from commoncurve.margins.notes import check_rows, row_notes
+from commoncurve.margins.settings import Grid, make_grid
+from commoncurve.margins.sums import Averager, mean_response
+
+RESULTS = ("estimate", "se", "lower", "upper")
+
+
+def margins(
+    estimate: Estimate,
+    source: Source,
+    values: Mapping[str, Any] | None,
+    reference: Mapping[str, Any] | None,
+    scale: str | None,
+    level: float,
+    undetermined: str,
+) -> pd.DataFrame:
+    check_level(level)
+    if scale not in (None, "difference", "ratio"):
+        raise CommonCurveError(f"scale must be 'difference' or 'ratio', not {scale!r}.")
+    if undetermined not in ("error", "drop"):
+        raise CommonCurveError(f"undetermined must be 'error' or 'drop', not {undetermined!r}.")
+    given = ({} if each is None else each for each in (values, reference))
+    grid = make_grid(estimate.model, *given)
+    if scale and not grid.reference:
+        raise CommonCurveError(f"scale={scale!r} needs reference=, the values to compare with.")
+    scale = scale or ("difference" if grid.reference else "mean")
+    averager = Averager(estimate, source, grid.settings, mean_response(estimate))
+    means, tally = averager.run(), averager.tally
+    check_rows(estimate, tally, undetermined == "drop")
+    results, notes = _results(estimate, means, grid, scale, level), [*row_notes(estimate, tally)]
+    if separated := _separated(estimate, list(grid.settings[0])):
+        results[1:] = np.nan
+        notes.append(f"There are no intervals, since the outcome is separated by {separated}.")
+    elif np.isnan(results[1]).any():
+        why = "rest on sites that lie in a single cluster"
+        known = np.isfinite(estimate.covariance).all() and estimate.clusters
+        notes.append(f"Some margins have no interval: they {why if known else 'have no errors'}.")
+    for note in notes:
+        warnings.warn(note, CommonCurveWarning, stacklevel=3)
+    table = pd.DataFrame(grid.settings[: grid.shown])
+    table = table.rename(columns=lambda name: f"`{name}`" if name in RESULTS else name)
+    table = table.assign(**dict(zip(RESULTS, results, strict=True)))
+    table.attrs = {
+        "scale": scale,
+        "reference": grid.reference,
+        "level": level,
+        "rows": tally.used,
+        "weighted": tally.weighted,
+        "notes": notes,
+    }
+    return table
+
+
+def _results(estimate: Estimate, means: Linearised, grid: Grid, scale: str, level: float) -> Floats:
+    """The `RESULTS`, with shape (4, settings shown)."""
+    likelihood = estimate.model.likelihood
+    found = _logarithm(estimate, means, level) if scale == "ratio" else means
+    if grid.reference:
+        parts = found.values, found.common, found.own
+        found = Linearised(*(part[: grid.shown] - part[grid.against] for part in parts))
+    errors, degrees = errors_of(estimate, found)
+    half = np.outer([-1, 1], t_critical(level, degrees) * errors)
+    with np.errstate(all="ignore"):
+        if scale == "mean":
+            eta = likelihood.link(found.values)
+            ends = np.sort(likelihood.mean(eta + half / likelihood.slope(eta)), axis=0)
+            return np.array([found.values, errors, *ends])
+        shown = np.exp if scale == "ratio" else np.asarray
+        return np.array([shown(found.values), errors, *shown(found.values + half)])
+
+
+def _logarithm(estimate: Estimate, means: Linearised, level: float) -> Linearised:
+    """log m, which has the gradient of m over m."""
+    values = means.values
+    lowest = values
+    if not estimate.model.likelihood.impossible(-np.ones(1))[0]:
+        errors, degrees = errors_of(estimate, means)
+        lowest = values - np.nan_to_num(t_critical(level, degrees) * errors)
+    if (lowest <= 0).any():
+        raise CommonCurveError(
+            "scale='ratio' needs means that are clearly above zero, and one may be as low as "
+            f"{lowest.min():.3g}. Use scale='difference'."
+        )
+    return Linearised(
+        np.log(values), means.common / values[:, None], means.own / values[:, None, None]
+    )
+
+
+def _separated(estimate: Estimate, columns: list[str]) -> str:
+    """The terms that read a set column and have a coefficient that no site finds finite."""
+    model, flags = estimate.model, estimate.sites.separated.all(axis=0)
+    labels = {v.label for v in model.formula.predictors if set(v.columns) & set(columns)}
+    start = model.design.linear
+    return listing(
+        dict.fromkeys(
+            term.label
+            for term, at in model.design.linear_terms
+            if labels & set(term.variables) and flags[at.start - start : at.stop - start].any()
+        )
+    )

@@ -1,0 +1,167 @@
+"""One pass over the rows, for the mean of a prediction and its gradient at each setting."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from commoncurve.arrays import Bools, Floats
+from commoncurve.data.chunk import Chunk, Factor
+from commoncurve.data.sources import Source
+from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.fitting.census import NO_EVENTS, ONLY_EVENTS
+from commoncurve.fitting.estimate import Estimate
+from commoncurve.formula.syntax import Variable
+from commoncurve.inference.averages import Linearised
+from commoncurve.linalg.sparse_rows import add_rows, dot_rows
+from commoncurve.margins.settings import Setter, Setting
+from commoncurve.prediction import NewRows
+from commoncurve.protocol.stacks import Directory
+from commoncurve.sites.rows import Rows, build_rows, recode
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What is averaged.
+
+    `of_rows` gives each row's value and its derivative in eta, from the rows and their eta.
+    `limits` has the value at a site that was left out, by the cause that made its intercept
+    infinite.
+    """
+
+    of_rows: Callable[[Rows, Floats], tuple[Floats, Floats]]
+    limits: dict[str, float]
+
+
+def mean_response(estimate: Estimate) -> Measure:
+    likelihood = estimate.model.likelihood
+    return Measure(
+        lambda _, eta: (likelihood.mean(eta), likelihood.slope(eta)),
+        {NO_EVENTS: 0.0, ONLY_EVENTS: 1.0},
+    )
+
+
+@dataclass
+class Tally:
+    """Rows: `used` in all, `incomplete` by cause, and `at_limit` or `undetermined` by site.
+
+    `extremes` holds, for each curve, the least and greatest value that it was given.
+    """
+
+    weighted: bool
+    extremes: list[Floats]
+    used: int = 0
+    incomplete: Counter[str] = field(default_factory=Counter)
+    at_limit: Counter[str] = field(default_factory=Counter)
+    undetermined: Counter[str] = field(default_factory=Counter)
+
+
+class Averager:
+    """Sums s * value and s * derivative * u over rows u with the sampling weights s.
+
+    A row that any setting leaves undetermined is left out of all, so that they compare like with
+    like.
+    """
+
+    def __init__(
+        self, estimate: Estimate, source: Source, settings: list[Setting], measure: Measure
+    ) -> None:
+        model, design = estimate.model, estimate.model.design
+        self._estimate, self._settings, self._measure = estimate, settings, measure
+        self._setter, self._names = Setter(model, list(settings[0])), Directory(estimate.names)
+        weights, inputs = model.options.weights, self._setter.inputs
+        if weights is not None and source.find(weights) is not None:
+            inputs = (*inputs, Variable(" weights", weights, (weights,)))
+        else:
+            weights = None
+        self._reader = NewRows(estimate, source, inputs, weights)
+        self._limits = {
+            site: measure.limits[cause]
+            for site, cause, _ in estimate.accounts.dropped
+            if cause in measure.limits
+        }
+        null = estimate.sites.null
+        self._null = np.ascontiguousarray(null[:, :, null.any(axis=(0, 1))].transpose(2, 0, 1))
+        self._doubtful = null.any(axis=(1, 2))
+        self._weight, self._values = 0.0, np.zeros(len(settings))
+        self._common = np.zeros((len(settings), 1, design.common))
+        self._own = np.zeros((len(settings), *estimate.sites.values.shape))
+        self.tally = Tally(weights is not None, [np.zeros(0) for _ in model.smooths])
+
+    def run(self) -> Linearised:
+        for part in self._reader.parts:
+            for block in self._reader.blocks(part, map(self._coded, self._reader.chunks(part))):
+                if len(block := self._determined(block)):
+                    self._add(block)
+        total = self._weight or np.nan
+        return Linearised(self._values / total, self._common[:, 0] / total, self._own / total)
+
+    def _coded(self, chunk: Chunk) -> Chunk:
+        """The rows at the fit's sites, in its coding. The others are accounted for."""
+        model, labels, codes = self._estimate.model, chunk.site.labels, chunk.site.codes
+        for (_, cause), count in chunk.dropped.items():
+            self.tally.incomplete[cause] += count
+        places = self._names.places(labels)
+        if model.design.size == model.design.common:  # Every site has the same predictions.
+            places = np.zeros_like(places)
+        counts, weights = np.bincount(codes), np.bincount(codes, chunk.weights)
+        for code in np.unique(codes[places[codes] < 0]):
+            self._absent(labels[code], int(counts[code]), float(weights[code]))
+        chunk = chunk.take(np.flatnonzero(places[codes] >= 0))
+        site = Factor(places[chunk.site.codes], [])
+        return replace(recode(model, Directory(labels), chunk), site=site)
+
+    def _absent(self, site: str, count: int, weight: float) -> None:
+        if site in self._limits:
+            self._values += weight * self._limits[site]
+            self._weight += weight
+            self.tally.at_limit[site] += count
+            self.tally.used += count
+        elif site in self._estimate.accounts.used:
+            self.tally.undetermined[site] += count
+        else:
+            raise CommonCurveError(
+                f"Margins are for the fit's own sites, and it has not seen {site!r}."
+                + nearest(site, self._estimate.names)
+            )
+
+    def _rows(self, block: Chunk) -> Iterator[Rows]:
+        model, setup = self._estimate.model, self._estimate.setup
+        for setting in self._settings:
+            yield build_rows(model, setup, self._setter.apply(block, setting), block.site.codes)
+
+    def _determined(self, block: Chunk) -> Chunk:
+        if not len(at := np.flatnonzero(self._doubtful[block.site.codes])):
+            return block
+        lost = np.zeros(len(block), bool)
+        for rows in self._rows(block.take(at)):
+            lost[at] |= self._moves_along_null(rows)
+        for j, count in zip(*np.unique(block.site.codes[lost], return_counts=True), strict=True):
+            self.tally.undetermined[self._estimate.names[j]] += int(count)
+        return block.take(np.flatnonzero(~lost))
+
+    def _moves_along_null(self, rows: Rows) -> Bools:
+        """`coefficients.undetermined`, for sparse rows of many sites."""
+        index, value = rows.index[rows.own :] - rows.common, rows.value[rows.own :]
+        moves, sizes = np.zeros(len(rows.site), bool), np.abs(value)
+        for direction in self._null:
+            along = np.abs(dot_rows(direction, rows.site, index, value))
+            moves |= along > 1e-6 * dot_rows(np.abs(direction), rows.site, index, sizes)
+        return moves
+
+    def _add(self, block: Chunk) -> None:
+        weights = np.ones(len(block)) if block.weights is None else block.weights
+        together, tally = np.zeros_like(block.site.codes), self.tally
+        self._weight += float(weights.sum())
+        tally.used += len(block)
+        for g, rows in enumerate(self._rows(block)):
+            values, slopes = self._measure.of_rows(rows, self._reader.linear_predictor(rows))
+            slopes, first = weights * slopes, rows.own
+            self._values[g] += weights @ values
+            add_rows(self._common[g], together, rows.index[:first], rows.value[:first], slopes)
+            own = rows.index[first:] - rows.common
+            add_rows(self._own[g], rows.site, own, rows.value[first:], slopes)
+            for s, smooth in enumerate(self._estimate.model.smooths):
+                seen = np.r_[tally.extremes[s], rows.chunk.numbers[smooth.label]]
+                tally.extremes[s] = np.array([seen.min(), seen.max()])
