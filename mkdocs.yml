@@ -17,6 +17,7 @@ nav:
       - Outcomes, weights and clusters: outcomes.md
       - Random effects: random-effects.md
       - Tests: tests.md
+      - Numbers for a paper: reporting.md
       - Plots and the report: figures.md
       - Wide data: wide-data.md
       - Genotypes and second tables: genotypes.md

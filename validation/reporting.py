@@ -34,7 +34,7 @@ SHAPES: dict[str, tuple[Callable[[Floats], Floats], float]] = {
 class Design:
     """The predictor is `baseline` + a site's level + shape(w) + x / 2 - treated / 2.
 
-    One row in ten is treated. The factor `group` has no effect, and its levels are as 9 : 3 : 1 : 1.
+    One row in ten is treated. The factor `group` has no effect, and levels as 9 : 3 : 1 : 1.
     A measurement's noise is twice as large among the treated and in the last group. `clusters`
     share a normal effect and most of their group, and lie within sites unless they are `spanning`.
     `slope` is the SD of the treatment's effect between sites.

@@ -11,36 +11,46 @@ from commoncurve.queries import Queries
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from commoncurve.findings import Tables
     from commoncurve.findings.gather import Reference
 
 
 class Fit(Queries):
     """A fitted model. It holds summaries and no rows, so it can be saved and shared."""
 
-    def summary(self, level: float = 0.95, reference: Reference = None) -> str:
-        """The fit in words and short tables. `reference` may map each curve to its own value."""
+    def summary(
+        self, level: float = 0.95, reference: Reference = None, margins: Tables = None
+    ) -> str:
+        """The fit in words and short tables. `reference` may map each curve to its own value.
+
+        `margins` is a table of `margins()`, or a list of them, to show as well.
+        """
         from commoncurve.findings import summary
 
-        return summary(self, level, reference)
+        return summary(self, level, reference, margins)
 
     def plot(self, kind: str = "curve", *, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw the `"curve"`, a `"forest"` of a term, or the `"residuals"`.
 
         `"sites"` draws each site's random curve, and `"departures"` how each differs from a curve
-        that all share.
+        that all share. `"margins"` draws standardised means, from `data=` and `values=`.
         """
         from commoncurve.findings import plot
 
         return plot(self, kind, ax, **options)
 
     def report(
-        self, path: str | os.PathLike[str], level: float = 0.95, reference: Reference = None
+        self,
+        path: str | os.PathLike[str],
+        level: float = 0.95,
+        reference: Reference = None,
+        margins: Tables = None,
     ) -> None:
-        """Write one self-contained HTML file."""
+        """Write one self-contained HTML file. The arguments are those of `summary`."""
         from commoncurve.atomic import write_atomically
         from commoncurve.findings import report
 
-        write_atomically(path, report(self, level, reference).encode())
+        write_atomically(path, report(self, level, reference, margins).encode())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, which `commoncurve.load` reads."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from commoncurve.cli import options as o
+from commoncurve.cli.margins import Asked
 from commoncurve.cli.output import check_out, deliver
 from commoncurve.errors import CommonCurveError
 
@@ -21,6 +22,10 @@ def fit(
     site_per_file: o.SitePerFile = False,
     out: o.Out = None,
     reference: o.Reference = None,
+    margins: o.Margins = None,
+    margins_reference: o.MarginsReference = None,
+    margins_scale: o.MarginsScale = None,
+    margins_undetermined: o.MarginsUndetermined = "error",
     level: o.Level = 0.95,
     family: o.Family = "gaussian",
     shared: o.Shared = None,
@@ -56,6 +61,7 @@ def fit(
 
     anchors = o.references(reference)
     findings.reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
+    asked = Asked.of(formula, margins, margins_reference, margins_scale, margins_undetermined)
     read = o.read_options(
         encoding,
         delimiter,
@@ -75,6 +81,7 @@ def fit(
         inputs = [*files, *_files(paths, read)]
         local = [file.path for file in inputs if file.filesystem is None]
         check_out(out, [*local, *filter(os.path.isdir, [*data, *paths])])
+    rows = _by_name(files) if site_per_file else data
     with ExitStack() as stack:
         executor = None
         if scheduler is not None:
@@ -83,7 +90,7 @@ def fit(
             executor = stack.enter_context(connect(scheduler))
         result = api.fit(
             formula,
-            _by_name(files) if site_per_file else data,
+            rows,
             site=site,
             splits=splits,
             sparse=by_site or sparse,
@@ -102,7 +109,12 @@ def fit(
             seed=seed,
             read=read,
         )
-    deliver(result, out, level, anchors)
+    try:
+        tables = asked.tables(result, rows, level, read, by_site or paths or None)
+    except CommonCurveError:  # Margins that cannot be given do not cost the fit.
+        deliver(result, out, level, anchors)
+        raise
+    deliver(result, out, level, anchors, tables)
 
 
 def _files(data: list[str], read: "ReadOptions") -> list["File"]:

@@ -160,6 +160,35 @@ Reference = Annotated[
         help="Show the curve relative to this value. With several curves, repeat it as age=50.",
     ),
 ]
+Margins = Annotated[
+    list[str] | None,
+    Option(
+        "--margins",
+        metavar="COLUMN=VALUES",
+        help="Give the mean prediction over the rows at these values, such as sbp=100,160 or "
+        "arm=placebo. May be repeated.",
+    ),
+]
+MarginsReference = Annotated[
+    list[str] | None,
+    Option(
+        "--margins-reference",
+        metavar="COLUMN=VALUE",
+        help="Also compare the margins with this value. May be repeated.",
+    ),
+]
+MarginsScale = Annotated[
+    str | None,
+    Option("--margins-scale", metavar="KIND", help="Compare by difference, the default, or ratio."),
+]
+MarginsUndetermined = Annotated[
+    str,
+    Option(
+        "--margins-undetermined",
+        metavar="ACTION",
+        help="error, or drop to leave out the rows that the fit cannot predict.",
+    ),
+]
 Level = Annotated[
     float,
     Option("--level", metavar="P", callback=_between_0_and_1, help="The confidence level."),
@@ -169,8 +198,7 @@ Out = Annotated[
     Option(
         "--out",
         metavar="FOLDER",
-        help="Write curve.csv, coefficients.csv, fit.json and report.html here, and "
-        "variance_components.csv for random effects.",
+        help="Write the tables as CSV files here, with fit.json and report.html.",
     ),
 ]
 

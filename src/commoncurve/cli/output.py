@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import signal
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,11 +13,22 @@ from commoncurve.cli.terminal import say
 from commoncurve.errors import CommonCurveError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from commoncurve.result import Fit
 
-NAMES = ("curve.csv", "coefficients.csv", "fit.json", "report.html")
-# Only a fit with random effects has this file. Any other fit removes an earlier one.
-COMPONENTS = "variance_components.csv"
+NAMES = (
+    "curve.csv",
+    "coefficients.csv",
+    "table.csv",
+    "term_tests.csv",
+    "extremes.csv",
+    "fit.json",
+    "report.html",
+)
+# Only some results have these files. Any others remove an earlier one.
+COMPONENTS, MARGINS = "variance_components.csv", "margins.csv"
+EVERY_NAME = (*NAMES, COMPONENTS, MARGINS)
 
 
 def check_out(out: Path, inputs: Iterable[str | Path] = ()) -> None:
@@ -30,7 +41,7 @@ def check_out(out: Path, inputs: Iterable[str | Path] = ()) -> None:
         raise CommonCurveError(f"--out needs a folder, and {str(existing)!r} is a file.")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise CommonCurveError(f"--out: there is no permission to write in {str(existing)!r}.")
-    targets = [out / name for name in (*NAMES, COMPONENTS) if os.path.exists(out / name)]
+    targets = [out / name for name in EVERY_NAME if os.path.exists(out / name)]
     for target in targets:
         if target.is_dir():
             raise CommonCurveError(f"--out cannot replace {str(target)!r}, which is a folder.")
@@ -51,18 +62,19 @@ def deliver(
     out: Path | None,
     level: float = 0.95,
     reference: Mapping[str | None, float] | None = None,
+    margins: Sequence["pd.DataFrame"] = (),
 ) -> None:
     """Print the summary and, with `out`, write the files."""
     from commoncurve import findings
 
-    summary = findings.summary(fit, level, reference)
+    summary = findings.summary(fit, level, reference, margins)
     try:
         if out is not None:
-            write_results(fit, out, level, reference)
+            names = write_results(fit, out, level, reference, margins)
     finally:  # A full disk does not cost the summary, nor a closed pipe the files.
         say(summary)
     if out is not None:
-        say(f"\nWrote {', '.join(_names(fit))} in {out}")
+        say(f"\nWrote {', '.join(names)} in {out}")
 
 
 def write_results(
@@ -70,49 +82,54 @@ def write_results(
     out: Path,
     level: float = 0.95,
     reference: Mapping[str | None, float] | None = None,
-) -> None:
-    """Put all the files on the disk before replacing any."""
+    margins: Sequence["pd.DataFrame"] = (),
+) -> list[str]:
+    """Put all the files on the disk before replacing any. Return their names."""
+    import pandas as pd
+
     from commoncurve import findings, storage
-    from commoncurve.present.sheets import curves_csv, to_csv
+    from commoncurve.present.sheets import curves_csv, margins_csv, to_csv
 
     anchors = findings.reference_values(fit.estimate.model.options.formula, reference)
     curves = {
         name: fit.curve(None, level, anchor, smooth=name)
         for name, anchor in zip(fit.smooths, anchors, strict=True)
     }
-    contents = [
-        curves_csv(curves),
-        to_csv(fit.coefficients(level)),
-        storage.to_json(fit.estimate),
-        findings.report(fit, level, reference).encode(),
-    ]
-    if fit.estimate.random:
-        contents.append(to_csv(fit.variance_components(level)))
+    extremes = [find(name, level) for name in fit.smooths for find in (fit.minimum, fit.maximum)]
+    contents = {
+        "curve.csv": curves_csv(curves) if curves else None,
+        "coefficients.csv": to_csv(fit.coefficients(level)),
+        "table.csv": to_csv(fit.table(level)),
+        "term_tests.csv": to_csv(fit.test_terms()),
+        "extremes.csv": to_csv(pd.concat(extremes)) if extremes else None,
+        "fit.json": storage.to_json(fit.estimate),
+        "report.html": findings.report(fit, level, reference, margins).encode(),
+        COMPONENTS: to_csv(fit.variance_components(level)) if fit.estimate.random else None,
+        MARGINS: margins_csv(margins) if margins else None,
+    }
+    files = {name: content for name, content in contents.items() if content is not None}
     # Not a temporary directory, whose files would stay readable by their owner alone on Windows.
     staging = out / f".writing-{secrets.token_hex(4)}"
     try:
         staging.mkdir(parents=True)
         try:
-            for name, content in zip(_names(fit), contents, strict=True):
+            for name, content in files.items():
                 write_atomically(staging / name, content)
             interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
             try:
-                _replace_all(staging, out, _names(fit))
+                _replace_all(staging, out, files)
             finally:
                 signal.signal(signal.SIGINT, interrupt)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         raise CommonCurveError(f"Cannot write in {str(out)!r}: {error.strerror}.") from None
-
-
-def _names(fit: "Fit") -> tuple[str, ...]:
-    return (*NAMES, COMPONENTS) if fit.estimate.random else NAMES
+    return list(files)
 
 
 def _replace_all(staging: Path, out: Path, names: Iterable[str]) -> None:
     """Swap the files in, or undo it all: on Windows, one open in a spreadsheet cannot move."""
-    earlier = [name for name in (*NAMES, COMPONENTS) if os.path.lexists(out / name)]
+    earlier = [name for name in EVERY_NAME if os.path.lexists(out / name)]
     moves = [(out / name, staging / f"old-{name}") for name in earlier]
     moves += [(staging / name, out / name) for name in names]
     for done, (source, target) in enumerate(moves):

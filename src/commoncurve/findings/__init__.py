@@ -5,11 +5,13 @@ Matplotlib and the tests load only for what needs them, so a summary is quick.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from commoncurve.findings.between_sites import pooled_terms, site_lines
 from commoncurve.findings.gather import Reference, gather, gather_tests, reference_values
-from commoncurve.present.document import as_text
+from commoncurve.present.document import Section, as_text
+from commoncurve.present.margins import Margins, margins_parts
 from commoncurve.present.summary import sections
 
 if TYPE_CHECKING:
@@ -19,19 +21,33 @@ if TYPE_CHECKING:
     from commoncurve.present.facts import Facts
     from commoncurve.queries import Queries
 
+    # One or more tables of `Fit.margins`.
+    Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | None
+
 __all__ = ["notebook", "plot", "reference_values", "report", "summary"]
 
 
-def summary(fit: Queries, level: float = 0.95, reference: Reference = None) -> str:
-    return as_text(sections(gather(fit, level, reference)))
+MOST_MARGINS = 24
 
 
-def report(fit: Queries, level: float = 0.95, reference: Reference = None) -> str:
+def summary(
+    fit: Queries, level: float = 0.95, reference: Reference = None, margins: Tables = None
+) -> str:
+    facts = gather(fit, level, reference, extremes=True)
+    parts = [part for m in _margins(margins) for part in margins_parts(facts, m, MOST_MARGINS)]
+    *body, notes = sections(facts)
+    return as_text([*body, Section("Standardised estimates", parts), notes])
+
+
+def report(
+    fit: Queries, level: float = 0.95, reference: Reference = None, margins: Tables = None
+) -> str:
     from commoncurve.present import report
 
-    facts, tests = gather(fit, level, reference), gather_tests(fit)
+    shown = _margins(margins)
+    facts, tests = gather(fit, level, reference, extremes=True), gather_tests(fit)
     pooled = pooled_terms(fit, facts, tests.heterogeneity.table)
-    return report.report(facts, tests, pooled, _site_lines(fit, facts))
+    return report.report(facts, tests, fit.table(level), pooled, _site_lines(fit, facts), shown)
 
 
 def notebook(fit: Queries) -> str:
@@ -45,6 +61,12 @@ def plot(fit: Queries, kind: str, ax: Axes | None, **options: Any) -> Axes:
     from commoncurve.findings import plotting
 
     return plotting.plot(fit, kind, ax, options)
+
+
+def _margins(tables: Tables) -> list[Margins]:
+    if tables is None:
+        return []
+    return list(map(Margins.of, tables if isinstance(tables, list | tuple) else [tables]))
 
 
 def _site_lines(fit: Queries, facts: Facts) -> dict[str, pd.DataFrame]:

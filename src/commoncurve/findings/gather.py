@@ -11,7 +11,9 @@ import pandas as pd
 from commoncurve import __version__
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.fitting.assembly import REFUTED
 from commoncurve.formula.parser import parse_formula
+from commoncurve.inference.extremes import SIGNS, extreme_table
 from commoncurve.inference.random_effects import site_curve
 from commoncurve.present.facts import Curve, Facts, Tested, Tests
 
@@ -28,7 +30,10 @@ BRIEF_POINTS = 12
 MERGED_BINS = 3
 
 
-def gather(fit: Queries, level: float = 0.95, reference: Reference = None) -> Facts:
+def gather(
+    fit: Queries, level: float = 0.95, reference: Reference = None, extremes: bool = False
+) -> Facts:
+    """`extremes` asks for each curve's minimum and maximum, which take a simulation."""
     estimate = fit.estimate
     model, options = estimate.model, estimate.model.options
     formula, likelihood = model.formula, model.likelihood
@@ -52,6 +57,9 @@ def gather(fit: Queries, level: float = 0.95, reference: Reference = None) -> Fa
         method=options.method,
         intercept=options.intercept,
         vcov=options.vcov,
+        robust=options.vcov == "robust" or REFUTED in estimate.notes,
+        estimated_dispersion=likelihood.dispersion is None,
+        study=estimate.tables is not None,
         site=options.site,
         splits=1 if options.method == "pooled" else options.splits,
         cluster=options.cluster,
@@ -65,7 +73,7 @@ def gather(fit: Queries, level: float = 0.95, reference: Reference = None) -> Fa
         sparse=len(estimate.sparse.names) if estimate.sparse else 0,
         corrections=_corrections(estimate.notes) if estimate.sparse else [],
         level=level,
-        curves=[_curve(fit, s, level, anchor) for s, anchor in enumerate(anchors)],
+        curves=[_curve(fit, s, level, anchor, extremes) for s, anchor in enumerate(anchors)],
         coefficients=fit.coefficients(level),
         components=fit.variance_components(level) if estimate.random else None,
         selected=fit.selected(),
@@ -82,6 +90,7 @@ def gather_tests(fit: Queries) -> Tests:
         linear=[_tested(fit.test_curve, "linear", name) for name in fit.smooths],
         common=[_same_curve(fit, s) for s in range(len(fit.smooths))],
         heterogeneity=_tested(fit.test_heterogeneity),
+        terms=fit.test_terms(),
     )
 
 
@@ -134,7 +143,7 @@ def _corrections(notes: list[str]) -> list[str]:
     return [phrase for word, phrase in kinds.items() if word in note]
 
 
-def _curve(fit: Queries, s: int, level: float, reference: float | None) -> Curve:
+def _curve(fit: Queries, s: int, level: float, reference: float | None, extremes: bool) -> Curve:
     model, fitted, name = fit.estimate.model, fit.estimate.curves[s], fit.smooths[s]
     spline, smooth = model.smooths[s].spline, model.formula.smooths[s]
     # Half the points follow the knots, which crowd where a skewed variable has its rows.
@@ -166,6 +175,7 @@ def _curve(fit: Queries, s: int, level: float, reference: float | None) -> Curve
         brief=table.iloc[len(grid) :],
         density=pd.DataFrame({"left": edges[:-1], "right": edges[1:], "rows": rows}),
         residuals=residuals,
+        extremes=extreme_table(fit.estimate, s, level, list(SIGNS)) if extremes else None,
     )
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from commoncurve.errors import CommonCurveError, listing, nearest
@@ -13,12 +15,15 @@ from commoncurve.findings.between_sites import pooled_terms, site_lines
 from commoncurve.findings.gather import gather
 from commoncurve.inference.curve import smooth_index
 from commoncurve.inference.site_scores import check_by_site
-from commoncurve.present import forest, plots, site_plots
+from commoncurve.present import forest, margin_plots, plots, site_plots
 from commoncurve.present.axes import new_axes
 from commoncurve.present.facts import INTERCEPT, Curve, Facts
+from commoncurve.present.margins import Margins
 
 if TYPE_CHECKING:
     from commoncurve.queries import Queries
+
+MARGIN_POINTS = 41
 
 
 def plot(fit: Queries, kind: str, ax: Axes | None, options: dict[str, Any]) -> Axes:
@@ -126,6 +131,44 @@ def _residuals(
     return draw(ax or new_axes(), facts, curve, color)
 
 
+def _margins(
+    fit: Queries,
+    ax: Axes | None,
+    *,
+    data: Any = None,
+    values: Mapping[str, Any] | None = None,
+    reference: Mapping[str, Any] | None = None,
+    scale: str | None = None,
+    level: float | None = None,
+    table: pd.DataFrame | None = None,
+    color: str = "C0",
+) -> Axes:
+    if table is None:
+        if data is None:
+            raise CommonCurveError(
+                "The margins plot needs data=, the rows to average over, or a table= from "
+                "fit.margins()."
+            )
+        values = _along_the_curve(fit) if values is None else values
+        table = fit.margins(
+            data, values, reference, scale=scale, level=0.95 if level is None else level
+        )
+    elif any(given is not None for given in (data, values, reference, scale, level)):
+        raise CommonCurveError("table= holds the margins already, so it goes only with color=.")
+    shown = Margins.of(table)
+    ax = ax or new_axes(margin_plots.height(shown) if margin_plots.can_draw(shown) else 1.0)
+    return margin_plots.draw_margins(ax, gather(fit), shown, color)
+
+
+def _along_the_curve(fit: Queries) -> dict[str, Any]:
+    model = fit.estimate.model
+    columns = [v.label for v in model.formula.predictors if v.expression == v.label]
+    if len(set(fit.smooths)) != 1 or model.smooths[0].label not in columns:
+        raise CommonCurveError("The margins plot needs values=, as in {'age': range(40, 81)}.")
+    smooth = model.smooths[0]
+    return {smooth.label: np.linspace(smooth.spline.low, smooth.spline.high, MARGIN_POINTS)}
+
+
 def _one_curve(
     fit: Queries, smooth: str | None, level: float, reference: float | None = None
 ) -> tuple[Facts, Curve]:
@@ -157,4 +200,5 @@ KINDS: dict[str, Callable[..., Axes]] = {
     "sites": _sites,
     "departures": _departures,
     "residuals": _residuals,
+    "margins": _margins,
 }

@@ -34,14 +34,9 @@ def margins(
     undetermined: str,
 ) -> pd.DataFrame:
     check_level(level)
-    if scale not in (None, "difference", "ratio"):
-        raise CommonCurveError(f"scale must be 'difference' or 'ratio', not {scale!r}.")
-    if undetermined not in ("error", "drop"):
-        raise CommonCurveError(f"undetermined must be 'error' or 'drop', not {undetermined!r}.")
     given = ({} if each is None else each for each in (values, reference))
     grid = make_grid(estimate.model, *given)
-    if scale and not grid.reference:
-        raise CommonCurveError(f"scale={scale!r} needs reference=, the values to compare with.")
+    check_choices(scale, undetermined, bool(grid.reference))
     scale = scale or ("difference" if grid.reference else "mean")
     averager = Averager(estimate, source, grid.settings, mean_response(estimate))
     means, tally = averager.run(), averager.tally
@@ -68,6 +63,15 @@ def margins(
         "notes": notes,
     }
     return table
+
+
+def check_choices(scale: str | None, undetermined: str, has_reference: bool) -> None:
+    if scale not in (None, "difference", "ratio"):
+        raise CommonCurveError(f"scale must be 'difference' or 'ratio', not {scale!r}.")
+    if scale and not has_reference:
+        raise CommonCurveError(f"scale={scale!r} needs a reference, the values to compare with.")
+    if undetermined not in ("error", "drop"):
+        raise CommonCurveError(f"undetermined must be 'error' or 'drop', not {undetermined!r}.")
 
 
 def _results(estimate: Estimate, means: Linearised, grid: Grid, scale: str, level: float) -> Floats:
@@ -107,7 +111,7 @@ def _logarithm(estimate: Estimate, means: Linearised, level: float) -> Linearise
 
 def _separated(estimate: Estimate, columns: list[str]) -> str:
     """The terms that read a set column and have a coefficient that no site finds finite."""
-    model, flags = estimate.model, estimate.sites.separated.all(axis=0)
+    model, flags = estimate.model, estimate.sites.separated.min(axis=0)
     labels = {v.label for v in model.formula.predictors if set(v.columns) & set(columns)}
     start = model.design.linear
     return listing(

@@ -29,9 +29,9 @@ def row_notes(estimate: Estimate, tally: Tally) -> Iterator[str]:
         yield f"The margins are over {tally.used:,} rows, without those with {', '.join(gaps)}."
     if tally.at_limit:
         yield (
-            f"{tally.at_limit.total():,} row(s) lie at {len(tally.at_limit):,} site(s) that the fit "
-            "left out because their outcome never varies. They count with that outcome at every "
-            "value, which is the limit of their fit."
+            f"{tally.at_limit.total():,} row(s) lie at {len(tally.at_limit):,} site(s) that the "
+            "fit left out because their outcome never varies. They count with that outcome at "
+            "every value, which is the limit of their fit."
         )
     if tally.undetermined:
         yield f"{_undetermined(estimate, tally)}. The margins describe the other {tally.used:,}."

@@ -83,7 +83,7 @@ class Averager:
         }
         null = estimate.sites.null
         self._null = np.ascontiguousarray(null[:, :, null.any(axis=(0, 1))].transpose(2, 0, 1))
-        self._doubtful = null.any(axis=(1, 2))
+        self._doubtful = np.asarray(null.any(axis=(1, 2)))
         self._weight, self._values = 0.0, np.zeros(len(settings))
         self._common = np.zeros((len(settings), 1, design.common))
         self._own = np.zeros((len(settings), *estimate.sites.values.shape))

@@ -15,6 +15,7 @@ class Curve:
 
     Both are as `Fit.curve` gives them. `ratio` names what they hold, if not a difference.
     `density` has `left`, `right` and `rows`; `residuals` has those, `mean` and `sd`.
+    `extremes` has the rows of `Fit.minimum` and `Fit.maximum`, if they were asked for.
     """
 
     variable: str
@@ -28,6 +29,17 @@ class Curve:
     brief: pd.DataFrame
     density: pd.DataFrame
     residuals: pd.DataFrame | None
+    extremes: pd.DataFrame | None = None
+
+    @property
+    def turns(self) -> list[tuple[str, float, float, float, str]]:
+        """The extremes inside the range, with limits and a note, unless they may lie anywhere."""
+        if self.extremes is None:
+            return []
+        found, (low, high) = self.extremes, self.table.iloc[[0, -1], 0]
+        inside = (low < found["estimate"]) & (found["estimate"] < high)
+        inside &= (low < found["lower"]) | (found["upper"] < high)
+        return list(found[inside].iloc[:, 1:].itertuples(index=False, name=None))
 
     @property
     def has_intervals(self) -> bool:
@@ -50,7 +62,8 @@ class Facts:
     `event` is the outcome's value that a binomial model counts. `sparse` counts the columns that
     could be selected, and `corrections` names what stands in for those too weak to select. `spread`
     has the `site`, `rows`, `events` and residual `sd` of each site that was used. `components` is
-    the table of variance components, if anything is random.
+    the table of variance components, if anything is random. `robust` says that residuals entered
+    the errors, which weights can bring about whatever `vcov` asked for.
     """
 
     formula: str
@@ -64,6 +77,9 @@ class Facts:
     method: str
     intercept: str
     vcov: str
+    robust: bool
+    estimated_dispersion: bool
+    study: bool
     site: str | None
     splits: int
     cluster: str | None
@@ -89,6 +105,10 @@ class Facts:
     @property
     def sites(self) -> int:
         return len(self.spread)
+
+    @property
+    def has_intervals(self) -> bool:
+        return all(curve.has_intervals for curve in self.curves)
 
     @property
     def used(self) -> int:
@@ -143,9 +163,10 @@ class Tested:
 
 @dataclass(frozen=True, eq=False)
 class Tests:
-    """`flat`, `linear` and `common` have an entry for each curve."""
+    """`flat`, `linear` and `common` have an entry for each curve. `terms` has the joint tests."""
 
     flat: list[Tested]
     linear: list[Tested]
     common: list[Tested]
     heterogeneity: Tested
+    terms: pd.DataFrame

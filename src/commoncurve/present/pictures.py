@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from commoncurve.present import forest, plots, site_plots
+from commoncurve.present import forest, margin_plots, plots, site_plots
 from commoncurve.present.document import Picture
 from commoncurve.present.facts import INTERCEPT, Curve, Facts, Pooled, Tested
+from commoncurve.present.margins import Margins, meaning
 from commoncurve.present.text import count, percent
 
 WIDTH = 8.0
@@ -37,6 +38,13 @@ def sites_picture(facts: Facts, curve: Curve, lines: pd.DataFrame) -> Picture:
     if curve.has_intervals:
         caption += " At each value, the shading is where a new site's true curve would lie."
     return Picture(_svg([draw], 4.2), caption)
+
+
+def margins_pictures(facts: Facts, margins: Margins) -> list[Picture]:
+    if len(margins.table) < 2 or not margin_plots.can_draw(margins):
+        return []
+    draw = partial(margin_plots.draw_margins, facts=facts, margins=margins)
+    return [Picture(_svg([draw], margin_plots.height(margins)), f"The {meaning(facts, margins)}.")]
 
 
 def forest_pictures(

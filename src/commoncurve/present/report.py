@@ -1,14 +1,16 @@
 """The report, and a fit's display in a notebook."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
-from commoncurve.present import pictures, summary, wording
+from commoncurve.present import paper, pictures, summary, wording
 from commoncurve.present.document import Part, Section, Table
 from commoncurve.present.facts import INTERCEPT, Curve, Facts, Pooled, Tested, Tests
+from commoncurve.present.margins import Margins, margins_parts
 from commoncurve.present.page import as_html
-from commoncurve.present.text import count, number, p_value, some
+from commoncurve.present.text import count, number, p_value, percent, some
 
 MOST_TERMS = 40
 SIDE_BY_SIDE = 5
@@ -18,15 +20,25 @@ MOST_ROWS = 2000  # A longer one is cut, so that the page stays quick to open.
 
 
 def report(
-    facts: Facts, tests: Tests, pooled: Mapping[str, Pooled], lines: Mapping[str, pd.DataFrame]
+    facts: Facts,
+    tests: Tests,
+    effects: pd.DataFrame,
+    pooled: Mapping[str, Pooled],
+    lines: Mapping[str, pd.DataFrame],
+    margins: Sequence[Margins] = (),
 ) -> str:
-    """`pooled` has the diamond of each term's forest, and `lines` the sites' random curves."""
+    """`pooled` has the diamond of each term's forest, and `lines` the sites' random curves.
+
+    `effects` is the table for a paper.
+    """
     opening = [wording.model_in_words(facts), " ".join(summary.overview(facts))]
     sections = [
         Section(facts.formula, opening),
         Section("Notes", facts.notes),
         *(_curve(facts, curve, lines) for curve in facts.curves),
-        Section("Tests", _tests(facts, tests)),
+        Section("Table for a paper", paper.paper_parts(facts, effects)),
+        Section("Standardised estimates", [p for m in margins for p in _margins(facts, m)]),
+        Section("Tests", [*_tests(facts, tests), *paper.term_test_parts(tests.terms)]),
         Section("Departures from the curve", _departures(facts, tests)),
         Section("Linear terms", _terms(facts)),
         Section("Variation between sites", summary.variation_parts(facts)),
@@ -34,7 +46,9 @@ def report(
         Section("Sparse columns", summary.selection_parts(facts, MOST_SELECTED)),
         Section("Residuals", pictures.residual_pictures(facts)),
         Section("Rows", _rows(facts)),
-        Section("Methods, to adapt", [wording.methods(facts, tests), *wording.sources(facts)]),
+        Section(
+            "Methods, to adapt", [wording.methods(facts, tests, margins), *wording.sources(facts)]
+        ),
     ]
     return as_html(sections, whole_page=True)
 
@@ -48,9 +62,28 @@ def notebook(facts: Facts, lines: Mapping[str, pd.DataFrame]) -> str:
 
 def _curve(facts: Facts, curve: Curve, lines: Mapping[str, pd.DataFrame]) -> Section:
     parts: list[Part] = [pictures.curve_picture(facts, curve), *summary.curve_parts(facts, curve)]
+    if curve.extremes is not None and curve.has_intervals:
+        parts.append(_extremes(facts, curve.extremes))
     if curve.random:
         parts.append(pictures.sites_picture(facts, curve, lines[curve.variable]))
     return Section(curve.name, parts)
+
+
+def _extremes(facts: Facts, table: pd.DataFrame) -> Table:
+    rows = []
+    for r in table.itertuples():
+        unit = abs(r.upper - r.lower) / 4
+        limits = summary.interval(r.lower, r.upper, unit)
+        rows.append([r.extreme, number(r.estimate, unit), limits, r.note])
+    header = ["extreme", table["smooth"].iloc[0], f"{percent(facts.level)} interval", "note"]
+    return _long(header, rows, len(rows), "Extremes")
+
+
+def _margins(facts: Facts, margins: Margins) -> list[Part]:
+    opening, table, *rest = margins_parts(facts, margins, MOST_ROWS)
+    if isinstance(table, Table) and len(table.rows) > OPEN_ROWS:
+        table = replace(table, folded=f"Every value ({len(table.rows):,})")
+    return [opening, *pictures.margins_pictures(facts, margins), table, *rest]
 
 
 def _tests(facts: Facts, tests: Tests) -> list[Part]:

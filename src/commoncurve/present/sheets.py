@@ -1,7 +1,7 @@
 """CSV files that a spreadsheet opens without running anything."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -28,6 +28,14 @@ def curves_csv(curves: Mapping[str, pd.DataFrame]) -> bytes:
         name: table.rename(columns={table.columns[0]: "at"}) for name, table in curves.items()
     }
     return to_csv(pd.concat(tables, names=["smooth"]).reset_index("smooth"))
+
+
+def margins_csv(tables: Sequence[pd.DataFrame]) -> bytes:
+    """Tables of margins, stacked under a first column that says what each row holds."""
+    stacked = pd.concat(tables, ignore_index=True)
+    scales = [table.attrs["scale"] for table in tables for _ in range(len(table))]
+    stacked.insert(0, "(measure)" if "measure" in stacked else "measure", scales)
+    return to_csv(stacked)
 
 
 def _inert(text: str) -> str:

@@ -30,8 +30,8 @@ def overview(facts: Facts) -> list[str]:
     settings += [f"weights {facts.weights}"] * (facts.weights is not None)
     if facts.cluster is not None:
         settings.append(f"errors clustered by {facts.cluster} ({facts.clusters or 0:,} clusters)")
-    elif facts.curves[0].has_intervals:
-        settings.append("robust errors" if facts.vcov == "robust" else "model-based errors")
+    elif facts.has_intervals:
+        settings.append("robust errors" if facts.robust else "model-based errors")
     lines = [f"{count(facts.used, 'row')} used{sites}{column}.", ", ".join(settings) + "."]
     if facts.components is not None:
         random = ["the intercept"] * (facts.intercept == "random") + facts.random_terms
@@ -110,7 +110,18 @@ def curve_parts(facts: Facts, curve: Curve) -> list[Part]:
             f" Both are for the mean. The last column is the {level} range for a new site's true "
             "curve, without its intercept."
         )
-    return [f"{opening} {closing}", Table(header, rows, ())]
+    return [f"{opening} {closing}", Table(header, rows, ()), *_turns(facts, curve)]
+
+
+def _turns(facts: Facts, curve: Curve) -> list[str]:
+    lines = []
+    for kind, place, lower, upper, note in curve.turns:
+        unit = abs(upper - lower) / 4
+        lines.append(
+            f"Its {kind} is at {curve.variable} = {number(place, unit)} ({percent(facts.level)} "
+            f"interval {interval(lower, upper, unit)}){'; ' * bool(note)}{note}."
+        )
+    return lines
 
 
 def term_parts(facts: Facts, most: int, side_by_side: int) -> list[Part]:

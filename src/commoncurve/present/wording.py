@@ -1,7 +1,11 @@
 """The model in words, and a methods paragraph to adapt for a paper."""
 
+from collections.abc import Sequence
+
 from commoncurve.present.facts import Curve, Facts, Tests
+from commoncurve.present.margins import Margins
 from commoncurve.present.text import count, percent, some
+from commoncurve.present.uncertainty import error_sentences, margin_sentences
 
 PAPER = "Lian, Zhao and Lv (2019)"
 BASES = {
@@ -59,7 +63,7 @@ def model_in_words(facts: Facts) -> str:
     return " ".join(sentences)
 
 
-def methods(facts: Facts, tests: Tests) -> str:
+def methods(facts: Facts, tests: Tests, margins: Sequence[Margins] = ()) -> str:
     """It claims only what this fit did."""
     dropped = int(facts.rows["dropped"].sum())
     rows = f"We analysed {count(facts.used, 'observation')}"
@@ -92,17 +96,22 @@ def methods(facts: Facts, tests: Tests) -> str:
         sentences.append(
             f"The score equations{which} had a Firth-type adjustment for small-sample bias."
         )
+        sentences.append("For predictions, the intercept was refitted without that adjustment.")
     if facts.weights is not None:
         sentences.append(f"Observations were weighted by {facts.weights}.")
-    if facts.curves[0].has_intervals:
-        sentences += [_errors(facts), *(_random_errors(facts) if mixed else ())]
+    if facts.has_intervals:
+        sentences += [*error_sentences(facts), *(_random_errors(facts) if mixed else ())]
+    sentences += margin_sentences(margins)
     centre = "mean" if any(curve.random for curve in facts.curves) else "common"
     ran = {
         "whether a curve was flat or straight, by a penalised likelihood ratio": tests.flat,
         f"whether the sites departed from the {centre} curve": tests.common,
         "whether coefficients differed between sites": [tests.heterogeneity],
     }
-    if done := [what for what, group in ran.items() if any(t.p_value is not None for t in group)]:
+    done = [what for what, group in ran.items() if any(t.p_value is not None for t in group)]
+    if tests.terms["p_value"].iloc[len(facts.curves) :].notna().any():
+        done.append("whether each linear term was zero, by a joint test of its coefficients")
+    if done:
         sentences.append(f"We tested {some(done, separator='; ')}.")
     return " ".join([*sentences, f"Analyses used commoncurve {facts.version}."])
 
@@ -159,16 +168,3 @@ def _random_errors(facts: Facts) -> list[str]:
         f"The {percent(facts.level)} range for a new site allowed for the errors in both the mean "
         "and the variance.",
     ]
-
-
-def _errors(facts: Facts) -> str:
-    if facts.cluster is not None:
-        errors = f"were robust to clustering by {facts.cluster} ({facts.clusters or 0:,} clusters)"
-    elif facts.vcov == "robust":
-        errors = "were robust to unequal variance"
-    else:
-        errors = "were model-based"
-    return (
-        f"Standard errors {errors}. We give {percent(facts.level)} pointwise intervals and a "
-        "simultaneous band over the range of the curve."
-    )

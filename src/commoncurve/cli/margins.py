@@ -1,0 +1,80 @@
+"""The `--margins` options."""
+
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from commoncurve.errors import CommonCurveError, CommonCurveWarning
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from commoncurve.data.read_options import ReadOptions
+    from commoncurve.result import Fit
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The arguments of `Fit.margins`, with values as they were typed."""
+
+    values: dict[str, list[str]]
+    reference: dict[str, list[str]]
+    scale: str | None
+    undetermined: str
+
+    @classmethod
+    def of(
+        cls,
+        formula: str,
+        values: list[str] | None,
+        reference: list[str] | None,
+        scale: str | None,
+        undetermined: str,
+    ) -> "Asked":
+        """Check what can be checked without a fit."""
+        from commoncurve.formula.parser import parse_formula
+        from commoncurve.margins import check_choices
+        from commoncurve.margins.settings import check_columns
+
+        given, anchors = _pairs(values, "--margins"), _pairs(reference, "--margins-reference")
+        check_columns(parse_formula(formula), given, anchors)
+        check_choices(scale, undetermined, bool(anchors))
+        return cls(given, anchors, scale, undetermined)
+
+    def tables(
+        self, fit: "Fit", data: Any, level: float, read: "ReadOptions", sparse: Any
+    ) -> list["pd.DataFrame"]:
+        """The means, and then any comparison. The summary gives their notes."""
+        if not self.values:
+            return []
+        options: dict[str, Any] = {"level": level, "read": read, "sparse": sparse}
+        options["undetermined"] = self.undetermined
+        with warnings.catch_warnings(action="ignore", category=CommonCurveWarning):
+            found = [fit.margins(data, self.values, **options)]
+            if self.reference:
+                found += [
+                    fit.margins(data, self.values, self.reference, scale=self.scale, **options)
+                ]
+        return found
+
+
+def _pairs(texts: list[str] | None, option: str) -> dict[str, list[str]]:
+    """Commas part numbers only, since a level may hold one."""
+    found: dict[str, list[str]] = {}
+    for text in texts or ():
+        name, equals, values = text.partition("=")
+        if not (equals and values.strip()):
+            raise CommonCurveError(f"{option} takes COLUMN=VALUE, as in age=50, not {text!r}.")
+        parts = values.split(",")
+        found.setdefault(name.strip(), []).extend(
+            parts if all(map(_is_number, parts)) else [values]
+        )
+    return found
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,74 @@
+"""The sentences of the methods paragraph that say what shaped the intervals."""
+
+from collections.abc import Iterator, Sequence
+
+from commoncurve.present.facts import Facts
+from commoncurve.present.margins import Margins
+from commoncurve.present.text import percent
+
+
+def error_sentences(facts: Facts) -> Iterator[str]:
+    """The standard errors, their corrections and the quantiles, as far as this fit used each."""
+    summed = facts.method in ("pooled", "average")
+    yield _kind(facts)
+    if facts.weights is not None:
+        yield "The weights were taken as sampling weights, and entered the variance squared."
+    if facts.robust and summed:
+        yield from _corrections(facts)
+    elif facts.estimated_dispersion and not facts.least_squares:
+        yield "They were scaled by the estimated dispersion."
+    if facts.curves and facts.method == "pooled":
+        yield "A curve's errors included a term for smoothing bias."
+    if summed and facts.vcov == "robust" and not all(c.fixed_penalty for c in facts.curves):
+        yield "Errors were widened for having chosen the smoothness from the data."
+    if facts.cluster is not None:
+        degrees = "degrees of freedom from the effective number of clusters"
+    elif facts.robust and summed:
+        degrees = "degrees of freedom from the effective number of rows behind each estimate"
+    else:
+        degrees = "the residual degrees of freedom"
+    yield f"Intervals used t quantiles, with {degrees}."
+    if facts.curves:
+        yield (
+            f"We give {percent(facts.level)} pointwise intervals and a simultaneous band over the "
+            "range of the curve."
+        )
+    if any(curve.turns for curve in facts.curves):
+        yield (
+            "The interval for the place of a minimum or maximum came from curves simulated from "
+            "the covariance of the fit."
+        )
+
+
+def margin_sentences(margins: Sequence[Margins]) -> Iterator[str]:
+    if margins:
+        mean = "weighted means" if any(each.weighted for each in margins) else "means"
+        yield (
+            f"Standardised estimates were {mean} of the predictions over the rows, with "
+            "delta-method errors that took those rows and their sites as given."
+        )
+        yield from dict.fromkeys(note for each in margins for note in each.notes)
+
+
+def _kind(facts: Facts) -> str:
+    if facts.cluster is not None:
+        errors = f"robust to clustering by {facts.cluster} ({facts.clusters or 0:,} clusters)"
+    else:
+        errors = "robust to unequal variance" if facts.robust else "model-based"
+    return f"Standard errors were {errors}."
+
+
+def _corrections(facts: Facts) -> Iterator[str]:
+    if facts.cluster is not None:
+        yield "Each cluster's score was corrected for leverage (CR2 for its mean residual)."
+    else:
+        yield "Each squared residual was corrected for its leverage (HC2)."
+    if not facts.least_squares:
+        yield "Where events were few, the robust variance was moderated towards the model's."
+    if facts.study and facts.curves:
+        if facts.cluster is not None:
+            yield "For privacy, each site blurred its sum of the clusters' scores at random."
+        elif facts.weights is not None or facts.estimated_dispersion:
+            yield "For privacy, a curve's errors used squared residuals averaged over nearby rows."
+        else:
+            yield "For privacy, a curve's errors used the model's variance for each row."
