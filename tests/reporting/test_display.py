@@ -55,13 +55,19 @@ def test_the_command_writes_every_table(rows, logistic, tmp_path, monkeypatch, c
     asked += ["--margins-reference", "w=4", "--shared", "arm", "--out", "out"]
     cli.app(["fit", *model, *asked], standalone_mode=False)
     said, table = capsys.readouterr().out, pd.read_csv("out/margins.csv")
-    assert "Its minimum is at w = " in said and "standardised risk of died = 1" in said
+    assert "standardised risk of died = 1" in said
     assert table["measure"].tolist() == ["mean"] * 4 + ["difference"] * 4
     assert set(table["arm"]) == {"'=a", "c, d"}
     expected = logistic.margins(rows, {"w": [4, 8], "arm": ["=a", "c, d"]})
     np.testing.assert_allclose(table["upper"][:4], expected["upper"])
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
-    for title in ("Table for a paper", "Standardised estimates", "joint p", "delta-method"):
+    for title in (
+        "Table for a paper",
+        "Standardised estimates",
+        "joint p",
+        ">minimum<",
+        "delta-method",
+    ):
         assert title in page
     assert "<b>" not in page and "&lt;b&gt;" in page
     assert {"table.csv", "term_tests.csv", "extremes.csv"} < set(os.listdir("out"))

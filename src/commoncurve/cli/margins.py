@@ -32,6 +32,8 @@ class Asked:
         undetermined: str,
     ) -> "Asked":
         """Check what can be checked without a fit."""
+        if not (values or reference or scale) and undetermined == "error":
+            return cls({}, {}, scale, undetermined)
         from commoncurve.formula.parser import parse_formula
         from commoncurve.margins import check_choices
         from commoncurve.margins.settings import check_columns

@@ -33,7 +33,7 @@ MOST_MARGINS = 24
 def summary(
     fit: Queries, level: float = 0.95, reference: Reference = None, margins: Tables = None
 ) -> str:
-    facts = gather(fit, level, reference, extremes=True)
+    facts = gather(fit, level, reference)
     parts = [part for m in _margins(margins) for part in margins_parts(facts, m, MOST_MARGINS)]
     *body, notes = sections(facts)
     return as_text([*body, Section("Standardised estimates", parts), notes])

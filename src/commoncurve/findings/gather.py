@@ -13,7 +13,6 @@ from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.fitting.assembly import REFUTED
 from commoncurve.formula.parser import parse_formula
-from commoncurve.inference.extremes import SIGNS, extreme_table
 from commoncurve.inference.random_effects import site_curve
 from commoncurve.present.facts import Curve, Facts, Tested, Tests
 
@@ -175,8 +174,14 @@ def _curve(fit: Queries, s: int, level: float, reference: float | None, extremes
         brief=table.iloc[len(grid) :],
         density=pd.DataFrame({"left": edges[:-1], "right": edges[1:], "rows": rows}),
         residuals=residuals,
-        extremes=extreme_table(fit.estimate, s, level, list(SIGNS)) if extremes else None,
+        extremes=_extremes(fit, s, level) if extremes else None,
     )
+
+
+def _extremes(fit: Queries, s: int, level: float) -> pd.DataFrame:
+    from commoncurve.inference.extremes import SIGNS, extreme_table
+
+    return extreme_table(fit.estimate, s, level, list(SIGNS))
 
 
 def _round_values(low: float, high: float) -> Floats:

@@ -46,9 +46,10 @@ def margins(
         results[1:] = np.nan
         notes.append(f"There are no intervals, since the outcome is separated by {separated}.")
     elif np.isnan(results[1]).any():
-        why = "rest on sites that lie in a single cluster"
-        known = np.isfinite(estimate.covariance).all() and estimate.clusters
-        notes.append(f"Some margins have no interval: they {why if known else 'have no errors'}.")
+        why = "coefficients that have none: see the fit's notes"
+        if estimate.clusters and np.isfinite(estimate.covariance).all():
+            why = "sites that lie in a single cluster"
+        notes.append(f"Some margins have no interval, since they rest on {why}.")
     for note in notes:
         warnings.warn(note, CommonCurveWarning, stacklevel=3)
     table = pd.DataFrame(grid.settings[: grid.shown])

@@ -32,16 +32,6 @@ class Curve:
     extremes: pd.DataFrame | None = None
 
     @property
-    def turns(self) -> list[tuple[str, float, float, float, str]]:
-        """The extremes inside the range, with limits and a note, unless they may lie anywhere."""
-        if self.extremes is None:
-            return []
-        found, (low, high) = self.extremes, self.table.iloc[[0, -1], 0]
-        inside = (low < found["estimate"]) & (found["estimate"] < high)
-        inside &= (low < found["lower"]) | (found["upper"] < high)
-        return list(found[inside].iloc[:, 1:].itertuples(index=False, name=None))
-
-    @property
     def has_intervals(self) -> bool:
         return bool(self.table["se"].notna().any())
 

@@ -110,18 +110,7 @@ def curve_parts(facts: Facts, curve: Curve) -> list[Part]:
             f" Both are for the mean. The last column is the {level} range for a new site's true "
             "curve, without its intercept."
         )
-    return [f"{opening} {closing}", Table(header, rows, ()), *_turns(facts, curve)]
-
-
-def _turns(facts: Facts, curve: Curve) -> list[str]:
-    lines = []
-    for kind, place, lower, upper, note in curve.turns:
-        unit = abs(upper - lower) / 4
-        lines.append(
-            f"Its {kind} is at {curve.variable} = {number(place, unit)} ({percent(facts.level)} "
-            f"interval {interval(lower, upper, unit)}){'; ' * bool(note)}{note}."
-        )
-    return lines
+    return [f"{opening} {closing}", Table(header, rows, ())]
 
 
 def term_parts(facts: Facts, most: int, side_by_side: int) -> list[Part]:

@@ -33,7 +33,7 @@ def error_sentences(facts: Facts) -> Iterator[str]:
             f"We give {percent(facts.level)} pointwise intervals and a simultaneous band over the "
             "range of the curve."
         )
-    if any(curve.turns for curve in facts.curves):
+    if any(curve.extremes is not None for curve in facts.curves):
         yield (
             "The interval for the place of a minimum or maximum came from curves simulated from "
             "the covariance of the fit."
