@@ -30,8 +30,8 @@ def overview(facts: Facts) -> list[str]:
     settings += [f"weights {facts.weights}"] * (facts.weights is not None)
     if facts.cluster is not None:
         settings.append(f"errors clustered by {facts.cluster} ({facts.clusters or 0:,} clusters)")
-    elif facts.curves[0].has_intervals:
-        settings.append("robust errors" if facts.vcov == "robust" else "model-based errors")
+    elif facts.has_intervals:
+        settings.append("robust errors" if facts.robust else "model-based errors")
     lines = [f"{count(facts.used, 'row')} used{sites}{column}.", ", ".join(settings) + "."]
     if facts.components is not None:
         random = ["the intercept"] * (facts.intercept == "random") + facts.random_terms
