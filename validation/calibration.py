@@ -91,9 +91,7 @@ def run(design: Design, seed: int, fitter: Callable[..., cc.Fit] = cc.fit) -> di
         "curve, mean": lambda: fit.test_curve(design.curve, "w", statistic="mean"),
         "given": lambda: fit.test_heterogeneity("x", null=SLOPE),
         "common curve": lambda: fit.test_common_curve("w"),
-        "proportional": lambda: __import__(
-            "commoncurve.inference.proportional"
-        ).inference.proportional.proportional_test(fit.estimate),
+        "proportional": fit.test_proportional,
     }.items():
         if (result := _declinable(test)) is not None:
             found[f"p {name}"] = result.p_value

@@ -79,12 +79,27 @@ def test_the_negative_binomial_shape_is_close_to_mgcv():
     assert default.statistics["shape"] == pytest.approx(R["defaults"]["doctors"]["shape"], rel=0.05)
 
 
-@pytest.mark.parametrize("name", DEFAULTS)
-def test_a_default_curve_is_within_one_standard_error_of_r(name, request):
+QUANTILES = [name for name, case in DEFAULTS.items() if "quantile" in case.options]
+
+
+def default_fit(name, request):
     folder = request.getfixturevalue("shared") if name in FROM_FOLDER else None
-    fit, answer = fit_case(DEFAULTS[name], folder=folder), R["defaults"][name]
+    return fit_case(DEFAULTS[name], folder=folder), R["defaults"][name]
+
+
+@pytest.mark.parametrize("name", [name for name in DEFAULTS if name not in QUANTILES])
+def test_a_default_curve_is_within_one_standard_error_of_r(name, request):
+    fit, answer = default_fit(name, request)
     gaps = contrasts(fit, answer)["estimate"].to_numpy() - answer["curve"]["estimate"]
     assert np.abs(gaps / answer["curve"]["se"]).max() < 1
+
+
+@pytest.mark.parametrize("name", QUANTILES)
+def test_a_quantile_curve_is_on_average_within_one_standard_error_of_quantreg(name, request):
+    """That spline has no penalty and other knots, so single points lie up to 1.6 errors apart."""
+    fit, answer = default_fit(name, request)
+    gaps = fit.curve(answer["grid"])["estimate"].to_numpy() - answer["centred"]["estimate"]
+    assert np.sqrt(np.mean(np.square(gaps / answer["centred"]["se"]))) < 1
 
 
 @pytest.mark.parametrize("vcov", ["model", "robust"])

@@ -62,7 +62,10 @@ def test_ratios_are_exponentials(rows, logistic):
     pd.testing.assert_frame_equal(ratio[["se", "p_value"]], link[["se", "p_value"]])
     table = logistic.table()
     pd.testing.assert_frame_equal(table[["term", "lower"]], ratio[["term", "lower"]][:2])
-    assert set(table["measure"]) == {"odds ratio"} and set(table["events"]) == {rows["died"].sum()}
+    assert set(table["measure"]) == {"odds ratio"}
+    arms = rows.groupby("arm")["died"].agg(["size", "sum"])
+    np.testing.assert_array_equal(table[["rows", "events"]], arms[1:])
+    assert f"({arms['sum'].iloc[0]} events in {arms['size'].iloc[0]} rows)" in table["note"][0]
     with pytest.raises(cc.CommonCurveError, match="differences"):
         cc.fit("y ~ s(w, k=6) + x", rows).coefficients(scale="ratio")
 

@@ -235,7 +235,7 @@ def _undecided(formula: Formula, family: str) -> set[str]:
 
 
 def _lone_bys(formula: Formula) -> set[str]:
-    """Each `by` with no plain curve beside it. As 0 and 1 it would leave one group with no curve."""
+    """Each `by` with no plain curve beside it. As 0 and 1, it would leave a group none."""
     plain = [smooth.variable for smooth in formula.smooths if smooth.by is None]
     return {s.by.label for s in formula.smooths if s.by and s.variable not in plain}
 

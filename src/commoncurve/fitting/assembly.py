@@ -67,6 +67,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
         events=events(plan),
         site_events=outcomes if model.likelihood.counts_events else None,
         exposure=exposure(solution),
+        level_counts=None if local.levels is None else local.levels.sum(axis=0),
         deviance=deviance(solution, meat.reply.total),
         clusters=meat.reply.total.clusters or None,
         summaries=Summaries(

@@ -195,7 +195,8 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     `noise` is Cov(b) over A as REML took it to be: the `dispersion`, times what weights and
     clusters add. A study has no `site_events`. `exposure` is the time at risk, or the trials, in
-    which the `events` arose. `notes` are sentences for the summary.
+    which the `events` arose. `level_counts` (2, shared) has the rows and the events that each
+    shared indicator marks, except in a study. `notes` are sentences for the summary.
     """
 
     model: Model
@@ -212,6 +213,7 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     events: float | None = None
     site_events: Floats | None = None
     exposure: float | None = None
+    level_counts: Floats | None = None
     deviance: Deviance | None = None
     clusters: int | None = None
     summaries: Summaries | None = None

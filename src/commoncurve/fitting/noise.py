@@ -44,7 +44,7 @@ class SiteNoise:
 
 
 def may_retune(model: Model) -> bool:
-    """Whether the scores may be noisier than the dispersion says. Larger counts of trials often are."""
+    """Whether the scores may be noisier than the dispersion says. Trials often are."""
     return bool(model.options.cluster or model.options.weights or model.formula.non_events)
 
 

@@ -42,8 +42,9 @@ Choices = tuple[tuple[int, int], ...]
 class Reparameterisation:
     """The fitted basis: theta is `transform` times its coefficients.
 
-    Each curve, and then each shared term, t has the `blocks[t]` of its columns. Row k of `penalties` is the diagonal of the
-    penalty S_k there, whose lambda is `fixed[k]` or, if that is None, for REML to choose.
+    Each curve, and then each shared term, has one of the `blocks` of its columns. Row k of
+    `penalties` is the diagonal of the penalty S_k there, whose lambda is `fixed[k]` or, if that is
+    None, for REML to choose.
     """
 
     choices: Choices
@@ -259,17 +260,14 @@ def solve_totals(
         if first:
             _check_determined(plan, totals, basis, matrix, degrees)
         problem = reml.Problem(matrix, vector, squares, basis.penalties, degrees / effect, scale)
+        shown = problem
+        if even is not None:
+            matrix, vector = basis.reduce(even)
+            shown = replace(problem, matrix=matrix, vector=vector)
         try:
-            lambdas = list(like.fit.lambdas) if like else basis.fixed
-            if even is None:
-                fit = reml.solve(problem, lambdas)
-            else:
-                shown = replace(
-                    problem, **dict(zip(("matrix", "vector"), basis.reduce(even), strict=True))
-                )
-                chosen = reml.solve(shown, lambdas)
-                fit = replace(reml.solve(problem, list(chosen.lambdas)), score=chosen.score)
-                problem = shown
+            fit = reml.solve(shown, list(like.fit.lambdas) if like else basis.fixed)
+            if shown is not problem:
+                fit = replace(reml.solve(problem, list(fit.lambdas)), score=fit.score)
         except np.linalg.LinAlgError:
             raise CommonCurveError(
                 "The data do not determine the curve at so small a penalty. Raise penalty=, or "
@@ -277,7 +275,7 @@ def solve_totals(
                 if first or not model.options.mixed
                 else RUNAWAY
             ) from None
-        return Solved(plan, totals, basis, problem, fit, noise_factor)
+        return Solved(plan, totals, basis, shown, fit, noise_factor)
 
     best = attempt(((0, 0),) * len(plan.candidates))
     for s, candidates in enumerate([] if like else plan.candidates):
@@ -335,8 +333,8 @@ def _check_determined(
         )
     # A spline's square is at most the spline of its squared coefficients, which gives its size.
     splines = totals.columns[: design.linear] * totals.information / totals.rows
-    for term, columns in design.smooth_terms:
-        if term.multiplier:
+    for smooth, columns in design.smooth_terms:
+        if smooth.multiplier:
             splines[columns] = np.diag(totals.matrix)[columns]
     free, sizes = basis.unpenalised, np.concatenate([splines, totals.shared_squares])
     scale = np.maximum(sizes @ basis.transform[:, free] ** 2, 1e-300) ** -0.5

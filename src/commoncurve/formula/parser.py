@@ -44,13 +44,9 @@ def parse_formula(text: str) -> Formula:
         raise CommonCurveError(f"The formula needs a curve or a term, as in {_EXAMPLE}.")
     effects = dict.fromkeys(Term((smooth.by,)) for smooth in smooths if smooth.by)
     implied = tuple(term for term in effects if term not in terms)
+    labels = tuple(term.label for term in implied)
     formula = Formula(
-        outcomes["response"],
-        smooths,
-        (*implied, *terms),
-        offsets,
-        *map(outcomes.get, ("start", "stop", "non_events")),
-        implied=tuple(term.label for term in implied),
+        smooths=smooths, terms=(*implied, *terms), offsets=offsets, implied=labels, **outcomes
     )
     if (start := formula.start) and start.label in (v.label for v in formula.predictors):
         # As a predictor it may be a factor, or be grouped in a study. The time of entry may not.

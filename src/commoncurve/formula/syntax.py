@@ -63,8 +63,8 @@ class Formula:
     """A whole formula. Main effects come before interactions in `terms`.
 
     In `Surv(start, stop, event)` and `cbind(events, non_events)`, the `response` is the event or
-    the events. `Surv(time, event)` has a `stop` and no `start`. The terms whose labels are `implied`
-    were not written: they are the own effects of a curve's `by`.
+    the events. `Surv(time, event)` has a `stop` and no `start`. The terms whose labels are
+    `implied` were not written: they are the own effects of a curve's `by`.
     """
 
     response: Variable

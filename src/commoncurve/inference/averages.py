@@ -22,19 +22,19 @@ TINY = 1e-300
 
 @dataclass(frozen=True)
 class Linearised:
-    """G `values`, with their gradients in theta, `common` (G, K), and at sites, `own` (G, m, q)."""
+    """G `values`, with their gradients in theta, `common` (G, K), and at sites, `own` (G, m, q).
+
+    `further` (G, m) is the gradient in one more error at each site, independent and of variance 1.
+    """
 
     values: Floats
     common: Floats
     own: Floats
+    further: Floats
 
 
-def errors_of(
-    estimate: Estimate, found: Linearised, site_variances: Floats | float = 0.0
-) -> tuple[Floats, Floats]:
+def errors_of(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
     """The standard errors (G,) and Satterthwaite's degrees of freedom.
-
-    `site_variances` (G, m) are those of any further errors, independent of the coefficients.
 
     A site that lies in one cluster has no residuals to show its noise, which is then the model's.
     A value that leans on such sites has no standard error.
@@ -52,8 +52,7 @@ def errors_of(
         )
         by_site = np.where(lone, modelled, by_site)
         assumed = (by_site * lone).sum(axis=1)
-    by_site = by_site + site_variances
-    from_sites = by_site.sum(axis=1)
+    from_sites = (by_site + found.further**2).sum(axis=1)
     spread = (by_site**2 / np.maximum(site_degrees, 1)).sum(axis=1)
     own_degrees = np.maximum(from_sites**2, TINY) / np.maximum(spread, TINY)
     from_sites = np.maximum(from_sites + _between_sites(estimate, found.own), 0)

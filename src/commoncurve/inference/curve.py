@@ -16,6 +16,7 @@ from commoncurve.inference.random_effects import site_curve
 from commoncurve.model.design import Model
 
 DEFAULT_POINTS = 101
+_TRUTHS = {"0": "False", "1": "True", "False": "0", "True": "1"}
 # Beyond the range by less than this share of it, a value is on the edge.
 ROUNDING = 1e-6
 
@@ -28,7 +29,7 @@ def smooth_index(model: Model, smooth: str | int | None, by: str | None = None) 
     found = named_curves(model, smooth)
     if by is not None:
         keys = {s: (model.smooths[s].levels or (model.smooths[s].by,))[0] for s in found}
-        if not (found := [s for s in found if keys[s] == by]):
+        if not (found := [s for s in found if keys[s] in (by, _TRUTHS.get(by, by))]):
             known = [key for key in keys.values() if key]
             advice = f"It can be {listing(known)}." if known else "Fit with s(w, by=g)."
             raise CommonCurveError(f"No curve has by={by!r}. {advice}" + nearest(by, known))

@@ -199,9 +199,12 @@ def _hypothesis(estimate: Estimate, null: Null, s: int, base: float) -> tuple[Fl
         free = np.zeros((len(theta), 1 + has_level))
         free[columns] = (spline.abscissae[:, None] - 0.5) ** np.arange(1 - has_level, 2)
         return theta, free, "is a straight line"
+    if isinstance(null, str) and null == "flat":
+        return theta, model.design.constant[: len(theta), None] if has_level else free, "is flat"
     if not isinstance(null, Real) or not np.isfinite(float(null)):
         raise CommonCurveError(
-            f"null must be a number, 'linear', 'equal' or a function of the smooth's variable, not {null!r}."
+            f"null must be a number, 'flat', 'linear', 'equal' or a function of the smooth's "
+            f"variable, not {null!r}."
         )
     if not has_level:
         return theta, free, "is flat"

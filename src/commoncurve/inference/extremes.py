@@ -12,7 +12,7 @@ import pandas as pd
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate
-from commoncurve.inference.flatness import flat_test
+from commoncurve.inference.curve_test import curve_test
 from commoncurve.inference.quantiles import check_level, square_root
 from commoncurve.smooths.spline import Spline
 
@@ -44,14 +44,14 @@ def extreme_table(estimate: Estimate, s: int, level: float, kinds: Sequence[str]
         else:
             ends, note = _interval(spline, SIGNS[kind] * draws, place, level)
         note = "; ".join(filter(None, [note, _other_terms(estimate, s)]))
-        rows.append([smooth.label, kind, *spline.from_unit(np.array([place, *ends])), note])
+        rows.append([smooth.name, kind, *spline.from_unit(np.array([place, *ends])), note])
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def _may_be_flat(estimate: Estimate, s: int, level: float) -> bool:
     """Every place is a minimum of a flat curve, so none is ruled out unless flatness is."""
     try:
-        return flat_test(estimate, s)[1] > 1 - level
+        return curve_test(estimate, "flat", s, "combined").p_value > 1 - level
     except CommonCurveError:  # The fit kept no sums for that test.
         return False
 

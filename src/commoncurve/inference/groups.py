@@ -13,8 +13,8 @@ def spline_map(
 ) -> Floats:
     """The map (B-splines, K) from theta to the coefficients of a curve as it is reported.
 
-    A difference holds the shared effect of the factor, and a varying coefficient that of its number.
-    B-splines add up to one, so such an effect adds to every coefficient.
+    A difference holds the shared effect of the factor, and a varying coefficient that of its
+    number. B-splines add up to one, so such an effect adds to every coefficient.
     """
     model, identity = estimate.model, np.eye(estimate.model.design.common)
     curve, design = model.smooths[s], model.design
@@ -30,8 +30,8 @@ def spline_map(
         if curve.multiplier:  # Each site adds its own coefficient to this.
             return found
         raise CommonCurveError(
-            f"Each site has its own effect of {curve.by!r}, so the levels' curves differ by another "
-            f"constant at each. Name it in shared= or random=, or give reference=."
+            f"Each site has its own effect of {curve.by!r}, so the levels' curves differ by "
+            "another constant at each. Name it in shared= or random=, or give reference=."
         )
     rows = design.uncentre(estimate.setup.shifts[:1])[0, : design.shared, : design.shared]
     for sign, k in ((1, s), (-1, against)):

@@ -40,6 +40,8 @@ class _Names:
             self.terms[term.label] = list(
                 range(columns.start - design.linear, columns.stop - design.linear)
             )
+        if estimate.survival:  # A site's level belongs to its baseline hazard.
+            del self.terms[INTERCEPT]
 
     def site(self, name: object) -> int:
         key = name if isinstance(name, str) else site_label(name)

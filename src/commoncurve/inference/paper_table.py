@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from commoncurve.arrays import Floats
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported, coefficient_table
 from commoncurve.inference.ratios import as_ratios
 from commoncurve.inference.term_tests import named_terms, wald_test
+from commoncurve.terms import LinearTerm
 
 COLUMNS = ["term", "measure", "estimate", "lower", "upper", "p_value", "joint_p_value"]
 
@@ -14,18 +16,49 @@ COLUMNS = ["term", "measure", "estimate", "lower", "upper", "p_value", "joint_p_
 def paper_table(estimate: Estimate, found: Reported, level: float) -> pd.DataFrame:
     """A row for each column of the terms that have one value, or one mean, for all sites."""
     model, table = estimate.model, coefficient_table(estimate, found, level)
-    ratio = model.likelihood.wording.ratio
-    table = table[table["site"].isna() | (table["site"] == estimate.names[0])]
-    table = as_ratios(table, model) if ratio else table
-    places, joint, notes = [], [], []
+    ratio, alone = model.likelihood.wording.ratio, len(estimate.names) == 1
+    table = table[table["site"].isna() | (alone & (table["site"] == estimate.names[0]))]
+    table = (as_ratios(table, model) if ratio else table).drop_duplicates("term").set_index("term")
+    names, joint, notes, counts = [], [], [], [np.zeros((2, 0))]
     for term, columns in named_terms(model):
-        if term.scope == "common" or len(estimate.names) == 1:
-            places += columns
+        if term.scope == "common" or alone:
+            names += term.names
             joint += [wald_test(estimate, found, term, columns).p_value] * len(columns)
-            remarks = [f"against {name} = {term.levels[name][0]}" for name in term.contrasted]
-            remarks += ["the mean over sites"] * term.random
-            notes += ["; ".join(filter(None, [*remarks, n])) for n in table["note"].iloc[columns]]
-    table = table.iloc[places].assign(measure=ratio or "difference", joint_p_value=joint)
+            counts.append(_counts(estimate, term, columns))
+            remarks = [
+                *_baselines(estimate, term, counts[-1]),
+                *["the mean over sites"] * term.random,
+            ]
+            notes += ["; ".join(filter(None, [*remarks, n])) for n in table["note"][term.names]]
+    table = (
+        table.loc[names].reset_index().assign(measure=ratio or "difference", joint_p_value=joint)
+    )
+    rows, events = np.hstack(counts)
+    return table[COLUMNS].assign(rows=rows.astype(int), events=events, note=notes)
+
+
+def _totals(estimate: Estimate) -> Floats:
     events = np.nan if estimate.events is None else estimate.events
-    table = table[COLUMNS].assign(rows=estimate.accounts.total_used, events=events, note=notes)
-    return table.reset_index(drop=True)
+    return np.array([[estimate.accounts.total_used], [events]])
+
+
+def _by_level(estimate: Estimate, term: LinearTerm) -> bool:
+    return term.kind == "factors" and term.scope == "common" and estimate.level_counts is not None
+
+
+def _counts(estimate: Estimate, term: LinearTerm, columns: list[int]) -> Floats:
+    """The rows and events behind each column: those of its level if known, and else all."""
+    totals = np.tile(_totals(estimate), len(columns))
+    if estimate.level_counts is None or not _by_level(estimate, term):
+        return totals
+    return np.where(np.isnan(totals), np.nan, estimate.level_counts[:, columns])
+
+
+def _baselines(estimate: Estimate, term: LinearTerm, counts: Floats) -> list[str]:
+    remarks = [f"against {name} = {term.levels[name][0]}" for name in term.contrasted]
+    if _by_level(estimate, term) and len(term.variables) == len(remarks) == 1:
+        rows, events = _totals(estimate)[:, 0] - counts.sum(axis=1)
+        remarks[0] += (
+            f" ({'' if np.isnan(events) else f'{events:,.0f} events in '}{rows:,.0f} rows)"
+        )
+    return remarks

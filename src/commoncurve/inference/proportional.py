@@ -36,7 +36,7 @@ def proportional_test(estimate: Estimate) -> TestResult:
 
 
 def _tail(statistic: float, df: int, units: float) -> tuple[int, float, float]:
-    """Over a sum of the squared scores of n units, the statistic is n Beta(df / 2, (n - df) / 2)."""
+    """Over the squared scores of n units, the statistic is n Beta(df / 2, (n - df) / 2)."""
     if not df or 0 < units <= df:
         return df, statistic, np.nan
     tail = chdtrc(df, statistic)

@@ -1,8 +1,8 @@
-"""Cumulative hazards of new rows, from a Cox fit's baselines.
+"""The survival of new rows, from a Cox fit's baselines.
 
-A row with the predictor eta has H(t) = exp(eta - level) * baseline(t), and survives with the
-probability exp(-H). The error in log H is the baseline's own, which is that of a count of events,
-plus (u - the baseline's mean design row)' times the error in the coefficients.
+A row with the predictor eta has the cumulative hazard H(t) = exp(eta - level) * baseline(t), and
+survives with the probability exp(-H). The error in log H is the baseline's own, which is that of a
+count of events, plus (u - the baseline's mean design row)' times the error in the coefficients.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.linear import mean_errors
 from commoncurve.inference.quantiles import t_critical
+from commoncurve.likelihoods.base import LARGEST_PREDICTOR
 from commoncurve.likelihoods.cox import later
 
 MAX_TIMES = 10_000
@@ -23,7 +24,7 @@ MAX_TIMES = 10_000
 
 @dataclass(frozen=True)
 class Baseline:
-    """One site's baseline at T times. It is NaN at those `beyond` the site's follow-up.
+    """One site's baseline at T times. It stays level at those `beyond` the site's follow-up.
 
     `means` (T, P) is the mean design row over its hazard so far, and `unit` what one event is
     worth: the hazard's variance is `hazard` * `unit`.
@@ -34,6 +35,11 @@ class Baseline:
     unit: Floats
     means: Floats
     beyond: Bools
+
+    @property
+    def relative_variance(self) -> Floats:
+        """That of the hazard over its square, and 0 before the first event."""
+        return np.divide(self.unit, self.hazard, out=0 * self.hazard, where=self.hazard > 0)
 
 
 def checked_times(estimate: Estimate, times: ArrayLike) -> Floats:
@@ -73,36 +79,50 @@ def baseline_at(estimate: Estimate, j: int, times: Floats) -> Baseline:
     beyond, some = later(times, grid[min(sums.reach[j], len(grid) - 1)]), hazard > 0
     unit = np.divide(variance, hazard, out=sums.step[j, right], where=some)
     means = np.divide(loading, hazard[:, None], out=0 * loading, where=some[:, None])
-    return Baseline(float(sums.level[j]), np.where(beyond, np.nan, hazard), unit, means, beyond)
+    return Baseline(float(sums.level[j]), hazard, unit, means, beyond)
 
 
-def cumulative_hazards(baseline: Baseline, eta: Floats) -> Floats:
-    """(rows, T). Where a site has had no event it is zero, whatever the row."""
-    hazards = np.outer(np.exp(eta - baseline.level), baseline.hazard)
-    return np.where(baseline.hazard == 0, 0.0, hazards)
+def survival(baseline: Baseline, eta: Floats) -> tuple[Floats, Floats]:
+    """Each row's probability (rows, T), and its derivative in log H.
+
+    exp(-H) is too high by half the variance of H, which adds up in an average over small sites. So
+    H gains that half, as the Kaplan-Meier estimate does to second order.
+    """
+    hazards = _hazards(baseline, eta)
+    variances = hazards**2 * baseline.relative_variance
+    found = np.exp(-hazards - variances / 2)
+    return found, -found * (hazards + variances)
 
 
-def hazard_limits(
+def survival_limits(
     estimate: Estimate, j: int, baseline: Baseline, design: Floats, eta: Floats, level: float
-) -> tuple[Floats, Floats, Floats]:
-    """The standard error of each cumulative hazard, and its two limits: (rows, T) each.
+) -> list[Floats]:
+    """The standard error of each probability, and its two limits: (rows, T) each.
 
     The baseline has Jeffreys' limits for a count, which hold with few events or none. On the log
     scale, their distances and the coefficients' are added as errors are (Zou and Donner, 2008).
     """
-    common, hazards = estimate.model.design.common, cumulative_hazards(baseline, eta)
-    errors, lower, upper = np.zeros((3, *hazards.shape))
-    events, tails = baseline.hazard / baseline.unit, np.array([1 - level, 1 + level]) / 2
-    ends = gammaincinv(events[:, None] + 0.5, tails)
+    common, hazards = estimate.model.design.common, _hazards(baseline, eta)
+    (found, slopes), (errors, least, most) = survival(baseline, eta), np.zeros((3, *hazards.shape))
+    events, tails = np.nan_to_num(baseline.hazard / baseline.unit), np.array([-level, level])
+    ends = gammaincinv(events[:, None] + 0.5, (1 + tails) / 2)
     for t, (count, (low, high)) in enumerate(zip(events, ends, strict=True)):
-        if not count > 0:
-            upper[:, t] = high * baseline.unit[t] * np.exp(eta - baseline.level)
-            errors[:, t] = lower[:, t] = hazards[:, t]
+        if not count:
+            unit = np.nan_to_num(baseline.unit[t], nan=np.inf)  # Nobody was at risk.
+            most[:, t] = high * unit * _relative_risks(baseline, eta)
             continue
         gaps = design - baseline.means[t]
         error, degrees = mean_errors(estimate, j, gaps[:, :common], gaps[:, common:])
-        half = t_critical(level, np.maximum(degrees, 1.0)) * error
-        errors[:, t] = hazards[:, t] * np.sqrt(error**2 + 1 / count)
-        lower[:, t] = hazards[:, t] * np.exp(-np.hypot(half, np.log(min(low / count, 1.0))))
-        upper[:, t] = hazards[:, t] * np.exp(np.minimum(np.hypot(half, np.log(high / count)), 100))
-    return errors, lower, upper
+        half = np.minimum(t_critical(level, np.maximum(degrees, 1.0)) * error, LARGEST_PREDICTOR)
+        errors[:, t] = -slopes[:, t] * np.sqrt(error**2 + 1 / count)
+        least[:, t] = hazards[:, t] * np.exp(-np.hypot(half, np.log(min(low / count, 1.0))))
+        most[:, t] = hazards[:, t] * np.exp(np.hypot(half, np.log(high / count)))
+    return [errors, np.minimum(np.exp(-most), found), np.exp(-least)]
+
+
+def _relative_risks(baseline: Baseline, eta: Floats) -> Floats:
+    return np.exp(np.clip(eta - baseline.level, -LARGEST_PREDICTOR, LARGEST_PREDICTOR))
+
+
+def _hazards(baseline: Baseline, eta: Floats) -> Floats:
+    return np.outer(_relative_risks(baseline, eta), baseline.hazard)

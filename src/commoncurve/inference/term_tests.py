@@ -10,7 +10,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.assembly import REFUTED
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import ONE_CLUSTER, Reported
-from commoncurve.inference.flatness import flat_test
+from commoncurve.inference.curve_test import curve_test, equality_test
 from commoncurve.inference.heterogeneity import heterogeneity_test
 from commoncurve.inference.outcome import LEAST_P
 from commoncurve.inference.simultaneous import normal_scores, sidak
@@ -31,7 +31,11 @@ class Joint(NamedTuple):
 def term_tests(estimate: Estimate, found: Reported) -> pd.DataFrame:
     """The curves, then the linear terms. A term that cannot be tested has NaN, and the reason."""
     model = estimate.model
-    rows = [(f"s({smooth.label})", *_curve(estimate, s)) for s, smooth in enumerate(model.smooths)]
+    rows = []
+    for place, grouped in enumerate(model.smooth_terms):
+        curves = [s for s, source in enumerate(model.sources) if source == place]
+        rows += [(f"s({model.smooths[s].name})", *_curve(estimate, s)) for s in curves]
+        rows += [(f"s({grouped.name})", *_equality(estimate, curves))] if len(curves) > 1 else []
     for term, columns in named_terms(model):
         if term.scope == "common" or len(estimate.names) == 1:
             test = wald_test(estimate, found, term, columns)
@@ -84,13 +88,21 @@ def wald_test(estimate: Estimate, found: Reported, term: LinearTerm, columns: li
 
 def _curve(estimate: Estimate, s: int) -> Joint:
     try:
-        statistic, p_value = flat_test(estimate, s)
+        result = curve_test(estimate, "flat", s, "combined")
     except CommonCurveError as error:
         return _untested(str(error))
-    label = estimate.model.smooths[s].label
+    label = estimate.model.smooths[s].name
     random = any(term.label == label for term, _ in estimate.model.design.site_curves)
     note = f"tests that the {'mean curve' if random else 'curve'} is flat; df is its edf"
-    return Joint(estimate.curves[s].edf, statistic, p_value, note)
+    return Joint(estimate.curves[s].edf, result.statistic, result.p_value, note)
+
+
+def _equality(estimate: Estimate, curves: list[int]) -> Joint:
+    try:
+        result = equality_test(estimate, curves)
+    except CommonCurveError as error:
+        return _untested(str(error))
+    return Joint(np.nan, result.statistic, result.p_value, "tests that the levels have one shape")
 
 
 def _at_every_site(
@@ -131,6 +143,8 @@ def _interactions(model: Model, term: LinearTerm) -> str:
         f"{name} = {model.levels[name][0] if name in model.levels else 0}"
         for name in sorted(others - own)
     ]
+    if curves := [smooth.label for smooth in model.smooth_terms if smooth.by == term.label]:
+        return f"is an average over {' and '.join(curves)}"
     return f"holds where {' and '.join(where)}" if where else ""
 
 

@@ -158,7 +158,8 @@ class Likelihood(ABC):
     def reshaped(self, sums: Floats, rows: int, edf: float, explained: float) -> Reshaping | None:
         """What the sums say of the shape, or None if the present one will do.
 
-        The fit has `edf` coefficients, and least squares would have `explained` this sum of squares.
+        The fit has `edf` coefficients, and least squares would have `explained` this sum of
+        squares.
         """
         return None
 

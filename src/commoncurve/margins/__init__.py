@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from commoncurve.arrays import Floats
 from commoncurve.data.sources import Source
@@ -17,9 +18,10 @@ from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.averages import Linearised, errors_of
 from commoncurve.inference.quantiles import check_level, t_critical
+from commoncurve.margins.measures import Mean, measure_of
 from commoncurve.margins.notes import check_rows, row_notes
-from commoncurve.margins.settings import Grid, make_grid
-from commoncurve.margins.sums import Averager, mean_response
+from commoncurve.margins.settings import Grid, check_count, make_grid
+from commoncurve.margins.sums import Averager
 
 RESULTS = ("estimate", "se", "lower", "upper")
 
@@ -32,19 +34,29 @@ def margins(
     scale: str | None,
     level: float,
     undetermined: str,
+    times: ArrayLike | None = None,
+    risk: bool = False,
 ) -> pd.DataFrame:
     check_level(level)
     given = ({} if each is None else each for each in (values, reference))
     grid = make_grid(estimate.model, *given)
     check_choices(scale, undetermined, bool(grid.reference))
     scale = scale or ("difference" if grid.reference else "mean")
-    averager = Averager(estimate, source, grid.settings, mean_response(estimate))
-    means, tally = averager.run(), averager.tally
+    measure = measure_of(estimate, times, risk)
+    check_count(grid.shown * measure.count)
+    averager = Averager(estimate, source, grid.settings, measure)
+    (means, notes), tally = averager.run(), averager.tally
     check_rows(estimate, tally, undetermined == "drop")
-    results, notes = _results(estimate, means, grid, scale, level), [*row_notes(estimate, tally)]
+    results = _results(estimate, measure, means, grid, scale, level)
+    notes += row_notes(estimate, tally)
     if separated := _separated(estimate, list(grid.settings[0])):
         results[1:] = np.nan
         notes.append(f"There are no intervals, since the outcome is separated by {separated}.")
+    elif estimate.survival and estimate.model.spanning:
+        results[1:] = np.nan
+        notes.append(
+            "There are no intervals: clusters that span sites tie their baselines together."
+        )
     elif np.isnan(results[1]).any():
         why = "coefficients that have none: see the fit's notes"
         if estimate.clusters and np.isfinite(estimate.covariance).all():
@@ -53,9 +65,13 @@ def margins(
     for note in notes:
         warnings.warn(note, CommonCurveWarning, stacklevel=3)
     table = pd.DataFrame(grid.settings[: grid.shown])
-    table = table.rename(columns=lambda name: f"`{name}`" if name in RESULTS else name)
+    taken = (*RESULTS, "time") if measure.times is not None else RESULTS
+    table = table.rename(columns=lambda name: f"`{name}`" if name in taken else name)
+    if measure.times is not None:
+        table = table.join(pd.DataFrame({"time": measure.times}), how="cross")
     table = table.assign(**dict(zip(RESULTS, results, strict=True)))
     table.attrs = {
+        "measure": measure.name,
         "scale": scale,
         "reference": grid.reference,
         "level": level,
@@ -75,19 +91,20 @@ def check_choices(scale: str | None, undetermined: str, has_reference: bool) -> 
         raise CommonCurveError(f"undetermined must be 'error' or 'drop', not {undetermined!r}.")
 
 
-def _results(estimate: Estimate, means: Linearised, grid: Grid, scale: str, level: float) -> Floats:
-    """The `RESULTS`, with shape (4, settings shown)."""
-    likelihood = estimate.model.likelihood
+def _results(
+    estimate: Estimate, measure: Mean, means: Linearised, grid: Grid, scale: str, level: float
+) -> Floats:
+    """The `RESULTS`, with shape (4, settings shown and their times)."""
     found = _logarithm(estimate, means, level) if scale == "ratio" else means
     if grid.reference:
-        parts = found.values, found.common, found.own
-        found = Linearised(*(part[: grid.shown] - part[grid.against] for part in parts))
+        against = (grid.against[:, None] * measure.count + np.arange(measure.count)).ravel()
+        parts = found.values, found.common, found.own, found.further
+        found = Linearised(*(part[: len(against)] - part[against] for part in parts))
     errors, degrees = errors_of(estimate, found)
     half = np.outer([-1, 1], t_critical(level, degrees) * errors)
     with np.errstate(all="ignore"):
         if scale == "mean":
-            eta = likelihood.link(found.values)
-            ends = np.sort(likelihood.mean(eta + half / likelihood.slope(eta)), axis=0)
+            ends = np.sort(measure.interval(found.values, half), axis=0)
             return np.array([found.values, errors, *ends])
         shown = np.exp if scale == "ratio" else np.asarray
         return np.array([shown(found.values), errors, *shown(found.values + half)])
@@ -105,9 +122,8 @@ def _logarithm(estimate: Estimate, means: Linearised, level: float) -> Linearise
             "scale='ratio' needs means that are clearly above zero, and one may be as low as "
             f"{lowest.min():.3g}. Use scale='difference'."
         )
-    return Linearised(
-        np.log(values), means.common / values[:, None], means.own / values[:, None, None]
-    )
+    common, further = means.common / values[:, None], means.further / values[:, None]
+    return Linearised(np.log(values), common, means.own / values[:, None, None], further)
 
 
 def _separated(estimate: Estimate, columns: list[str]) -> str:

@@ -37,7 +37,7 @@ def row_notes(estimate: Estimate, tally: Tally) -> Iterator[str]:
         yield f"{_undetermined(estimate, tally)}. The margins describe the other {tally.used:,}."
     if model.options.weights and not tally.weighted:
         yield f"The data have no column {model.options.weights!r}, so the mean is not weighted."
-    for s, smooth in enumerate(model.smooths):
+    for s, smooth in {smooth.label: (s, smooth) for s, smooth in enumerate(model.smooths)}.values():
         if outside_range(model, s, ends := tally.extremes[s]):
             yield (
                 f"{smooth.label!r} runs from {ends[0]:g} to {ends[1]:g}, outside the fitted range, "

@@ -52,14 +52,18 @@ def check_columns(formula: Formula, values: Any, reference: Any) -> None:
         raise CommonCurveError(f"The reference names {absent[0]!r}, which is given no values.")
 
 
+def check_count(count: int) -> None:
+    if count > MAX_SETTINGS:
+        raise CommonCurveError(
+            f"The values make {count:,} combinations, and the limit is {MAX_SETTINGS:,}."
+        )
+
+
 def make_grid(model: Model, values: Mapping[str, Any], reference: Mapping[str, Any]) -> Grid:
     """Every combination of the values, with the last column fastest."""
     check_columns(model.formula, values, reference)
     lists = {name: _values(model, name, given) for name, given in values.items()}
-    if (count := prod(map(len, lists.values()))) > MAX_SETTINGS:
-        raise CommonCurveError(
-            f"The values make {count:,} combinations, and the limit is {MAX_SETTINGS:,}."
-        )
+    check_count(count := prod(map(len, lists.values())))
     anchor: Setting = {}
     for name, given in reference.items():
         anchor[name], *more = _values(model, name, given)

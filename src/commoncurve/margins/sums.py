@@ -1,7 +1,7 @@
 """One pass over the rows, for the mean of a prediction and its gradient at each setting."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,36 +10,15 @@ from commoncurve.arrays import Bools, Floats
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.data.sources import Source
 from commoncurve.errors import CommonCurveError, nearest
-from commoncurve.fitting.census import NO_EVENTS, ONLY_EVENTS
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.formula.syntax import Variable
 from commoncurve.inference.averages import Linearised
 from commoncurve.linalg.sparse_rows import add_rows, dot_rows
+from commoncurve.margins.measures import Mean
 from commoncurve.margins.settings import Setter, Setting
-from commoncurve.prediction import NewRows
+from commoncurve.prediction.new_rows import NewRows
 from commoncurve.protocol.stacks import Directory
 from commoncurve.sites.rows import Rows, build_rows, recode
-
-
-@dataclass(frozen=True)
-class Measure:
-    """What is averaged.
-
-    `of_rows` gives each row's value and its derivative in eta, from the rows and their eta.
-    `limits` has the value at a site that was left out, by the cause that made its intercept
-    infinite.
-    """
-
-    of_rows: Callable[[Rows, Floats], tuple[Floats, Floats]]
-    limits: dict[str, float]
-
-
-def mean_response(estimate: Estimate) -> Measure:
-    likelihood = estimate.model.likelihood
-    return Measure(
-        lambda _, eta: (likelihood.mean(eta), likelihood.slope(eta)),
-        {NO_EVENTS: 0.0, ONLY_EVENTS: 1.0},
-    )
 
 
 @dataclass
@@ -65,7 +44,7 @@ class Averager:
     """
 
     def __init__(
-        self, estimate: Estimate, source: Source, settings: list[Setting], measure: Measure
+        self, estimate: Estimate, source: Source, settings: list[Setting], measure: Mean
     ) -> None:
         model, design = estimate.model, estimate.model.design
         self._estimate, self._settings, self._measure = estimate, settings, measure
@@ -83,19 +62,22 @@ class Averager:
         }
         null = estimate.sites.null
         self._null = np.ascontiguousarray(null[:, :, null.any(axis=(0, 1))].transpose(2, 0, 1))
-        self._doubtful = np.asarray(null.any(axis=(1, 2)))
-        self._weight, self._values = 0.0, np.zeros(len(settings))
-        self._common = np.zeros((len(settings), 1, design.common))
-        self._own = np.zeros((len(settings), *estimate.sites.values.shape))
+        self._doubtful = np.asarray(null.any(axis=(1, 2))) & ~measure.idle
+        count, self._rows_by_site = len(settings) * measure.count, np.zeros(len(null), np.int64)
+        self._weight, self._values = 0.0, np.zeros(count)
+        self._common = np.zeros((count, 1, design.common))
+        self._own = np.zeros((count, *estimate.sites.values.shape))
         self.tally = Tally(weights is not None, [np.zeros(0) for _ in model.smooths])
 
-    def run(self) -> Linearised:
+    def run(self) -> tuple[Linearised, list[str]]:
+        """The averages, and the measure's notes."""
         for part in self._reader.parts:
             for block in self._reader.blocks(part, map(self._coded, self._reader.chunks(part))):
                 if len(block := self._determined(block)):
                     self._add(block)
         total = self._weight or np.nan
-        return Linearised(self._values / total, self._common[:, 0] / total, self._own / total)
+        sums = (self._values, self._common[:, 0], self._own, 0 * self._own[:, :, :1].sum(axis=2))
+        return self._measure.finished(Linearised(*(s / total for s in sums)), self._rows_by_site)
 
     def _coded(self, chunk: Chunk) -> Chunk:
         """The rows at the fit's sites, in its coding. The others are accounted for."""
@@ -155,13 +137,15 @@ class Averager:
         together, tally = np.zeros_like(block.site.codes), self.tally
         self._weight += float(weights.sum())
         tally.used += len(block)
-        for g, rows in enumerate(self._rows(block)):
-            values, slopes = self._measure.of_rows(rows, self._reader.linear_predictor(rows))
-            slopes, first = weights * slopes, rows.own
-            self._values[g] += weights @ values
-            add_rows(self._common[g], together, rows.index[:first], rows.value[:first], slopes)
-            own = rows.index[first:] - rows.common
-            add_rows(self._own[g], rows.site, own, rows.value[first:], slopes)
+        self._rows_by_site += np.bincount(block.site.codes, minlength=len(self._rows_by_site))
+        for place, rows in enumerate(self._rows(block)):
+            found = self._measure.of_rows(rows.site, self._reader.linear_predictor(rows))
+            first, own = rows.own, rows.index[rows.own :] - rows.common
+            for g, (values, slopes) in enumerate(zip(*found, strict=True), place * len(found[0])):
+                self._values[g] += weights @ values
+                slopes = weights * slopes
+                add_rows(self._common[g], together, rows.index[:first], rows.value[:first], slopes)
+                add_rows(self._own[g], rows.site, own, rows.value[first:], slopes)
             for s, smooth in enumerate(self._estimate.model.smooths):
                 seen = np.r_[tally.extremes[s], rows.chunk.numbers[smooth.label]]
                 tally.extremes[s] = np.array([seen.min(), seen.max()])

@@ -108,8 +108,8 @@ def _check_groups(formula: Formula, levels: dict[str, list[str]]) -> None:
         same = [other for other in formula.smooths if other.variable == w and other is not smooth]
         if Term((w,)) in formula.terms or any(not s.by or s.by.label in levels for s in same):
             raise CommonCurveError(
-                f"s({w.label}, by={by.label}) gives each level a whole curve, which another term in "
-                f"{w.label!r} repeats. Leave that out, and compare levels with against=."
+                f"s({w.label}, by={by.label}) gives each level a whole curve, which another term "
+                f"in {w.label!r} repeats. Leave that out, and compare levels with against=."
             )
 
 

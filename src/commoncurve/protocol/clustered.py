@@ -49,7 +49,10 @@ def reduce_cells(request: ResidualsRequest, reply: Residuals) -> tuple[Residuals
         scores -= between
         scores[:, :common] *= _inflation(size[cluster] / request.information)
         scores[:, common:] *= _inflation(weight / np.bincount(site, weight)[site])
-        scores += between * _inflation(leverage + curve_leverage[cluster])
+        inflation = _inflation(leverage + curve_leverage[cluster])
+        share = _ratio(cells.moderated, weight)
+        sums = (mean * inflation)[:, 0] * weight, cells.variance * (inflation[:, 0] > 0)
+        scores += between * inflation * _restored(cluster, *sums, share)
     counts = np.bincount(site)
     if request.model.options.mixed:  # Its random coefficients have taken a lone cluster's score.
         scores[counts[site] == 1] = 0.0
@@ -95,8 +98,19 @@ def group_sums(
     return np.asarray(csc_array((weights, group, np.arange(len(group) + 1)), shape) @ values)
 
 
+def _restored(cluster: Ints, residuals: Floats, variances: Floats, share: Floats) -> Floats:
+    """A column that gives back to each cell's mean residual the correlation that moderation took.
+
+    The model supplies the `share` of a variance as if rows were independent. So the part of that
+    share which is covariance is still to come from the residuals, in the ratio that they show.
+    """
+    found, independent = np.square(np.bincount(cluster, residuals)).sum(), (1 - share) @ variances
+    covariance = 1 - independent / found if found > independent else 0.0
+    return np.sqrt(1 + covariance * _ratio(share, 1 - share))[:, None]
+
+
 def _ratio(sums: Floats, information: Floats) -> Floats:
-    """Zero for a cluster with no information, such as one that was never at risk at an event."""
+    """Zero where there is nothing to divide by, as in a cluster never at risk at an event."""
     return np.divide(sums, information, out=np.zeros_like(sums), where=information > 0)
 
 

@@ -256,8 +256,9 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
 
     With clusters it is dense once the site is finished. `own_meat` (m, q, q) is the lower triangle
     of its block for X, where that takes more from the model: see `sites.variances`. Where a site
-    borrows information, `own_squares` is the same triangle of X'X, weighted by s. `sharpening` (m, P)
-    is what the scores gained, if they were sharpened.
+    borrows information, `own_squares` is the same triangle of X'X, weighted by s. `sharpening` (m,
+    P) is what the scores gained, if they were sharpened. `levels` (m, 2, shared) counts the rows
+    and the events that each shared indicator marks.
 
     A named coefficient has `df_numerator`**2
     / `df_denominator` degrees of freedom, and `df_cubes` is the next sum in that series.
@@ -279,6 +280,7 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     clusters: Ints | None = None
     own_squares: Floats | None = None
     sharpening: Floats | None = None
+    levels: Floats | None = None
 
 
 class ResidualTotals(Total, frozen=True, kw_only=True):
@@ -304,7 +306,10 @@ class ResidualTotals(Total, frozen=True, kw_only=True):
 
 
 class Cells(Struct, frozen=True, forbid_unknown_fields=True):
-    """Sums for each cluster at each site: of the scores U'(s r), of U'W, and two of those above."""
+    """Sums for each cluster at each site: of the scores U'(s r), of U'W, and two of those above.
+
+    `moderated` sums W times the share of a row's variance that is taken from the model.
+    """
 
     sites: list[str]
     labels: list[str]
@@ -312,6 +317,7 @@ class Cells(Struct, frozen=True, forbid_unknown_fields=True):
     totals: Floats
     df_numerator: Floats
     variance: Floats
+    moderated: Floats
 
 
 class Residuals(Message, frozen=True, kw_only=True):

@@ -16,11 +16,12 @@ class WorkingTotals(Total, frozen=True, kw_only=True):
     `matrix`, `vector` and `explained` are as in `Schur`. `rank` is that of X, and `crowding` sums
     rank**2 / rows. `columns` is Z's, `shared_squares` the diagonal of Z'WZ for the shared terms,
     and `information` the sum of W less its pseudo-rows. The next four are those of `SiteMoments`,
-    and 0 where there are none. `discounted_expected` weights each site's by its discount.
-    `surplus` is the score of a constant after recalibration, less its score with pseudo-rows.
-    `outcome`, `trials`, `time_at_risk` and `offset` are plain sums, and `outcome_squares` sums a
-    site's outcome**2 / rows. `steps` sums the step to which a site's outcome is rounded, over its
-    rows, and `heaped` counts the rows heaped on its quantile. `shape_sums` are the likelihood's, and `sharpness` sums that of `Working` over the weights.
+    and 0 where there are none. `discounted_expected` weights each site's by its discount. `surplus`
+    is the score of a constant after recalibration, less its score with pseudo-rows. `outcome`,
+    `trials`, `time_at_risk` and `offset` are plain sums, and `outcome_squares` sums a site's
+    outcome**2 / rows. `steps` sums the step to which a site's outcome is rounded, over its rows,
+    and `heaped` counts the rows heaped on its quantile. `shape_sums` are the likelihood's, and
+    `sharpness` sums that of `Working` over the weights.
     """
 
     rows: int

@@ -17,7 +17,7 @@ class CellSums:
         design = request.model.design
         self._names = request.names
         self._places: dict[tuple[int, str], int] = {}
-        shapes = ((0, design.size), (0, design.size), (0, len(design.names)), (0,))
+        shapes = ((0, design.size), (0, design.size), (0, len(design.names)), (0,), (0,))
         self._sums = [np.zeros(shape) for shape in shapes]
 
     def add(self, scores: RowScores, found: Variances) -> tuple[Ints, Floats]:
@@ -30,9 +30,10 @@ class CellSums:
         cell = np.array([self._places.setdefault(key, len(self._places)) for key in keys])[codes]
         if len(self._places) > len(self._sums[0]):
             self._sums = [_grown(sums, len(self._places) * 3 // 2) for sums in self._sums]
-        score_sums, totals, df_numerator, variance = self._sums
+        score_sums, totals, df_numerator, variance, moderated = self._sums
         scores.add_cells(score_sums, totals, cell, found)
         add_values(variance, cell, found.variance)
+        add_values(moderated, cell, found.moderation * found.information)
         return cell, df_numerator
 
     def result(self) -> Cells:

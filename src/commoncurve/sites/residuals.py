@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats
+from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg.sparse_rows import add_moments, add_rows, add_values
+from commoncurve.model.design import Design
 from commoncurve.protocol.clustered import reduce_cells
 from commoncurve.protocol.messages import Residuals, ResidualsRequest, ResidualTotals, SiteResiduals
 from commoncurve.protocol.stacks import add
@@ -35,6 +36,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
     own_meat = np.zeros(request.sites.inverse.shape) if estimate.moderates_own else None
     own_squares = np.zeros(request.sites.inverse.shape) if request.sites.borrowed.any() else None
     sharpening = np.zeros((sites, design.size)) if request.sharpened else None
+    levels = np.zeros((sites, 2, design.shared))
     numerator, denominator, cubes = np.zeros((3, sites, len(design.names)))
     counts, variance, excess = np.zeros((3, sites))
     exact, totals = np.zeros(sites, np.int64), Counter[str]()
@@ -64,6 +66,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
                 sums = Influence(target, denominator, cubes, maps, *places)
                 scores.add_influence(sums, group, found)
         totals.update(_check_fit(request, rows, here, found, bins))
+        _count_levels(levels, design, rows, found.y)
         if classes:
             classes.add(rows, found.y, found.eta)
     return Residuals(
@@ -75,6 +78,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
             own_meat=own_meat,
             own_squares=own_squares,
             sharpening=sharpening,
+            levels=levels,
             df_numerator=numerator,
             df_denominator=denominator,
             df_cubes=cubes,
@@ -100,6 +104,18 @@ def finish_residuals(request: ResidualsRequest, reply: Residuals) -> Residuals:
     return reduce_cells(request, reply)[0] if reply.cells and not request.model.spanning else reply
 
 
+def _count_levels(out: Floats, design: Design, rows: Rows, y: Floats) -> None:
+    first, events = sum(term.slots for term, _ in design.smooth_terms), y
+    if rows.trials is not None:
+        events = y * rows.trials
+    for slot, (term, _) in enumerate(design.linear_terms, first):
+        if term.scope == "common" and term.kind == "factors":
+            index, marked = rows.index[[slot]] - design.linear, rows.value[[slot]]
+            flat = out.reshape(len(out), -1)
+            add_rows(flat, rows.site, index, marked, np.ones(len(y)))
+            add_rows(flat, rows.site, index + design.shared, marked, events)
+
+
 def _check_fit(
     request: ResidualsRequest, rows: Rows, here: Expansion, found: Variances, bins: Floats
 ) -> dict[str, float]:
@@ -112,12 +128,10 @@ def _check_fit(
         residuals = here.plain_score / rows.weighted(np.ones(len(y)))
     for place, term in enumerate(model.smooth_terms):
         unit = term.spline.to_unit(rows.chunk.numbers[term.label])
-        level = (
-            rows.chunk.factors[term.by].codes
-            if term.by and term.levels
-            else np.zeros(len(y), np.int32)
-        )
-        add_moments(bins[model.sources.index(place) :], level, unit, term.bins, residuals)
+        group: Ints = np.zeros(len(y), np.int32)
+        if term.by and term.levels:
+            group = rows.chunk.factors[term.by].codes
+        add_moments(bins[model.sources.index(place) :], group, unit, term.bins, residuals)
     if here.hazards is not None:
         return {"deviance": 2 * float(here.loss.sum())}
     offsets = (rows.chunk.numbers[variable.label] for variable in model.formula.offsets)

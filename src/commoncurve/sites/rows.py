@@ -28,7 +28,8 @@ class Rows:
 
     X follows the `common` columns. `site` is each row's place in the request, `where` the same or
     their one place, and `group` each row's random piece among all sites'. `offset` includes the
-    site's base. `chunk` has its factors in the model's coding. A row may stand for several `trials`.
+    site's base. `chunk` has its factors in the model's coding. A row may stand for several
+    `trials`.
     """
 
     site: Ints
@@ -88,10 +89,10 @@ class Rows:
             (self.value.T.ravel(), self.index.T.ravel(), starts), (len(self.site), size)
         )
 
-    def dense(self, size: int) -> Floats:
-        """The rows as a matrix of `size` columns."""
-        matrix = np.zeros((len(self.site), size))
-        np.put_along_axis(matrix, self.index.T, self.value.T, axis=1)
+    def dense(self, size: int, at: "Ints | slice" = slice(None)) -> Floats:
+        """These rows as a matrix of `size` columns."""
+        matrix = np.zeros((len(self.site[at]), size))
+        np.put_along_axis(matrix, self.index[:, at].T, self.value[:, at].T, axis=1)
         return matrix
 
 

@@ -41,7 +41,8 @@ class Variances:
 class Influence:
     """The sums of `add_influence`, for the coefficients from `place` on.
 
-    `maps` (m, columns, coefficients) takes a row's columns from `first` on to its influence on them.
+    `maps` (m, columns, coefficients) takes a row's columns from `first` on to its influence on
+    them.
     """
 
     numerators: Floats

@@ -33,7 +33,7 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def step(self) -> float:
-        """The mean gap from a repeated value to its nearest neighbour: 1 for small whole numbers."""
+        """The mean gap from a repeated value to its nearest neighbour: 1 for whole numbers."""
         if self.shift or len(self.values) < 2:
             return 0.0
         gaps = np.diff(self.values, prepend=-np.inf, append=np.inf)

@@ -70,7 +70,7 @@ def by_labels(formula: Formula, w: Variable) -> list[str]:
 
 
 def by_classes(formula: Formula, chunk: Chunk, w: Variable) -> Ints:
-    """Each row's class by the `by` of every curve in `w`. Totals tell such classes apart along it."""
+    """Each row's class by the `by` of every curve in `w`. Totals tell those classes apart."""
     return classify(chunk, by_labels(formula, w))[0]
 
 

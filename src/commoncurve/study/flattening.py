@@ -40,8 +40,8 @@ def with_flattening(estimate: Estimate, firsts: Sequence[Reply], agreement: Agre
             if (size := np.max(np.abs(basis @ bias[columns]) / np.sqrt(variances))) >= NOTABLE_BIAS:
                 effect = "are wider for it" if robust else "do not allow for it"
                 note += (
-                    f" That may flatten the sharpest bend of s({smooth.name}) by {size:.1f} standard errors, "
-                    f"and its intervals {effect}."
+                    f" That may flatten the sharpest bend of s({smooth.name}) by {size:.1f} "
+                    f"standard errors, and its intervals {effect}."
                 )
         notes += [note] * (note not in notes)
     return structs.replace(estimate, covariance=covariance, notes=[*estimate.notes, *notes])

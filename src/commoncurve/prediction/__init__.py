@@ -1,0 +1,1 @@
+"""Predictions for new rows: of means, and of survival."""
