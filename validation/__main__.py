@@ -16,7 +16,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from commoncurve.atomic import write_atomically
-from validation import bases, calibration, mixed, outcomes, power, tables
+from validation import bases, calibration, groups, mixed, outcomes, power, tables
 from validation.grid import CELLS
 
 # Each part's number of runs, and its designs as functions of the seed.
@@ -25,6 +25,7 @@ PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
     "outcomes": (250, {n: partial(calibration.run, cell) for n, cell in outcomes.MAIN.items()}),
     "further": (100, {n: partial(calibration.run, cell) for n, cell in outcomes.FURTHER.items()}),
     "mixed": (150, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
+    "groups": (200, {name: cell.run for name, cell in groups.CELLS.items()}),
     "bases": (100, {name: partial(bases.run, name) for name in bases.DESIGNS}),
     "power": (100, dict(power.DESIGNS)),
 }
@@ -62,8 +63,14 @@ def main() -> int:
     runs = results["calibration"] | results["outcomes"] | results["further"]
     text, missed = tables.calibration_tables(runs, CELLS | outcomes.CELLS)
     pooled, more = mixed.table(results["mixed"])
-    missed += more
-    others = pooled, tables.bases_table(results["bases"]), tables.power_table(results["power"])
+    grouped, further = groups.table(results["groups"])
+    missed += more + further
+    others = (
+        pooled,
+        grouped,
+        tables.bases_table(results["bases"]),
+        tables.power_table(results["power"]),
+    )
     print(text, *others, f"Not calibrated: {'; '.join(missed) or 'nothing'}", sep="\n\n")
     return int(bool(missed))
 

@@ -40,6 +40,7 @@ class Design:
         cluster_level_w: w is constant within a cluster.
         person_time: Each row is followed until its event, or for one unit of time.
         rare_rows: In place of x, this many rows of each site have a level with triple the noise.
+        more: It adds columns to the rows, and says what they add to the predictor.
         few: The groups of figures that rest on under about 10 events, rows or clusters: any of
             "site" and "all". They may be conservative.
     """
@@ -58,6 +59,7 @@ class Design:
     cluster_level_w: bool = False
     person_time: bool = False
     rare_rows: int = 0
+    more: Callable[[pd.DataFrame, np.random.Generator], tuple[pd.DataFrame, Floats]] | None = None
     few: str = ""
     options: dict[str, Any] = field(default_factory=dict)
 
@@ -99,8 +101,10 @@ class Design:
         eta = self.baseline + self.curve(w) + SLOPE * x + TREATMENT * data["treated"].to_numpy()
         eta += 0.4 * np.cos(site) + self.two_curves * second_curve(data["v"].to_numpy())
         data["weight"] = rng.lognormal(0, 0.6, count)
-        data = self._covariates(data, rng)
-        data = data.assign(**self._outcome(data, eta, ndtr(normal())))
+        if self.more is not None:
+            data, shift = self.more(data, rng)
+            eta += shift
+        data = data.assign(**self.outcome(data, eta, ndtr(normal())))
         if self.weights == "case-control":
             data["weight"] = np.where(data["y"] > 0, 1, 1 / sampled)
             data = data[rng.random(count) * data["weight"] < 1]
@@ -110,10 +114,7 @@ class Design:
         """The factor of the noise's SD that belongs to each site."""
         return 0.5 * 2.0 ** (site % 3) if self.noise == "by site" else site * 0 + 1.0
 
-    def _covariates(self, data: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        return data
-
-    def _outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
+    def outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
         if self.person_time:
             time = -np.log(uniform) * np.exp(-eta)
             return {"y": (time < 1) * 1.0, "time": np.minimum(time, 1)}

@@ -26,14 +26,12 @@ class Outcome(Design):
     Attributes:
         step: The outcome is rounded to this, or a time is rounded up to it.
         late_entry: Half of the people come under observation late.
-        columns: This many sparse columns, of which 4 bear on both w and the outcome.
         reversing: The effect of treatment changes its sign halfway through the events.
     """
 
     quantile: float | None = None
     step: float = 0.0
     late_entry: bool = False
-    columns: int = 0
     reversing: bool = False
 
     @property
@@ -44,10 +42,7 @@ class Outcome(Design):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return super().arguments | {
-            "quantile": self.quantile,
-            "sparse": "g*" if self.columns else None,
-        }
+        return super().arguments | {"quantile": self.quantile}
 
     def draw(self, seed: int) -> pd.DataFrame:
         data = super().draw(seed)
@@ -55,18 +50,6 @@ class Outcome(Design):
 
     def cumulative_hazard(self, site: Any, time: Any) -> Floats:
         return time ** (0.7 + 0.4 * (site % 3))
-
-    def _outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
-        return self.outcome(
-            data, eta + data.filter(regex="^g[0-3]$").sum(axis=1).to_numpy() / 4, uniform
-        )
-
-    def _covariates(self, data: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        if not self.columns:
-            return data
-        wide = rng.standard_normal((len(data), self.columns))
-        wide[:, :4] += 0.3 * ndtri(data[["w"]].to_numpy())
-        return data.join(pd.DataFrame(wide).add_prefix("g"))
 
     def outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
         """The outcome's columns, at these quantiles of its law."""
@@ -100,6 +83,13 @@ class Outcome(Design):
         return {"y": (time < end) * 1.0, "time": stop, "entry": entry}
 
 
+def sparse(data: pd.DataFrame, rng: np.random.Generator) -> tuple[pd.DataFrame, Floats]:
+    """300 more columns, of which 4 bear on both w and the outcome."""
+    wide = rng.standard_normal((len(data), 300))
+    wide[:, :4] += 0.3 * ndtri(data[["w"]].to_numpy())
+    return data.join(pd.DataFrame(wide).add_prefix("g")), wide[:, :4].sum(axis=1) / 4
+
+
 FAMILIES = {
     "cox": Outcome("cox"),
     "gamma": Outcome("gamma", baseline=7.0),
@@ -114,7 +104,7 @@ SIZES = {
 FEATURES = {
     "weights": {"weights": "unrelated"},
     "clusters, two curves": {"cluster_rows": 4, "two_curves": True},
-    "300 sparse columns": {"columns": 300, "sites": 4, "rows": 500},
+    "300 sparse columns": {"more": sparse, "sites": 4, "rows": 500, "options": {"sparse": "g*"}},
     "model errors": {"noise": "equal", "options": {"vcov": "model"}},
 }
 
