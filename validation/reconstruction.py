@@ -262,7 +262,11 @@ def _round(path: Path) -> int:
 
 def _content(path: Path) -> dict:
     def arrays(found: dict) -> object:
-        return np.reshape(found["values"], found["shape"]) if "shape" in found else found
+        return (
+            np.reshape(found["values"], found["shape"])
+            if found.keys() >= {"shape", "values"}
+            else found
+        )
 
     return json.loads(path.read_text("utf-8"), object_hook=arrays)["content"]
 

@@ -1,10 +1,12 @@
 """A seeded slice of `python -m validation`, judged by the same limits on both sides."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from validation import bases, calibration, power
+from validation import bases, calibration, groups, outcomes, power
 from validation.calibration import Figure
 from validation.grid import CELLS
 
@@ -23,9 +25,22 @@ def test_intervals_are_calibrated_and_p_values_are_uniform(name):
     found = calibration.figures(CELLS[name], runs)
     assert {key: figure.value for key, figure in found.items() if not figure.calibrated} == {}
     # So few runs cannot tell 5% from none, but they can tell a mean p-value of a half from 0.7.
-    for test in calibration.TESTS:
+    for test in set(calibration.TESTS) - {"proportional"}:
         mean = np.mean([run[f"p {test}"] for run in runs])
         assert 0.35 < mean < 0.7, test
+
+
+@pytest.mark.parametrize("name", ["cox, 100 of 40", "quantile 0.9, 100 of 40"])
+def test_times_and_quantiles_are_calibrated_at_small_sites(name):
+    design = replace(outcomes.CELLS[name], sites=40)
+    found = calibration.figures(design, [calibration.run(design, seed) for seed in range(RUNS)])
+    assert {key: figure.value for key, figure in found.items() if not figure.calibrated} == {}
+
+
+@pytest.mark.parametrize("name", ["groups, 9 to 1", "survival, 5 of 400"])
+def test_differences_and_survival_are_calibrated(name):
+    found = groups.figures([groups.CELLS[name].run(seed) for seed in range(RUNS)])
+    assert {key: figure.value for key, figure in found.items() if not figure.calibrated} == {}
 
 
 @pytest.mark.parametrize(

@@ -187,9 +187,10 @@ def test_moments_add_to_the_bin_of_each_position(seed, count, inner):
     rng = np.random.default_rng(seed)
     edges, values = np.sort(rng.random(inner)), rng.normal(size=count)
     position = rng.choice(np.r_[edges, rng.uniform(-0.2, 1.2, 30)], count)
-    out = np.ones((inner + 1, 3))
-    sparse_rows.add_moments(out, position, edges, values)
+    out, group = np.ones((2, inner + 1, 3)), rng.integers(2, size=count, dtype=np.int32)
+    sparse_rows.add_moments(out, group, position, edges, values)
     members = np.digitize(position, edges) == np.arange(inner + 1)[:, None]
+    members = members & (group == np.arange(2)[:, None, None])
     assert_close(out, 1 + members @ values[:, None] ** np.arange(3))
 
 

@@ -63,7 +63,7 @@ def to_numbers(column: Column, rule: Rule) -> NDArray[Any]:
     elif pa.types.is_temporal(kind):
         raise BadValueError(
             first_true(values.is_valid()),
-            "holds a date or time",
+            "holds a duration" if pa.types.is_duration(kind) else "holds a date or time",
             f"Convert it to a number in your unit, such as days since the start. {AS_FACTOR}",
         )
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
@@ -127,6 +127,8 @@ def _parse(texts: pa.Array, style: Style, rule: Rule) -> pa.Array:
 def _advice(text: str) -> str:
     if re.fullmatch(r"[\d.,]+ ?\+|[<>≤≥]=? ?[\d.,]+", text):
         return f"It gives only a bound. Replace it with the number to use. {AS_FACTOR}"
+    if re.fullmatch(r"\d{1,4}([-/])\d\d?\1\d{1,4}([ T]\d.*)?", text):
+        return f"Convert dates to a number, such as days since the start. {AS_FACTOR}"
     if re.fullmatch(r"[-+]?[.,]?[0-9][0-9.,'\s]*", text):
         return (
             "If it has a decimal mark, name the mark with decimal=',' or decimal='.'. Save "

@@ -13,6 +13,7 @@ from commoncurve.fitting.solution import SitesSolved, Solution, solve
 from commoncurve.fitting.working import Working, expand, whole
 from commoncurve.likelihoods.base import Reshaping
 from commoncurve.linalg.arrow import SitePrior, SiteRegressions, shrunken_inverse
+from commoncurve.model.design import Model
 from commoncurve.protocol.exchange import Exchange
 from commoncurve.protocol.messages import BiasReduction, Linearisation, Point, Posterior, SiteValues
 
@@ -94,8 +95,16 @@ def minimise(
     slow = listing(solution.plan.names[j] for j in np.flatnonzero(left >= SITE_TOLERANCE))
     raise CommonCurveError(
         f"The fit did not settle in {MAX_STEPS} steps{f', at the sites {slow}' if slow else ''}. "
-        "The curve or a shared term may separate the outcome: set penalty=, or drop the term."
+        + unsettled_advice(solution.plan.model)
     )
+
+
+def unsettled_advice(model: Model) -> str:
+    if model.likelihood.counts_events:
+        return (
+            "The curve or a shared term may separate the outcome: set penalty=, or drop the term."
+        )
+    return "Too few rows may decide some coefficient: share more terms, or look for wild outcomes."
 
 
 def recalibration(solution: SitesSolved) -> Floats:

@@ -34,6 +34,9 @@ MAX_COMMON_COLUMNS = 2500
 MAX_SPANNING_CELLS = 200_000
 MIN_RANDOM_SITES = 3
 MAX_HEAP = 0.1
+MIN_TAIL = 10
+# A quantile fit starts from outcomes within this many times the range of their middle 90%.
+WILD_RANGES = 10.0
 RESIDUAL_BINS = 12
 DENSITY_BINS = 60
 
@@ -108,6 +111,7 @@ def make_plan(
 ) -> Plan:
     options, survey, formula = census.options, census.survey, census.formula
     _check_clusters(options, survey)
+    _check_tail(options, int(survey.counts.rows.sum()))
     if survey.responses and options.quantile:
         check_heaping(options, survey.responses.heap(options.quantile))
     settings = [_setting(*pair) for pair in zip(formula.smooths, survey.histograms, strict=True)]
@@ -131,7 +135,7 @@ def make_plan(
             terms=terms,
             mean_weight=float(survey.counts.weights.sum() / survey.counts.rows.sum()),
             spanning=len(survey.cells) > len(survey.clusters),
-            shape=(survey.responses.step,) if survey.responses else (),
+            shape=_first_shape(survey.responses) if survey.responses else (),
         )
         small = all_knots or summary_numbers(model, survey) <= SMALL_SUMMARY
         if small and model.design.common <= MAX_COMMON_COLUMNS:
@@ -187,6 +191,22 @@ def check_size(model: Model, survey: Survey) -> None:
             f"The summaries of {len(survey.names) * model.pieces:,} sites or splits{clusters}, "
             f"with {design.size:,} columns each, would take {needed / 2**30:,.1f} GiB. The limit "
             f"is {MAX_SUMMARY_BYTES / 2**30:g}. Use fewer sites, terms or levels, or a lower k=."
+        )
+
+
+def _first_shape(responses: Histogram) -> tuple[float, ...]:
+    """A quantile fit's `step` and `reach`."""
+    return responses.step, WILD_RANGES * float(np.ptp(responses.quantiles([0.05, 0.95])))
+
+
+def _check_tail(options: Options, rows: int) -> None:
+    if (
+        options.quantile
+        and (beyond := rows * min(options.quantile, 1 - options.quantile)) < MIN_TAIL
+    ):
+        raise CommonCurveError(
+            f"Only {beyond:.2g} of the {rows:,} rows would lie beyond the {options.quantile:g} "
+            f"quantile, and it needs {MIN_TAIL}. Choose one nearer the median."
         )
 
 
@@ -267,7 +287,9 @@ def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
         census.offsets(),
     )
     level = float(link(np.array(outcome.sum() / trials.sum())) - offsets.sum() / rows.sum())
+    if responses := census.survey.responses:  # One wild outcome could move any mean.
+        level = float(responses.quantiles([0.5])[0] - offsets.sum() / rows.sum())
     base = np.full(len(rows), level)
-    if model.options.intercept == "site":
+    if model.options.intercept == "site" and not responses:
         base = link(outcome / trials) - offsets / rows
     return SiteSetup(shifts=shifts, base=base), level

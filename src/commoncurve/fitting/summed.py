@@ -13,6 +13,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.census import no_events
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.limits import check_clusters, check_site_sizes
+from commoncurve.fitting.newton import unsettled_advice
 from commoncurve.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE, may_retune
 from commoncurve.fitting.plan import Plan, check_heaping
 from commoncurve.fitting.sandwich import excess_noise
@@ -62,8 +63,7 @@ def fit_totals(plan: Plan) -> Exchange[Solved]:
         if _distance(solved, origin) < SETTLED and reshaping is None:
             return replace(solved, recalibration=shift)
     raise CommonCurveError(
-        f"The fit did not settle in {MAX_STEPS} steps. The curve or a shared term may separate "
-        "the outcome: set penalty=, or drop the term."
+        f"The fit did not settle in {MAX_STEPS} steps. {unsettled_advice(model)}"
     )
 
 
@@ -103,8 +103,7 @@ def conclude_totals(solved: Solved) -> Exchange[Estimate]:
         elif _distance(solved, request.theta) < SETTLED:
             return assemble_tables(solved, request, reply, shift)
     raise CommonCurveError(
-        "The fit still moved in its last rounds. The curve or a shared term may separate the "
-        "outcome: set penalty=, or drop the term."
+        f"The fit still moved in its last rounds. {unsettled_advice(plan.model)}"
     )
 
 

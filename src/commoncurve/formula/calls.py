@@ -59,6 +59,9 @@ _FUNCTION_ADVICE = {
     **dict.fromkeys(("Surv", "cbind"), "It can only be the whole of the response."),
     "strata": "Each site has a baseline hazard of its own, so give the strata as site=.",
     "cluster": "Give the column as cluster=.",
+    "frailty": "Give the column as site=, for a baseline hazard each, or as cluster=.",
+    "tt": "Cut each row's follow-up into rows of Surv(start, stop, event).",
+    "surv": "Write Surv(time, event), with a capital.",
     "pspline": "Write s(w) for a spline.",
     "c": "Write C(x) for a factor, and a pair with no c, as in range=(18, 80).",
     "Q": "Put the column's name in backticks.",
@@ -142,6 +145,8 @@ class _Call:
                 raise CommonCurveError("write cbind(events, non_events), with two counts.")
             events, non_events = (self.variable(count, self.label(count)) for count in node.args)
             return {"response": events, "non_events": non_events}
+        if "type" in keywords and self.label(keywords["type"])[1:-1] in ("right", "counting"):
+            del keywords["type"]
         named = [keywords.pop(name) for name in ("time", "time2", "event") if name in keywords]
         if keywords or len(given := [*node.args, *named]) not in (2, 3):
             raise CommonCurveError(

@@ -26,7 +26,8 @@ _SYMBOL_ADVICE = {
     "-": f"Leave out a term that you do not want, and write I(a - b) to subtract. {_BACKTICKS}",
     "/": f"Write I(a/b) to divide, or a + a:b to nest. {_BACKTICKS}",
     "|": "In place of a random effect such as (1|g), give site='g' for an intercept and slopes "
-    "in each group, or cluster='g' for errors that allow for the groups.",
+    "in each group, with intercept='random' or random= to pool them, or cluster='g' for errors "
+    "that allow for the groups.",
     ".": "Name each term, or give many numeric columns with sparse=.",
 }
 

@@ -14,8 +14,7 @@ import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.estimate import Estimate
-from commoncurve.inference.coefficients import ONE_CLUSTER
-from commoncurve.inference.heterogeneity import MAX_ASSUMED
+from commoncurve.inference.coefficients import MAX_ASSUMED, ONE_CLUSTER
 
 TINY = 1e-300
 
@@ -55,7 +54,7 @@ def errors_of(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
     from_sites = (by_site + found.further**2).sum(axis=1)
     spread = (by_site**2 / np.maximum(site_degrees, 1)).sum(axis=1)
     own_degrees = np.maximum(from_sites**2, TINY) / np.maximum(spread, TINY)
-    from_sites = np.maximum(from_sites + _between_sites(estimate, found.own), 0)
+    from_sites = np.maximum(from_sites + between_sites(estimate, found.own), 0)
     variance = np.maximum(from_theta + from_sites + crossed, 0)
 
     spread = from_sites**2 / own_degrees + from_theta**2 / _theta_degrees(estimate, loading)
@@ -65,7 +64,7 @@ def errors_of(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
     return errors, np.clip(degrees, 1, max(most, 1))
 
 
-def _between_sites(estimate: Estimate, own: Floats) -> Floats:
+def between_sites(estimate: Estimate, own: Floats) -> Floats:
     """The sum over j != k of Cov(h_j'xi_j, h_k'xi_k).
 
     Sites are tied by clusters that span them, and by the one error of a correction for sparse

@@ -14,6 +14,8 @@ from commoncurve.terms.linear import INTERCEPT
 
 # With fewer degrees of freedom, a clustered coefficient rests on one cluster.
 ONE_CLUSTER = 0.9
+# The most of a variance that may be taken on trust, where no residuals can show it.
+MAX_ASSUMED = 0.2
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.fitting.variance_law import new_site_reach
-from commoncurve.inference.groups import spline_map
+from commoncurve.inference.groups import spline_estimate
 from commoncurve.inference.quantiles import band_critical, check_level, t_critical
 from commoncurve.inference.random_effects import site_curve
 from commoncurve.model.design import Model
@@ -104,8 +104,8 @@ def curve_table(
     if message := outside_range(model, s, np.concatenate([at, anchor])):
         warnings.warn(message, CommonCurveWarning, stacklevel=3)
     origin = spline.matrix(anchor).sum(axis=0)
-    to_splines = spline_map(estimate, s, against, level_cancels=bool(derivative or len(anchor)))
-    theta, covariance = to_splines @ estimate.theta, to_splines @ estimate.covariance @ to_splines.T
+    found = spline_estimate(estimate, s, against, level_cancels=bool(derivative or len(anchor)))
+    theta, covariance, to_splines = found.values, found.covariance, found.loading
     random = site_curve(estimate, s)
     if site is not None:
         theta, covariance = _at_site(estimate, s, site)
@@ -131,7 +131,10 @@ def curve_table(
         contrasts = spline.matrix(grid, derivative) - origin
         if estimate.summaries and site is None:  # The fitted basis may be far quicker to draw in.
             transform = to_splines @ estimate.summaries.transform
-            span = np.linalg.qr(transform[:, transform.any(axis=0)])[0]
+            transform = transform[:, transform.any(axis=0)]
+            if model.smooths[s].by:  # The sites' own effects may add a constant.
+                transform = np.column_stack([transform, np.ones(len(transform))])
+            span = np.linalg.qr(transform)[0]
             contrasts, covariance = contrasts @ span, span.T @ covariance @ span
         band = band_critical(contrasts, covariance, level, degrees, model.options.seed)
     pointwise, shown = t_critical(level, degrees), np.exp if ratio else np.asarray

@@ -1,46 +1,75 @@
 """Curves by group: the difference of two, and the test that all have one shape."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.linalg import null_space
 
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate
+from commoncurve.inference.averages import between_sites
+from commoncurve.inference.coefficients import reported
 
 
-def spline_map(
+@dataclass(frozen=True)
+class SplineEstimate:
+    """A curve's B-spline coefficients. Their error is `loading` @ delta, plus the sites' part."""
+
+    values: Floats
+    covariance: Floats
+    loading: Floats
+
+
+def spline_estimate(
     estimate: Estimate, s: int, against: int | None = None, level_cancels: bool = False
-) -> Floats:
-    """The map (B-splines, K) from theta to the coefficients of a curve as it is reported.
+) -> SplineEstimate:
+    """Curve `s` as it is reported, less any curve that it is set `against`.
 
-    A difference holds the shared effect of the factor, and a varying coefficient that of its
-    number. B-splines add up to one, so such an effect adds to every coefficient.
+    A difference holds the effect of the factor, and a varying coefficient that of its number.
+    B-splines add up to one, so such an effect adds to every coefficient.
     """
     model, identity = estimate.model, np.eye(estimate.model.design.common)
-    curve, design = model.smooths[s], model.design
-    found = identity[design.smooths[s]]
+    curve, loading = model.smooths[s], identity[model.design.smooths[s]]
     if against is not None:
         if against == s or model.sources[against] != model.sources[s]:
             raise CommonCurveError("against= names another level of the factor that by= does.")
-        found = found - identity[design.smooths[against]]
-    shared = [term.label for term, _ in design.linear_terms if term.scope == "common"]
-    if level_cancels or curve.by is None or (curve.levels and against is None):
-        return found
-    if curve.by not in shared:
-        if curve.multiplier:  # Each site adds its own coefficient to this.
-            return found
-        raise CommonCurveError(
-            f"Each site has its own effect of {curve.by!r}, so the levels' curves differ by "
-            "another constant at each. Name it in shared= or random=, or give reference=."
-        )
-    rows = design.uncentre(estimate.setup.shifts[:1])[0, : design.shared, : design.shared]
+        loading = loading - identity[model.design.smooths[against]]
+    values, extra = loading @ estimate.theta, np.zeros(len(loading))
+    if not level_cancels and (curve.multiplier or against is not None):
+        effect, slope, variance, crossed = _effect(estimate, s, against)
+        values, loading = values + effect, loading + slope
+        extra = loading @ crossed + variance / 2
+    covariance = loading @ estimate.covariance @ loading.T + extra + extra[:, None]
+    return SplineEstimate(values, covariance, loading)
+
+
+def _effect(estimate: Estimate, s: int, against: int | None) -> tuple[float, Floats, float, Floats]:
+    """The effect of a curve's `by`: the shared one, or else the sites' own averaged by rows.
+
+    With it come its loading on delta, the variance of the rest, and that rest's covariance with
+    delta.
+    """
+    model, found, keys = estimate.model, reported(estimate), estimate.model.design.keys
+    by, contrast = model.smooths[s].by or "", np.zeros(len(keys))
     for sign, k in ((1, s), (-1, against)):
-        if k is not None:
-            marks = frozenset((curve.by, level) for level in model.smooths[k].levels)
-            key = (frozenset([] if marks else [curve.by]), marks)
-            if key in design.keys[: design.shared]:  # The baseline has none.
-                found[:, design.linear :] += sign * rows[design.keys.index(key)]
-    return found
+        marks = (
+            frozenset((by, level) for level in model.smooths[k].levels) if k is not None else None
+        )
+        if marks is not None and (key := (frozenset([] if marks else [by]), marks)) in keys:
+            contrast[keys.index(key)] = sign  # The baseline has none, and a mean comes first.
+    if contrast[model.design.shared :].any() and (lost := found.missing @ (contrast != 0)).any():
+        raise CommonCurveError(
+            f"Each site has its own effect of {by!r}, and {lost.sum():,} cannot estimate it. "
+            "Name it in shared= or random=, or give reference=."
+        )
+    rows = np.array([estimate.accounts.used[name] for name in estimate.names])
+    shares = rows / rows.sum()
+    own = shares[:, None] * (contrast @ found.own_map)
+    variance = np.einsum("ji,jik,jk->", own, estimate.sites.covariance, own)
+    variance += between_sites(estimate, own[None])[0]
+    crossed = np.tensordot(own, estimate.sites.cross, 2)
+    return shares @ found.values @ contrast, shares @ (contrast @ found.loading), variance, crossed
 
 
 def level_contrasts(shares: Floats) -> Floats:

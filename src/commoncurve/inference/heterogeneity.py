@@ -15,7 +15,7 @@ from commoncurve.arrays import Bools, Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting.estimate import Estimate, Summaries
 from commoncurve.fitting.pooling import NEGLIGIBLE_BIAS, POOLING_EVENTS
-from commoncurve.inference.coefficients import Reported, reported
+from commoncurve.inference.coefficients import MAX_ASSUMED, Reported, reported
 from commoncurve.inference.deviations import Deviations, deviations
 from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
 from commoncurve.inference.outcome import TestResult
@@ -28,8 +28,6 @@ from commoncurve.linalg.arrow import Arrow
 LEVEL = 0.05
 # A robust variance on fewer degrees of freedom is too unsteady for the far tail of a t.
 MIN_DEGREES_TO_TEST = 3.5
-# A coefficient is not tested if rows that are fitted exactly give this share of its variance.
-MAX_ASSUMED = 0.2
 # With fewer degrees of freedom, clusters overstate the correlations, so a bound is used instead.
 MIN_DEGREES_TO_DRAW = 30
 MIN_DRAWS, MAX_DRAWS, DRAWN_NUMBERS = 1000, 2000, 500_000

@@ -51,6 +51,8 @@ def checked_times(estimate: Estimate, times: ArrayLike) -> Floats:
             "when its people had their events. Run cc.fit at the site."
         )
     try:
+        if np.asarray(times).dtype.kind in "mM":
+            raise TypeError
         found = np.asarray(times, float).ravel()
     except (TypeError, ValueError):
         raise CommonCurveError("times must hold numbers, in the units of the data.") from None

@@ -14,9 +14,13 @@ from commoncurve.likelihoods.poisson import Poisson
 # Times within this share of one another are tied: arithmetic on them leaves such differences.
 ROUNDING = 1e-13
 # Each coding's censored value and its event. Where only a 1 is seen, it is an event, as in R.
-CODINGS = (["0", "1"], ["1", "2"], ["False", "True"])
-CENSORED_WORDS = ("alive", "censor", "censored", "living", "n", "no", "no event", "survived")
-EVENT_WORDS = ("dead", "death", "deceased", "died", "event", "failed", "y", "yes")
+CODINGS = (["0", "1"], ["1", "2"])
+EVENTS = ("dead", "death", "deceased", "died", "event", "failed")
+NOT_EVENTS = ("censor", "censored", "no event")
+# These do not make the other value an event, since that may be "lost".
+ALIVE = ("alive", "living", "survived")
+YES, NO = ("t", "true", "y", "yes"), ("f", "false", "n", "no")
+MANY_VALUES = 10
 
 
 class Cox(Poisson):
@@ -57,23 +61,31 @@ def event_levels(label: str, found: list[str], censored: str | None) -> list[str
     for coding in CODINGS:
         if set(found) <= set(coding):
             return list(coding)
-    words = [value.casefold().rpartition(":")[2] for value in found]  # As in "1:DECEASED".
-    signs = [(word in EVENT_WORDS) - (word in CENSORED_WORDS) for word in words]
-    if len(found) == 1 and signs[0]:
-        return ["(censored)", found[0]] if signs[0] > 0 else [found[0], "(event)"]
-    if len(found) == 2 and signs[0] != signs[1]:
-        return found if signs[0] < signs[1] else found[::-1]
+    words = {value: value.casefold().rpartition(":")[2] for value in found}  # As in "1:DECEASED".
+    events = [value for value, word in words.items() if word in (*EVENTS, *YES)]
+    others = [value for value, word in words.items() if word in (*NOT_EVENTS, *NO)]
+    answers = set(words.values()) & {*YES, *NO}
+    if not (answers and label.casefold() in (*NOT_EVENTS, *ALIVE)):
+        if set(found) <= {"False", "True"}:
+            return ["False", "True"]
+        if len(events) == 1:
+            return [*([value for value in found if value != events[0]] or ["(censored)"]), *events]
+        if len(others) == 1 or (len(found) == 1 and words[found[0]] in ALIVE):
+            first = (others or found)[0]
+            return [first, *([value for value in found if value != first] or ["(event)"])]
     raise CommonCurveError(
         f"{label!r} holds {listing(found)}, which does not say what the event is. Name it, as in "
-        f"Surv(time, {label} == {_literal(found[-1])})."
+        f"Surv(time, {label} == {_literal(found[0])})."
     )
 
 
 def too_many_values(label: str, found: list[str]) -> CommonCurveError:
-    return CommonCurveError(
-        f"The event {label!r} needs two values, but has {listing(found)}. It comes last in "
-        f"Surv(). For one cause among several, write Surv(time, {label} == {_literal(found[-1])})."
-    )
+    advice = f"For one cause among several, write Surv(time, {label} == {_literal(found[-1])})."
+    if len(found) > MANY_VALUES:
+        advice = "The time comes first in Surv(), and the event last."
+    elif len({value.casefold() for value in found}) < len(found):
+        advice = "Some differ only in letter case: write them alike."
+    return CommonCurveError(f"The event {label!r} needs two values, not {listing(found)}. {advice}")
 
 
 def _literal(value: str) -> str:

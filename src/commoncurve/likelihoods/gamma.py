@@ -7,6 +7,9 @@ from commoncurve.arrays import Bools, Floats
 from commoncurve.likelihoods.base import Wording
 from commoncurve.likelihoods.log_link import LogLink
 
+# No gamma law with a shape over a half gives this multiple of its mean once in ten million rows.
+WILD = 30.0
+
 
 class Gamma(LogLink):
     """The dispersion is the squared coefficient of variation, or one over the shape."""
@@ -24,7 +27,9 @@ class Gamma(LogLink):
         return y <= 0
 
     def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        return y / self.mean(eta) - 1, np.ones_like(eta)
+        """The loss's curvature is y / mean. A wild row keeps it, or every step would overshoot."""
+        ratio = y / self.mean(eta)
+        return ratio - 1, np.maximum(ratio - WILD, 1.0)
 
     def figures(self, dispersion: float) -> dict[str, float]:
         return {"shape": 1 / dispersion}

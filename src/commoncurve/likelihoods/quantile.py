@@ -34,15 +34,18 @@ def _normal(z: Floats) -> Floats:
 
 
 class LeastSquaresStart(Gaussian):
-    """A quantile fit before it has a bandwidth. Its shape is (step,), as in `Quantile`."""
+    """A quantile fit before it has a bandwidth. Its shape begins with the `step` of `Quantile`.
+
+    No residual counts for more than its `reach`, so that a wild outcome cannot spoil the start.
+    """
 
     quadratic = False
     shifts_alike = False
     even_scores = True
     shape_sums = 2
 
-    def __init__(self, quantile: float = 0.5, step: float = 0.0) -> None:
-        self.quantile, self.step = quantile, step
+    def __init__(self, quantile: float = 0.5, step: float = 0.0, reach: float = 0.0) -> None:
+        self.quantile, self.step, self._reach = quantile, step, reach or np.inf
         name = _percentile(quantile)
         self.wording = Wording(
             f"{name} regression".replace(" percentile", "-percentile"),
@@ -52,11 +55,14 @@ class LeastSquaresStart(Gaussian):
         )
 
     def given(self, quantile: float | None, shape: tuple[float, ...]) -> "LeastSquaresStart":
-        kind = Quantile if len(shape) > 1 else LeastSquaresStart
+        kind = Quantile if len(shape) > 2 else LeastSquaresStart
         return kind(quantile or self.quantile, *shape)
 
     def shape_terms(self, y: Floats, eta: Floats, leverage: Floats | float) -> list[Floats]:
-        return [np.ones_like(y), (y - eta) ** 2]
+        return [np.ones_like(y), self.expansion(y, eta)[1] ** 2]
+
+    def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        return super().expansion(np.clip(y, eta - self._reach, eta + self._reach), eta)
 
     def reshaped(self, sums: Floats, rows: int, edf: float, explained: float) -> Reshaping | None:
         """Begin with a wide kernel, at the quantile that normal residuals would have."""

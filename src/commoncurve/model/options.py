@@ -92,6 +92,12 @@ def make_options(formula: str, **given: Any) -> Options:
     for name in ("sparse", "shared", "random"):
         given[name] = as_names(given.get(name), name)
     given["family"] = _family(formula, given.get("family", "gaussian"))
+    for smooth in parse_formula(formula).smooths:
+        if smooth.by and smooth.by.expression == given.get("site"):
+            raise CommonCurveError(
+                f"{smooth.by.label} names the sites. For a curve at each, leave out by= and pass "
+                f"random='s({smooth.variable.label})'."
+            )
     if (quantile := given.get("quantile")) is None:
         given["quantile"] = 0.5 if given["family"] == "quantile" else None
     elif isinstance(quantile, Real):

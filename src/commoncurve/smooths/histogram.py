@@ -39,11 +39,20 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
         gaps = np.diff(self.values, prepend=-np.inf, append=np.inf)
         return float((self.counts - 1) @ np.minimum(gaps[:-1], gaps[1:]) / self.counts.sum())
 
+    def quantiles(self, shares: list[float]) -> Floats:
+        return self.centres[
+            np.searchsorted(self.counts.cumsum(), self.counts.sum() * np.array(shares))
+        ]
+
     def heap(self, quantile: float) -> float:
-        """The share of the value at this quantile if that dwarfs both its neighbours, or else 0."""
+        """The share of the value at this quantile if it is a heap, or else 0.
+
+        It is one if it dwarfs both its neighbours, or if there are only two values.
+        """
         place = np.searchsorted(np.cumsum(self.counts), quantile * self.counts.sum())
         before, count, after = np.pad(self.counts, 1)[place : place + 3]
-        return float(count / self.counts.sum() * (count > HEAPED * max(before, after)))
+        heaped = count > HEAPED * max(before, after) or len(self.values) <= 2
+        return float(count / self.counts.sum() * heaped)
 
 
 def histogram(values: Floats, shift: int = 0) -> Histogram:

@@ -38,9 +38,10 @@ def with_flattening(estimate: Estimate, firsts: Sequence[Reply], agreement: Agre
             columns, basis = model.design.smooths[s], smooth.spline.matrix(brackets.values)
             variances = np.vecdot(basis @ estimate.covariance[columns, columns], basis)
             if (size := np.max(np.abs(basis @ bias[columns]) / np.sqrt(variances))) >= NOTABLE_BIAS:
+                which = f"for {smooth.levels[0]!r} " if smooth.levels else ""
                 effect = "are wider for it" if robust else "do not allow for it"
                 note += (
-                    f" That may flatten the sharpest bend of s({smooth.name}) by {size:.1f} "
+                    f" That may flatten the curve {which}at its sharpest bend by {size:.1f} "
                     f"standard errors, and its intervals {effect}."
                 )
         notes += [note] * (note not in notes)

@@ -1,0 +1,83 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import commoncurve as cc
+from commoncurve.likelihoods import LIKELIHOODS
+from validation.outcomes import FAMILIES
+
+pytestmark = pytest.mark.usefixtures("no_band")
+DESIGN = replace(FAMILIES["quantile 0.9"], sites=4, rows=500)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return DESIGN.draw(0)
+
+
+def fit_quantile(data, quantile=0.9, formula="y ~ s(w) + x"):
+    return cc.fit(formula, data, site="site", family="quantile", quantile=quantile)
+
+
+def test_the_smoothed_loss_has_its_score_and_its_information():
+    likelihood = LIKELIHOODS["quantile"].given(0.8, (0.0, 0.3, 0.25))
+    y, step = np.linspace(-0.6, 0.6, 9), 1e-5
+    above, here, below = (likelihood.expansion(y, np.full(9, eta)) for eta in (step, 0, -step))
+    assert_allclose(here[1], (below[0] - above[0]) / (2 * step), rtol=1e-6)
+    assert_allclose(here[2], (below[1] - above[1]) / (2 * step), rtol=0.02)
+    assert likelihood.loss(np.array([5.0, -5.0]), np.zeros(2)) == pytest.approx([4, 1])
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.5, 0.9])
+def test_in_one_basis_the_fit_is_close_to_that_of_the_check_loss(rows, quantile):
+    terms = "w + I(w**2) + I(w**3) + x + treated"
+    expected = smf.quantreg(f"y ~ {terms}", rows).fit(quantile, max_iter=5000)
+    options = {"shared": "*", "intercept": "common", "family": "quantile", "quantile": quantile}
+    table = cc.fit(f"y ~ {terms}", rows, **options).coefficients()
+    assert np.abs((table["estimate"] - expected.params.to_numpy()) / table["se"]).max() < 0.5
+
+
+@pytest.mark.parametrize("family", ["quantile", "gamma"])
+def test_the_unit_of_cost_changes_nothing(rows, family):
+    costs = (rows.assign(y=np.exp(rows["y"]) * unit) for unit in (1, 1e6))
+    one, other = (cc.fit("y ~ s(w) + x", d, site="site", family=family).curve() for d in costs)
+    unit = 1e6 if family == "quantile" else 1
+    assert_allclose(other[["estimate", "se"]] / unit, one[["estimate", "se"]], atol=1e-7)
+
+
+def test_a_wild_outcome_counts_only_as_one_above_the_quantile(rows):
+    top = rows["y"].idxmax()
+    expected = fit_quantile(rows).curve()
+    found = fit_quantile(rows.assign(y=rows["y"].where(rows.index != top, 1e12))).curve()
+    assert np.abs((found["estimate"] - expected["estimate"]) / expected["se"]).max() < 0.25
+    assert_allclose(found["se"], expected["se"], rtol=0.15)
+
+
+def test_a_wild_cost_does_not_stop_a_gamma_fit(rows):
+    costs = np.exp(rows["y"]).where(rows.index > 0, 1e6)
+    fit = cc.fit("y ~ s(w) + x", rows.assign(y=costs), site="site", family="gamma")
+    assert fit.statistics["dispersion"] > 10
+
+
+def test_a_skewed_variable_at_small_sites_gives_a_smooth_curve(shared):
+    formula = "nonViolPerPop ~ s(PctPopUnderPov) + TotalPctDiv + pctUrban"
+    with pytest.warns(cc.CommonCurveWarning, match="No rows"):
+        assert cc.fit(formula, shared / "crime.csv.gz", site="state", family="quantile").edf < 10
+
+
+@pytest.mark.parametrize(
+    ("change", "quantile", "message"),
+    [
+        (lambda d: d["y"].clip(0), 0.5, "have one value"),
+        (lambda d: (d["y"] > -1) * 1.0, 0.5, "have one value"),
+        (lambda d: d["y"], 0.999, "nearer the median"),
+        (lambda d: d["y"], 90, "between 0 and 1"),
+        (lambda d: d["y"], [0.1, 0.9], "one number"),
+    ],
+)
+def test_a_quantile_with_no_curve_is_refused(rows, change, quantile, message):
+    with pytest.raises(cc.CommonCurveError, match=message):
+        fit_quantile(rows.assign(y=change), quantile)

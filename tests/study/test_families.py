@@ -1,0 +1,59 @@
+"""Studies of times, costs, counts, trials and quantiles, and of curves by group."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import commoncurve as cc
+from study import studies
+from validation.outcomes import FAMILIES
+
+pytestmark = pytest.mark.usefixtures("no_band")
+
+
+def sites_of(design):
+    data = replace(design, sites=3, rows=250).draw(0)
+    data = data.assign(g=np.where(data["v"] > 0.6, "b", "a"))
+    return {f"site {j}": rows for j, rows in data.groupby("site")}
+
+
+def gaps(fit, expected, **asked):
+    found, wanted = (each.curve(np.linspace(0.1, 0.9, 9), **asked) for each in (fit, expected))
+    return ((found["estimate"] - wanted["estimate"]) / wanted["se"]).abs().max(), found[
+        "se"
+    ] / wanted["se"]
+
+
+@pytest.mark.parametrize("name", ["cox", "gamma", "negative binomial", "trials", "quantile 0.9"])
+def test_a_study_is_close_to_the_pooled_fit_in_few_rounds(name, tmp_path):
+    design, data = FAMILIES[name], sites_of(FAMILIES[name])
+    options = {"family": design.family, "quantile": design.quantile, "shared": "treated"}
+    fit = studies.run(tmp_path, data, design.formula, **options)
+    expected = cc.fit(design.formula, data, **options)
+    assert cc.study.status(tmp_path).round <= (12 if design.quantile else 8)
+    gap, ratios = gaps(fit, expected)
+    assert gap < 0.6 and ratios.between(0.75, 1.3).all()
+    found, wanted = fit.coefficients(), expected.coefficients()
+    assert ((found["estimate"] - wanted["estimate"]) / wanted["se"]).abs().max() < 0.6
+    if name != "cox":
+        return
+    trends = [each.test_proportional().table["statistic"] for each in (fit, expected)]
+    np.testing.assert_allclose(*trends, rtol=0.25, atol=0.5)
+    with pytest.raises(cc.CommonCurveError, match="no survival probabilities"):
+        fit.predict(data, times=[1.0])
+    sent = []
+    for path in tmp_path.glob("replies/*"):
+        json.loads(path.read_text(), parse_float=lambda text: sent.append(round(float(text), 9)))
+    assert sent and not any(rows["time"].round(9).isin(sent).any() for rows in data.values())
+
+
+def test_curves_by_group_rest_on_groups_within_each_level(tmp_path):
+    data, formula = sites_of(FAMILIES["gamma"]), "log(y) ~ s(w, by=g) + x"
+    fit = studies.run(tmp_path, data, formula)
+    gap, ratios = gaps(fit, cc.fit(formula, data), by="b", against="a")
+    assert gap < 0.6 and ratios.between(0.75, 1.3).all()
+    for site, rows in data.items():
+        used = cc.study.guarded_rows(tmp_path, rows, site=site)
+        assert used.groupby(["g", "w"], observed=True).size().min() >= 5
