@@ -18,7 +18,7 @@ from commoncurve.errors import CommonCurveError
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
-    from sklearn.metrics import r2_score
+    from sklearn.metrics import d2_pinball_score, r2_score
     from sklearn.utils import Tags
     from sklearn.utils.validation import (
         check_array,
@@ -40,8 +40,9 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
     """A curve common to all sites, plus linear terms that differ by site.
 
     Args:
-        formula: The right-hand side, such as `"s(age) + sex"`. An array's columns are `x0`, `x1`
-            and so on. The default is a curve in the first column and a term for each other one.
+        formula: The right-hand side, such as `"s(age) + sex"` or `"s(age, by=sex)"`. An array's
+            columns are `x0`, `x1` and so on. The default is a curve in the first column and a term
+            for each other one.
         site: The column of X that names each row's site. Or leave it out, and pass `site=` to
             `fit`, `predict` and `score`, directly or by metadata routing.
         sparse: Names or patterns among the columns of X. Or a table or file, in which `fit` and
@@ -68,6 +69,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         vcov: str = "robust",
         cluster: str | None = None,
         family: str = "gaussian",
+        quantile: float | None = None,
         threads: int | None = None,
         seed: int = 0,
     ) -> None:
@@ -83,6 +85,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         self.vcov = vcov
         self.cluster = cluster
         self.family = family
+        self.quantile = quantile
         self.threads = threads
         self.seed = seed
 
@@ -98,6 +101,11 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
             raise CommonCurveError(
                 "Folds take some rows of X, so sparse= cannot be matched to it by position. Put "
                 "the columns in X, or pass a table or file with id=."
+            )
+        if self.family == "cox":
+            raise CommonCurveError(
+                "A Cox model needs a time and an event, and y is one number. Use commoncurve.fit, "
+                "with Surv(time, event)."
             )
         frame = self._frame(X, site, reset=True)
         if y is None:
@@ -119,7 +127,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any, site: ArrayLike | None = None) -> Floats:
-        """The mean of each row, which for the binomial family is a probability.
+        """Each row's mean, which for the binomial family is a probability, or else its quantile.
 
         A site that `fit` did not see gets the means, if every term is shared or random.
         """
@@ -140,8 +148,11 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         site: ArrayLike | None = None,
     ) -> float:
-        """R² of the predictions."""
-        return float(r2_score(y, self.predict(X, site), sample_weight=sample_weight))
+        """R² of the predictions or, for a quantile, the share of the check loss explained (D²)."""
+        found = self.predict(X, site)
+        if (quantile := self.result_.estimate.model.options.quantile) is not None:
+            return float(d2_pinball_score(y, found, sample_weight=sample_weight, alpha=quantile))
+        return float(r2_score(y, found, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

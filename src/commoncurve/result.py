@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from commoncurve.findings import Tables
-    from commoncurve.findings.gather import Reference
+    from commoncurve.findings.references import Reference
 
 
 class Fit(Queries):
@@ -21,7 +21,7 @@ class Fit(Queries):
     def summary(
         self, level: float = 0.95, reference: Reference = None, margins: Tables = None
     ) -> str:
-        """The fit in words and short tables. `reference` may map each curve to its own value.
+        """The fit in words and short tables. `reference` may map each variable to its own value.
 
         `margins` is a table of `margins()`, or a list of them, to show as well.
         """
@@ -32,8 +32,10 @@ class Fit(Queries):
     def plot(self, kind: str = "curve", *, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw the `"curve"`, a `"forest"` of a term, or the `"residuals"`.
 
-        `"sites"` draws each site's random curve, and `"departures"` how each differs from a curve
-        that all share. `"margins"` draws standardised means, from `data=` and `values=`.
+        Curves by group are drawn together, and `"difference"` draws the level `by=` less the level
+        `against=`. `"sites"` draws each site's random curve, and `"departures"` how each differs
+        from a curve that all share. `"margins"` draws standardised means, from `data=` and
+        `values=`, or a Cox model's survival at `times=`.
         """
         from commoncurve.findings import plot
 

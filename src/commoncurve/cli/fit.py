@@ -25,9 +25,12 @@ def fit(
     margins: o.Margins = None,
     margins_reference: o.MarginsReference = None,
     margins_scale: o.MarginsScale = None,
+    margins_times: o.MarginsTimes = None,
+    margins_risk: o.MarginsRisk = False,
     margins_undetermined: o.MarginsUndetermined = "error",
     level: o.Level = 0.95,
     family: o.Family = "gaussian",
+    quantile: o.Quantile = None,
     shared: o.Shared = None,
     random: o.Random = None,
     sparse: o.SparseOrFile = None,
@@ -61,7 +64,15 @@ def fit(
 
     anchors = o.references(reference)
     findings.reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
-    asked = Asked.of(formula, margins, margins_reference, margins_scale, margins_undetermined)
+    asked = Asked.of(
+        formula,
+        margins,
+        margins_reference,
+        margins_scale,
+        margins_undetermined,
+        margins_times,
+        margins_risk,
+    )
     read = o.read_options(
         encoding,
         delimiter,
@@ -102,6 +113,7 @@ def fit(
             vcov=vcov,
             cluster=cluster,
             family=family,
+            quantile=quantile,
             weights=weights,
             executor=executor,
             threads=threads,

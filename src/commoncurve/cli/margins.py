@@ -1,5 +1,6 @@
 """The `--margins` options."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,8 @@ class Asked:
     reference: dict[str, list[str]]
     scale: str | None
     undetermined: str
+    times: list[float] | None = None
+    risk: bool = False
 
     @classmethod
     def of(
@@ -30,27 +33,38 @@ class Asked:
         reference: list[str] | None,
         scale: str | None,
         undetermined: str,
+        times: list[str] | None,
+        risk: bool,
     ) -> "Asked":
         """Check what can be checked without a fit."""
-        if not (values or reference or scale) and undetermined == "error":
+        if not (values or reference or scale or times or risk) and undetermined == "error":
             return cls({}, {}, scale, undetermined)
         from commoncurve.formula.parser import parse_formula
         from commoncurve.margins import check_choices
         from commoncurve.margins.settings import check_columns
 
         given, anchors = _pairs(values, "--margins"), _pairs(reference, "--margins-reference")
-        check_columns(parse_formula(formula), given, anchors)
+        parsed = parse_formula(formula)
+        check_columns(parsed, given, anchors)
         check_choices(scale, undetermined, bool(anchors))
-        return cls(given, anchors, scale, undetermined)
+        if parsed.stop is None and (times or risk):
+            raise CommonCurveError(
+                "--margins-times and --margins-risk are for Cox models, as in Surv(time, event) ~ ..."
+            )
+        if parsed.stop is not None and not times:
+            raise CommonCurveError(
+                "A Cox model's margins need --margins-times, such as 30,180, in the data's units."
+            )
+        return cls(given, anchors, scale, undetermined, _times(times) if times else None, risk)
 
     def tables(
         self, fit: "Fit", data: Any, level: float, read: "ReadOptions", sparse: Any
     ) -> list["pd.DataFrame"]:
         """The means, and then any comparison. The summary gives their notes."""
-        if not self.values:
+        if not (self.values or self.times):
             return []
         options: dict[str, Any] = {"level": level, "read": read, "sparse": sparse}
-        options["undetermined"] = self.undetermined
+        options |= {"undetermined": self.undetermined, "times": self.times, "risk": self.risk}
         with warnings.catch_warnings(action="ignore", category=CommonCurveWarning):
             found = [fit.margins(data, self.values, **options)]
             if self.reference:
@@ -72,6 +86,14 @@ def _pairs(texts: list[str] | None, option: str) -> dict[str, list[str]]:
             parts if all(map(_is_number, parts)) else [values]
         )
     return found
+
+
+def _times(texts: list[str]) -> list[float]:
+    parts = [part for text in texts for part in text.split(",")]
+    for part in parts:
+        if not (_is_number(part) and math.isfinite(float(part))):
+            raise CommonCurveError(f"--margins-times takes numbers, as in 30,180, not {part!r}.")
+    return list(map(float, parts))
 
 
 def _is_number(text: str) -> bool:

@@ -92,7 +92,23 @@ Cluster = Annotated[
     str | None,
     Option("--cluster", metavar="COLUMN", help="Equal labels mark rows that may be correlated."),
 ]
-Family = Annotated[str, Option("--family", metavar="NAME", help="gaussian, binomial or poisson.")]
+Family = Annotated[
+    str,
+    Option(
+        "--family",
+        metavar="NAME",
+        help="gaussian, binomial, poisson, negative_binomial, gamma or quantile. A response of "
+        "Surv(time, event) or cbind(events, non_events) needs none.",
+    ),
+]
+Quantile = Annotated[
+    float | None,
+    Option(
+        "--quantile",
+        metavar="P",
+        help="With --family quantile, which one, such as 0.9. By default, the median.",
+    ),
+]
 Weights = Annotated[str | None, Option("--weights", metavar="COLUMN", help="Sampling weights.")]
 Seed = Annotated[
     int, Option("--seed", metavar="N", help="Decides splits, folds and simulated critical values.")
@@ -157,7 +173,8 @@ Reference = Annotated[
     Option(
         "--reference",
         metavar="VALUE",
-        help="Show the curve relative to this value. With several curves, repeat it as age=50.",
+        help="Show the curve relative to this value. With curves in several variables, repeat it "
+        "as age=50.",
     ),
 ]
 Margins = Annotated[
@@ -180,6 +197,17 @@ MarginsReference = Annotated[
 MarginsScale = Annotated[
     str | None,
     Option("--margins-scale", metavar="KIND", help="Compare by difference, the default, or ratio."),
+]
+MarginsTimes = Annotated[
+    list[str] | None,
+    Option(
+        "--margins-times",
+        metavar="TIMES",
+        help="For a Cox model, give the margins as survival at these times, such as 30,180.",
+    ),
+]
+MarginsRisk = Annotated[
+    bool, Option("--margins-risk", help="Give the risk by those times, which is 1 - survival.")
 ]
 MarginsUndetermined = Annotated[
     str,

@@ -28,7 +28,8 @@ NAMES = (
 )
 # Only some results have these files. Any others remove an earlier one.
 COMPONENTS, MARGINS = "variance_components.csv", "margins.csv"
-EVERY_NAME = (*NAMES, COMPONENTS, MARGINS)
+DIFFERENCES, PROPORTIONAL = "differences.csv", "proportional_hazards.csv"
+EVERY_NAME = (*NAMES, COMPONENTS, MARGINS, DIFFERENCES, PROPORTIONAL)
 
 
 def check_out(out: Path, inputs: Iterable[str | Path] = ()) -> None:
@@ -85,29 +86,26 @@ def write_results(
     margins: Sequence["pd.DataFrame"] = (),
 ) -> list[str]:
     """Put all the files on the disk before replacing any. Return their names."""
-    import pandas as pd
-
     from commoncurve import findings, storage
-    from commoncurve.present.sheets import curves_csv, margins_csv, to_csv
+    from commoncurve.findings import tables
+    from commoncurve.present.sheets import margins_csv, to_csv
 
-    anchors = findings.reference_values(fit.estimate.model.options.formula, reference)
-    curves = {
-        name: fit.curve(None, level, anchor, smooth=name)
-        for name, anchor in zip(fit.smooths, anchors, strict=True)
+    found = {
+        "curve.csv": tables.curves(fit, level, reference),
+        DIFFERENCES: tables.differences(fit, level, reference),
+        "coefficients.csv": fit.coefficients(level),
+        "table.csv": fit.table(level),
+        "term_tests.csv": fit.test_terms(),
+        PROPORTIONAL: tables.proportional(fit),
+        "extremes.csv": tables.extremes(fit, level),
+        COMPONENTS: fit.variance_components(level) if fit.estimate.random else None,
     }
-    extremes = [find(name, level) for name in fit.smooths for find in (fit.minimum, fit.maximum)]
-    contents = {
-        "curve.csv": curves_csv(curves) if curves else None,
-        "coefficients.csv": to_csv(fit.coefficients(level)),
-        "table.csv": to_csv(fit.table(level)),
-        "term_tests.csv": to_csv(fit.test_terms()),
-        "extremes.csv": to_csv(pd.concat(extremes)) if extremes else None,
-        "fit.json": storage.to_json(fit.estimate),
-        "report.html": findings.report(fit, level, reference, margins).encode(),
-        COMPONENTS: to_csv(fit.variance_components(level)) if fit.estimate.random else None,
-        MARGINS: margins_csv(margins) if margins else None,
-    }
-    files = {name: content for name, content in contents.items() if content is not None}
+    files = {name: to_csv(table) for name, table in found.items() if table is not None}
+    if margins:
+        quantile = fit.estimate.model.options.quantile
+        files[MARGINS] = margins_csv(margins, "mean" if quantile is None else "quantile")
+    files["fit.json"] = storage.to_json(fit.estimate)
+    files["report.html"] = findings.report(fit, level, reference, margins).encode()
     # Not a temporary directory, whose files would stay readable by their owner alone on Windows.
     staging = out / f".writing-{secrets.token_hex(4)}"
     try:

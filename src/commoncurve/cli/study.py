@@ -58,6 +58,7 @@ def init(
     vcov: o.Vcov = "robust",
     cluster: o.Cluster = None,
     family: o.Family = "gaussian",
+    quantile: o.Quantile = None,
     weights: o.Weights = None,
     seed: o.Seed = 0,
 ) -> None:
@@ -77,6 +78,7 @@ def init(
         vcov=vcov,
         cluster=cluster,
         family=family,
+        quantile=quantile,
         weights=weights,
         seed=seed,
     )

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from commoncurve.findings.between_sites import pooled_terms, site_lines
-from commoncurve.findings.gather import Reference, gather, gather_tests, reference_values
+from commoncurve.findings.gather import gather, gather_tests
+from commoncurve.findings.references import Reference, reference_values
 from commoncurve.present.document import Section, as_text
 from commoncurve.present.margins import Margins, margins_parts
 from commoncurve.present.summary import sections
@@ -70,4 +71,4 @@ def _margins(tables: Tables) -> list[Margins]:
 
 
 def _site_lines(fit: Queries, facts: Facts) -> dict[str, pd.DataFrame]:
-    return {c.variable: site_lines(fit, facts, s) for s, c in enumerate(facts.curves) if c.random}
+    return {c.variable: site_lines(fit, c, s) for s, c in enumerate(facts.curves) if c.random}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from commoncurve.inference.quantiles import t_critical
 from commoncurve.inference.random_effects import site_curve
-from commoncurve.present.facts import INTERCEPT, Facts, Pooled
+from commoncurve.present.facts import INTERCEPT, Curve, Facts, Pooled
 
 if TYPE_CHECKING:
     from commoncurve.queries import Queries
@@ -40,12 +40,12 @@ def pooled_terms(
     return found
 
 
-def site_lines(fit: Queries, facts: Facts, s: int) -> pd.DataFrame:
+def site_lines(fit: Queries, curve: Curve, s: int) -> pd.DataFrame:
     """Random curve `s`, shrunken, with a column for each site and its variable as the index.
 
     The values are those of `curve(site=...)`, without the cost of a band for each site.
     """
-    estimate, curve = fit.estimate, facts.curves[s]
+    estimate = fit.estimate
     random = site_curve(estimate, s)
     assert random is not None
     term, own, _ = random

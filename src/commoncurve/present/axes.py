@@ -1,16 +1,20 @@
 """What the plots share."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from textwrap import fill
+from typing import TYPE_CHECKING, Any
 
 from commoncurve.present.text import clip
 from commoncurve.printable import plain
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
 
 SIZE = (6.4, 4.0)
 GREY = "0.45"
+LABEL_LETTERS = 42  # As many as fit the height of a plot.
 
 
 def new_axes(height: float = SIZE[1], width: float = SIZE[0]) -> "Axes":
@@ -32,6 +36,21 @@ def finish(ax: "Axes", across: str, up: str) -> "Axes":
     ax.set(xlabel=literal(across), ylabel=literal(up))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def folded(text: str, letters: int = LABEL_LETTERS) -> str:
+    """A literal label on as many lines as it needs. Its names must be short enough for one."""
+    return fill(literal(text, 1000), letters, break_long_words=False, break_on_hyphens=False)
+
+
+def legend_beside(ax: "Axes", key: Sequence[tuple["Artist", str]], title: str) -> None:
+    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left"}
+    beside |= {"fontsize": "small", "title_fontsize": "small", "handlelength": 1.4}
+    # The labels go in afterwards, since a legend may skip one that starts with an underscore.
+    handles = [handle for handle, _ in key]
+    legend = ax.legend(handles, ["site"] * len(key), frameon=False, title=title, **beside)
+    for text, (_, label) in zip(legend.get_texts(), key, strict=True):
+        text.set_text(label)
 
 
 def ratio_ticks(axis: "Axis", low: float, high: float) -> None:

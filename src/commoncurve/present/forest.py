@@ -12,16 +12,17 @@ from numpy.typing import ArrayLike
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
-from commoncurve.present.axes import GREY, finish, literal, ratio_ticks
+from commoncurve.present.axes import GREY, finish, folded, literal, ratio_ticks
 from commoncurve.present.columns import Column, draw_columns, room
 from commoncurve.present.facts import INTERCEPT, Facts, Pooled
-from commoncurve.present.text import count, number, percent
+from commoncurve.present.text import clip, count, number, percent
 
 ALL_NAMED = 50
 NAMED_OF_MANY = 15
 WIDTH = 7.5  # Inches, about the text width of a journal's page.
 # Names are shortened, and then columns left out, to keep the plot these points and this share.
 LEAST_PLOT, LEAST_SHARE = 110, 0.3
+LABEL_LETTERS = 32
 NAME_LENGTHS = (44, 34, 26, 20)
 MAX_LOG_RATIO = 30  # A ratio beyond this only says that the term's unit is ill chosen.
 
@@ -51,8 +52,8 @@ class Forest:
         ratio = None if term == INTERCEPT or extreme or scale == "link" else facts.wording.ratio
         if scale == "ratio" and ratio is None:
             raise CommonCurveError(
-                "scale='ratio' needs a binomial or Poisson fit, and a term other than the "
-                f"intercept whose estimates lie within {MAX_LOG_RATIO} of zero."
+                "scale='ratio' needs a family with odds, rate, mean or hazard ratios, and a slope "
+                f"whose estimates lie within {MAX_LOG_RATIO} of zero."
             )
         sites = table.dropna(subset="site").merge(facts.spread, "left", on="site")
         total = len(sites)
@@ -110,10 +111,12 @@ def draw_forest(ax: Axes, forest: Forest, color: str = "C0", columns: bool = Tru
     last = max([len(forest.sites) - 1, *forest.foot])
     ax.set_ylim(last + 0.7 * forest.line, min([0, *forest.foot]) - 0.7 * forest.line)
     ax.set_title(literal(forest.term, 50), fontsize="medium", pad=18)
-    scale = forest.ratio or ("estimate" if facts.least_squares else facts.link_scale)
-    finish(ax, scale, "")
-    if forest.random:
-        ax.set_xlabel(f"{scale}\n(site estimates shrunken)")
+    scale = forest.ratio or ("estimate" if facts.least_squares else facts.effect_scale)
+    if forest.term == INTERCEPT and not facts.least_squares:
+        scale = facts.link_scale
+    finish(ax, "", "")
+    scale = folded(" ".join(clip(word, LABEL_LETTERS) for word in scale.split()), LABEL_LETTERS)
+    ax.set_xlabel(scale + ("\n(site estimates shrunken)" if forest.random else ""))
     ax.spines["left"].set_visible(False)
     if forest.many:
         side = f"{count(len(forest.sites), 'site')} by rank, some named"

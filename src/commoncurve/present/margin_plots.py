@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from commoncurve.errors import CommonCurveError
-from commoncurve.present.axes import GREY, finish, literal, ratio_ticks
+from commoncurve.present.axes import GREY, finish, legend_beside, literal, ratio_ticks
 from commoncurve.present.facts import Facts
-from commoncurve.present.margins import Margins, meaning, value_text
-from commoncurve.present.text import clip, percent
+from commoncurve.present.margins import Margins, meaning, value_text, variable_name
+from commoncurve.present.text import clip, clip_apart, percent
 
 # With fewer values than this, a line between them would suggest a shape that was not computed.
 LINE_POINTS = 8
@@ -40,17 +40,18 @@ def draw_margins(ax: Axes, facts: Facts, margins: Margins, color: str = "C0") ->
             f"A plot of margins has room for {MOST_LINES} lines or {MOST_POINTS} points. Give "
             "fewer values."
         )
+    headings = {name: variable_name(facts, margins, name) for name in margins.variables}
     if along := _along(margins):
-        _lines(ax, margins, along, color)
+        _lines(ax, margins, along, headings, color)
     else:
-        _points(ax, margins, color)
+        _points(ax, margins, headings, color)
     axis, rule = (ax.yaxis, ax.axhline) if along else (ax.xaxis, ax.axvline)
     if margins.scale != "mean":
         rule(float(margins.scale == "ratio"), color=GREY, linewidth=0.8, linestyle=":", zorder=1)
     if margins.scale == "ratio":
         (ax.set_yscale if along else ax.set_xscale)("log")
         ratio_ticks(axis, *axis.get_view_interval())
-    finish(ax, clip(along or "", LABEL_LETTERS), "")
+    finish(ax, clip(headings.get(along or "", ""), LABEL_LETTERS), "")
     lines = wrap(meaning(facts, margins, NAME_LETTERS), LABEL_LETTERS)
     if margins.table["se"].notna().any() and (not along or _groups(margins, along) <= MOST_SHADED):
         lines.append(f"with {percent(margins.level)} intervals")
@@ -73,12 +74,18 @@ def _groups(margins: Margins, along: str) -> int:
 
 def _names(table: pd.DataFrame, variables: list[str], most: int) -> list[str]:
     """Each row's values, in about `most` characters."""
-    each = max(most // max(len(variables), 1), 9)
-    rows = table[variables].to_numpy(object)
-    return [", ".join(literal(value_text(value), each) for value in row) for row in rows]
+    numeric = [name for name in variables if pd.api.types.is_numeric_dtype(table[name])]
+    each = max((most - 6 * len(numeric)) // max(len(variables) - len(numeric), 1), 9)
+    columns = []
+    for name in variables:
+        texts = list(map(value_text, table[name]))
+        distinct = list(dict.fromkeys(texts))
+        short = dict(zip(distinct, clip_apart(distinct, each), strict=True))
+        columns.append([literal(short[text]) for text in texts])
+    return [", ".join(column[row] for column in columns) for row in range(len(table))]
 
 
-def _lines(ax: Axes, margins: Margins, along: str, color: str) -> None:
+def _lines(ax: Axes, margins: Margins, along: str, headings: dict[str, str], color: str) -> None:
     others = [name for name in margins.variables if name != along]
     table = margins.table
     groups = [rows for _, rows in table.groupby(others, sort=False)] if others else [table]
@@ -89,20 +96,12 @@ def _lines(ax: Axes, margins: Margins, along: str, color: str) -> None:
         if len(groups) <= MOST_SHADED:
             ax.fill_between(rows[along], rows["lower"], rows["upper"], color=shade, alpha=0.2, lw=0)
     if others:
-        ax.legend(
-            lines,
-            [_names(rows.iloc[:1], others, 28)[0] for rows in groups],
-            title="\n".join(literal(name, 28) for name in others),
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            frameon=False,
-            fontsize="small",
-            title_fontsize="small",
-            alignment="left",
-        )
+        names = _names(pd.concat([rows.iloc[:1] for rows in groups]), others, 32)
+        title = "\n".join(literal(headings[name], 28) for name in others)
+        legend_beside(ax, list(zip(lines, names, strict=True)), title)
 
 
-def _points(ax: Axes, margins: Margins, color: str) -> None:
+def _points(ax: Axes, margins: Margins, headings: dict[str, str], color: str) -> None:
     table, places = margins.table, np.arange(len(margins.table))
     ax.hlines(places, table["lower"], table["upper"], color=color)
     ax.plot(table["estimate"], places, "o", color=color, markersize=4)
@@ -110,7 +109,7 @@ def _points(ax: Axes, margins: Margins, color: str) -> None:
     ax.set_yticks(places, names, fontsize="small")
     ax.set_ylim(len(table) - 0.5, -0.5)
     ax.locator_params(axis="x", nbins=5)
-    title = "\n".join(literal(name, 36) for name in margins.variables)
+    title = "\n".join(literal(name, 36) for name in headings.values())
     ax.annotate(
         title,
         (0, 1),

@@ -7,17 +7,21 @@ import pandas as pd
 from commoncurve.errors import CommonCurveError
 from commoncurve.present.document import Part, Table
 from commoncurve.present.facts import Facts
-from commoncurve.present.summary import interval
-from commoncurve.present.text import clip, count, exact, number, percent, some
+from commoncurve.present.families import event_phrase
+from commoncurve.present.text import clip, count, exact, interval, number, percent, some
 
 RESULTS = ["estimate", "se", "lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False)
 class Margins:
-    """A table of `Fit.margins` and its `attrs`. `scale` is "mean", "difference" or "ratio"."""
+    """A table of `Fit.margins` and its `attrs`. `scale` is "mean", "difference" or "ratio".
+
+    `measure` is "mean" or, in a table whose last variable is the time, "survival" or "risk".
+    """
 
     table: pd.DataFrame
+    measure: str
     scale: str
     reference: dict[str, float | str]
     level: float
@@ -46,12 +50,24 @@ def value_text(value: float | str) -> str:
     return value if isinstance(value, str) else exact(value)
 
 
+def variable_name(facts: Facts, margins: Margins, name: str) -> str:
+    """A column's heading. That of the time names the data's column, for its unit."""
+    timed = margins.measure != "mean" and name == margins.variables[-1]
+    return f"time ({facts.time})" if timed and facts.time not in (None, name) else name
+
+
 def meaning(facts: Facts, margins: Margins, most: int = 200) -> str:
     """What the values are, as a phrase with names of at `most` this length."""
     response = clip(facts.response, most)
     what = f"mean {response}"
-    if facts.event is not None:
-        what = f"risk of {response} = {clip(facts.event, most)}"
+    if margins.measure == "survival":
+        what = "survival"
+    elif facts.event is not None:
+        what = f"risk of {event_phrase(facts, most)}"
+    elif facts.quantile is not None:
+        what = f"conditional {facts.wording.scale.format(response=response)}"
+    elif facts.non_events is not None:
+        what = f"proportion of {response}"
     if margins.scale == "mean":
         return f"standardised {what}"
     pairs = margins.reference.items()
@@ -67,9 +83,13 @@ def margins_parts(facts: Facts, margins: Margins, most: int) -> list[Part]:
         unit = error * value if margins.scale == "ratio" else error
         limits = "" if error == 0 else interval(lower, upper, unit)
         rows.append([*map(value_text, values), number(value, unit), limits])
-    header = [*margins.variables, "estimate", f"{percent(margins.level)} interval"]
-    mean = "a weighted mean" if margins.weighted else "a mean"
-    setting = f", with {some(margins.variables)} set as shown" if margins.variables else ""
+    names = [variable_name(facts, margins, name) for name in margins.variables]
+    header = [*names, "estimate", f"{percent(margins.level)} interval"]
+    mean = f"a weighted {facts.average}" if margins.weighted else "a mean"
+    if facts.quantile is not None and not margins.weighted:
+        mean = "an average"
+    columns = margins.variables if margins.measure == "mean" else margins.variables[:-1]
+    setting = f", with {some(columns)} set as shown" if columns else ""
     opening = (
         f"The {meaning(facts, margins)}. It rests on {mean} of the predictions for "
         f"{count(margins.rows, 'row')}{setting}."

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import matplotlib.style
@@ -11,29 +12,46 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from commoncurve.present import forest, margin_plots, plots, site_plots
+from commoncurve.present import forest, group_plots, margin_plots, plots, site_plots
 from commoncurve.present.document import Picture
-from commoncurve.present.facts import INTERCEPT, Curve, Facts, Pooled, Tested
+from commoncurve.present.facts import INTERCEPT, Curve, Facts, Groups, Pooled, Tested
+from commoncurve.present.families import residual_name
 from commoncurve.present.margins import Margins, meaning
 from commoncurve.present.text import count, percent
 
 WIDTH = 8.0
 MOST_FORESTS = 6
+# A factor with more levels than this has no plot for each.
+MOST_APART = 4
 # The browser draws the text, with fonts for every script. The salt makes the bytes repeatable.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "commoncurve", "svg.image_inline": True}
 
 
 def curve_picture(facts: Facts, curve: Curve) -> Picture:
     draw = partial(plots.draw_curve, facts=facts, curve=curve)
-    caption = f"{curve.name}. The grey histogram shows where the rows lie."
-    return Picture(_svg([draw], 4.2), caption)
+    caption = f"{curve.name}. {_histogram(curve)}"
+    return Picture(_svg([draw], group_plots.height([curve]) + 0.2), caption)
+
+
+def groups_picture(facts: Facts, curves: Sequence[Curve], name: str) -> Picture:
+    draw = partial(group_plots.draw_groups, facts=facts, curves=curves)
+    caption = f"{name}. {_histogram(curves[0])}"
+    if len(curves) > group_plots.MOST_SHADED:
+        caption += " The intervals are in the tables below."
+    return Picture(_svg([draw], group_plots.height(curves) + 0.2), caption)
+
+
+def difference_pictures(facts: Facts, groups: Groups, name: str) -> list[Picture]:
+    if len(groups.curves) > MOST_APART:
+        return [groups_picture(facts, groups.differences, name)]
+    return [curve_picture(facts, curve) for curve in groups.differences]
 
 
 def sites_picture(facts: Facts, curve: Curve, lines: pd.DataFrame) -> Picture:
     draw = partial(site_plots.draw_site_curves, facts=facts, curve=curve, lines=lines)
     caption = (
-        f"Each site's curve in {curve.variable}, without its intercept. The curves are shrunken "
-        "towards the mean, so they vary less than the true ones."
+        f"Each site's curve in {curve.variable}, without its {facts.site_level}. The curves are "
+        "shrunken towards the mean, so they vary less than the true ones."
     )
     if curve.has_intervals:
         caption += " At each value, the shading is where a new site's true curve would lie."
@@ -79,36 +97,61 @@ def departure_picture(facts: Facts, curve: Curve, test: Tested) -> Picture:
         site_plots.draw_departures, facts=facts, curve=curve, table=test.table, curves=test.curves
     )
     caption = (
-        f"The sites' departures from the common curve in {curve.variable}. Grey lines are drawn "
-        "only where they are well measured."
+        f"The sites' departures from {curve.subject}. Grey lines are drawn only where they are "
+        "well measured."
     )
     if test.table is not None and (test.table["p_value"] < 1 - facts.level).any():
         caption += (
             f" Up to {site_plots.MOST_NAMED} sites with p < {1 - facts.level:.3g} are named, and "
             f"the first {site_plots.MOST_SHADED} have {percent(facts.level)} pointwise intervals."
         )
-    return Picture(_svg([draw], 3.8), caption)
+    return Picture(_svg([draw], group_plots.height([curve]) - 0.2), caption)
 
 
 def residual_pictures(facts: Facts) -> list[Picture]:
-    pictures = []
-    for curve in facts.curves:
-        if curve.residuals is not None and len(curve.residuals):
-            kinds = (plots.draw_residual_means, plots.draw_residual_spread)
-            caption = (
-                f"Residuals in bins of {curve.variable}. Means far from zero suggest a shape that "
-                "the curve misses; their bars take the rows as independent and equally weighted. "
-            ) + (
-                "Robust errors allow for a spread that varies."
-                if facts.vcov == "robust"
-                else "A spread that varies calls for robust errors."
-            )
-            draws = [partial(draw, facts=facts, curve=curve) for draw in kinds]
-            pictures.append(Picture(_svg(draws, 2.8, 2), caption))
-    if facts.spread["sd"].count() > 1:
+    pictures, seen = [], set()
+    for curve in (curve for smooth in facts.smooths for curve in _for_residuals(smooth)):
+        rows = (curve.variable, curve.group and curve.by, curve.group)
+        if curve.residuals is not None and len(curve.residuals) and rows not in seen:
+            seen.add(rows)
+            kinds = [plots.draw_residual_means, plots.draw_residual_spread][: 1 + facts.has_spread]
+            untitled = replace(curve, group=None)
+            draws = [partial(draw, facts=facts, curve=untitled) for draw in kinds]
+            pictures.append(Picture(_svg(draws, 2.8, 2), _residual_caption(facts, curve)))
+    if facts.has_spread and facts.spread["sd"].count() > 1:
         caption = "The spread of the residuals at each site. Small sites scatter more by chance."
         pictures.append(Picture(_svg([partial(plots.draw_site_spread, facts=facts)], 2.8), caption))
     return pictures
+
+
+def _histogram(curve: Curve) -> str:
+    rows = "the rows" if curve.group is None else "the rows of all groups"
+    return f"The grey histogram shows where {rows} lie."
+
+
+def _for_residuals(smooth: Curve | Groups) -> list[Curve]:
+    if isinstance(smooth, Curve):
+        return [smooth]
+    if len(smooth.curves) <= MOST_APART:
+        return smooth.curves
+    return [replace(smooth.curves[0], by=None, group=None, residuals=smooth.residuals)]
+
+
+def _residual_caption(facts: Facts, curve: Curve) -> str:
+    name = residual_name(facts)
+    where = "" if curve.group is None else f", for {curve.by} = {curve.group}"
+    opening = (
+        f"{name[0].upper()}{name[1:]}s in bins of {curve.variable}{where}. "
+        f"{facts.average.capitalize()}s far from zero suggest a shape that the curve misses; "
+        "their bars take the rows as independent and equally weighted. "
+    )
+    if facts.cox:
+        return f"{opening}Above zero, there were more events than the model expects."
+    if facts.quantile is not None:
+        return f"{opening}Above zero, too many rows lie above the fitted {facts.link_scale}."
+    if facts.vcov == "robust":
+        return f"{opening}Robust errors allow for a spread that varies."
+    return f"{opening}A spread that varies calls for robust errors."
 
 
 def _svg(draws: Sequence[Callable[[Axes], object]], height: float, across: int = 1) -> bytes:

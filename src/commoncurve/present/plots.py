@@ -1,7 +1,6 @@
 """Plots along a smooth's variable: the curve, and residuals."""
 
 from statistics import NormalDist
-from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,14 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from commoncurve.present.axes import finish, literal, ratio_ticks, zero_line
+from commoncurve.present.axes import finish, folded, literal, ratio_ticks, zero_line
+from commoncurve.present.curves import curve_meaning
 from commoncurve.present.facts import Curve, Facts
-from commoncurve.present.summary import curve_meaning
-from commoncurve.present.text import percent
+from commoncurve.present.families import residual_name
+from commoncurve.present.text import clip, clip_apart, percent
 
 STRIP = 0.1  # The share of the height that the histogram takes.
+NAME_LETTERS, TITLE_LETTERS = 36, 48
 RASTER_ABOVE = 100  # With more lines than this, a vector file holds them as an image.
 
 
@@ -37,20 +38,39 @@ def draw_curve(
     finish_curve(ax, facts, curve, distribution)
     above: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
     ax.legend(ncols=4, frameon=False, fontsize="small", handlelength=1.2, columnspacing=1, **above)
+    name_group(ax, curve, pad=22)
     return ax
 
 
-def finish_curve(ax: Axes, facts: Facts, curve: Curve, distribution: bool) -> None:
+def name_group(ax: Axes, curve: Curve, pad: float | None = None) -> None:
+    """A title that says which level's curve this is, or which levels are compared."""
+    if curve.group is None:
+        return
+    names = [name for name in (curve.group, curve.against) if name is not None]
+    first, *other = clip_apart(names, TITLE_LETTERS - len("against "))
+    lines = [
+        f"{clip(str(curve.by), TITLE_LETTERS)}:",
+        first,
+        *(f"against {name}" for name in other),
+    ]
+    if len(" ".join(lines)) <= TITLE_LETTERS:
+        lines = [" ".join(lines)]
+    ax.set_title("\n".join(map(literal, lines)), loc="left", fontsize="medium", pad=pad)
+
+
+def finish_curve(
+    ax: Axes, facts: Facts, curve: Curve, distribution: bool, several: bool = False
+) -> None:
     """Give axes that hold a curve their scale, their labels and the histogram."""
     if curve.ratio:
         ax.set_yscale("log")
         ratio_ticks(ax.yaxis, *ax.get_ylim())
-    if curve.reference is not None:
+    if curve.reference is not None or curve.against is not None or curve.multiplier:
         zero_line(ax, 1.0 if curve.ratio else 0.0)
     if distribution:
-        _distribution(ax, curve.density)
-    finish(ax, curve.variable, "")
-    ax.set_ylabel(fill(literal(curve_meaning(facts, curve), 120), 42, break_long_words=False))
+        _distribution(ax, curve.density, "rows" if curve.group is None else "all rows")
+    finish(ax, clip(curve.variable, TITLE_LETTERS if several else 70), "")
+    ax.set_ylabel(folded(curve_meaning(facts, curve, NAME_LETTERS, several)))
 
 
 def draw_residual_means(ax: Axes, facts: Facts, curve: Curve, color: str = "C0") -> Axes:
@@ -60,7 +80,8 @@ def draw_residual_means(ax: Axes, facts: Facts, curve: Curve, color: str = "C0")
     middle = (bins["left"] + bins["right"]) / 2
     ax.errorbar(middle, bins["mean"], half, fmt="o", color=color, markersize=4, linewidth=1)
     zero_line(ax)
-    return finish(ax, curve.variable, f"mean {_residual(facts)}")
+    name_group(ax, curve)
+    return finish(ax, clip(curve.variable), f"{facts.average} {residual_name(facts)}")
 
 
 def draw_residual_spread(ax: Axes, facts: Facts, curve: Curve, color: str = "C0") -> Axes:
@@ -68,7 +89,8 @@ def draw_residual_spread(ax: Axes, facts: Facts, curve: Curve, color: str = "C0"
     assert bins is not None
     ax.hlines(bins["sd"], bins["left"], bins["right"], color=color, linewidth=2)
     _from_zero(ax)
-    return finish(ax, curve.variable, f"{_residual(facts)} SD")
+    name_group(ax, curve)
+    return finish(ax, clip(curve.variable), f"{residual_name(facts)} SD")
 
 
 def draw_site_spread(ax: Axes, facts: Facts, color: str = "C0") -> Axes:
@@ -82,15 +104,11 @@ def draw_site_spread(ax: Axes, facts: Facts, color: str = "C0") -> Axes:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter("{x:,.0f}")
     _from_zero(ax)
-    return finish(ax, "rows at the site", f"{_residual(facts)} SD")
+    return finish(ax, "rows at the site", f"{residual_name(facts)} SD")
 
 
 def critical(facts: Facts) -> float:
     return NormalDist().inv_cdf((1 + facts.level) / 2)
-
-
-def _residual(facts: Facts) -> str:
-    return "residual" if facts.least_squares else "Pearson residual"
 
 
 def _from_zero(ax: Axes) -> None:
@@ -98,7 +116,7 @@ def _from_zero(ax: Axes) -> None:
     ax.set_ylim(0, 1.1 * top if top > 0 else 1)
 
 
-def _distribution(ax: Axes, density: pd.DataFrame) -> None:
+def _distribution(ax: Axes, density: pd.DataFrame, label: str) -> None:
     """A histogram along the bottom, in room made for it below the bands."""
     scale = ax.yaxis.get_transform()
     low, high = scale.transform(np.array(ax.get_ylim()))
@@ -114,6 +132,6 @@ def _distribution(ax: Axes, density: pd.DataFrame) -> None:
         color="0.78",
         lw=0,
         transform=ax.get_xaxis_transform(),
-        label="rows",
+        label=label,
         zorder=0,
     )

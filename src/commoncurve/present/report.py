@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pandas as pd
 
-from commoncurve.present import paper, pictures, summary, wording
+from commoncurve.present import curves, paper, pictures, summary, wording
 from commoncurve.present.document import Part, Section, Table
-from commoncurve.present.facts import INTERCEPT, Curve, Facts, Pooled, Tested, Tests
+from commoncurve.present.facts import INTERCEPT, Curve, Facts, Groups, Pooled, Tested, Tests
 from commoncurve.present.margins import Margins, margins_parts
 from commoncurve.present.page import as_html
-from commoncurve.present.text import count, number, p_value, percent, some
+from commoncurve.present.text import count, interval, number, p_value, percent, some
 
 MOST_TERMS = 40
 SIDE_BY_SIDE = 5
@@ -35,10 +35,11 @@ def report(
     sections = [
         Section(facts.formula, opening),
         Section("Notes", facts.notes),
-        *(_curve(facts, curve, lines) for curve in facts.curves),
+        *_smooths(facts, lines),
         Section("Table for a paper", paper.paper_parts(facts, effects)),
         Section("Standardised estimates", [p for m in margins for p in _margins(facts, m)]),
         Section("Tests", [*_tests(facts, tests), *paper.term_test_parts(tests.terms)]),
+        Section("Proportional hazards", paper.proportional_parts(tests.proportional)),
         Section("Departures from the curve", _departures(facts, tests)),
         Section("Linear terms", _terms(facts)),
         Section("Variation between sites", summary.variation_parts(facts)),
@@ -55,28 +56,47 @@ def report(
 
 def notebook(facts: Facts, lines: Mapping[str, pd.DataFrame]) -> str:
     """The summary, with a plot of each curve."""
-    sections = summary.sections(facts)
-    sections[1 : 1 + len(facts.curves)] = [_curve(facts, curve, lines) for curve in facts.curves]
-    return as_html(sections, whole_page=False)
+    return as_html(summary.sections(facts, _smooths(facts, lines)), whole_page=False)
+
+
+def _smooths(facts: Facts, lines: Mapping[str, pd.DataFrame]) -> list[Section]:
+    return [
+        section
+        for smooth in facts.smooths
+        for section in (
+            _groups(facts, smooth) if isinstance(smooth, Groups) else [_curve(facts, smooth, lines)]
+        )
+    ]
 
 
 def _curve(facts: Facts, curve: Curve, lines: Mapping[str, pd.DataFrame]) -> Section:
-    parts: list[Part] = [pictures.curve_picture(facts, curve), *summary.curve_parts(facts, curve)]
-    if curve.extremes is not None and curve.has_intervals:
-        parts.append(_extremes(facts, curve.extremes))
+    parts: list[Part] = [pictures.curve_picture(facts, curve), *curves.curve_parts(facts, curve)]
+    parts += _extremes(facts, [curve])
     if curve.random:
         parts.append(pictures.sites_picture(facts, curve, lines[curve.variable]))
     return Section(curve.name, parts)
 
 
-def _extremes(facts: Facts, table: pd.DataFrame) -> Table:
-    rows = []
-    for r in table.itertuples():
-        unit = abs(r.upper - r.lower) / 4
-        limits = summary.interval(r.lower, r.upper, unit)
-        rows.append([r.extreme, number(r.estimate, unit), limits, r.note])
-    header = ["extreme", table["smooth"].iloc[0], f"{percent(facts.level)} interval", "note"]
-    return _long(header, rows, len(rows), "Extremes")
+def _groups(facts: Facts, groups: Groups) -> list[Section]:
+    title = curves.difference_title(groups)
+    levels: list[Part] = [pictures.groups_picture(facts, groups.curves, groups.name)]
+    levels += [*curves.level_parts(facts, groups, in_full=True), *_extremes(facts, groups.curves)]
+    differences: list[Part] = [*pictures.difference_pictures(facts, groups, title)]
+    differences += curves.difference_parts(facts, groups, in_full=True)
+    return [Section(groups.name, levels), Section(title, differences)]
+
+
+def _extremes(facts: Facts, shown: Sequence[Curve]) -> list[Table]:
+    rows, by = [], [str(shown[0].by)] if len(shown) > 1 else []
+    for curve in shown:
+        if curve.extremes is None or not curve.has_intervals:
+            return []
+        for r in curve.extremes.itertuples():
+            unit, group = abs(r.upper - r.lower) / 4, [str(curve.group)] if by else []
+            limits = interval(r.lower, r.upper, unit)
+            rows.append([*group, r.extreme, number(r.estimate, unit), limits, r.note])
+    header = [*by, "extreme", shown[0].variable, f"{percent(facts.level)} interval", "note"]
+    return [_long(header, rows, len(rows), "Extremes", words=1 + len(by))]
 
 
 def _margins(facts: Facts, margins: Margins) -> list[Part]:
@@ -87,33 +107,56 @@ def _margins(facts: Facts, margins: Margins) -> list[Part]:
 
 
 def _tests(facts: Facts, tests: Tests) -> list[Part]:
-    asked = []
+    asked = [(f"{groups.name} have one shape", groups.equal) for groups in facts.groups]
+    folded = []
+    many = {c for g in facts.groups if len(g.curves) > pictures.MOST_APART for c in g.curves}
     for curve, flat, linear, common in zip(
         facts.curves, tests.flat, tests.linear, tests.common, strict=True
     ):
-        zero = facts.intercept == "common" and curve is facts.curves[0]
-        asked += [
-            (f"{curve.name} is {'zero' if zero else 'flat'}", flat),
+        null = "constant" if curve.multiplier else "flat" if curve.centred else "zero"
+        name = f"The curve in {curve.variable}" if curve.random else curve.name
+        claims = [
+            (f"{curve.name} is {null}", flat),
             (f"{curve.name} is a straight line", linear),
-            (f"The curve in {curve.variable} is the same at every site", common),
+            (f"{name} is the same at every site", common),
         ]
+        if curve in many:
+            folded += claims
+        else:
+            asked += claims
     asked.append(("Each linear term is the same at every site", tests.heterogeneity))
+    more = [_test_table(folded, f"Tests for each level ({len(folded):,})")] if folded else []
+    return [
+        "A small p-value is evidence against the hypothesis. With many rows, a difference too "
+        "slight to matter can have one, so read the tests beside the plots.",
+        _test_table(asked),
+        *more,
+    ]
+
+
+def _test_table(asked: Sequence[tuple[str, Tested]], folded: str | None = None) -> Table:
     rows = [
         [claim, "not tested" if test.p_value is None else p_value(test.p_value), test.description]
         for claim, test in asked
     ]
-    return [
-        "A small p-value is evidence against the hypothesis. With many rows, a difference too "
-        "slight to matter can have one, so read the tests beside the plots.",
-        Table(["hypothesis", "p", "test"], rows, (0, 2)),
-    ]
+    return Table(["hypothesis", "p", "test"], rows, (0, 2), folded)
 
 
 def _departures(facts: Facts, tests: Tests) -> list[Part]:
     parts: list[Part] = []
-    for curve, test in zip(facts.curves, tests.common, strict=True):
-        if test.table is None:
-            continue
+    found = {c: t for c, t in zip(facts.curves, tests.common, strict=True) if t.table is not None}
+    for groups in facts.groups:
+        ranked = sorted(
+            (c for c in groups.curves if c in found), key=lambda c: found[c].p_value or 0
+        )
+        if len(ranked) > pictures.MOST_APART:
+            found = {curve: test for curve, test in found.items() if curve not in ranked[1:]}
+            parts.append(
+                f"Of {groups.subject}, only the one with the least of {len(ranked):,} p-values is "
+                "shown. Its p-values do not allow for that choice."
+            )
+    for curve, test in found.items():
+        assert test.table is not None
         table = test.table.sort_values(["p_value", "departure"], ascending=[True, False])
         unit = table["largest"].median()
         rows = [
@@ -130,6 +173,8 @@ def _departures(facts: Facts, tests: Tests) -> list[Part]:
         header = ["site", "rows", "typical departure", "largest", "p", "note"]
         if test.curves is not None:
             parts.append(pictures.departure_picture(facts, curve, test))
+        else:
+            parts.append(f"From {curve.subject}:")
         parts.append(_long(header, rows, len(table), "Departures by site, least p-value first"))
     if parts:
         parts.append(
@@ -143,7 +188,7 @@ def _terms(facts: Facts) -> list[Part]:
     parts, table = summary.term_parts(facts, MOST_TERMS, SIDE_BY_SIDE), facts.terms
     if len(table) and (facts.sites > 1 or len(table) > MOST_TERMS):
         shown = table.iloc[:MOST_ROWS]
-        full = summary.full_table(shown, facts.level)
+        full = summary.full_table(facts, shown)
         random, own = facts.is_random(shown), shown["site"].notna()
         sites = shown["site"].fillna("all sites").mask(random & ~own, "mean of sites")
         if facts.intercepts_apart:
@@ -175,7 +220,8 @@ def _differences(facts: Facts, test: Tested, pooled: Mapping[str, Pooled]) -> li
     header = ["term", "mean (se)", "SD", "I²", *p_values, "sites that differ"]
     parts: list[Part] = [
         *pictures.forest_pictures(facts, table["term"].tolist(), pooled),
-        _differences_in_words(facts.is_random(table)),
+        _differences_in_words(facts.is_random(table))
+        + (" The mean and SD are of log hazard ratios." if facts.cox else ""),
         _long(header, rows, len(table), "Differences by term", open_rows=MOST_TERMS),
     ]
     noted = (table["note"] != "") & ~facts.is_random(table)

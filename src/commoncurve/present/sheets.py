@@ -1,7 +1,7 @@
 """CSV files that a spreadsheet opens without running anything."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -20,22 +20,22 @@ def to_csv(table: pd.DataFrame) -> bytes:
     return text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace")
 
 
-def curves_csv(curves: Mapping[str, pd.DataFrame]) -> bytes:
-    """One curve's table or, stacked under the columns `smooth` and `at`, those of several."""
-    if len(curves) == 1:
-        return to_csv(*curves.values())
-    tables = {
-        name: table.rename(columns={table.columns[0]: "at"}) for name, table in curves.items()
-    }
-    return to_csv(pd.concat(tables, names=["smooth"]).reset_index("smooth"))
+def margins_csv(tables: Sequence[pd.DataFrame], mean: str = "mean") -> bytes:
+    """Tables of margins, stacked under a first column that says what each row holds.
 
-
-def margins_csv(tables: Sequence[pd.DataFrame]) -> bytes:
-    """Tables of margins, stacked under a first column that says what each row holds."""
+    `mean` names an average of predictions that are not of survival or risk.
+    """
     stacked = pd.concat(tables, ignore_index=True)
-    scales = [table.attrs["scale"] for table in tables for _ in range(len(table))]
-    stacked.insert(0, "(measure)" if "measure" in stacked else "measure", scales)
+    names = [name for table in tables for name in [_measure(table, mean)] * len(table)]
+    stacked.insert(0, "(measure)" if "measure" in stacked else "measure", names)
     return to_csv(stacked)
+
+
+def _measure(table: pd.DataFrame, mean: str) -> str:
+    measure, scale = str(table.attrs["measure"]), str(table.attrs["scale"])
+    if measure == "mean":
+        return mean if scale == "mean" else scale
+    return measure if scale == "mean" else f"{measure} {scale}"
 
 
 def _inert(text: str) -> str:

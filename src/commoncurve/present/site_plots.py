@@ -1,8 +1,6 @@
 """Plots with a line for each site: random curves, and departures from a common curve."""
 
 from collections.abc import Sequence
-from textwrap import fill
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from commoncurve.arrays import Floats
-from commoncurve.present.axes import GREY, finish, literal, zero_line
+from commoncurve.present.axes import GREY, finish, folded, legend_beside, literal, zero_line
 from commoncurve.present.facts import Curve, Facts
-from commoncurve.present.plots import RASTER_ABOVE, critical, finish_curve
-from commoncurve.present.text import count, percent
+from commoncurve.present.plots import NAME_LETTERS, RASTER_ABOVE, critical, finish_curve, name_group
+from commoncurve.present.text import clip, count, percent
 
 MOST_NAMED = 10  # The colours in Matplotlib's cycle.
 MOST_SHADED = 5
@@ -54,7 +52,7 @@ def draw_site_curves(
     finish_curve(ax, facts, curve, distribution)
     # With no variance between them, the mean curve covers the sites' lines.
     covered = np.ptp(lines.to_numpy(), axis=1).max() <= 1e-3 * np.ptp(lines.to_numpy())
-    _legend(ax, key, f"Site curves, shrunken\n{'onto' if covered else 'towards'} the mean")
+    legend_beside(ax, key, f"Site curves, shrunken\n{'onto' if covered else 'towards'} the mean")
     return ax
 
 
@@ -93,9 +91,12 @@ def draw_departures(
         ax.set_ylim(-1.05 * reach, 1.05 * reach)
     zero_line(ax)
     verdict = f"{count(len(departing), 'site')} beyond" if len(departing) else "No site beyond"
-    _legend(ax, key, f"{verdict}\nchance (p < {1 - facts.level:.3g})")
-    finish(ax, curve.variable, "")
-    ax.set_ylabel(fill(literal(f"departure in {facts.link_scale}"), 42, break_long_words=False))
+    legend_beside(ax, key, f"{verdict}\nchance (p < {1 - facts.level:.3g})")
+    finish(ax, clip(curve.variable, 54), "")
+    scale = facts.wording.scale.format(response=clip(facts.response, NAME_LETTERS))
+    each = f" per unit of {clip(curve.multiplier, NAME_LETTERS)}" if curve.multiplier else ""
+    ax.set_ylabel(folded(f"departure in {scale}{each}"))
+    name_group(ax, curve)
     return ax
 
 
@@ -106,13 +107,3 @@ def _grey_lines(ax: Axes, lines: Sequence[Floats]) -> Artist:
     grey.set_rasterized(len(lines) > RASTER_ABOVE)
     ax.add_collection(grey, autolim=False)
     return ax.plot([], [], color=GREY, linewidth=0.7)[0]
-
-
-def _legend(ax: Axes, key: Key, title: str) -> None:
-    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left"}
-    beside |= {"fontsize": "small", "title_fontsize": "small", "handlelength": 1.4}
-    # The labels go in afterwards, since a legend may skip one that starts with an underscore.
-    handles = [handle for handle, _ in key]
-    legend = ax.legend(handles, ["site"] * len(key), frameon=False, title=title, **beside)
-    for text, (_, label) in zip(legend.get_texts(), key, strict=True):
-        text.set_text(label)

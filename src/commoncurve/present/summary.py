@@ -1,20 +1,25 @@
 """The summary of a fit. Its length does not grow with the number of sites."""
 
+import numpy as np
 import pandas as pd
 
+from commoncurve.present import curves, families
 from commoncurve.present.document import Part, Section, Table
-from commoncurve.present.facts import INTERCEPT, Curve, Facts
-from commoncurve.present.text import clip, count, exact, number, p_value, percent, some
+from commoncurve.present.facts import INTERCEPT, Curve, Facts, Groups
+from commoncurve.present.text import clip, count, interval, number, p_value, percent, some
 
 MOST_TERMS = 12
 SIDE_BY_SIDE = 4
 MOST_SELECTED = 8
 
 
-def sections(facts: Facts) -> list[Section]:
+def sections(facts: Facts, of_curves: list[Section] | None = None) -> list[Section]:
+    """`of_curves` stands in for the sections on the curves."""
+    if of_curves is None:
+        of_curves = [part for smooth in facts.smooths for part in _smooth_sections(facts, smooth)]
     return [
         Section(facts.formula, overview(facts)),
-        *(Section(c.name, curve_parts(facts, c)) for c in facts.curves),
+        *of_curves,
         Section("Linear terms", term_parts(facts, MOST_TERMS, SIDE_BY_SIDE)),
         Section("Variation between sites", variation_parts(facts)),
         Section("Sparse columns", selection_parts(facts, MOST_SELECTED)),
@@ -37,22 +42,7 @@ def overview(facts: Facts) -> list[str]:
         random = ["the intercept"] * (facts.intercept == "random") + facts.random_terms
         random += [f"s({curve.variable})" for curve in facts.curves if curve.random]
         lines.append(f"Random between sites: {some(random, MOST_TERMS)}.")
-    if facts.event is not None:
-        lines.append(f"The event is {facts.response} = {facts.event}.")
-    return [*lines, statistics(facts), *losses(facts)]
-
-
-def statistics(facts: Facts) -> str:
-    found = facts.statistics.dropna()
-    aic = "AIC" if facts.components is None else "conditional AIC"
-    shown = {
-        "events": lambda value: f"{value:,.0f} events" if value % 1 == 0 else "",
-        "dispersion": lambda value: f"dispersion {value:.4g}",
-        "deviance_explained": lambda value: f"deviance explained {value:.1%}",
-        "aic": lambda value: f"{aic} {value:,.1f}",
-    }
-    text = ", ".join(filter(None, (say(found[k]) for k, say in shown.items() if k in found)))
-    return f"{text[0].upper()}{text[1:]}."
+    return [*lines, *families.outcome_lines(facts), *families.statistics(facts), *losses(facts)]
 
 
 def dropped_by_cause(facts: Facts) -> pd.Series:
@@ -76,43 +66,6 @@ def losses(facts: Facts) -> list[str]:
     return lines
 
 
-def curve_meaning(facts: Facts, curve: Curve) -> str:
-    """What the curve's values are, as a phrase that can label an axis."""
-    if curve.reference is not None:
-        what = curve.ratio or f"difference in {facts.link_scale}"
-        return f"{what} against {curve.variable} = {exact(curve.reference)}"
-    if facts.intercept == "common" and curve is facts.curves[0]:
-        return f"{facts.link_scale} with other terms at zero"
-    return f"{facts.link_scale} relative to the curve's mean"
-
-
-def curve_parts(facts: Facts, curve: Curve) -> list[Part]:
-    table, level = curve.brief, percent(facts.level)
-    opening = (
-        f"Values are {'the ' * (curve.reference is not None)}{curve_meaning(facts, curve)}. "
-        f"The curve has {curve.edf:.1f} effective degrees of freedom."
-    )
-    if not curve.has_intervals:
-        rows = [[exact(at), number(value)] for at, value in table.iloc[:, :2].to_numpy()]
-        closing = "This fit gives no intervals: see the notes."
-        return [f"{opening} {closing}", Table([curve.variable, "estimate"], rows, ())]
-    rows = []
-    for at, value, error, *limits in table.to_numpy():
-        unit = error * value if curve.ratio else table["se"].median()
-        pairs = zip(limits[::2], limits[1::2], strict=True)
-        ranges = [interval(lower, upper, unit) if error else "" for lower, upper in pairs]
-        rows.append([exact(at), number(value, unit), *ranges])
-    header = [curve.variable, curve.ratio or "estimate", f"{level} interval", f"{level} band"]
-    closing = "An interval holds at one value, and the band at all values at once."
-    if curve.random:
-        header.append("new site")
-        closing += (
-            f" Both are for the mean. The last column is the {level} range for a new site's true "
-            "curve, without its intercept."
-        )
-    return [f"{opening} {closing}", Table(header, rows, ())]
-
-
 def term_parts(facts: Facts, most: int, side_by_side: int) -> list[Part]:
     """Up to `most` terms: in full at one site, site by site at a few, and as quantiles at many."""
     table = facts.terms
@@ -120,17 +73,17 @@ def term_parts(facts: Facts, most: int, side_by_side: int) -> list[Part]:
     if facts.sites == 1:
         shared, own = table, table.iloc[:0]
     parts: list[Part] = []
-    if len(table) and not facts.least_squares:
+    if len(table) and not (facts.least_squares or facts.cox):
         parts.append(f"Estimates are on the scale of the {facts.link_scale}.")
     means, shared = shared[facts.is_random(shared)], shared[~facts.is_random(shared)]
     if len(shared):
         parts += ["Shared by all sites:"] * (facts.sites > 1)
-        parts += [full_table(shared.iloc[:most], facts.level), *_more(len(shared) - most)]
+        parts += [full_table(facts, shared.iloc[:most]), *_more(len(shared) - most)]
     if len(means):
         parts += [
             f"Means of the random terms, with the {percent(facts.level)} range for a new site's "
             "true value:",
-            _means(means.iloc[:most], facts.level),
+            _means(facts, means.iloc[:most]),
             *_more(len(means) - most),
         ]
     random, few = facts.is_random(own), facts.sites <= side_by_side
@@ -140,11 +93,14 @@ def term_parts(facts: Facts, most: int, side_by_side: int) -> list[Part]:
             "The mean intercept holds where the sites' own terms are at their overall means. Each "
             "site's intercept holds where they are zero."
         )
+    if facts.cox and len(own):
+        parts.append("The sites' own estimates are log hazard ratios.")
     parts += _own_parts(own[random], most, few, shrunken=True)
     parts += _own_parts(own[~random], most, few, shrunken=False)
     if facts.baselines:
         baselines = [f"{name} = {level}" for name, level in facts.baselines.items()]
-        parts.append(f"Baselines: {some(baselines, most)}.")
+        word = "Reference levels" if facts.cox else "Baselines"
+        parts.append(f"{word}: {some(baselines, most)}.")
     return parts + caveats(facts, table)
 
 
@@ -177,22 +133,16 @@ def variation_parts(facts: Facts) -> list[Part]:
     return parts
 
 
-def full_table(table: pd.DataFrame, level: float) -> Table:
-    rows = [
-        [
-            row.term,
-            number(row.estimate, row.se),
-            number(row.se, row.se),
-            interval(row.lower, row.upper, row.se),
-            p_value(row.p_value),
-        ]
-        for row in table.itertuples()
-    ]
-    return Table(["term", "estimate", "se", f"{percent(level)} interval", "p"], rows)
-
-
-def interval(lower: float, upper: float, error: float) -> str:
-    return "-" if pd.isna(lower) else f"{number(lower, error)} to {number(upper, error)}"
+def full_table(facts: Facts, table: pd.DataFrame) -> Table:
+    """A Cox model's has hazard ratios, and so no standard errors."""
+    rows = []
+    for row in table.itertuples():
+        (value, lower, upper), unit = _shown(facts, row.se, row.estimate, row.lower, row.upper)
+        error = [] if facts.cox else [number(unit, unit)]
+        limits = interval(lower, upper, unit)
+        rows.append([row.term, number(value, unit), *error, limits, p_value(row.p_value)])
+    names = ["hazard ratio"] if facts.cox else ["estimate", "se"]
+    return Table(["term", *names, f"{percent(facts.level)} interval", "p"], rows)
 
 
 def caveats(facts: Facts, table: pd.DataFrame) -> list[str]:
@@ -236,11 +186,31 @@ def _more(left: int) -> list[str]:
     return [f"The table of coefficients has {count(left, 'more term')}."] if left > 0 else []
 
 
-def _means(means: pd.DataFrame, level: float) -> Table:
-    table = full_table(means, level)
-    ranges = [interval(row.new_lower, row.new_upper, row.se) for row in means.itertuples()]
-    rows = [[*row, new] for row, new in zip(table.rows, ranges, strict=True)]
-    return Table(["term", "mean", *table.header[2:], "new site"], rows)
+def _smooth_sections(facts: Facts, smooth: Curve | Groups) -> list[Section]:
+    if isinstance(smooth, Curve):
+        return [Section(smooth.name, curves.curve_parts(facts, smooth))]
+    return [
+        Section(smooth.name, curves.level_parts(facts, smooth)),
+        Section(curves.difference_title(smooth), curves.difference_parts(facts, smooth)),
+    ]
+
+
+def _shown(facts: Facts, error: float, *values: float) -> tuple[list[float], float]:
+    """An estimate and its limits on the scale of the tables, with the error to round them by."""
+    if not facts.cox:
+        return list(values), error
+    with np.errstate(over="ignore"):
+        ratios = np.exp(values).tolist()
+    return ratios, ratios[0] * min(error, 1.0)
+
+
+def _means(facts: Facts, means: pd.DataFrame) -> Table:
+    table, rows = full_table(facts, means), []
+    for row, cells in zip(means.itertuples(), table.rows, strict=True):
+        (_, lower, upper), unit = _shown(facts, row.se, row.estimate, row.new_lower, row.new_upper)
+        rows.append([*cells, interval(lower, upper, unit)])
+    name = table.header[1] if facts.cox else "mean"
+    return Table(["term", name, *table.header[2:], "new site"], rows)
 
 
 def _own_parts(own: pd.DataFrame, most: int, few: bool, shrunken: bool) -> list[Part]:

@@ -1,6 +1,7 @@
 """Names and numbers as text."""
 
 import math
+import os
 import textwrap
 from collections.abc import Sequence
 
@@ -11,6 +12,15 @@ def clip(text: str, most: int = 40) -> str:
     """Shorten a long name in its middle, since names often differ only at one end."""
     half = (most - 3) // 2
     return text if len(text) <= most else f"{text[:half]}...{text[-half:]}"
+
+
+def clip_apart(names: Sequence[str], most: int) -> list[str]:
+    """Shorten names so that they still differ: by dropping a common start, or else by numbers."""
+    shared = len(os.path.commonprefix(list(names)))
+    for found in names, [f"...{name[max(shared - 6, 0) :]}" for name in names]:
+        if len(set(short := [clip(name, most) for name in found])) == len(set(names)):
+            return short
+    return [f"{k}: {clip(name, most - 4)}" for k, name in enumerate(names, 1)]
 
 
 def wrap(text: str, indent: str = "") -> str:
@@ -35,6 +45,10 @@ def number(value: float, error: float = math.nan) -> str:
     if decimals > 6 or abs(value) >= 1e12:
         return f"{value:.4g}"
     return f"{value:z,.{decimals}f}"
+
+
+def interval(lower: float, upper: float, error: float) -> str:
+    return "-" if math.isnan(lower) else f"{number(lower, error)} to {number(upper, error)}"
 
 
 def exact(value: float) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from commoncurve.present.facts import Curve, Facts, Tests
+from commoncurve.present import families
+from commoncurve.present.facts import Curve, Facts, Groups, Tests
 from commoncurve.present.margins import Margins
 from commoncurve.present.text import count, percent, some
 from commoncurve.present.uncertainty import error_sentences, margin_sentences
@@ -26,23 +27,23 @@ METHODS = {
 
 
 def model_in_words(facts: Facts) -> str:
-    outcome = facts.wording.predictor.format(response=facts.response, event=facts.event)
-    variables, several = _all([curve.variable for curve in facts.curves]), facts.sites > 1
-    curves = "a smooth curve in" + " each of" * (len(facts.curves) > 1)
-    text = f"The model takes {outcome} to follow {curves} {variables}"
+    several = facts.sites > 1
     varying = [curve.variable for curve in facts.curves if curve.random]
-    sentences = [
-        text + (", with the same shape at every site." if several and not varying else ".")
-    ]
+    text = f"The model takes {families.predictor(facts)} to {_form(facts)}"
+    same = several and facts.curves and not varying
+    shapes = "the same shape" if len(facts.curves) == 1 else "the same shapes"
+    sentences = [text + (f", with {shapes} at every site." if same else ".")]
     if varying:
         sentences.append(
             f"Each site's curve in {_all(varying)} departs at random from a mean curve."
         )
-        if same := [curve.variable for curve in facts.curves if not curve.random]:
-            sentences.append(f"The shape in {_all(same)} is the same at every site.")
+        if fixed := [curve.variable for curve in facts.curves if not curve.random]:
+            names = _all(list(dict.fromkeys(fixed)))
+            which = "Every other curve" if set(fixed) & set(varying) else f"The shape in {names}"
+            sentences.append(f"{which} is the same at every site.")
     own, shared = facts.own_terms, facts.shared_terms
     if several:
-        has = ["its own intercept"] * (facts.intercept == "site")
+        has = [f"its own {facts.site_level}"] * (facts.intercept == "site")
         has += [f"its own coefficients for {_all(own)}"] * bool(own)
         sentences += [f"Each site has {' and '.join(has)}."] * bool(has)
         random = ["intercepts"] * (facts.intercept == "random")
@@ -70,14 +71,18 @@ def methods(facts: Facts, tests: Tests, margins: Sequence[Margins] = ()) -> str:
     rows += f" from {count(facts.sites, 'site')}" * (facts.sites > 1)
     rows += f", after excluding {dropped:,}" * (dropped > 0)
     mixed = "" if facts.components is None else "mixed"
-    model = " ".join(filter(None, ["partially linear", facts.wording.model, mixed, "model"]))
-    sentences = [f"{rows}, with a {model}.", model_in_words(facts)]
-    sentences += [_basis(facts, curve) for curve in facts.curves]
+    kind = "partially linear" if facts.curves else "" if facts.wording.model else "linear"
+    model = " ".join(filter(None, [kind, facts.wording.model, mixed, "model"]))
+    article = "an" if model.startswith(("8", "11th", "18th")) else "a"
+    sentences = [f"{rows}, with {article} {model}.", model_in_words(facts)]
+    sentences += families.method_sentences(facts)
+    sentences += [_basis(facts, smooth) for smooth in facts.smooths]
     if mixed:
         sentences += _random_effects(facts)
-    elif facts.sites > 1 or facts.method != "pooled":
+    elif facts.curves and (facts.sites > 1 or facts.method != "pooled"):
         unit = "site" if facts.splits == 1 else f"of {facts.splits:,} random splits of each site"
-        sentences.append(METHODS[facts.method].format(unit=unit) + ".")
+        text = METHODS[facts.method].format(unit=unit) + "."
+        sentences.append(text.replace("curve was", "curves were") if facts.curves[1:] else text)
     if facts.sparse:
         sentences.append(
             "Columns were selected by score tests for association with the outcome or with the "
@@ -92,24 +97,28 @@ def methods(facts: Facts, tests: Tests, margins: Sequence[Margins] = ()) -> str:
             f"for {' and '.join(facts.corrections)}."
         )
     if facts.bias_reduced:
-        which = " of the sites' fixed coefficients" if mixed else ""
+        which = " of the sites' fixed coefficients" if mixed or facts.cox else ""
         sentences.append(
             f"The score equations{which} had a Firth-type adjustment for small-sample bias."
         )
-        sentences.append("For predictions, the intercept was refitted without that adjustment.")
+        if not facts.cox:
+            sentences.append("For predictions, the intercept was refitted without that adjustment.")
     if facts.weights is not None:
         sentences.append(f"Observations were weighted by {facts.weights}.")
     if facts.has_intervals:
         sentences += [*error_sentences(facts), *(_random_errors(facts) if mixed else ())]
-    sentences += margin_sentences(margins)
+    sentences += margin_sentences(facts, margins)
     centre = "mean" if any(curve.random for curve in facts.curves) else "common"
     ran = {
         "whether a curve was flat or straight, by a penalised likelihood ratio": tests.flat,
+        "whether the groups' curves had one shape": [groups.equal for groups in facts.groups],
         f"whether the sites departed from the {centre} curve": tests.common,
         "whether coefficients differed between sites": [tests.heterogeneity],
     }
     done = [what for what, group in ran.items() if any(t.p_value is not None for t in group)]
-    if tests.terms["p_value"].iloc[len(facts.curves) :].notna().any():
+    if tests.proportional and tests.proportional.p_value is not None:
+        done.append("whether hazards were proportional, by a score test for trends in rank of time")
+    if tests.terms["p_value"].iloc[len(facts.curves) + len(facts.groups) :].notna().any():
         done.append("whether each linear term was zero, by a joint test of its coefficients")
     if done:
         sentences.append(f"We tested {some(done, separator='; ')}.")
@@ -134,19 +143,52 @@ def _all(names: list[str]) -> str:
     return some(names, 20)
 
 
-def _basis(facts: Facts, curve: Curve) -> str:
-    text = f"{curve.name} used {curve.functions} {BASES[curve.basis]}"
+def _form(facts: Facts) -> str:
+    """How the outcome depends on the variables that have curves."""
+    plain = [curve.variable for curve in facts.curves if curve.by is None]
+    forms = [f"a smooth curve in {'each of ' if plain[1:] else ''}{_all(plain)}"] if plain else []
+    forms += [
+        f"a smooth curve in {first.variable} for each level of {first.by}"
+        for first in (groups.curves[0] for groups in facts.groups)
+    ]
+    forms += [
+        f"a line in {curve.by} whose slope varies smoothly with {curve.variable}"
+        for curve in facts.curves
+        if curve.multiplier
+    ]
+    if forms:
+        return f"follow {', plus '.join(forms)}"
+    terms = facts.own_terms + facts.shared_terms + facts.random_terms
+    return "be a sum of linear terms, with no curve" if terms else "depend on no curve or term"
+
+
+def _basis(facts: Facts, smooth: Curve | Groups) -> str:
+    curves = smooth.curves if isinstance(smooth, Groups) else [smooth]
+    functions = _span([curve.functions for curve in curves], "d")
+    each = " each" if curves[1:] else ""
+    text = f"{smooth.name}{each} used {functions} {BASES[curves[0].basis]}"
     if facts.method not in ("pooled", "average"):
         return f"{text}, with no penalty."
-    how = "fixed in advance" if curve.fixed_penalty else "chosen by restricted maximum likelihood"
-    return f"{text}, with a penalty {how} ({curve.edf:.1f} effective degrees of freedom)."
+    how = "fixed in advance"
+    if not curves[0].fixed_penalty:
+        how = f"chosen{' for each' if each else ''} by restricted maximum likelihood"
+    degrees = _span([curve.edf for curve in curves], ".1f")
+    return f"{text}, with a penalty {how} ({degrees} effective degrees of freedom)."
+
+
+def _span(values: Sequence[float], style: str) -> str:
+    return " to ".join(dict.fromkeys(format(end, style) for end in (min(values), max(values))))
 
 
 def _random_effects(facts: Facts) -> list[str]:
     assert facts.components is not None
     how = "restricted maximum likelihood"
-    if not facts.least_squares:
+    if facts.cox:
+        how += " on a quadratic approximation to the penalised partial likelihood"
+    elif facts.counts_events:
         how += " on the working model, with second-order penalised quasi-likelihood"
+    elif not facts.least_squares:
+        how += " on the working model"
     sentences = [
         f"All sites were fitted jointly, and the variances between them estimated by {how}."
     ]

@@ -95,6 +95,11 @@ def init(study: Place, formula: str, *, sites: Sequence[str], **options: Any) ->
     """Start a study in a folder, and write each site's first request.
 
     `sites` names the sites, and the other options are those of `fit` that decide its result.
+
+    Every family can be studied. `family` is `"gaussian"`, `"binomial"`, `"poisson"`,
+    `"negative_binomial"`, `"gamma"` or `"quantile"`, which takes `quantile=`. A response of
+    `cbind(events, non_events)` gives binomial counts, and `Surv(time, event)` a Cox model. Its
+    baseline hazards stay at the sites, so its fit gives hazard ratios but no survival.
     """
     folder, frozen, names = Folder(Path(study)), make_options(formula, **options), _names(sites)
     check_options(frozen)
