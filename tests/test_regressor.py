@@ -110,3 +110,18 @@ def test_random_effects_serve_sites_that_a_fold_left_out(rows):
     fit = cc.fit("y ~ s(w) + x", table[~left_out], site="clinic", intercept="random", random="x")
     assert np.isfinite(found).all()
     np.testing.assert_allclose(found[left_out], fit.predict(table[left_out]), atol=1e-8)
+
+
+def test_a_quantile_by_group_is_scored_by_its_check_loss():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"w": rng.uniform(size=600), "g": rng.choice(["a", "b"], 600)})
+    y = np.where(X["g"] == "a", 3, -3) * X["w"] + rng.normal(size=600)
+    model = CommonCurveRegressor("s(w, by=g, k=5)", family="quantile", quantile=0.9).fit(X, y)
+    assert np.mean(y < model.predict(X)) == pytest.approx(0.9, abs=0.03)
+    losses = [np.sum(r * (0.9 - (r < 0))) for r in (y - model.predict(X), y - np.quantile(y, 0.9))]
+    assert model.score(X, y) == pytest.approx(1 - losses[0] / losses[1], abs=1e-3)
+
+
+def test_a_cox_model_is_refused_by_name():
+    with pytest.raises(ValueError, match="needs a time and an event"):
+        CommonCurveRegressor(family="cox").fit(np.eye(3), np.ones(3))

@@ -110,7 +110,7 @@ def test_residual_plots_show_noise_that_grows(rows, ax):
         ("forrest", {}, "Did you mean 'forest'"),
         ("forest", {"term": "z"}, "Set term="),
         ("forest", {"scale": "log"}, "scale must be"),
-        ("forest", {"scale": "ratio"}, "needs a binomial or Poisson fit"),
+        ("forest", {"scale": "ratio"}, "needs a family with odds, rate, mean or hazard ratios"),
         ("sites", {}, "Fit with random="),
         ("curve", {"colour": "red"}, "no option 'colour'"),
         ("residuals", {"show": "qq"}, "show must be"),

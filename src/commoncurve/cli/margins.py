@@ -49,7 +49,7 @@ class Asked:
         check_choices(scale, undetermined, bool(anchors))
         if parsed.stop is None and (times or risk):
             raise CommonCurveError(
-                "--margins-times and --margins-risk are for Cox models, as in Surv(time, event) ~ ..."
+                "--margins-times and --margins-risk are for a Cox model, as in Surv(time, event)."
             )
         if parsed.stop is not None and not times:
             raise CommonCurveError(

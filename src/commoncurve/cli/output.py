@@ -90,22 +90,22 @@ def write_results(
     from commoncurve.findings import tables
     from commoncurve.present.sheets import margins_csv, to_csv
 
+    facts, tests = findings.everything(fit, level, reference)
     found = {
         "curve.csv": tables.curves(fit, level, reference),
         DIFFERENCES: tables.differences(fit, level, reference),
-        "coefficients.csv": fit.coefficients(level),
+        "coefficients.csv": facts.coefficients,
         "table.csv": fit.table(level),
-        "term_tests.csv": fit.test_terms(),
-        PROPORTIONAL: tables.proportional(fit),
-        "extremes.csv": tables.extremes(fit, level),
-        COMPONENTS: fit.variance_components(level) if fit.estimate.random else None,
+        "term_tests.csv": tests.terms,
+        PROPORTIONAL: tables.proportional(tests.proportional),
+        "extremes.csv": tables.extremes(facts),
+        COMPONENTS: facts.components,
     }
     files = {name: to_csv(table) for name, table in found.items() if table is not None}
     if margins:
-        quantile = fit.estimate.model.options.quantile
-        files[MARGINS] = margins_csv(margins, "mean" if quantile is None else "quantile")
+        files[MARGINS] = margins_csv(margins, "mean" if facts.quantile is None else "quantile")
     files["fit.json"] = storage.to_json(fit.estimate)
-    files["report.html"] = findings.report(fit, level, reference, margins).encode()
+    files["report.html"] = findings.report(fit, level, reference, margins, (facts, tests)).encode()
     # Not a temporary directory, whose files would stay readable by their owner alone on Windows.
     staging = out / f".writing-{secrets.token_hex(4)}"
     try:

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from commoncurve.present.facts import Facts
+    from commoncurve.present.facts import Facts, Tests
     from commoncurve.queries import Queries
 
     # One or more tables of `Fit.margins`.
     Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | None
 
-__all__ = ["notebook", "plot", "reference_values", "report", "summary"]
+__all__ = ["everything", "notebook", "plot", "reference_values", "report", "summary"]
 
 
 MOST_MARGINS = 24
@@ -41,14 +41,23 @@ def summary(
 
 
 def report(
-    fit: Queries, level: float = 0.95, reference: Reference = None, margins: Tables = None
+    fit: Queries,
+    level: float = 0.95,
+    reference: Reference = None,
+    margins: Tables = None,
+    found: tuple[Facts, Tests] | None = None,
 ) -> str:
+    """`found` is what `everything` gave for the same arguments, if that is at hand."""
     from commoncurve.present import report
 
     shown = _margins(margins)
-    facts, tests = gather(fit, level, reference, extremes=True), gather_tests(fit)
+    facts, tests = found or everything(fit, level, reference)
     pooled = pooled_terms(fit, facts, tests.heterogeneity.table)
     return report.report(facts, tests, fit.table(level), pooled, _site_lines(fit, facts), shown)
+
+
+def everything(fit: Queries, level: float, reference: Reference) -> tuple[Facts, Tests]:
+    return gather(fit, level, reference, extremes=True), gather_tests(fit)
 
 
 def notebook(fit: Queries) -> str:

@@ -69,7 +69,7 @@ def gather_curve(
         brief=table.iloc[len(grid) :],
         density=pd.DataFrame({"left": edges[:-1], "right": edges[1:], "rows": rows}),
         residuals=binned_residuals(fit.estimate, [s]),
-        extremes=both_extremes(fit, s, level) if extremes else None,
+        extremes=_extremes(fit, s, level) if extremes else None,
     )
     if against is None:
         return curve
@@ -105,7 +105,7 @@ def difference_reference(estimate: Estimate, s: int, reference: float | None) ->
     return float(values[np.abs(term.spline.to_unit(values) - middle).argmin()])
 
 
-def both_extremes(fit: Queries, s: int, level: float) -> pd.DataFrame:
+def _extremes(fit: Queries, s: int, level: float) -> pd.DataFrame:
     from commoncurve.inference.extremes import SIGNS, extreme_table
 
     return extreme_table(fit.estimate, s, level, list(SIGNS))

@@ -20,7 +20,7 @@ from commoncurve.findings.curves import (
 from commoncurve.findings.references import Reference, by_variable
 from commoncurve.fitting.assembly import REFUTED
 from commoncurve.inference.random_effects import site_curve
-from commoncurve.present.facts import Curve, Facts, Groups, Tested, Tests
+from commoncurve.present.facts import MOST_APART, Curve, Facts, Groups, Tested, Tests
 
 if TYPE_CHECKING:
     from commoncurve.inference.outcome import TestResult
@@ -103,13 +103,17 @@ def without_curves(fit: Queries, level: float = 0.95) -> Facts:
 
 
 def gather_tests(fit: Queries) -> Tests:
-    named = list(zip(fit.smooths, fit.estimate.model.smooths, strict=True))
+    """Each test of a curve costs the cube of the number of functions in all curves."""
+    terms, names = fit.test_terms(), fit.smooths
+    apart = [
+        s for each in curves_by_term(fit.estimate.model) if len(each) <= MOST_APART for s in each
+    ]
     return Tests(
-        flat=[_tested(fit.test_curve, "flat" if term.by else 0, name) for name, term in named],
-        linear=[_tested(fit.test_curve, "linear", name) for name in fit.smooths],
-        common=[_same_curve(fit, s) for s in range(len(fit.smooths))],
+        flat={s: _flat(fit, s, terms) for s in apart},
+        linear={s: _tested(fit.test_curve, "linear", names[s]) for s in apart},
+        common={s: _same_curve(fit, s) for s in apart},
         heterogeneity=_tested(fit.test_heterogeneity),
-        terms=fit.test_terms(),
+        terms=terms,
         proportional=_tested(fit.test_proportional) if fit.estimate.survival else None,
     )
 
@@ -136,6 +140,15 @@ def _tested(test: Callable[..., TestResult], *arguments: Any) -> Tested:
     except CommonCurveError as error:
         return Tested(str(error))
     return Tested(result.description, result.p_value, result.table, result.curves)
+
+
+def _flat(fit: Queries, s: int, terms: pd.DataFrame) -> Tested:
+    """The joint `terms` have this test already, unless the curve holds the model's level."""
+    curve = fit.estimate.model.smooths[s]
+    p_value = terms.loc[terms["term"] == f"s({curve.name})", "p_value"].iloc[0]
+    if curve.has_level or np.isnan(p_value):
+        return _tested(fit.test_curve, 0, curve.name)
+    return Tested(f"Penalised likelihood ratio test that s({curve.name}) is flat.", float(p_value))
 
 
 def _same_curve(fit: Queries, s: int) -> Tested:

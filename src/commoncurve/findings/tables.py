@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from commoncurve.errors import CommonCurveError
 from commoncurve.findings.curves import (
-    both_extremes,
     curve_table,
     curves_by_term,
     difference_reference,
@@ -16,6 +14,7 @@ from commoncurve.findings.curves import (
 from commoncurve.findings.references import Reference, by_variable
 
 if TYPE_CHECKING:
+    from commoncurve.present.facts import Facts, Tested
     from commoncurve.queries import Queries
 
 ALL_TERMS = "(all terms)"
@@ -47,23 +46,17 @@ def differences(fit: Queries, level: float, reference: Reference) -> pd.DataFram
     return pd.concat(tables) if tables else None
 
 
-def extremes(fit: Queries, level: float) -> pd.DataFrame | None:
-    tables = [both_extremes(fit, s, level) for s in range(len(fit.smooths))]
-    return pd.concat(tables) if tables else None
+def extremes(facts: Facts) -> pd.DataFrame | None:
+    return pd.concat([curve.extremes for curve in facts.curves]) if facts.curves else None
 
 
-def proportional(fit: Queries) -> pd.DataFrame | None:
+def proportional(test: Tested | None) -> pd.DataFrame | None:
     """A Cox model's test for each term, and then for all together."""
-    if fit.estimate.survival is None:
+    if test is None:
         return None
-    try:
-        test = fit.test_proportional()
-    except CommonCurveError as error:
-        rows = [{"term": ALL_TERMS, "note": f"not tested: {error}"}]
-    else:
-        assert test.table is not None
-        whole = {"term": ALL_TERMS, "statistic": test.statistic, "p_value": test.p_value}
-        rows = [*test.table.to_dict("records"), whole]
+    rows = [] if test.table is None else test.table.to_dict("records")
+    note = f"not tested: {test.description}" if test.p_value is None else ""
+    rows.append({"term": ALL_TERMS, "p_value": test.p_value, "note": note})
     return pd.DataFrame(rows, columns=["term", "df", "statistic", "p_value", "note"])
 
 

@@ -36,7 +36,7 @@ def curve_meaning(facts: Facts, curve: Curve, most: int = 200, several: bool = F
         each = f"per unit of {clip(curve.multiplier, most)}"
         if where:
             return f"{change} {each}, relative to that at {where}"
-        return f"varying coefficient: {scale} {each}" + (
+        return f"varying coefficient of {clip(curve.multiplier, most)}, in {scale} per unit" + (
             f", relative to its {facts.average}" if curve.centred else ""
         )
     if where:
@@ -67,7 +67,7 @@ def level_parts(facts: Facts, groups: Groups, in_full: bool = False) -> list[Par
     if test.p_value is not None:
         shown = p_value(test.p_value).replace("<", "< ")
         shown = shown if shown.startswith("<") else f"= {shown}"
-        verdict = f"The test that all {len(curves):,} curves have one shape gives p {shown}."
+        verdict = f"The test that the {len(curves):,} curves have one shape gives p {shown}."
     titles = [f"{c.by} = {c.group}, with {c.edf:.1f} effective degrees of freedom" for c in curves]
     tables = _tables(facts, curves, titles, len(curves) <= FEW_GROUPS, in_full)
     return [opening, verdict, *tables]
@@ -108,7 +108,8 @@ def curve_table(facts: Facts, curve: Curve) -> Table:
 
 
 def _values(facts: Facts, curve: Curve, several: bool = False) -> str:
-    named = curve.reference is not None or curve.against is not None or curve.multiplier
+    compared = curve.reference is not None or curve.against is not None
+    named = compared or curve.multiplier or facts.quantile is not None
     return f"Values are {'the ' if named else ''}{curve_meaning(facts, curve, several=several)}."
 
 
@@ -155,4 +156,4 @@ def _row_each(curves: Sequence[Curve]) -> Table:
             last = "-" if not curve.has_intervals else "yes" if apart.any() else "no"
         rows.append([name, *map(number, brief["estimate"], units), last])
     header = [clip(str(first.by), NAME_LETTERS), *map(exact, first.brief.iloc[places, 0])]
-    return Table([*header, "edf" if first.against is None else f"band leaves {null:g}"], rows)
+    return Table([*header, "edf" if first.against is None else f"band excludes {null:g}"], rows)

@@ -7,6 +7,8 @@ import pandas as pd
 from commoncurve.likelihoods.base import Wording
 
 INTERCEPT = "(Intercept)"
+# A factor with more levels than this has no plots or tests of shape for each in the report.
+MOST_APART = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +94,10 @@ class Groups:
     @property
     def subject(self) -> str:
         return f"the curves in {self.curves[0].variable} by {self.curves[0].by}"
+
+    @property
+    def many(self) -> bool:
+        return len(self.curves) > MOST_APART
 
     @property
     def name(self) -> str:
@@ -237,14 +243,15 @@ class Pooled:
 
 @dataclass(frozen=True, eq=False)
 class Tests:
-    """`flat`, `linear` and `common` have an entry for each curve. `terms` has the joint tests.
+    """`flat`, `linear` and `common` have an entry for each curve, under its place among them.
 
-    Only a Cox model has a test of `proportional` hazards.
+    The levels of a factor with many have none. `terms` has the joint tests, and only a Cox model
+    has a test of `proportional` hazards.
     """
 
-    flat: list[Tested]
-    linear: list[Tested]
-    common: list[Tested]
+    flat: dict[int, Tested]
+    linear: dict[int, Tested]
+    common: dict[int, Tested]
     heterogeneity: Tested
     terms: pd.DataFrame
     proportional: Tested | None

@@ -74,7 +74,7 @@ def method_sentences(facts: Facts) -> Iterator[str]:
             "We minimised the check loss, smoothed with a normal kernel of bandwidth "
             f"{found['bandwidth']:.3g}, which was wider for rows of high leverage."
         )
-        yield "A last step took the kernel's bias out of the estimates common to all sites (twicing)."
+        yield "A last step, by twicing, took the kernel's bias out of curves and shared terms."
     elif facts.family == "negative_binomial":
         yield (
             "The variance was mean + mean² / shape, and the shape was estimated as "

@@ -16,13 +16,15 @@ MOST_NAMED = 2 * COLORS  # Solid lines, and then dashed ones.
 # With more lines than this, their shaded intervals would hide one another.
 MOST_SHADED = 4
 NAME_LETTERS = 30
-ROW_INCHES, FRAME_INCHES = 0.19, 1.3
+ROW_INCHES, FRAME_INCHES, TITLE_INCHES = 0.19, 1.3, 0.3
 
 
 def height(curves: Sequence[Curve]) -> float:
     """In inches, with room for the legend, or for the title of a single level."""
     if len(curves) == 1:
-        return SIZE[1] + (0.0 if curves[0].group is None else 0.4)
+        return SIZE[1] + TITLE_INCHES * sum(
+            n is not None for n in (curves[0].group, curves[0].against)
+        )
     named = len(curves) if len(curves) <= MOST_NAMED else 0
     return max(SIZE[1], FRAME_INCHES + ROW_INCHES * named)
 

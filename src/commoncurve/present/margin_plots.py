@@ -96,9 +96,14 @@ def _lines(ax: Axes, margins: Margins, along: str, headings: dict[str, str], col
         if len(groups) <= MOST_SHADED:
             ax.fill_between(rows[along], rows["lower"], rows["upper"], color=shade, alpha=0.2, lw=0)
     if others:
-        names = _names(pd.concat([rows.iloc[:1] for rows in groups]), others, 32)
-        title = "\n".join(literal(headings[name], 28) for name in others)
-        legend_beside(ax, list(zip(lines, names, strict=True)), title)
+        fixed = [name for name in others if table[name].nunique() == 1 < len(groups)]
+        varied = [name for name in others if name not in fixed]
+        names = _names(pd.concat([rows.iloc[:1] for rows in groups]), varied, 32)
+        title = [
+            f"{clip(headings[n], 20)} = {clip(value_text(table[n].iloc[0]), 12)}" for n in fixed
+        ]
+        title += [clip(headings[name], 28) for name in varied]
+        legend_beside(ax, list(zip(lines, names, strict=True)), "\n".join(map(literal, title)))
 
 
 def _points(ax: Axes, margins: Margins, headings: dict[str, str], color: str) -> None:

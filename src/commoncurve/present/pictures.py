@@ -21,8 +21,6 @@ from commoncurve.present.text import count, percent
 
 WIDTH = 8.0
 MOST_FORESTS = 6
-# A factor with more levels than this has no plot for each.
-MOST_APART = 4
 # The browser draws the text, with fonts for every script. The salt makes the bytes repeatable.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "commoncurve", "svg.image_inline": True}
 
@@ -42,7 +40,7 @@ def groups_picture(facts: Facts, curves: Sequence[Curve], name: str) -> Picture:
 
 
 def difference_pictures(facts: Facts, groups: Groups, name: str) -> list[Picture]:
-    if len(groups.curves) > MOST_APART:
+    if groups.many:
         return [groups_picture(facts, groups.differences, name)]
     return [curve_picture(facts, curve) for curve in groups.differences]
 
@@ -132,7 +130,7 @@ def _histogram(curve: Curve) -> str:
 def _for_residuals(smooth: Curve | Groups) -> list[Curve]:
     if isinstance(smooth, Curve):
         return [smooth]
-    if len(smooth.curves) <= MOST_APART:
+    if not smooth.many:
         return smooth.curves
     return [replace(smooth.curves[0], by=None, group=None, residuals=smooth.residuals)]
 

@@ -108,55 +108,39 @@ def _margins(facts: Facts, margins: Margins) -> list[Part]:
 
 def _tests(facts: Facts, tests: Tests) -> list[Part]:
     asked = [(f"{groups.name} have one shape", groups.equal) for groups in facts.groups]
-    folded = []
-    many = {c for g in facts.groups if len(g.curves) > pictures.MOST_APART for c in g.curves}
-    for curve, flat, linear, common in zip(
-        facts.curves, tests.flat, tests.linear, tests.common, strict=True
-    ):
+    for s, flat in tests.flat.items():
+        curve = facts.curves[s]
         null = "constant" if curve.multiplier else "flat" if curve.centred else "zero"
         name = f"The curve in {curve.variable}" if curve.random else curve.name
-        claims = [
+        asked += [
             (f"{curve.name} is {null}", flat),
-            (f"{curve.name} is a straight line", linear),
-            (f"{name} is the same at every site", common),
+            (f"{curve.name} is a straight line", tests.linear[s]),
+            (f"{name} is the same at every site", tests.common[s]),
         ]
-        if curve in many:
-            folded += claims
-        else:
-            asked += claims
     asked.append(("Each linear term is the same at every site", tests.heterogeneity))
-    more = [_test_table(folded, f"Tests for each level ({len(folded):,})")] if folded else []
-    return [
-        "A small p-value is evidence against the hypothesis. With many rows, a difference too "
-        "slight to matter can have one, so read the tests beside the plots.",
-        _test_table(asked),
-        *more,
-    ]
-
-
-def _test_table(asked: Sequence[tuple[str, Tested]], folded: str | None = None) -> Table:
     rows = [
         [claim, "not tested" if test.p_value is None else p_value(test.p_value), test.description]
         for claim, test in asked
     ]
-    return Table(["hypothesis", "p", "test"], rows, (0, 2), folded)
+    return [
+        "A small p-value is evidence against the hypothesis. With many rows, a difference too "
+        "slight to matter can have one, so read the tests beside the plots.",
+        Table(["hypothesis", "p", "test"], rows, (0, 2)),
+        *(
+            f"{groups.name} are too many to test each for a straight line, or between sites. For "
+            "one level, pass by= to test_curve or test_common_curve."
+            for groups in facts.groups
+            if groups.many
+        ),
+    ]
 
 
 def _departures(facts: Facts, tests: Tests) -> list[Part]:
     parts: list[Part] = []
-    found = {c: t for c, t in zip(facts.curves, tests.common, strict=True) if t.table is not None}
-    for groups in facts.groups:
-        ranked = sorted(
-            (c for c in groups.curves if c in found), key=lambda c: found[c].p_value or 0
-        )
-        if len(ranked) > pictures.MOST_APART:
-            found = {curve: test for curve, test in found.items() if curve not in ranked[1:]}
-            parts.append(
-                f"Of {groups.subject}, only the one with the least of {len(ranked):,} p-values is "
-                "shown. Its p-values do not allow for that choice."
-            )
-    for curve, test in found.items():
-        assert test.table is not None
+    for s, test in tests.common.items():
+        if test.table is None:
+            continue
+        curve = facts.curves[s]
         table = test.table.sort_values(["p_value", "departure"], ascending=[True, False])
         unit = table["largest"].median()
         rows = [

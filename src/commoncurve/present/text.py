@@ -1,7 +1,6 @@
 """Names and numbers as text."""
 
 import math
-import os
 import textwrap
 from collections.abc import Sequence
 
@@ -16,7 +15,8 @@ def clip(text: str, most: int = 40) -> str:
 
 def clip_apart(names: Sequence[str], most: int) -> list[str]:
     """Shorten names so that they still differ: by dropping a common start, or else by numbers."""
-    shared = len(os.path.commonprefix(list(names)))
+    letters = enumerate(zip(*names, strict=False))
+    shared = next((place for place, column in letters if len(set(column)) > 1), 0)
     for found in names, [f"...{name[max(shared - 6, 0) :]}" for name in names]:
         if len(set(short := [clip(name, most) for name in found])) == len(set(names)):
             return short

@@ -20,7 +20,7 @@ def error_sentences(facts: Facts) -> Iterator[str]:
     if facts.quantile is not None:
         yield from _density(facts)
     if "shape" in facts.statistics and not facts.estimated_dispersion:
-        yield "They took the estimated shape as known."
+        yield "The estimated shape was taken as known."
     if facts.curves and facts.method == "pooled":
         yield "A curve's errors included a term for smoothing bias."
     if summed and facts.vcov == "robust" and not all(c.fixed_penalty for c in facts.curves):
@@ -77,7 +77,7 @@ def _kind(facts: Facts) -> str:
 
 
 def _density(facts: Facts) -> Iterator[str]:
-    yield "They rested on the kernel's estimate of the outcome's density at the quantile."
+    yield "Errors rested on the kernel's estimate of the outcome's density at the quantile."
     if (
         facts.sites > 1
         and facts.components is None
@@ -104,7 +104,7 @@ def _corrections(facts: Facts) -> Iterator[str]:
     if facts.study and facts.curves:
         if facts.cluster is not None:
             yield "For privacy, each site blurred its sum of the clusters' scores at random."
-        elif facts.weights is not None or facts.estimated_dispersion:
+        elif facts.weights is not None or facts.event is None:
             yield "For privacy, a curve's errors used squared residuals averaged over nearby rows."
         else:
             yield "For privacy, a curve's errors used the model's variance for each row."

@@ -1,9 +1,9 @@
 """The model in words, and a methods paragraph to adapt for a paper."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from commoncurve.present import families
-from commoncurve.present.facts import Curve, Facts, Groups, Tests
+from commoncurve.present.facts import Curve, Facts, Groups, Tested, Tests
 from commoncurve.present.margins import Margins
 from commoncurve.present.text import count, percent, some
 from commoncurve.present.uncertainty import error_sentences, margin_sentences
@@ -16,6 +16,7 @@ BASES = {
     "gaussian": "functions of a Gaussian kernel",
     "polynomial": "functions of a polynomial kernel",
 }
+RATIO = "by a penalised likelihood ratio"
 AVERAGED = "and these estimates were averaged with weights proportional to size"
 METHODS = {
     "pooled": "The curve was estimated from the rows of all sites jointly",
@@ -109,13 +110,15 @@ def methods(facts: Facts, tests: Tests, margins: Sequence[Margins] = ()) -> str:
         sentences += [*error_sentences(facts), *(_random_errors(facts) if mixed else ())]
     sentences += margin_sentences(facts, margins)
     centre = "mean" if any(curve.random for curve in facts.curves) else "common"
-    ran = {
-        "whether a curve was flat or straight, by a penalised likelihood ratio": tests.flat,
+    ran: dict[str, Iterable[Tested]] = {
+        f"whether a curve was flat or straight, {RATIO}": tests.flat.values(),
         "whether the groups' curves had one shape": [groups.equal for groups in facts.groups],
-        f"whether the sites departed from the {centre} curve": tests.common,
+        f"whether the sites departed from the {centre} curve": tests.common.values(),
         "whether coefficients differed between sites": [tests.heterogeneity],
     }
     done = [what for what, group in ran.items() if any(t.p_value is not None for t in group)]
+    if not tests.flat and tests.terms["p_value"].iloc[: len(facts.curves)].notna().any():
+        done.insert(0, f"whether a curve was flat, {RATIO}")
     if tests.proportional and tests.proportional.p_value is not None:
         done.append("whether hazards were proportional, by a score test for trends in rank of time")
     if tests.terms["p_value"].iloc[len(facts.curves) + len(facts.groups) :].notna().any():
@@ -158,8 +161,7 @@ def _form(facts: Facts) -> str:
     ]
     if forms:
         return f"follow {', plus '.join(forms)}"
-    terms = facts.own_terms + facts.shared_terms + facts.random_terms
-    return "be a sum of linear terms, with no curve" if terms else "depend on no curve or term"
+    return "be a sum of linear terms, with no curve"
 
 
 def _basis(facts: Facts, smooth: Curve | Groups) -> str:

@@ -70,7 +70,7 @@ def about_reply(options: Options, request: Request, reply: Reply) -> list[str]:
             "rounds to anyone who knows those columns' values"
         ]
     elif reply.table is not None:
-        clear = _tabled(reply.table)
+        clear = _tabled(options, reply.table)
     clear.append("A fingerprint of the data, which means nothing without the site's secret")
     lines += ["It holds no rows. In the clear, it releases:", *(f"- {line}." for line in clear)]
     if request.agreement is None:
@@ -79,11 +79,11 @@ def about_reply(options: Options, request: Request, reply: Reply) -> list[str]:
             f"be read. {request.invited:,} site(s) were asked. The last also holds the site's own "
             "coefficients in the clear, unless the site withholds them (--no-table)."
         )
-        return lines + _unhidden(request.invited)
-    return lines + _masked(reply.masked, request.agreement)
+        return lines + _unhidden(options, request.invited)
+    return lines + _masked(options, reply.masked, request.agreement)
 
 
-def _masked(masked: Masked | None, agreement: Agreement) -> list[str]:
+def _masked(options: Options, masked: Masked | None, agreement: Agreement) -> list[str]:
     keys = agreement.keys
     lines = [
         f"The sites are {listing(keys, len(keys))}. Their keys have the fingerprint "
@@ -92,14 +92,33 @@ def _masked(masked: Masked | None, agreement: Agreement) -> list[str]:
     if masked is None:
         return lines
     errors = ", and for standard errors" * any(name.startswith("errors") for name in masked.shapes)
+    curves = "the curve and " if parse_formula(options.formula).smooths else ""
     sums = (
-        f"It also holds {length(masked.shapes):,} masked sums, for the curve and the shared terms"
+        f"It also holds {length(masked.shapes):,} masked sums, for {curves}the shared terms"
         f"{errors}. Only their total over the {len(keys):,} site(s) can be read."
     )
-    return [sums, *lines, *_unhidden(len(keys))]
+    return [sums, *_of_family(options, masked), *lines, *_unhidden(options, len(keys))]
 
 
-def _unhidden(sites: int) -> list[str]:
+def _of_family(options: Options, masked: Masked) -> list[str]:
+    """What the masked sums hold for this family beyond its scores and their variances."""
+    if options.family == "cox":
+        trends = any(name.startswith("trends") for name in masked.shapes)
+        more = " and sums by the rank of time that test for proportional hazards," if trends else ""
+        return [
+            f"Among them are the number of events, the total time at risk,{more} but no list of "
+            "times and no baseline hazard."
+        ]
+    held = {
+        "quasibinomial": "the numbers of events and of trials",
+        "negative_binomial": "the total count, and sums for the shape",
+        "quantile": "the outcome's total, any step to which it is rounded, the number of rows "
+        "heaped on its quantile, and sums for its density there",
+    }
+    return [f"Among them are {held[options.family]}."] if options.family in held else []
+
+
+def _unhidden(options: Options, sites: int) -> list[str]:
     if sites > OPEN_SITES:
         return []
     reader = (
@@ -107,21 +126,38 @@ def _unhidden(sites: int) -> list[str]:
         if sites == 1
         else "With two sites, the other can take its own sums from the total, and read this one's."
     )
+    smooths = parse_formula(options.formula).smooths
+    outcome = (
+        "the events against those expected," if options.family == "cox" else "the mean outcome"
+    )
+    if not smooths:
+        return [f"{reader} They give {outcome} and the count of rows, for each shared level."]
+    by = list(dict.fromkeys(smooth.by.label for smooth in smooths if smooth.by))
     return [
-        f"{reader} They give the mean outcome and the count of each level in brackets of "
+        f"{reader} They give {outcome} and the count of each level in brackets of "
         f"{BRACKET_ROWS} or more of this site's rows."
+        + (f" Curves by {listing(by)} give those for each of its groups apart." if by else "")
     ]
 
 
-def _tabled(table: SiteTables) -> list[str]:
+def _tabled(options: Options, table: SiteTables) -> list[str]:
     shown, lines = int((table.withheld == 0).sum()), []
     if shown:
         lines.append(
             f"{shown:,} of the site's {table.withheld.size:,} own coefficients and their "
             "covariance, rounded, with the round numbers that its variables are centred on"
         )
+    if options.family == "cox" and not table.withheld[:, 0].any():
+        lines.append(
+            "Among those, one that stands in for its baseline hazard, and whose variance gives "
+            "its number of events, roughly"
+        )
     if not np.isnan(table.dispersion).all():
-        lines.append("Its residual variance, and a p-value for each curve's fit to the site")
+        spread = "Its residual variance"
+        if options.family != "gaussian":
+            spread = "One number for how far its outcomes scatter about the fit"
+        curves = ", and a p-value for each curve's fit to the site"
+        lines.append(spread + (curves if table.curve_p_values.size else ""))
     return lines
 
 
