@@ -61,7 +61,8 @@ def test_a_cox_model_with_no_curve_claims_no_adjustment(outcomes):
     text = methods(gather(fit), gather_tests(fit))
     assert "with a Cox model" in text and "uncorrected, like those of R's coxph" in text
     assert not re.search(r"Firth|partially|band|the curve", text)
-    assert re.search(r"The event is status == .dead.\.", fit.summary())
+    assert "The event is status=='dead'." in fit.summary()
+    assert "intercept" not in words(fit).lower()
 
 
 @pytest.mark.parametrize(

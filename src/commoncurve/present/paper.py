@@ -4,7 +4,7 @@ import pandas as pd
 
 from commoncurve.present.document import Part, Table
 from commoncurve.present.facts import Facts, Tested
-from commoncurve.present.text import count, interval, number, p_value, percent
+from commoncurve.present.text import count, interval, number, p_value, percent, some
 
 
 def term_test_parts(tests: pd.DataFrame) -> list[Part]:
@@ -17,7 +17,7 @@ def term_test_parts(tests: pd.DataFrame) -> list[Part]:
     ]
     return [
         "Each term as a whole, against the hypothesis that it has no effect:",
-        Table(["term", "df", "p", "note"], rows, (0, 3)),
+        _with_notes(rows),
     ]
 
 
@@ -29,11 +29,10 @@ def proportional_parts(test: Tested | None) -> list[Part]:
         return [f"Not tested. {test.description}"]
     rows = [[r.term, f"{r.df:,}", p_value(r.p_value), r.note] for r in test.table.itertuples()]
     rows.append(["all terms together", "", p_value(test.p_value), ""])
-    width = 4 if test.table["note"].any() else 3
     return [
         f"{test.description} Where p is small, the hazard ratio that is reported is an average "
         "over the follow-up.",
-        Table(["term", "df", "p", "note"][:width], [row[:width] for row in rows], (0, 3)),
+        _with_notes(rows),
     ]
 
 
@@ -48,7 +47,7 @@ def paper_parts(facts: Facts, table: pd.DataFrame) -> list[Part]:
         reach = (r.estimate - r.lower) / 2
         shown = [_amount(getattr(r, name)) for name in counted]
         shown += [number(r.estimate, reach), interval(r.lower, r.upper, reach)]
-        rows.append([r.term, *shown, p_value(r.p_value), p_value(r.joint_p_value), r.note])
+        rows.append([r.term, *shown, p_value(r.p_value), p_value(r.joint_p_value)])
     basis = count(facts.used, "row") + (
         f" with {_amount(events)} events" if pd.notna(events) else ""
     )
@@ -67,7 +66,14 @@ def paper_parts(facts: Facts, table: pd.DataFrame) -> list[Part]:
             for by, variable in varying.items()
             if by in facts.shared_terms + facts.random_terms
         )
-    return [opening, Table([*header, "p", "joint p", "note"], rows, (0, len(header) + 2))]
+    noted = table[table["note"] != ""].groupby("note", sort=False)["term"]
+    notes = [f"{some(terms.tolist(), 1)}: {note}." for note, terms in noted]
+    return [opening, Table([*header, "p", "joint p"], rows), *notes]
+
+
+def _with_notes(rows: list[list[str]]) -> Table:
+    width = 4 if any(row[-1] for row in rows) else 3
+    return Table(["term", "df", "p", "note"][:width], [row[:width] for row in rows], (0, 3))
 
 
 def _amount(value: float) -> str:
