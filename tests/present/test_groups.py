@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 import commoncurve as cc
 from commoncurve import findings
+from commoncurve.present import pictures
 from commoncurve.present.text import clip_apart
 
 FIRST, SECOND = "$a_b$", "<b>x</b>"
@@ -76,7 +77,8 @@ def test_shortened_names_still_differ():
     assert len(set(short)) == 3 and max(map(len, short)) <= 20
 
 
-def test_the_report_holds_curves_differences_and_their_test(two):
+def test_the_report_holds_curves_differences_and_their_test(two, monkeypatch):
+    monkeypatch.setattr(pictures, "_svg", lambda *_: b"")
     page = findings.report(two, reference={"w": 5})
     for true in (
         "The curves in w by arm have one shape",
