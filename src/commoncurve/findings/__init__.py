@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from commoncurve.findings.between_sites import pooled_terms, site_lines
-from commoncurve.findings.gather import Reference, gather, gather_tests, reference_values
+from commoncurve.findings.gather import gather, gather_tests
+from commoncurve.findings.references import Reference, reference_values
 from commoncurve.present.document import Section, as_text
 from commoncurve.present.margins import Margins, margins_parts
 from commoncurve.present.summary import sections
@@ -18,13 +19,13 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from commoncurve.present.facts import Facts
+    from commoncurve.present.facts import Facts, Tests
     from commoncurve.queries import Queries
 
     # One or more tables of `Fit.margins`.
     Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | None
 
-__all__ = ["notebook", "plot", "reference_values", "report", "summary"]
+__all__ = ["everything", "notebook", "plot", "reference_values", "report", "summary"]
 
 
 MOST_MARGINS = 24
@@ -40,14 +41,23 @@ def summary(
 
 
 def report(
-    fit: Queries, level: float = 0.95, reference: Reference = None, margins: Tables = None
+    fit: Queries,
+    level: float = 0.95,
+    reference: Reference = None,
+    margins: Tables = None,
+    found: tuple[Facts, Tests] | None = None,
 ) -> str:
+    """`found` is what `everything` gave for the same arguments, if that is at hand."""
     from commoncurve.present import report
 
     shown = _margins(margins)
-    facts, tests = gather(fit, level, reference, extremes=True), gather_tests(fit)
+    facts, tests = found or everything(fit, level, reference)
     pooled = pooled_terms(fit, facts, tests.heterogeneity.table)
     return report.report(facts, tests, fit.table(level), pooled, _site_lines(fit, facts), shown)
+
+
+def everything(fit: Queries, level: float, reference: Reference) -> tuple[Facts, Tests]:
+    return gather(fit, level, reference, extremes=True), gather_tests(fit)
 
 
 def notebook(fit: Queries) -> str:
@@ -70,4 +80,4 @@ def _margins(tables: Tables) -> list[Margins]:
 
 
 def _site_lines(fit: Queries, facts: Facts) -> dict[str, pd.DataFrame]:
-    return {c.variable: site_lines(fit, facts, s) for s, c in enumerate(facts.curves) if c.random}
+    return {c.variable: site_lines(fit, c, s) for s, c in enumerate(facts.curves) if c.random}
