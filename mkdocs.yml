@@ -15,6 +15,9 @@ nav:
   - How to:
       - Data and files: files.md
       - Outcomes, weights and clusters: outcomes.md
+      - Time to an event: survival.md
+      - Quantiles: quantiles.md
+      - Curves by group: groups.md
       - Random effects: random-effects.md
       - Tests: tests.md
       - Numbers for a paper: reporting.md
@@ -27,7 +30,7 @@ nav:
   - Background:
       - Methods: methods.md
       - Validation: validation.md
-      - From mgcv or glmnet: from-r.md
+      - Coming from R: from-r.md
       - What a study discloses: disclosure.md
       - Reproducing the sources:
           - Findings and method: reproduction.md
