@@ -162,3 +162,25 @@ def test_an_effect_that_reverses_with_time_is_found(options):
     result = fit_cox(data, **options).test_proportional()
     p_values = result.table.set_index("term")["p_value"]
     assert p_values["treated"] < 1e-4 and result.p_value < 1e-3 and p_values["x"] > 0.01
+
+
+@pytest.mark.parametrize("term", ["early", "C(early)", "late", "C(late)", "time"])
+def test_a_term_that_orders_the_events_has_no_finite_coefficient(rows, term):
+    ranks = rows["time"].where(rows["y"] > 0).groupby(rows["site"]).rank(ascending=True)
+    first = rows["time"].where(ranks == 3).groupby(rows["site"]).transform("max")
+    last = rows["time"].groupby(rows["site"]).rank(ascending=False)
+    data = rows.assign(early=1 * (rows["time"] <= first), late=1 * (last <= 20), end=rows["time"])
+    formula = f"Surv(end, y) ~ x + {term}"
+    if term == "time":  # It orders every event, so that nothing else has an estimate either.
+        with pytest.raises(cc.CommonCurveError, match="separate"):
+            cc.fit(formula, data, site="site", shared="*")
+        return
+    table = cc.fit(formula, data, site="site", shared="*").coefficients()
+    assert table["estimate"].isna().tolist() == [False, True]
+    assert "separated" in table["note"][1]
+
+
+def test_a_level_in_which_everyone_has_an_event_is_finite(rows):
+    data = rows.assign(g=(rows["y"] > 0) & (rows.index % 10 == 0))
+    table = cc.fit("Surv(time, y) ~ x + C(g)", data, site="site", shared="*").coefficients()
+    assert table["estimate"].notna().all()

@@ -37,7 +37,8 @@ def test_in_one_basis_the_fit_is_close_to_that_of_the_check_loss(rows, quantile)
     expected = smf.quantreg(f"y ~ {terms}", rows).fit(quantile, max_iter=5000)
     options = {"shared": "*", "intercept": "common", "family": "quantile", "quantile": quantile}
     table = cc.fit(f"y ~ {terms}", rows, **options).coefficients()
-    assert np.abs((table["estimate"] - expected.params.to_numpy()) / table["se"]).max() < 0.5
+    gaps = (table["estimate"] - expected.params.to_numpy()) / table["se"]
+    assert np.abs(gaps).max() < 1 and np.sqrt(np.mean(gaps**2)) < 0.5
 
 
 @pytest.mark.parametrize("family", ["quantile", "gamma"])

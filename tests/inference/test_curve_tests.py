@@ -153,7 +153,7 @@ def test_a_loaded_fit_gives_the_same_tests(data, tmp_path):
         ({"null": lambda w: np.sin(3 * w)}, "cannot represent the null"),
         ({"null": lambda w: np.where(w > 50, np.nan, 0)}, "not finite at w = 50"),
         ({"null": lambda w: [1, 2]}, "one number for each value of 'w'"),
-        ({"null": "flat"}, "'equal' or a function"),
+        ({"null": "level"}, "'equal' or a function"),
         ({"null": np.nan}, "'equal' or a function"),
         ({"statistic": "means"}, "Did you mean 'mean'"),
     ],

@@ -123,7 +123,7 @@ def test_a_saved_fit_names_a_family_that_is_no_longer_registered(data, tmp_path,
 def test_a_familys_methods_agree_with_one_another(family):
     likelihood, eta, step = LIKELIHOODS[family], np.linspace(-3, 3, 14), 1e-5
     y = np.resize([0.0, 1.0] if likelihood.two_valued else [0.5, 1.0, 7.0], len(eta))
-    y = y / 8 if family == "quasibinomial" else y
+    y = y / 8 if family in ("quasibinomial", "gamma") else y  # A proportion, and no wild cost.
     likelihood = likelihood.given(None, (0.7,)) if family == "negative_binomial" else likelihood
     mean, (score, information) = likelihood.mean(eta), likelihood.derivatives(y, eta)
 

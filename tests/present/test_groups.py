@@ -96,9 +96,8 @@ def test_many_levels_share_one_table_of_the_summary(twelve):
     assert len(text.splitlines()) < 80
 
 
-def test_only_shapes_are_compared_where_each_site_has_its_own_effect(rows, ax):
+def test_a_summary_compares_only_shapes_where_each_site_has_its_own_effect(rows, ax):
     fit = cc.fit("y ~ s(w, by=arm, k=6) + arm", rows, site="site")
     assert "relative to that at w = 5" in fit.summary()
     assert "relative to that at w = 2" in fit.summary(reference=2)
-    with pytest.raises(cc.CommonCurveError, match="reference="):
-        fit.plot("difference", ax=ax)
+    assert fit.plot("difference", ax=ax).lines

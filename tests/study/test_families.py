@@ -52,8 +52,19 @@ def test_a_study_is_close_to_the_pooled_fit_in_few_rounds(name, tmp_path):
 def test_curves_by_group_rest_on_groups_within_each_level(tmp_path):
     data, formula = sites_of(FAMILIES["gamma"]), "log(y) ~ s(w, by=g) + x"
     fit = studies.run(tmp_path, data, formula)
-    gap, ratios = gaps(fit, cc.fit(formula, data), by="b", against="a")
-    assert gap < 0.6 and ratios.between(0.75, 1.3).all()
-    for site, rows in data.items():
-        used = cc.study.guarded_rows(tmp_path, rows, site=site)
-        assert used.groupby(["g", "w"], observed=True).size().min() >= 5
+    used = {site: cc.study.guarded_rows(tmp_path, rows, site=site) for site, rows in data.items()}
+    gap, ratios = gaps(fit, cc.fit("`log(y)` ~ s(w, by=g) + x", used), by="b", against="a")
+    assert gap < 0.1 and ratios.between(0.75, 1.3).all()
+    for rows in used.values():
+        assert rows.groupby(["g", "w"], observed=True).size().min() >= 5
+
+
+@pytest.mark.parametrize("name", ["cox", "gamma"])
+def test_a_study_needs_no_curve(name, tmp_path):
+    design, data = FAMILIES[name], sites_of(FAMILIES[name])
+    formula = design.formula.split("~")[0] + "~ w + treated"
+    options = {"family": design.family, "shared": "treated"}
+    found = studies.run(tmp_path, data, formula, **options)
+    one, other = found.coefficients(), cc.fit(formula, data, **options).coefficients()
+    assert ((one["estimate"] - other["estimate"]) / other["se"]).abs().max() < 0.3
+    assert "treated" in found.summary()

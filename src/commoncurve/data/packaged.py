@@ -4,6 +4,7 @@ import importlib
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -102,13 +103,13 @@ def sheet_parts(file: File, read: ReadOptions) -> list[Part]:
 
 
 def _sheet(calamine: Any, book: Any, wanted: str | int | None, file: File) -> Any:
-    names = book.sheet_names
+    names, named = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=True)
     if wanted is None:
         shown = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
         usable = [
             about.name for about in book.sheets_metadata if (about.typ, about.visible) == shown
         ]
-        filled = [sheet for sheet in map(book.get_sheet_by_name, usable) if sheet.height]
+        filled = [sheet for sheet in map(named, usable) if sheet.height]
         filled = [sheet for sheet in filled if sheet.width > 1] or filled  # Notes are no table.
         if len(filled) > 1:
             raise CommonCurveError(
@@ -120,10 +121,10 @@ def _sheet(calamine: Any, book: Any, wanted: str | int | None, file: File) -> An
                 f"No visible sheet of {file.name} has a table. Choose one of {listing(names)} "
                 "with sheet=."
             )
-        return filled[0] if filled else book.get_sheet_by_index(0)
+        return filled[0] if filled else named(names[0])
     if wanted in names:
-        return book.get_sheet_by_name(wanted)
+        return named(wanted)
     if str(wanted).isdecimal() and int(wanted) < len(names):
-        return book.get_sheet_by_index(int(wanted))
+        return named(names[int(wanted)])
     hint = nearest(str(wanted), names) or f" It has {listing(names)}."
     raise CommonCurveError(f"There is no sheet {wanted!r} in {file.name}.{hint}")

@@ -205,6 +205,9 @@ def _overshoots(solution: SitesSolved, trial: Working, origin: Point) -> np.ndar
     after = trial.newton.schur.sites
     lost = np.einsum("jik,jik->j", after.inverse, start.newton.gram.blocks[1])
     collapsed = (after.rank < sites.rank) | (LEAST_KEPT * lost > sites.edf)
+    shared = slice(model.design.linear, None)
+    before, now = (np.diag(each.newton.schur.matrix)[shared] for each in (start, trial))
+    collapsed |= (now < LEAST_KEPT**3 * before).any()
     # A short step cannot do that, though a change in the pseudo-rows can.
     return failed | (collapsed & (trial.sums.halvings > 1))
 

@@ -27,7 +27,7 @@ def separated(model: Model, found: Separation) -> Ints:
         if term.scope == "common":
             cells = cells.sum(axis=0, keepdims=True)
         others, events = cells.swapaxes(0, 1) > 0
-        pure = (others & ~events) | (bounded & events & ~others)
+        pure = (others & ~events) | ((bounded or model.likelihood.whole_site) & events & ~others)
         for cell in np.flatnonzero(pure.any(axis=0)).tolist():
             flags |= _involved(model, term, cell) & pure[:, [cell]]
     varies, rises, falls, fixed = (found.orders > 0).transpose(1, 2, 0)

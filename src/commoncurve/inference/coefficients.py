@@ -16,6 +16,7 @@ from commoncurve.terms.linear import INTERCEPT
 ONE_CLUSTER = 0.9
 # The most of a variance that may be taken on trust, where no residuals can show it.
 MAX_ASSUMED = 0.2
+SEPARATED = "not finite: the outcome is separated"
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,6 @@ def _notes(estimate: Estimate, found: Reported) -> np.ndarray:
         )
     if estimate.tables is not None:
         notes[found.undetermined] = "withheld: too few people lie behind it, or the site chose so"
-    notes[found.separated & ~found.undetermined] = (
-        "not finite: the outcome is separated at this site"
-    )
+    notes[found.separated & ~found.undetermined] = f"{SEPARATED} at this site"
+    notes[:, : design.shared][found.separated[:, : design.shared]] = SEPARATED
     return notes

@@ -68,7 +68,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
         totals.update(_check_fit(request, rows, here, found, bins))
         _count_levels(levels, design, rows, found.y)
         if classes:
-            classes.add(rows, found.y, found.eta)
+            classes.add(rows, found.y, found.eta, here.plain_hazards)
     return Residuals(
         names=request.names,
         total=ResidualTotals(bins=bins, **totals),

@@ -1,14 +1,22 @@
 """Record how a site's events lie among its other rows, to find the terms that separate them."""
 
+from itertools import accumulate
 from math import prod
 
 import numpy as np
 
-from commoncurve.arrays import Bools, Floats
-from commoncurve.linalg.sparse_rows import dot_rows, raise_maxima
+from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.jit import compiled
+from commoncurve.linalg.sparse_rows import dot_rows
 from commoncurve.model.design import Model
+from commoncurve.protocol.clustered import group_sums
 from commoncurve.protocol.messages import ResidualsRequest, Separation
+from commoncurve.sites.hazards import Hazards
 from commoncurve.sites.rows import Rows
+from commoncurve.terms import LinearTerm
+
+# A gap from a risk set's mean counts as none below this share of its variable's range.
+TIED = 1e-7
 
 
 class Classes:
@@ -18,38 +26,88 @@ class Classes:
         design, sites = request.model.design, len(request.names)
         likelihood = request.model.likelihood
         self._proportions = likelihood.bounded and not likelihood.two_valued
-        self._factors = [term for term, _ in design.linear_terms if term.kind == "factors"]
+        factors = [term for term, _ in design.linear_terms if term.kind == "factors"]
+        starts = [0, *accumulate(prod(term.shape) for term in factors)]
+        self._factors = list(zip(factors, starts, strict=False))
         self._numerics = [term for term, _ in design.linear_terms if term.kind == "numbers"]
         self._fitted = request.step.stacked() + (request.at.point.stacked() if request.at else 0.0)
         self.sums = Separation(
-            cells=np.zeros((sites, 2, sum(prod(term.shape) for term in self._factors))),
+            cells=np.zeros((sites, 2, starts[-1])),
             extremes=np.full((sites, 2, 2, len(self._numerics) + 2), np.nan),
         )
 
-    def add(self, rows: Rows, y: Floats, eta: Floats) -> None:
-        self._add(rows, y > 0, eta)
-        if self._proportions:  # A row with some of each outcome belongs to both classes.
-            self._add(rows, y >= 1, eta)
-
-    def _add(self, rows: Rows, event: Bools, eta: Floats) -> None:
-        cells, extremes, chunk = self.sums.cells, self.sums.extremes, rows.chunk
-        assert extremes is not None
-        group, start = 2 * rows.site + event, 0
-        for term in self._factors:
-            cell = np.ravel_multi_index([chunk.factors[f].codes for f in term.factors], term.shape)
-            np.add.at(cells.ravel(), group * cells.shape[2] + start + cell, 1.0)
-            start += prod(term.shape)
-        columns = [prod(chunk.numbers[v] for v in term.numerics) for term in self._numerics]
+    def add(self, rows: Rows, y: Floats, eta: Floats, hazards: Hazards | None) -> None:
+        numbers = rows.chunk.numbers
+        columns = [np.asarray(prod(numbers[v] for v in term.numerics)) for term in self._numerics]
+        if hazards is not None:
+            self._add_risk_sets(hazards, columns)
+            return
         own = dot_rows(self._fitted, rows.site, rows.index[rows.own :], rows.value[rows.own :])
         # Rounding must not part rows whose common parts are equal.
-        common = (eta - rows.offset - own).round(9)
-        for place, values in enumerate([*columns, own, common]):
-            for side, sign in enumerate((1.0, -1.0)):
-                largest = np.full(2 * len(cells), -np.inf)
-                raise_maxima(largest, group, np.multiply(sign, values))
-                found = np.where(largest > -np.inf, largest, np.nan).reshape(-1, 2)
-                known = extremes[:, :, side, place]
-                np.fmax(known, found, out=known)
+        columns += [own, (eta - rows.offset - own).round(9)]
+        # A row with some of each outcome belongs to both classes.
+        for event in (y > 0, y >= 1) if self._proportions else (y > 0,):
+            group = 2 * rows.site + event
+            for term, start in self._factors:
+                self._count(group, start + _cell(term, rows), 1.0)
+            for place, values in enumerate(columns):
+                self._extend(place, group, values)
+
+    def _add_risk_sets(self, hazards: Hazards, columns: list[Floats]) -> None:
+        """A Cox model compares each event only with the rows then at risk.
+
+        So a cell has an event if it came before another cell's row, and a non-event if it outlasted
+        another cell's event. A shared number's events lie at 0, and its other class holds the gaps
+        of their risk sets' means. At the fit those add up to 0, so that they have both signs unless
+        the coefficient is infinite. Then they vanish, and only the unweighted means show which.
+        """
+        rows, sets = hazards.rows, hazards.sets
+        ones, group = np.ones(len(rows.site)), 2 * rows.site[sets.events]
+        people = sets.at_risk(ones)
+        for term, start in self._factors:
+            cell, size = _cell(term, rows).astype(np.int32), prod(term.shape)
+            shares = sets.sums(cell[None], ones[None], ones, size, 1 / people)
+            own = np.arange(len(shares)), cell[sets.events]
+            self._count(
+                group + 1, start + own[1], (shares[own] < 1 - TIED / len(ones)).astype(float)
+            )
+            shares[own] = 0.0
+            outlasted = group_sums(sets.stratum, shares, len(hazards.sites)) > TIED / len(ones)
+            self.sums.cells[hazards.sites, 0, start : start + size] += outlasted
+        for place, (term, values) in enumerate(zip(self._numerics, columns, strict=True)):
+            if term.scope == "site":
+                self._extend(place, 2 * rows.site + (sets.own >= 0), values)
+                continue
+            values = (values - values.min()) / (np.ptp(values) or 1.0)
+            self._extend(place, group + 1, np.zeros(len(group)))
+            for weights, total in ((ones, people), (hazards.relative, hazards.total)):
+                gaps = sets.at_risk(weights * values) / total - values[sets.events]
+                self._extend(place, group, gaps * (np.abs(gaps) > TIED))
+
+    def _count(self, group: Ints, cell: Ints, counts: Floats | float) -> None:
+        np.add.at(self.sums.cells.ravel(), group * self.sums.cells.shape[2] + cell, counts)
+
+    def _extend(self, place: int, group: Ints, values: Floats) -> None:
+        """Widen the extremes of one variable, for rows in these classes of these sites."""
+        assert self.sums.extremes is not None
+        raise_extremes(
+            self.sums.extremes.reshape(2 * len(self.sums.cells), 2, -1), place, group, values
+        )
+
+
+def _cell(term: LinearTerm, rows: Rows) -> Ints:
+    codes = [rows.chunk.factors[factor].codes for factor in term.factors]
+    return codes[0] if len(codes) == 1 else np.asarray(np.ravel_multi_index(codes, term.shape))
+
+
+@compiled()
+def raise_extremes(out: Floats, place: int, group: Ints, values: Floats) -> None:
+    """Raise each group's maxima of the values and of their negatives, which start as NaN."""
+    for i in range(len(group)):
+        if not values[i] <= out[group[i], 0, place]:
+            out[group[i], 0, place] = values[i]
+        if not -values[i] <= out[group[i], 1, place]:
+            out[group[i], 1, place] = -values[i]
 
 
 def finish_separation(model: Model, sums: Separation) -> Separation:

@@ -77,7 +77,7 @@ def _check_survey(check: Checker, request: SurveyRequest, survey: Survey, openin
     check.require(
         len(survey.histograms) == len(formula.smooths) == len(opening.moved)
         and all(_is_histogram(found, rows) for found in survey.histograms)
-        and min(opening.moved) >= 0,
+        and min(opening.moved, default=0) >= 0,
         "its groups do not add up to its rows",
     )
 
