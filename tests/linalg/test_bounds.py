@@ -4,14 +4,14 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-# The run stops unless the checks are really on: a group past the end must be an IndexError.
+# The run stops unless the checks are really on: a lane past the end must be an IndexError.
 SCRIPT = """
 import sys
 import numpy as np, pytest
-from commoncurve.linalg.sparse_rows import add_values
+from commoncurve.linalg.spline_kernels import fill_cubics
 
 with pytest.raises(IndexError):
-    add_values(np.zeros(4)[:2], np.array([2]), np.ones(1))
+    fill_cubics(np.zeros((4, 1)), np.zeros(1, int), *np.zeros((3, 1)), np.zeros((1, 4, 3)))
 sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", sys.argv[1]]))
 """
 

@@ -25,6 +25,7 @@ def test_format_1_gives_away_everyones_covariates_and_many_outcomes(tmp_path):
 @pytest.mark.parametrize(("sites", "size", "terms"), [(3, 60, "all common"), (1, 100, "own")])
 def test_exact_totals_would_give_people_away_too(monkeypatch, sites, size, terms):
     monkeypatch.setattr(dither, "WEIGHT_NOISE", 0.0)
+    monkeypatch.setattr(dither, "SCORE_NOISE", 0.0)
     assert r.measure(r.split(ROWS, sites, size), terms)["rebuilt"] > 0.3
 
 

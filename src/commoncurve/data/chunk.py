@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from numpy.typing import NDArray
+
 from commoncurve.arrays import Bools, Floats, Ints
 
 # The label of the only site, when neither a site column nor a mapping is given.
@@ -48,17 +50,20 @@ class Chunk:
     def take(self, index: "Ints | slice") -> "Chunk":
         """Return some of the rows, with no record of dropped ones."""
 
+        def some(values: NDArray) -> NDArray:
+            return values[index] if isinstance(index, slice) else values.take(index, axis=0)
+
         def cut(factor: Factor) -> Factor:
-            return Factor(factor.codes[index], factor.labels, factor.declared)
+            return Factor(some(factor.codes), factor.labels, factor.declared)
 
         return Chunk(
             site=cut(self.site),
-            numbers={label: values[index] for label, values in self.numbers.items()},
+            numbers={label: some(values) for label, values in self.numbers.items()},
             factors={label: cut(factor) for label, factor in self.factors.items()},
-            rows=self.rows[index],
-            weights=None if self.weights is None else self.weights[index],
+            rows=some(self.rows),
+            weights=None if self.weights is None else some(self.weights),
             cluster=None if self.cluster is None else cut(self.cluster),
-            extra=None if self.extra is None else self.extra[index],
+            extra=None if self.extra is None else some(self.extra),
         )
 
 

@@ -122,10 +122,11 @@ def _encode(values: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
         if high == low:
             return np.zeros(len(numbers), np.int32), values[:1]
         if high - low < MAX_SPAN:
-            codes = np.empty(len(numbers), np.int32)
-            np.subtract(numbers, np.int64(low), out=codes, casting="unsafe")
+            codes = numbers.astype(np.int32)  # Any overflow cancels in the difference.
+            codes -= np.int64(low).astype(np.int32)
             seen = np.zeros(high - low + 1, bool)
-            seen[codes[: 20 * len(seen)]] = True  # Shuffled rows soon show every value.
+            seen[codes[:: len(codes) // (20 * len(seen)) + 1]] = True  # A sample may show them all.
+            seen[[0, -1]] = True
             if not seen.all():
                 seen[codes] = True
             if not seen.all():
@@ -143,7 +144,7 @@ def _labels(distinct: pa.Array) -> tuple[list[str], bool]:
     """Return each value's label, and whether the labels are sure to differ."""
     if not distinct.null_count:
         if pa.types.is_integer(distinct.type):
-            return distinct.cast(pa.string()).to_numpy(zero_copy_only=False).tolist(), True
+            return list(map(str, distinct.to_numpy().tolist())), True
         if (
             is_text(distinct.type)
             and pc.string_is_ascii(distinct).false_count == 0

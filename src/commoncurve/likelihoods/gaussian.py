@@ -32,7 +32,7 @@ class Gaussian(Likelihood):
 
     def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
         residual = y - eta
-        return residual**2 / 2, residual, np.ones_like(eta)
+        return 0.5 * residual * residual, residual, np.ones_like(eta)
 
     def residual(self, y: Floats, eta: Floats) -> Floats:
         return y - eta

@@ -36,3 +36,9 @@ def compiled(**options: Any) -> Callable[[Function], Function]:
         return cast(Function, dispatcher)
 
     return decorate
+
+
+def kernel(function: Function) -> Function:
+    """For a loop that makes no array. Without reference counts, it compiles in half the time."""
+    options = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return compiled(_nrt=False, **options)(function)

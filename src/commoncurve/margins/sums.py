@@ -13,7 +13,6 @@ from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.formula.syntax import Variable
 from commoncurve.inference.averages import Linearised
-from commoncurve.linalg.sparse_rows import add_rows, dot_rows
 from commoncurve.margins.measures import Mean
 from commoncurve.margins.settings import Setter, Setting
 from commoncurve.prediction.new_rows import NewRows
@@ -125,27 +124,27 @@ class Averager:
 
     def _moves_along_null(self, rows: Rows) -> Bools:
         """`coefficients.undetermined`, for sparse rows of many sites."""
-        index, value = rows.index[rows.own :] - rows.common, rows.value[rows.own :]
-        moves, sizes = np.zeros(len(rows.site), bool), np.abs(value)
+        own = rows.design.part(slice(rows.own, None), rows.common)
+        moves, sizes = np.zeros(len(rows.site), bool), replace(own, value=np.abs(own.value))
         for direction in self._null:
-            along = np.abs(dot_rows(direction, rows.site, index, value))
-            moves |= along > 1e-6 * dot_rows(np.abs(direction), rows.site, index, sizes)
+            moves |= np.abs(own.times(direction)) > 1e-6 * sizes.times(np.abs(direction))
         return moves
 
     def _add(self, block: Chunk) -> None:
         weights = np.ones(len(block)) if block.weights is None else block.weights
-        together, tally = np.zeros_like(block.site.codes), self.tally
+        together, tally = np.zeros(len(block), np.int64), self.tally
         self._weight += float(weights.sum())
         tally.used += len(block)
         self._rows_by_site += np.bincount(block.site.codes, minlength=len(self._rows_by_site))
         for place, rows in enumerate(self._rows(block)):
             found = self._measure.of_rows(rows.site, self._reader.linear_predictor(rows))
-            first, own = rows.own, rows.index[rows.own :] - rows.common
+            common = rows.design.part(slice(rows.own)).by(together)
+            own = rows.design.part(slice(rows.own, None), rows.common)
             for g, (values, slopes) in enumerate(zip(*found, strict=True), place * len(found[0])):
                 self._values[g] += weights @ values
                 slopes = weights * slopes
-                add_rows(self._common[g], together, rows.index[:first], rows.value[:first], slopes)
-                add_rows(self._own[g], rows.site, own, rows.value[first:], slopes)
+                common.add_to(self._common[g], slopes)
+                own.add_to(self._own[g], slopes)
             for s, smooth in enumerate(self._estimate.model.smooths):
                 seen = np.r_[tally.extremes[s], rows.chunk.numbers[smooth.label]]
                 tally.extremes[s] = np.array([seen.min(), seen.max()])

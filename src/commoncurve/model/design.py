@@ -7,7 +7,7 @@ All before a site's own are "common", and their coefficients are theta.
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, combinations
+from itertools import accumulate, combinations, takewhile
 
 import numpy as np
 from msgspec import Struct, structs
@@ -16,6 +16,7 @@ from commoncurve.arrays import Bools, Floats
 from commoncurve.formula.syntax import Formula
 from commoncurve.likelihoods import LIKELIHOODS, Likelihood
 from commoncurve.linalg.packed import Layout
+from commoncurve.linalg.sparse_rows import Slots
 from commoncurve.model.options import Options
 from commoncurve.terms import AnyTerm, LinearTerm, SelectedTerm, SiteCurveTerm, SmoothTerm
 from commoncurve.terms.linear import Key
@@ -76,6 +77,18 @@ class Design:
         if self.dense or not self.linear:
             return Layout(self.size)
         return Layout(self.size, self.terms[0].width, self.terms[0].slots)
+
+    @cached_property
+    def slots(self) -> Slots:
+        cubics = takewhile(
+            lambda term: isinstance(term, SmoothTerm) and term.slots == 4, self.terms
+        )
+        banded = 4 * len(list(cubics))
+        return Slots(banded, tuple(t.steady for t in self.terms for _ in range(t.slots))[banded:])
+
+    @cached_property
+    def common_slots(self) -> int:
+        return sum(term.slots for term in self.terms if term.scope == "common")
 
     @cached_property
     def names(self) -> list[str]:

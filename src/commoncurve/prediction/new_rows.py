@@ -16,7 +16,7 @@ from commoncurve.fitting.estimate import Estimate
 from commoncurve.formula.syntax import Variable
 from commoncurve.protocol.messages import Point, SiteValues
 from commoncurve.protocol.stacks import Directory
-from commoncurve.sites.rows import BLOCK_ROWS, Rows
+from commoncurve.sites.rows import Rows, block_rows
 
 
 class NewRows:
@@ -67,8 +67,8 @@ class NewRows:
     def blocks(self, part: Part, coded: Iterable[Chunk]) -> Iterator[Chunk]:
         """Chunks whose sites are places in the fit, in blocks and with their sparse columns."""
         for chunk in self._with_extra(part, list(coded)) if self._estimate.model.extra else coded:
-            for start in range(0, len(chunk), BLOCK_ROWS):
-                yield chunk.take(slice(start, start + BLOCK_ROWS))
+            for start in range(0, len(chunk), size := block_rows(self._estimate.model)):
+                yield chunk.take(slice(start, start + size))
 
     def linear_predictor(self, rows: Rows) -> Floats:
         """eta = offset + z'theta + x'beta(site) + the site's recalibration."""

@@ -102,8 +102,10 @@ class Point(Struct, frozen=True, forbid_unknown_fields=True):
 
     def stacked(self) -> Floats:
         """Each site's coefficients for all columns, (m, P)."""
-        own = self.own.values
-        return np.hstack([np.broadcast_to(self.theta, (len(own), len(self.theta))), own])
+        (sites, own), common = self.own.values.shape, len(self.theta)
+        found = np.empty((sites, common + own))
+        found[:, :common], found[:, common:] = self.theta, self.own.values
+        return found
 
 
 class Posterior(PerSite, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ import pandas as pd
 from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.sparse_rows import add_values
+from commoncurve.linalg.groups import Groups
 from commoncurve.protocol.messages import Cells, ResidualsRequest
 from commoncurve.sites.scores import RowScores, Variances
 
@@ -32,8 +32,8 @@ class CellSums:
             self._sums = [_grown(sums, len(self._places) * 3 // 2) for sums in self._sums]
         score_sums, totals, df_numerator, variance, moderated = self._sums
         scores.add_cells(score_sums, totals, cell, found)
-        add_values(variance, cell, found.variance)
-        add_values(moderated, cell, found.moderation * found.information)
+        (groups := Groups(cell)).add(variance, found.variance)
+        groups.add(moderated, found.moderation * found.information)
         return cell, df_numerator
 
     def result(self) -> Cells:

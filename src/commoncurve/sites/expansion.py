@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from commoncurve.arrays import Floats
-from commoncurve.linalg.sparse_rows import add_outer
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import Linearisation
 from commoncurve.sites.hazards import Hazards, risk_sets_of
@@ -60,7 +59,7 @@ class Expander:
         """Add U'WU to each group's packed matrix, with any `factors` on the rows' W."""
         if here.hazards is None:
             weights = here.information if factors is None else factors * here.information
-            add_outer(out, self._model.design.layout.offsets, rows.group, *rows.entries, weights)
+            rows.by_piece.add_outer(out, self._model.design.layout.offsets, weights)
         elif factors is None:
             here.hazards.add_hessian(out)
         else:

@@ -25,7 +25,6 @@ from commoncurve.likelihoods.base import LARGEST_PREDICTOR
 from commoncurve.likelihoods.cox import ROUNDING
 from commoncurve.linalg.arrow import each_times
 from commoncurve.linalg.risk_sets import RiskSets, risk_sets
-from commoncurve.linalg.sparse_rows import add_outer, add_rows
 from commoncurve.model.design import Model
 from commoncurve.sites.rows import Rows, outcome
 
@@ -120,7 +119,7 @@ class Hazards:
     def centres(self) -> Floats:
         """Each site's m. With no events it says nothing of the site's slopes."""
         sums = np.zeros((len(self.sites), self.size))
-        add_rows(sums, self.run, self.rows.index, self.rows.value, self.information)
+        self.rows.design.by(self.run).add_to(sums, self.information)
         sums[np.diff(self.sets.strata) == 0, self.rows.common + 1 :] = 0.0
         return sums / np.bincount(self.run, self.information)[:, None]
 
@@ -131,7 +130,7 @@ class Hazards:
     def add_hessian(self, out: Floats) -> None:
         """Add each site's Hessian and D m m' to the lower triangle of `out` (m, P * P)."""
         rows, size = self.rows, self.size
-        add_outer(out, np.arange(size) * size, rows.site, rows.index, rows.value, self.expected)
+        rows.design.add_outer(out, np.arange(size) * size, self.expected)
         scale = np.sqrt(self.weights) / self.total
         scaled = self.sets.sums(rows.index, rows.value, self.relative, size, scale)
         events = np.bincount(self.run, self.information)
@@ -146,11 +145,13 @@ class Hazards:
         That is the sum over rows and events of factor * r * step * (u - c)(u - c)', c = u_e - m.
         """
         rows, sets, size = self.rows, self.sets, self.size - first
-        slots = slice(rows.own if first else 0, None)
-        index, value, relative = rows.index[slots] - first, rows.value[slots], self.relative
+        design, relative = (
+            rows.design.part(slice(rows.own if first else 0, None), first),
+            self.relative,
+        )
         out = out.reshape(len(out), -1)
-        add_outer(out, np.arange(size) * size, rows.site, index, value, factors * self.expected)
-        sums = sets.sums(index, value, factors * relative, size, self.steps)
+        design.add_outer(out, np.arange(size) * size, factors * self.expected)
+        sums = sets.sums(design.index, design.value, factors * relative, size, self.steps)
         halves, centres = self.steps * sets.at_risk(factors * relative) / 2, self.centres[:, first:]
         idle = np.bincount(self.run, factors * (self.information - self.expected))
         parts = idle[:, None, None] * centres[:, :, None] * centres[:, None]

@@ -6,7 +6,6 @@ import numpy as np
 
 from commoncurve.arrays import Floats
 from commoncurve.linalg.arrow import Arrow
-from commoncurve.linalg.sparse_rows import add_rows, add_values, raise_maxima
 from commoncurve.protocol.messages import (
     Products,
     ProductsRequest,
@@ -28,21 +27,20 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
         moments = SiteMoments(**{name: np.zeros(sites) for name in SiteMoments.__struct_fields__})
     expand, shape_sums = Expander(model, request.at), np.zeros(likelihood.shape_sums)
     for rows in blocks:
-        here, entries = expand(rows), (rows.group, rows.index, rows.value)
-        ones = np.ones(len(rows.site))
+        here, pieces = expand(rows), rows.by_piece
         expand.add_gram(gram, rows, here)
-        add_rows(gradient, *entries, here.score)
-        add_values(loss, rows.group, here.loss)
-        add_values(counts, rows.group, ones)
+        pieces.add_to(gradient, here.score)
+        pieces.groups.add(loss, here.loss)
+        pieces.groups.count(counts)
         if moments is not None:
             _add_moments(moments, request, rows, here, *expand.recalibrated(rows, here))
         shaped = likelihood.for_rows(rows.leverage)
         for k, terms in enumerate(shaped.shape_terms(here.y, here.eta, here.leverage)):
             shape_sums[k] += rows.weighted(terms).sum()
         if request.at is not None:
-            raise_maxima(reach, rows.site, np.abs(here.eta - here.previous))
+            rows.design.groups.raise_maxima(reach, np.abs(here.eta - here.previous))
         elif not likelihood.quadratic:
-            add_rows(totals, *entries, rows.weighted(ones))
+            pieces.add_to(totals, rows.weighted(np.ones(len(rows.site))))
     if likelihood.quadratic:  # Then W is the sampling weights, and the totals are in U'WU already.
         summed = Arrow(design.layout, gram.sum(axis=0, keepdims=True), design.common)
         totals = summed.times(design.constant[None])
@@ -83,10 +81,10 @@ def _add_moments(
         (sums.recalibrated_score, score),
         (sums.recalibrated_information, information),
     ):
-        add_values(total, rows.site, values)
+        rows.add_by_site(total, values)
     if request.model.likelihood.counts_events and not request.model.likelihood.dispersion:
-        add_values(sums.outcome, rows.site, rows.counted(here.y))
-        add_values(sums.positive_rows, rows.site, rows.weighted((here.y > 0).astype(float)))
+        rows.add_by_site(sums.outcome, rows.counted(here.y))
+        rows.add_by_site(sums.positive_rows, rows.weighted((here.y > 0).astype(float)))
 
 
 def _safe_halvings(reach: Floats) -> Floats:

@@ -7,7 +7,8 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.sparse_rows import add_moments, add_rows, add_values
+from commoncurve.linalg.row_kernels import add_moments
+from commoncurve.linalg.sparse_rows import Influence, Maps
 from commoncurve.model.design import Design
 from commoncurve.protocol.clustered import reduce_cells
 from commoncurve.protocol.messages import Residuals, ResidualsRequest, ResidualTotals, SiteResiduals
@@ -15,7 +16,7 @@ from commoncurve.protocol.stacks import add
 from commoncurve.sites.cells import CellSums, merge_cells
 from commoncurve.sites.expansion import Expansion
 from commoncurve.sites.rows import Rows
-from commoncurve.sites.scores import Influence, Variances
+from commoncurve.sites.scores import Variances
 from commoncurve.sites.separation import Classes, finish_separation
 from commoncurve.sites.variances import RowVariances
 
@@ -49,20 +50,20 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
             if found.moderation.any():
                 scores.add_modelled(meat, found.moderation * found.modelled)
         else:
-            add_values(excess, site, found.excess)
+            rows.add_by_site(excess, found.excess)
             scores.add_meat(meat, found)
         if own_meat is not None:
             scores.add_own_meat(own_meat, found)
         if own_squares is not None:
             rows.add_own_products(own_squares, rows.weighted(np.ones(len(site))))
         if sharpening is not None and found.sharpening is not None:
-            add_rows(sharpening, site, *rows.entries, found.sharpening)
-        add_values(variance, site, found.variance)
-        add_values(counts, site, np.ones(len(site)))
+            rows.design.add_to(sharpening, found.sharpening)
+        rows.add_by_site(variance, found.variance)
+        rows.design.groups.count(counts)
         if found.exact.any():
             np.add.at(exact, site[found.exact], 1)
         for maps, *places in ((shared_maps, 0, 0), (own_maps, design.common, design.shared)):
-            if maps.size:
+            if maps.whole.size:
                 sums = Influence(target, denominator, cubes, maps, *places)
                 scores.add_influence(sums, group, found)
         totals.update(_check_fit(request, rows, here, found, bins))
@@ -110,10 +111,11 @@ def _count_levels(out: Floats, design: Design, rows: Rows, y: Floats) -> None:
         events = y * rows.trials
     for slot, (term, _) in enumerate(design.linear_terms, first):
         if term.scope == "common" and term.kind == "factors":
-            index, marked = rows.index[[slot]] - design.linear, rows.value[[slot]]
-            flat = out.reshape(len(out), -1)
-            add_rows(flat, rows.site, index, marked, np.ones(len(y)))
-            add_rows(flat, rows.site, index + design.shared, marked, events)
+            for first, counted in enumerate((np.ones(len(y)), events)):
+                marks = rows.design.part(
+                    slice(slot, slot + 1), design.linear - first * design.shared
+                )
+                marks.add_to(out.reshape(len(out), -1), counted)
 
 
 def _check_fit(
@@ -127,11 +129,11 @@ def _check_fit(
     else:
         residuals = here.plain_score / rows.weighted(np.ones(len(y)))
     for place, term in enumerate(model.smooth_terms):
-        unit = term.spline.to_unit(rows.chunk.numbers[term.label])
+        found_in = term.bin_of(rows.chunk.numbers[term.label])
         group: Ints = np.zeros(len(y), np.int32)
         if term.by and term.levels:
             group = rows.chunk.factors[term.by].codes
-        add_moments(bins[model.sources.index(place) :], group, unit, term.bins, residuals)
+        add_moments(bins[model.sources.index(place) :], group, found_in, residuals)
     if here.hazards is not None:
         return {"deviance": 2 * float(here.loss.sum())}
     offsets = (rows.chunk.numbers[variable.label] for variable in model.formula.offsets)
@@ -148,11 +150,16 @@ def _check_fit(
     return {name: float(rows.counted(v).mean() * len(y)) for name, v in values.items()}
 
 
-def _influence_maps(request: ResidualsRequest) -> tuple[Floats, Floats]:
+def _influence_maps(request: ResidualsRequest) -> tuple[Maps, Maps]:
     """Maps from a row to its influence on the shared coefficients, and from its X to its site's."""
     design, sites = request.model.design, request.sites
     common = request.inverse[:, design.linear :]
-    everywhere = np.broadcast_to(common, (len(request.names), *common.shape))
-    shared = np.concatenate([everywhere, -sites.z_on_x @ common], axis=1)
+    count, own = sites.inverse.shape[:2]
+    shared, named = Maps(count, design.size, design.shared), len(design.names) - design.shared
+    shared.whole[:, : design.common], shared.whole[:, design.common :] = (
+        common,
+        -sites.z_on_x @ common,
+    )
     reported = design.uncentre(request.setup.shifts)[:, design.shared :, design.shared :]
-    return np.ascontiguousarray(shared), sites.inverse @ reported.swapaxes(1, 2)
+    np.matmul(sites.inverse, reported.swapaxes(1, 2), out=(local := Maps(count, own, named)).whole)
+    return shared, local

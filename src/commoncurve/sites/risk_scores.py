@@ -17,10 +17,12 @@ from functools import cached_property
 import numpy as np
 
 from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.groups import Groups
 from commoncurve.linalg.jit import compiled
+from commoncurve.linalg.sparse_rows import Influence, Maps, Slots, SparseRows
 from commoncurve.protocol.clustered import group_sums
 from commoncurve.sites.hazards import Hazards
-from commoncurve.sites.scores import Influence, RowScores, Variances
+from commoncurve.sites.scores import RowScores, Variances
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class RiskScores(RowScores):
         exposed = hazards.expected > 0
         scale = np.divide(hazards.relative, hazards.expected, out=0.0 * exposed, where=exposed)
         lines = hazards.sets.exposed(hazards.steps, hazards.means)
-        _finish_lines(lines, scale, hazards.centres, hazards.run, *rows.entries)
+        _finish_lines(lines, scale, hazards.centres, hazards.run, rows.index, rows.value)
         return lines
 
     def _residuals(self, score: Floats, first: int = 0) -> Floats:
@@ -48,7 +50,9 @@ class RiskScores(RowScores):
         observed[events] = rows.weighted(np.ones(len(score)))[events]
         residuals = self._lines * (score - observed)[:, None]
         means, centres = hazards.sets.tied_means(hazards.means), hazards.centres
-        _add_events(residuals, events, observed, means, centres, hazards.run, *rows.entries)
+        _add_events(
+            residuals, events, observed, means, centres, hazards.run, rows.index, rows.value
+        )
         return residuals[:, first:]
 
     def times(self, coefficients: Floats) -> Floats:
@@ -110,12 +114,16 @@ class RiskScores(RowScores):
 
     def add_influence(self, sums: Influence, group: Ints, found: Variances) -> None:
         """Each row's influences stand in for its columns, with a map that leaves them alone."""
-        lines, (sites, _, count) = self._lines[:, sums.first :], sums.maps.shape
-        value = np.hstack([sums.maps[j].T @ lines[at].T for j, at, _ in self.hazards.spans])
+        lines, maps = self._lines[:, sums.first :], sums.maps.whole
+        value = np.hstack([maps[j].T @ lines[at].T for j, at, _ in self.hazards.spans])
+        count, plain = len(value), Maps(len(maps), len(value), len(value))
+        plain.whole[:] = np.eye(count)
         index = np.repeat(np.arange(count, dtype=np.int32)[:, None], len(lines), axis=1)
-        rows = replace(self.rows, index=index, value=np.ascontiguousarray(value))
-        plain = replace(sums, maps=np.tile(np.eye(count), (sites, 1, 1)), first=0)
-        RowScores(rows, self.layout).add_influence(plain, group, found)
+        design = SparseRows(
+            Groups(group), index, np.ascontiguousarray(value), Slots(0, (True,) * count)
+        )
+        sums = replace(sums, maps=plain, first=0)
+        design.add_influence(sums, self.rows.site, found.modelled, found.noisiness)
 
 
 @compiled()

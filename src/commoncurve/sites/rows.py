@@ -11,32 +11,30 @@ from scipy.sparse import csr_array
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.errors import CommonCurveError, nearest
-from commoncurve.linalg.sparse_rows import TILE, add_outer, dot_rows, quadratic
+from commoncurve.linalg.groups import Groups, gathering_order
+from commoncurve.linalg.sparse_rows import SparseRows
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ModelRequest, SiteSetup
 from commoncurve.protocol.stacks import Directory
 from commoncurve.terms.base import Values
 
-# Rows are built this many at a time, so that they stay in cache. Not a power of two, whose
-# strides would compete for the same cache lines.
-BLOCK_ROWS = 12_040
+# A block of rows has about this many numbers, counting so many arrays beside its slots. Fewer rows
+# would stay in a nearer cache, but lose more than that to Python's calls.
+BLOCK_NUMBERS, WORKING_ARRAYS = 1 << 20, 21
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Design rows in the form of `linalg.sparse_rows`, with their entries from `own` on in X.
+    """Design rows grouped by site, with their slots from `own` on in X.
 
-    X follows the `common` columns. `site` is each row's place in the request, `where` the same or
-    their one place, and `group` each row's random piece among all sites'. `offset` includes the
+    X follows the `common` columns. `site` is each row's place in the request, and `group` its
+    random piece among all sites'. `offset` includes the
     site's base. `chunk` has its factors in the model's coding. A row may stand for several
     `trials`.
     """
 
-    site: Ints
-    where: Ints
+    design: SparseRows
     group: Ints
-    index: Ints
-    value: Floats
     own: int
     common: int
     offset: Floats
@@ -45,35 +43,55 @@ class Rows:
     chunk: Chunk
     own_inverse: Floats | None
 
+    @property
+    def site(self) -> Ints:
+        return self.design.groups.codes
+
+    @property
+    def index(self) -> Ints:
+        return self.design.index
+
+    @property
+    def value(self) -> Floats:
+        return self.design.value
+
+    @cached_property
+    def by_piece(self) -> SparseRows:
+        return self.design.by(self.group)
+
+    @cached_property
+    def own_design(self) -> SparseRows:
+        """X alone, with its columns numbered as in the whole design."""
+        return self.design.part(slice(self.own, None))
+
     @cached_property
     def leverage(self) -> Floats | None:
         """That in least squares on the site's own columns, where the likelihood needs it."""
         return None if self.own_inverse is None else self.own_forms(self.own_inverse)
 
-    @property
-    def entries(self) -> tuple[Ints, Floats]:
-        return self.index, self.value
-
     def times(self, coefficients: Floats) -> Floats:
         """Each row times its site's coefficients (m, P)."""
-        return dot_rows(coefficients, self.site, self.index, self.value)
+        return self.design.times(coefficients)
 
     def at_site(self, values: Floats) -> Floats:
         """Each row's entry of an array by site, as one number if all rows are of one site."""
-        return values[self.where]
+        return _at_site(self.design.groups, values)
+
+    def add_by_site(self, out: Floats, values: Floats) -> None:
+        self.design.groups.add(out, values)
 
     def own_forms(self, matrices: Floats) -> Floats:
         """Each row's x'Cx, for its site's symmetric C in (m, q, q)."""
         flat = matrices.reshape(len(matrices), -1)
-        return quadratic(flat, *self._own_entries(matrices.shape[1]))
+        return self.own_design.forms(flat, self._own_offsets(matrices.shape[1]))
 
     def add_own_products(self, out: Floats, weights: Floats) -> None:
         """Add each row's weight * xx' to the lower triangle of its site's matrix in (m, q, q)."""
-        add_outer(out.reshape(len(out), -1), *self._own_entries(out.shape[1]), weights)
+        flat = out.reshape(len(out), -1)
+        self.own_design.add_outer(flat, self._own_offsets(out.shape[1]), weights)
 
-    def _own_entries(self, size: int) -> tuple[Ints, Ints, Ints, Floats]:
-        offsets = (np.arange(self.common + size) - self.common) * size - self.common
-        return offsets, self.site, self.index[self.own :], self.value[self.own :]
+    def _own_offsets(self, size: int) -> Ints:
+        return (np.arange(self.common + size) - self.common) * size - self.common
 
     def weighted(self, values: Floats) -> Floats:
         """Each row's value times its sampling weight."""
@@ -114,14 +132,16 @@ def _trials(model: Model, chunk: Chunk) -> Floats | None:
 def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
     """Give sites their place among `names` and factors the model's levels. Drop other sites."""
     places = names.places(chunk.site.labels)
-    site = np.full(len(chunk), places[0]) if len(places) == 1 else places.take(chunk.site.codes)
+    site = Groups(chunk.site.codes).spread(places)
     if (places < 0).any() and (site < 0).any():
         kept = np.flatnonzero(site >= 0)
         chunk, site = chunk.take(kept), site[kept]
     factors = {}
     for label, factor in chunk.factors.items():
         levels = model.levels[label]
-        codes = Directory(levels).places(factor.labels).astype(np.int32).take(factor.codes)
+        codes, known = factor.codes, Directory(levels).places(factor.labels).astype(np.int32)
+        if codes.dtype != np.int32 or (known != np.arange(len(known))).any():
+            codes = known.take(codes)
         if len(codes) and codes.min() < 0:
             level = factor.labels[factor.codes[codes.argmin()]]
             raise CommonCurveError(
@@ -151,15 +171,19 @@ def design_rows(
     model, names = request.model, Directory(request.names)
     splitter = Splitter(request.names, model.pieces, model.options.seed, starts or {})
     for chunk in chunks:
-        chunk = recode(model, names, chunk)
         if model.likelihood.whole_site:
+            chunk = recode(model, names, chunk)
             yield build_rows(model, request.setup, chunk, chunk.site.codes)
             continue
-        order = _by_site(chunk.site.codes, len(request.names))
-        for start in range(0, len(chunk), BLOCK_ROWS):
-            rows = slice(start, start + BLOCK_ROWS)
-            block = chunk.take(rows if order is None else order[rows])
+        chunk = recode(model, names, _by_site(chunk))
+        for start in range(0, len(chunk), size := block_rows(model)):
+            block = chunk.take(slice(start, start + size))
             yield build_rows(model, request.setup, block, splitter.groups(block.site.codes))
+
+
+def block_rows(model: Model) -> int:
+    """An odd number of cache lines, or the slots would compete for the same ones."""
+    return BLOCK_NUMBERS // (model.design.slots.count + WORKING_ARRAYS) // 16 * 16 + 8
 
 
 def site_rows(request: ModelRequest, chunk: Chunk) -> Rows:
@@ -168,42 +192,44 @@ def site_rows(request: ModelRequest, chunk: Chunk) -> Rows:
     return build_rows(request.model, request.setup, chunk, chunk.site.codes)
 
 
-def _by_site(site: Ints, sites: int) -> Ints | None:
-    """An order that brings each site's rows together, if sums over such runs would repay it."""
-    runs = len(site) // TILE
-    if sites == 1 or sites > runs // 2 or np.count_nonzero(site[1:] != site[:-1]) < runs:
-        return None
-    return np.argsort(site.astype(np.min_scalar_type(sites)), kind="stable")
+def _by_site(chunk: Chunk) -> Chunk:
+    """Bring each site's rows together, if sums over longer runs would repay it."""
+    if _by_site not in chunk.cache:
+        codes, sites = chunk.site.codes, len(chunk.site.labels)
+        mixed = np.count_nonzero(codes[1:] != codes[:-1]) > max(2 * sites, len(codes) // 64)
+        chunk.cache[_by_site] = gathering_order(codes, sites) if mixed else None
+    order = chunk.cache[_by_site]
+    return chunk.take(order) if isinstance(order, np.ndarray) else chunk
+
+
+def _at_site(sites: Groups, values: Floats) -> Floats:
+    return values[sites.heads[0]] if len(sites.heads) == 1 else sites.spread(values)
 
 
 def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Rows:
     """The design rows of a recoded chunk."""
-    design, site = model.design, chunk.site.codes
-    # Files mostly hold a site's rows together, and then no lookup by row is needed.
-    where = site[0] if len(site) and (site == site[0]).all() else site
+    design, sites = model.design, Groups(site := chunk.site.codes.astype(np.int64, copy=False))
     values = Values(
         numbers=chunk.numbers,
         codes={label: factor.codes for label, factor in chunk.factors.items()},
-        means={label: setup.shifts[:, i][where] for i, label in enumerate(design.shifted)},
+        means={
+            label: _at_site(sites, setup.shifts[:, i]) for i, label in enumerate(design.shifted)
+        },
         selected=chunk.extra,
     )
-    shape = (sum(term.slots for term in model.terms), len(chunk))
-    index, value, slot = np.empty(shape, np.int32), np.empty(shape), 0
+    shape = (design.slots.count, len(chunk))
+    index, value, slot = np.empty(shape, np.int32), _aligned(shape), 0
     for term, columns in zip(model.terms, design.columns, strict=True):
         slots = slice(slot, slot := slot + term.slots)
         term.fill(values, columns.start, index[slots], value[slots])
-    own = sum(term.slots for term in model.terms if term.scope == "common")
-    base = np.full(len(chunk), setup.base[where])
+    base = sites.spread(setup.base)
     offset = sum((chunk.numbers[v.label] for v in model.formula.offsets), base)
     weights = None if chunk.weights is None else chunk.weights / model.mean_weight
     trials = _trials(model, chunk)
     return Rows(
-        site,
-        where,
-        group,
-        index,
-        value,
-        own,
+        SparseRows(sites, index, value, design.slots),
+        site if group is chunk.site.codes else group,
+        design.common_slots,
         design.common,
         offset,
         weights,
@@ -211,6 +237,13 @@ def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Row
         chunk,
         setup.own_inverse,
     )
+
+
+def _aligned(shape: tuple[int, int]) -> Floats:
+    """An empty array that starts on a cache line, so that no eight numbers of a run span two."""
+    memory = np.empty(shape[0] * shape[1] + 8)
+    start = -memory.__array_interface__["data"][0] % 64 // 8
+    return memory[start : start - 8].reshape(shape)
 
 
 def deal(positions: Ints, pieces: int, keys: Ints) -> Ints:

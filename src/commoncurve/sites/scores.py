@@ -6,7 +6,7 @@ import numpy as np
 
 from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.linalg.packed import Layout
-from commoncurve.linalg.sparse_rows import add_influence, add_outer, add_rows, quadratic
+from commoncurve.linalg.sparse_rows import Influence
 from commoncurve.sites.rows import Rows
 
 
@@ -38,22 +38,6 @@ class Variances:
 
 
 @dataclass(frozen=True)
-class Influence:
-    """The sums of `add_influence`, for the coefficients from `place` on.
-
-    `maps` (m, columns, coefficients) takes a row's columns from `first` on to its influence on
-    them.
-    """
-
-    numerators: Floats
-    denominators: Floats
-    cubes: Floats
-    maps: Floats
-    first: int
-    place: int
-
-
-@dataclass(frozen=True)
 class RowScores:
     """Matrices by site are packed by `layout`, and those of own columns are (m, q, q)."""
 
@@ -65,14 +49,14 @@ class RowScores:
 
     def forms(self, matrices: Floats) -> Floats:
         """Each row's u'Mu."""
-        return quadratic(matrices, self.layout.offsets, self.rows.site, *self.rows.entries)
+        return self.rows.design.forms(matrices, self.layout.offsets)
 
     def own_forms(self, matrices: Floats) -> Floats:
         return self.rows.own_forms(matrices)
 
     def add_modelled(self, out: Floats, variances: Floats) -> None:
         """Add the covariance of scores that the model gives these variances."""
-        add_outer(out, self.layout.offsets, self.rows.group, *self.rows.entries, variances)
+        self.rows.by_piece.add_outer(out, self.layout.offsets, variances)
 
     def add_meat(self, out: Floats, found: Variances) -> None:
         self.add_modelled(out, found.variance)
@@ -84,23 +68,11 @@ class RowScores:
 
     def add_cells(self, scores: Floats, totals: Floats, cell: Ints, found: Variances) -> None:
         """Add to each row's cell its u times its unmoderated score, and times its information."""
-        add_rows(scores, cell, *self.rows.entries, found.score * np.sqrt(1 - found.moderation))
-        add_rows(totals, cell, *self.rows.entries, found.information)
+        by_cell = self.rows.design.by(cell)
+        by_cell.add_to(scores, found.score * np.sqrt(1 - found.moderation))
+        by_cell.add_to(totals, found.information)
 
     def add_influence(self, sums: Influence, group: Ints, found: Variances) -> None:
         """`group` is each row's place among the `numerators`."""
-        rows, slots = self.rows, slice(self.rows.own if sums.first else 0, None)
-        add_influence(
-            sums.numerators,
-            sums.denominators,
-            sums.cubes,
-            sums.maps,
-            sums.first,
-            sums.place,
-            rows.site,
-            group,
-            rows.index[slots],
-            rows.value[slots],
-            found.modelled,
-            found.noisiness,
-        )
+        design = self.rows.own_design if sums.first else self.rows.design
+        design.by(group).add_influence(sums, self.rows.site, found.modelled, found.noisiness)

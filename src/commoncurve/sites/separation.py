@@ -7,7 +7,6 @@ import numpy as np
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg.jit import compiled
-from commoncurve.linalg.sparse_rows import dot_rows
 from commoncurve.model.design import Model
 from commoncurve.protocol.clustered import group_sums
 from commoncurve.protocol.messages import ResidualsRequest, Separation
@@ -42,7 +41,7 @@ class Classes:
         if hazards is not None:
             self._add_risk_sets(hazards, columns)
             return
-        own = dot_rows(self._fitted, rows.site, rows.index[rows.own :], rows.value[rows.own :])
+        own = rows.own_design.times(self._fitted)
         # Rounding must not part rows whose common parts are equal.
         columns += [own, (eta - rows.offset - own).round(9)]
         # A row with some of each outcome belongs to both classes.

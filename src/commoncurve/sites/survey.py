@@ -15,6 +15,7 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula
 from commoncurve.likelihoods import LIKELIHOODS
+from commoncurve.linalg.groups import Groups
 from commoncurve.protocol.messages import SiteCounts, Survey, SurveyRequest
 from commoncurve.protocol.stacks import Directory, Fold, add
 from commoncurve.smooths.histogram import histogram, merge_histograms
@@ -51,16 +52,13 @@ def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequenc
 def _survey_chunk(
     formula: Formula, chunk: Chunk, sparse: Sequence[str], shifts: list[int]
 ) -> Survey:
-    labels, site = chunk.site.labels, chunk.site.codes.astype(np.int64, copy=False)
-    # Summing runs of one site first is quicker, and more accurate, than adding row by row.
-    starts = np.flatnonzero(np.diff(site, prepend=-1))
+    labels, sites = chunk.site.labels, Groups(chunk.site.codes)
 
     def by_site(values: Floats) -> Floats:
-        if 4 * len(starts) >= len(site):
-            return np.bincount(site, values, len(labels)).astype(float)
-        return np.bincount(site[starts], np.add.reduceat(values, starts), len(labels)).astype(float)
+        sites.add(sums := np.zeros(len(labels)), values)
+        return sums
 
-    rows = np.bincount(site[starts], np.diff(starts, append=len(site)), len(labels)).astype(int)
+    sites.count(rows := np.zeros(len(labels), np.int64))
     variables = sorted(chunk.numbers) if len(chunk) else []
     sums = np.zeros((len(labels), len(variables)))
     for place, label in enumerate(variables):

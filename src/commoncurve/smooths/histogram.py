@@ -6,11 +6,13 @@ so merging parts gives exactly the histogram of the whole. At shift 0 it holds t
 """
 
 import numpy as np
+import pyarrow as pa
 from msgspec import Struct
 
 from commoncurve.arrays import Floats, Ints
 
 MAX_BINS = 8192
+SAMPLE = 3 * MAX_BINS // 2
 # Rounding a smooth law seldom gives a value this many times the rows of each neighbour.
 HEAPED = 10
 _MAGNITUDE = np.int64(2**63 - 1)
@@ -57,17 +59,21 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
 
 def histogram(values: Floats, shift: int = 0) -> Histogram:
     """Count one or more values. `shift` is a lower bound, known from other rows."""
-    if shift:  # The bins may well be few enough to count directly, which is quicker than sorting.
-        low, high = values.min() + 0.0, values.max() + 0.0
-        first, last = _reflect(np.array([low, high]).view(np.int64)) >> shift
-        if last - first < len(values):
-            bits = values.view(np.int64) if low > 0 else _reflect((values + 0.0).view(np.int64))
-            counts = np.bincount((bits >> shift) - first)
-            floors = _reflect((np.flatnonzero(counts) + first) << shift).view(np.float64)
-            return _binned(floors, counts[counts > 0], shift, low, high)
-    ordered = np.sort(values)
-    ordered += 0.0  # Negative zero has other bits than zero.
-    return _binned(ordered, None, shift, ordered[0], ordered[-1])
+    if not shift and len(values) > 2 * SAMPLE:  # Its shift spares the rest a sort.
+        shift = histogram(values[:: len(values) // SAMPLE]).shift
+    low, high = values.min() + 0.0, values.max() + 0.0
+    if not shift and len(values) <= 2 * SAMPLE:
+        return _binned(np.sort(values) + 0.0, None, 0, low, high)  # Negative zero has other bits.
+    bins = (values.view(np.int64) if low > 0 else _reflect((values + 0.0).view(np.int64))) >> shift
+    first, last = (_reflect(np.array([low, high]).view(np.int64)) >> shift).tolist()
+    if last - first < 2 * len(values):
+        counts = np.bincount(np.subtract(bins, first, out=bins))
+        bins = (counts > 0).nonzero()[0]
+        bins, counts = bins + first, counts[bins]
+    else:
+        bins, counts = (each.to_numpy() for each in pa.array(bins).value_counts().flatten())
+        bins, counts = bins[order := bins.argsort()], counts[order]
+    return _binned(_reflect(bins << shift).view(np.float64), counts, shift, low, high)
 
 
 def merge_histograms(one: Histogram, other: Histogram) -> Histogram:

@@ -63,11 +63,22 @@ class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         """The interval in which each of many equal cells of (0, 1) begins."""
         return self.interval(np.arange(LOOKUP_CELLS + 1) / LOOKUP_CELLS)
 
+    @cached_property
+    def ends(self) -> Floats:
+        """Where each interval ends. The last takes in all beyond it."""
+        return np.append(self.breaks[1:-1], np.inf)
+
+    @cached_property
+    def tables(self) -> tuple[Floats, Floats, Floats]:
+        """Where each interval begins, one over its width, and the `pieces` with functions last."""
+        return self.breaks[:-1].copy(), 1 / np.diff(self.breaks), self.pieces.swapaxes(1, 2).copy()
+
     def interval(self, unit: Floats) -> Ints:
         return np.searchsorted(self.breaks[1:-1], unit, side="right")
 
     def to_unit(self, values: Floats) -> Floats:
-        unit = (values - self.low) / (self.high - self.low)
+        unit = np.subtract(values, self.low, dtype=float)
+        unit /= self.high - self.low
         return unit % 1.0 if self.periodic else unit
 
     def from_unit(self, unit: Floats) -> Floats:

@@ -12,7 +12,6 @@ from msgspec import structs
 
 from commoncurve.arrays import Floats
 from commoncurve.fitting.working import Working
-from commoncurve.linalg.sparse_rows import add_rows
 from commoncurve.protocol.totals import WorkingTotals
 from commoncurve.sites.expansion import Expander
 from commoncurve.sites.rows import Rows
@@ -41,7 +40,7 @@ def dithered(
     scores = SCORE_NOISE * np.sqrt(noise * here.information) * random.standard_normal(count)
     gram, gradient = sums.gram.copy(), sums.gradient.copy()
     expand.add_gram(gram[0], rows, here, changes)
-    add_rows(gradient[0], rows.site, *rows.entries, scores)
+    rows.design.add_to(gradient[0], scores)
     return replace(working, sums=structs.replace(sums, gram=gram, gradient=gradient)), 1 + changes
 
 

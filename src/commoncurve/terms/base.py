@@ -53,6 +53,11 @@ class Term(Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=T
         """The most columns that one row fills."""
         raise NotImplementedError
 
+    @property
+    def steady(self) -> bool:
+        """Whether every row fills the same columns."""
+        return True
+
     def fill(self, values: Values, start: int, index: Ints, value: Floats) -> None:
         """Write each row's columns, counted from `start`, and their values: (slots, rows) each."""
         raise NotImplementedError

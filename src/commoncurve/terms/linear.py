@@ -57,6 +57,10 @@ class LinearTerm(Term, frozen=True, kw_only=True):
     def slots(self) -> int:
         return 1
 
+    @property
+    def steady(self) -> bool:
+        return self.width == 1
+
     @cached_property
     def keys(self) -> list[Key]:
         return [(frozenset(self.numerics), frozenset(cell.items())) for cell in self._cells()]

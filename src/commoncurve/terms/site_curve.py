@@ -6,11 +6,11 @@ import numpy as np
 from scipy.linalg import eigh
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.sparse_rows import fill_spline
 from commoncurve.smooths.basis import Basis
 from commoncurve.smooths.histogram import Histogram
 from commoncurve.smooths.spline import Spline
 from commoncurve.terms.base import Term, Values
+from commoncurve.terms.smooth import fill_spline
 
 # A site's departure needs few functions, since each further one has far less variance.
 FUNCTIONS = 6
@@ -70,9 +70,8 @@ class SiteCurveTerm(Term, frozen=True, kw_only=True):
         return [part for part in both if part.stop > part.start]
 
     def fill(self, values: Values, start: int, index: Ints, value: Floats) -> None:
-        spline, unit = self.spline, self.spline.to_unit(values.numbers[self.label])
-        shape = (spline.degree + 1, len(unit))
+        shape = (self.spline.degree + 1, value.shape[1])
         places, heights = np.empty(shape, np.int32), np.empty(shape)
-        fill_spline(unit, spline.breaks, spline.lookup, spline.pieces, 0, places, heights)
+        fill_spline(self.spline, values.numbers[self.label], 0, places, heights)
         index[:] = np.arange(start, start + self.width)[:, None]
         np.einsum("ai,aik->ki", heights, self.transform[places], out=value)

@@ -7,10 +7,19 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.sparse_rows import fill_spline
+from commoncurve.linalg.spline_kernels import fill_cubics, fill_splines, find_intervals
 from commoncurve.smooths.basis import Basis
 from commoncurve.smooths.spline import Spline
 from commoncurve.terms.base import Penalty, Term, Values
+
+
+def fill_spline(spline: Spline, values: Floats, start: int, index: Ints, value: Floats) -> None:
+    """Write the columns, counted from `start`, and heights of each value's non-zero B-splines."""
+    unit, interval = spline.to_unit(values), np.empty(len(values), np.int32)
+    within = find_intervals(interval, unit, spline.ends, spline.lookup)
+    fill = fill_cubics if within and spline.degree == 3 else fill_splines
+    fill(value, interval, unit, *spline.tables)
+    np.add(interval, np.arange(start, start + len(index), dtype=np.int32)[:, None], out=index)
 
 
 class SmoothTerm(Term, frozen=True, kw_only=True):
@@ -54,14 +63,27 @@ class SmoothTerm(Term, frozen=True, kw_only=True):
         return self.spline.degree + 1
 
     @property
+    def steady(self) -> bool:
+        return False
+
+    def bin_of(self, values: Floats) -> Ints:
+        """Which of the bins for residuals each value lies in."""
+        found = np.empty(len(values), np.int32)
+        find_intervals(found, self.spline.to_unit(values), self._bins.ends, self._bins.lookup)
+        return found
+
+    @cached_property
+    def _bins(self) -> Spline:
+        return Spline(np.r_[0.0, self.bins, 1.0], 0)
+
+    @property
     def constant(self) -> Floats:
         """The coefficients of the function that is 1 everywhere."""
         return np.ones(self.width)
 
     def fill(self, values: Values, start: int, index: Ints, value: Floats) -> None:
         spline = self.spline
-        unit = spline.to_unit(values.numbers[self.label])
-        fill_spline(unit, spline.breaks, spline.lookup, spline.pieces, start, index, value)
+        fill_spline(spline, values.numbers[self.label], start, index, value)
         if self.multiplier:
             value *= values.numbers[self.multiplier]
         elif self.by:

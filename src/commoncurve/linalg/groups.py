@@ -1,0 +1,77 @@
+"""Sums and lookups by group, which are quick where a group's rows lie together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.row_kernels import place_in_order
+
+# A run has at most this many rows, which stay in the first cache while their products are taken.
+TILE = 512
+# Runs that are shorter than this on average save nothing.
+SHORT = 8
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The group of each row, numbered from 0."""
+
+    codes: Ints
+
+    @cached_property
+    def edges(self) -> Ints:
+        """Where each run of one group begins, and then the end."""
+        begins = np.ones(len(self.codes) + 1, bool)
+        np.not_equal(self.codes[1:], self.codes[:-1], out=begins[1:-1])
+        return begins.nonzero()[0]
+
+    @cached_property
+    def heads(self) -> Ints:
+        """The group of each run."""
+        return self.codes.take(self.edges[:-1])
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return self.edges[1:] - self.edges[:-1]
+
+    @property
+    def scattered(self) -> bool:
+        return SHORT * len(self.edges) > len(self.codes)
+
+    @cached_property
+    def tiles(self) -> Ints:
+        """The `edges`, unsigned, with each long run cut after every `TILE` rows."""
+        pieces = np.append(-(-self.lengths // TILE), 1)
+        within = np.arange(pieces.sum()) - (pieces.cumsum() - pieces).repeat(pieces)
+        return (self.edges.repeat(pieces) + TILE * within).view(np.uint64)
+
+    def spread(self, values: NDArray) -> NDArray:
+        """Each row's entry of an array by group."""
+        if self.scattered:
+            return values.take(self.codes)
+        return values.take(self.heads).repeat(self.lengths)
+
+    def add(self, out: Floats, values: Floats) -> None:
+        """Add each row's value to its group's entry."""
+        if self.scattered:
+            np.add.at(out, self.codes, values)
+        else:
+            np.add.at(out, self.heads, np.add.reduceat(values, self.edges[:-1]))
+
+    def count(self, out: NDArray) -> None:
+        np.add.at(out, self.heads, self.lengths.astype(out.dtype))
+
+    def raise_maxima(self, out: Floats, values: Floats) -> None:
+        """Raise each group's entry to the largest of its values."""
+        np.maximum.at(out, self.heads, np.maximum.reduceat(values, self.edges[:-1]))
+
+
+def gathering_order(codes: Ints, groups: int) -> Ints:
+    """The stable order that brings each group's rows together."""
+    codes, order = codes.astype(np.int64, copy=False), np.empty(len(codes), np.int64)
+    counts = np.bincount(codes, minlength=groups)
+    place_in_order(order, codes, counts.cumsum() - counts)
+    return order
