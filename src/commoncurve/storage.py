@@ -25,7 +25,7 @@ class _Saved(Struct):
 
 
 def to_json(estimate: Estimate) -> bytes:
-    text = encode(estimate)
+    text = encode(estimate, compact=True)
     return encode(_Saved(FORMAT, VERSION, Raw(text), _checksum(text, "The fit")))
 
 

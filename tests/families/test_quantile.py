@@ -82,3 +82,12 @@ def test_a_skewed_variable_at_small_sites_gives_a_smooth_curve(shared):
 def test_a_quantile_with_no_curve_is_refused(rows, change, quantile, message):
     with pytest.raises(cc.CommonCurveError, match=message):
         fit_quantile(rows.assign(y=change), quantile)
+
+
+def test_tests_that_would_reject_too_often_are_refused(rows):
+    fit = fit_quantile(rows)
+    with pytest.raises(cc.CommonCurveError, match="too often"):
+        fit.test_curve(statistic="mean")
+    assert fit.test_common_curve().p_value > 0.01
+    with pytest.raises(cc.CommonCurveError, match="too coarsely"):
+        fit_quantile(rows.assign(y=rows["y"].round())).test_common_curve()

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
 from numpy.typing import NDArray
+from pandas.util import hash_array
 
 from commoncurve.arrays import Bools, Floats, Ints
 
@@ -22,6 +24,12 @@ class Factor:
     codes: Ints
     labels: list[str]
     declared: bool = False
+
+    def hashes(self, codes: Ints) -> Ints:
+        """A number for each of these codes' labels, which is the same in any chunk."""
+        used, places = np.unique(codes, return_inverse=True)
+        labels = np.array([self.labels[code] for code in used.tolist()], object)
+        return hash_array(labels, categorize=False).view(np.int64)[places]
 
 
 @dataclass(frozen=True)

@@ -134,6 +134,10 @@ def _encode(values: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
             return codes, pa.array(np.flatnonzero(seen) + low)
     if not pa.types.is_dictionary(values.type):
         values = values.dictionary_encode()
+    elif len(values.dictionary) > max(len(values) // 8, MAX_SPAN):  # Most belong to other chunks.
+        used = values.indices.unique().drop_null().sort()
+        indices = pc.index_in(values.indices, used)
+        values = pa.DictionaryArray.from_arrays(indices, plain(values.dictionary).take(used))
     indices = values.indices.cast(pa.int32())
     if indices.null_count:
         indices = indices.fill_null(-1)

@@ -9,6 +9,7 @@ from msgspec import structs
 from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.census import Census, small_sites_advice
+from commoncurve.fitting.sizes import check_size, is_small, too_large
 from commoncurve.formula.syntax import Smooth
 from commoncurve.likelihoods import LIKELIHOODS
 from commoncurve.model.coding import make_terms, random_terms
@@ -23,15 +24,9 @@ from commoncurve.smooths.kinds import KINDS
 from commoncurve.smooths.knots import at_most_breaks
 from commoncurve.terms import SiteCurveTerm, SmoothTerm
 
-# Summaries of more numbers than this start from fewer knots, and get more only if the fit needs.
-SMALL_SUMMARY = 2_000_000
 MAX_KNOT_HALVINGS = 5
-# So do Cox models and curves by group, where each knot costs far more.
+# Cox models and curves by group start from fewer knots, since each knot costs far more.
 COSTLY_HALVINGS = 2
-MAX_DENSE_BYTES = 2**31
-MAX_SUMMARY_BYTES = 2**31
-MAX_COMMON_COLUMNS = 2500
-MAX_SPANNING_CELLS = 200_000
 MIN_RANDOM_SITES = 3
 MAX_HEAP = 0.1
 MIN_TAIL = 10
@@ -110,7 +105,6 @@ def make_plan(
     all_knots: bool = False,
 ) -> Plan:
     options, survey, formula = census.options, census.survey, census.formula
-    _check_clusters(options, survey)
     _check_tail(options, int(survey.counts.rows.sum()))
     if survey.responses and options.quantile:
         check_heaping(options, survey.responses.heap(options.quantile))
@@ -137,8 +131,7 @@ def make_plan(
             spanning=len(survey.cells) > len(survey.clusters),
             shape=_first_shape(survey.responses) if survey.responses else (),
         )
-        small = all_knots or summary_numbers(model, survey) <= SMALL_SUMMARY
-        if small and model.design.common <= MAX_COMMON_COLUMNS:
+        if (all_knots or is_small(model, survey)) and not too_large(model, survey):
             break
     check_size(model, survey)
     _check_sites(model, survey.counts.rows)
@@ -162,36 +155,6 @@ def with_extra(plan: Plan, selected: Ints) -> Plan:
     model = plan.model.with_extra(selected.shape[1])
     check_size(model, plan.survey)
     return replace(plan, model=model, setup=structs.replace(plan.setup, selected=selected))
-
-
-def summary_numbers(model: Model, survey: Survey) -> int:
-    design, sites = model.design, len(survey.names)
-    clustered = sites * design.size**2 + 2 * len(survey.cells) * design.size
-    return max(
-        sites * model.pieces * design.layout.length, clustered if model.options.cluster else 0
-    )
-
-
-def check_size(model: Model, survey: Survey) -> None:
-    design, needed = model.design, 8 * summary_numbers(model, survey)
-    if design.common > MAX_COMMON_COLUMNS:
-        raise CommonCurveError(
-            f"The smooths and shared terms have {design.common:,} columns, and the limit is "
-            f"{MAX_COMMON_COLUMNS:,}. Lower k=, or share fewer terms."
-        )
-    if design.dense and 8 * (rows := int(survey.counts.rows.max())) * design.size > MAX_DENSE_BYTES:
-        raise CommonCurveError(
-            f"A Cox model holds a site's design in memory, and {rows:,} rows by {design.size:,} "
-            f"columns pass the limit of {MAX_DENSE_BYTES / 2**30:g} GiB. Lower k=, or cut the site "
-            "into strata, such as by year, with shared='*'."
-        )
-    if needed > MAX_SUMMARY_BYTES:
-        clusters = f" and {len(survey.cells):,} clusters" if model.options.cluster else ""
-        raise CommonCurveError(
-            f"The summaries of {len(survey.names) * model.pieces:,} sites or splits{clusters}, "
-            f"with {design.size:,} columns each, would take {needed / 2**30:,.1f} GiB. The limit "
-            f"is {MAX_SUMMARY_BYTES / 2**30:g}. Use fewer sites, terms or levels, or a lower k=."
-        )
 
 
 def _first_shape(responses: Histogram) -> tuple[float, ...]:
@@ -233,15 +196,6 @@ def _check_sites(model: Model, rows: Ints) -> None:
         raise CommonCurveError(
             "The sites have no more rows than random coefficients, so those cannot be told from "
             "the noise. Does the site column identify rows?"
-        )
-
-
-def _check_clusters(options: Options, survey: Survey) -> None:
-    if len(survey.clusters) < len(survey.cells) > MAX_SPANNING_CELLS:
-        raise CommonCurveError(
-            f"Labels of {options.cluster!r} recur across sites, in {len(survey.cells):,} pairs of "
-            f"site and cluster, and the limit is {MAX_SPANNING_CELLS:,}. If a label means another "
-            "cluster at each site, put the site's name in it."
         )
 
 

@@ -26,11 +26,14 @@ def pooled(census: Census) -> Exchange[Estimate]:
 
 
 def fit_formula(census: Census) -> Exchange[Solved]:
-    """If knots were spared to keep summaries small and are missed, fit again with them all."""
+    """If knots were spared to keep summaries small and are missed, fit again with all that fit."""
     solution = yield from fit_plan(make_plan(census))
     pairs = zip(solution.plan.candidates, solution.used_up, strict=True)
     if any(candidates.refinable and used_up for candidates, used_up in pairs):
-        solution = yield from fit_plan(make_plan(census, all_knots=True))
+        finer = make_plan(census, all_knots=True)
+        if finer.model.design.size > solution.plan.model.design.size:
+            del solution  # Its sums would double the memory.
+            solution = yield from fit_plan(finer)
     return solution
 
 

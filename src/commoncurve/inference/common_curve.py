@@ -52,6 +52,11 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     label, name = model.smooths[s].label, model.smooths[s].name
     if len(estimate.names) < 2:
         raise CommonCurveError("test_common_curve compares sites, and this fit has one. Set site=.")
+    if model.likelihood.coarse:
+        raise CommonCurveError(
+            f"{model.formula.response.label!r} is rounded too coarsely for test_common_curve: "
+            "where a site's quantile lies between two values would pass for a curve of its own."
+        )
     if estimate.tables is not None:
         return _from_tables(estimate, estimate.tables.curve_p_values[:, s], name)
     units = make_units(estimate, summaries, by_piece=False)

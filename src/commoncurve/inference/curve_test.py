@@ -4,7 +4,6 @@ The null curve is subtracted from the outcome, so each ratio is a quadratic form
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from numbers import Real
 
 import numpy as np
@@ -32,7 +31,6 @@ from commoncurve.inference.site_scores import (
     site_clusters,
     summaries_of,
     unit_scores,
-    weighing,
 )
 
 Null = float | str | Callable[[Floats], ArrayLike]
@@ -55,6 +53,11 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
     if statistic == "mean":
         check_by_site(estimate, "statistic='mean'")
         check_one_curve(estimate, "statistic='mean'")
+        if estimate.model.likelihood.observed_information:
+            raise CommonCurveError(
+                "statistic='mean' rejects too often in a Cox or quantile fit. Use "
+                "statistic='combined'."
+            )
         estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_curve"), estimate.model
     smooth = model.smooths[s]
@@ -156,7 +159,7 @@ def _at_average(units: Units, scores: UnitScores, degrees: float) -> tuple[float
 
 def _mean_of_ratios(estimate: Estimate, units: Units, scores: UnitScores) -> tuple[float, float]:
     """The mean over units of b_u' H_u^-1 b_u."""
-    roots = _unit_roots(units, replace(scores, information=weighing(estimate, units, scores)))
+    roots = _unit_roots(units, scores)
     total = float((np.einsum("uij,uj->ui", roots, scores.values) ** 2).sum())
     covariance = scores.covariance.mapped(roots)
     p_value = squared_length_tail(total, covariance, units.kurtosis, scale_degrees(estimate))

@@ -52,6 +52,7 @@ class Likelihood(ABC):
         even_scores: Every row's score has the variance `score_variance`, whatever its information.
         unit: How far the predictor moves before a row's information changes by a factor of e.
         roughness: The squared coefficient of variation of a row's information, given its columns.
+        coarse: The outcome's rounding, more than its noise, sets how far the loss is smoothed.
         density: Where the information is rough, its mean.
         shape_sums: The number of sums from which `reshaped` estimates a shape, if there is one.
         domain: A sentence on the values that `impossible` refuses.
@@ -68,6 +69,7 @@ class Likelihood(ABC):
     score_variance = 1.0
     unit = 1.0
     roughness = 0.0
+    coarse = False
     density = 1.0
     shape_sums = 0
     domain = ""

@@ -91,10 +91,9 @@ class Quantile(LeastSquaresStart):
         self._blur: Floats | float = 0.0
         self.unit = quantile * (1 - quantile) / density  # It moves the log odds of y < eta by 1.
         self.roughness = 1 / (2 * np.sqrt(np.pi) * bandwidth * density) - 1
+        self.coarse = 2 * (PER_STEP * step) ** 2 > bandwidth**2
         z = ndtri(quantile)
-        blur = min(
-            float(bandwidth * density / _normal(z)), 1.0
-        )  # The kernel's share of the smoothed SD.
+        blur = min(float(bandwidth * density / _normal(z)), 1.0)  # Its share of the smoothed SD.
         self.score_variance = quantile * (1 - quantile) - 2 * owens_t(
             z, blur / np.sqrt(2 - blur**2)
         )

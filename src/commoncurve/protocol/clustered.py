@@ -1,12 +1,16 @@
 """From sums by cluster to a covariance, at a site or, if clusters span sites, at the centre."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from msgspec import structs
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 
 from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrow import BATCH_NUMBERS
+from commoncurve.linalg.groups import Groups
 from commoncurve.protocol.messages import Residuals, ResidualsRequest
 from commoncurve.protocol.stacks import Directory
 
@@ -21,62 +25,80 @@ class CellScores:
     common: Floats
 
 
-def reduce_cells(request: ResidualsRequest, reply: Residuals) -> tuple[Residuals, CellScores]:
+def reduce_cells(
+    request: ResidualsRequest, reply: Residuals
+) -> tuple[Residuals, CellScores | None]:
     """Replace a reply's cells by each site's dense meat and the sums for degrees of freedom.
 
     A cluster's residuals are too small, most of all in their mean, where its correlation lies.
     So the score is split in two. The part from the mean residual is inflated by the leverage of
     the cluster's mean row, which is the CR2 correction in that direction. The rest is inflated
-    by the cluster's share of the information. A cluster that spans sites is counted at the first.
+    by the cluster's share of the information. A cluster that spans sites is counted at one of
+    them, and only then are the cells' scores returned.
     """
     cells, design, sites = reply.cells, request.model.design, request.sites
     assert cells is not None
-    common, site = design.common, Directory(reply.names).places(cells.sites)
-    _, first, cluster = np.unique(cells.labels, return_index=True, return_inverse=True)
-    members = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
-    weight = cells.totals @ design.constant
-    mean = _ratio(cells.scores @ design.constant, weight)[:, None]
-    scores, totals, leverage = cells.scores.copy(), cells.totals.copy(), np.zeros(len(site))
-    for j, at in enumerate(members):
-        own = totals[at, common:]
-        leverage[at] = _ratio(((own @ sites.inverse[j]) * own).sum(axis=1), weight[at])
-        scores[at, :common] -= scores[at, common:] @ sites.z_on_x[j]
-        totals[at, :common] -= own @ sites.z_on_x[j]
-    size, mean_rows = group_sums(cluster, weight), group_sums(cluster, totals[:, :common])
-    curve_leverage = _ratio(((mean_rows @ request.inverse) * mean_rows).sum(axis=1), size)
-    if not request.uncorrected:
-        between = mean * totals
-        scores -= between
-        scores[:, :common] *= _inflation(size[cluster] / request.information)
-        scores[:, common:] *= _inflation(weight / np.bincount(site, weight)[site])
-        inflation = _inflation(leverage + curve_leverage[cluster])
-        share = _ratio(cells.moderated, weight)
-        sums = (mean * inflation)[:, 0] * weight, cells.variance * (inflation[:, 0] > 0)
-        scores += between * inflation * _restored(cluster, *sums, share)
-    counts = np.bincount(site)
-    if request.model.options.mixed:  # Its random coefficients have taken a lone cluster's score.
-        scores[counts[site] == 1] = 0.0
+    common, count = design.common, len(reply.names)
+    site = Directory(reply.names).places(cells.names)[cells.site]
+    _, first, cluster = np.unique(cells.cluster, return_index=True, return_inverse=True)
+    scores, totals = (cells.matrix(each, design.size) for each in (cells.scores, cells.totals))
+    weight = totals @ design.constant
+    size, mean = group_sums(cluster, weight), _ratio(scores @ design.constant, weight)
 
-    meat = design.layout.leading(reply.local.meat, design.size)
-    for j, at in enumerate(members):
-        plain = scores[at]
-        plain[:, :common] += plain[:, common:] @ sites.z_on_x[j]
-        meat[j, 0] = np.tril(meat[j, 0] + plain.T @ plain)
+    own_leverage, curve_leverage = np.zeros(len(site)), np.zeros(len(size))
+    for at, edges in _batches(cluster, design.size, whole=True):
+        rows = totals[at].toarray()
+        own, low = rows[:, common:], cluster[at[0]]
+        own_leverage[at] = np.vecdot(_each_times(own, site[at], sites.inverse), own)
+        left = rows[:, :common] - _each_times(own, site[at], sites.z_on_x)
+        if len(edges) <= len(at):
+            left = group_sums(cluster[at] - low, left)
+        curve_leverage[low : low + len(left)] = np.vecdot(left @ request.inverse, left)
+    curve_leverage = _ratio(curve_leverage, size)
+
+    of_common = of_own = of_mean = np.ones((len(site), 1))
+    if not request.uncorrected:
+        of_common = _inflation(size[cluster] / request.information)
+        of_own = _inflation(weight / np.bincount(site, weight)[site])
+        of_mean = _inflation(_ratio(own_leverage, weight) + curve_leverage[cluster])
+        sums = mean * of_mean[:, 0] * weight, cells.variance * (of_mean[:, 0] > 0)
+        of_mean = of_mean * _restored(cluster, *sums, _ratio(cells.moderated, weight))
+    counts = np.bincount(site, minlength=count)
+    if request.model.options.mixed:  # Its random coefficients have taken a lone cluster's score.
+        several = (counts[site] > 1)[:, None]
+        of_common, of_own, of_mean = of_common * several, of_own * several, of_mean * several
+
+    meat = design.layout.leading(reply.local.meat, design.size)[:, 0]
+    kept = np.empty((len(site) * request.model.spanning, design.size))
+    for at, edges in _batches(site, design.size, whole=False):
+        between = totals[at].toarray() * mean[at, None]
+        within = scores[at].toarray() - between
+        # Each part has its own inflation, and so its own part in what X explains of Z.
+        own = within[:, common:] * (of_own[at] - of_common[at])
+        plain = within * of_common[at] + between * of_mean[at]
+        plain[:, :common] += _each_times(own, site[at], sites.z_on_x)
+        plain[:, common:] += own
+        for left, right in pairwise(edges.tolist()):
+            meat[site[at[left]]] += plain[left:right].T @ plain[left:right]
+        if len(kept):
+            plain[:, :common] -= _each_times(plain[:, common:], site[at], sites.z_on_x)
+            kept[at] = plain
+    meat *= np.tri(design.size)
+
     numerator, denominator = np.zeros((2, *reply.local.df_numerator.shape))
     shared, own_terms = np.s_[:, : design.shared], np.s_[:, design.shared :]
     for part, values, where in (
         (shared, group_sums(cluster, cells.df_numerator[shared]), site[first]),
         (own_terms, cells.df_numerator[own_terms], site),
     ):
-        np.add.at(numerator[part], where, values)
-        np.add.at(denominator[part], where, values**2)
+        numerator[part], denominator[part] = (group_sums(where, values**k, count) for k in (1, 2))
     local = structs.replace(
         reply.local,
-        meat=meat.reshape(len(meat), 1, -1),
+        meat=meat.reshape(count, 1, -1),
         clusters=counts,
         df_numerator=numerator,
         df_denominator=denominator,
-        excess=-2 * group_sums(site, cells.variance**2),
+        excess=-2 * np.bincount(site, cells.variance**2, count),
     )
     total = structs.replace(
         reply.total,
@@ -85,8 +107,31 @@ def reduce_cells(request: ResidualsRequest, reply: Residuals) -> tuple[Residuals
         cluster_squared_sizes=float(size @ size),
         cluster_leverage=float(curve_leverage.sum()),
     )
-    found = CellScores(site, cluster, scores[:, common:], scores[:, :common])
+    found = CellScores(site, cluster, kept[:, common:], kept[:, :common]) if len(kept) else None
     return Residuals(names=reply.names, total=total, local=local), found
+
+
+def _batches(group: Ints, width: int, whole: bool) -> Iterator[tuple[Ints, Ints]]:
+    """Cells in order of their group, few enough to be dense, with the edges of each group.
+
+    Groups that must stay `whole` may make a batch longer.
+    """
+    order = np.argsort(group, kind="stable")
+    ordered, cuts = group[order], np.arange(0, len(group), max(BATCH_NUMBERS // 8 // width, 1))
+    if whole:
+        cuts = np.unique(np.searchsorted(ordered, ordered[cuts]))
+    for left, right in pairwise([*cuts.tolist(), len(group)]):
+        yield order[left:right], Groups(ordered[left:right]).edges
+
+
+def _each_times(vectors: Floats, site: Ints, matrices: Floats) -> Floats:
+    """Each of the `vectors` (c, q) times its site's matrix in (m, q, b)."""
+    (count, size), (sites, _, width) = vectors.shape, matrices.shape
+    columns = (site[:, None] * size + np.arange(size)).ravel()
+    blocks = csr_array(
+        (vectors.ravel(), columns, np.arange(count + 1) * size), (count, sites * size)
+    )
+    return np.asarray(blocks @ matrices.reshape(sites * size, width))
 
 
 def group_sums(

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 from msgspec import Struct
+from scipy.sparse import csr_array
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.model.design import Model
@@ -19,6 +20,10 @@ from commoncurve.smooths.histogram import Histogram
 
 # What the model says of a variance counts for as much as the residuals of this many events.
 PRIOR_EVENTS = 10.0
+COARSER_CLUSTERS = (
+    "Join whole clusters into larger ones, such as days into weeks or people by the last digits "
+    "of their id. The errors then still allow for all their correlation."
+)
 
 
 class SurveyRequest(Message, frozen=True, kw_only=True):
@@ -308,18 +313,27 @@ class ResidualTotals(Total, frozen=True, kw_only=True):
 
 
 class Cells(Struct, frozen=True, forbid_unknown_fields=True):
-    """Sums for each cluster at each site: of the scores U'(s r), of U'W, and two of those above.
+    """Sums for each cluster at each site. `site` is a place among `names`, and `cluster` a hash.
 
-    `moderated` sums W times the share of a row's variance that is taken from the model.
+    Cell c's sums of the scores U'(s r) and of U'W lie from `starts[c]` to `starts[c + 1]` in
+    `scores` and `totals`, for those `columns` that its rows fill. `df_numerator` and `variance` are
+    as above, and `moderated` sums W times the share of a row's variance that is the model's.
     """
 
-    sites: list[str]
-    labels: list[str]
+    names: list[str]
+    site: Ints
+    cluster: Ints
+    starts: Ints
+    columns: Ints
     scores: Floats
     totals: Floats
     df_numerator: Floats
     variance: Floats
     moderated: Floats
+
+    def matrix(self, values: Floats, size: int) -> csr_array:
+        """`scores` or `totals`, with a row for each cell."""
+        return csr_array((values, self.columns, self.starts), (len(self.site), size))
 
 
 class Residuals(Message, frozen=True, kw_only=True):

@@ -9,6 +9,8 @@ from msgspec import Struct, structs
 from commoncurve.arrays import Ints
 
 T = TypeVar("T")
+# Sites are added this many numbers at a time, which needs no second copy of them all.
+CACHED = 1 << 15
 
 
 class PerSite(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -75,8 +77,11 @@ def for_sites(message: M, names: Sequence[str]) -> M:
 
 def add(one: M, other: M) -> M:
     """Combine the `Total` and `PerSite` fields of two replies. Others are those of the first."""
-    names = list(dict.fromkeys([*one.names, *other.names]))
-    places = Directory(names).places(other.names)
+    names = one.names
+    places: Ints = np.arange(len(other.names))
+    if other.names != names:
+        names = list(dict.fromkeys([*names, *other.names]))
+        places = Directory(names).places(other.names)
     changes: dict[str, Any] = {}
     for name, first in structs.asdict(one).items():
         second = getattr(other, name)
@@ -103,7 +108,9 @@ def _add_sites(one: P, other: P, count: int, places: Ints) -> P:
                 continue
             total = np.empty((count, *first.shape[1:]), first.dtype)
             total[: len(first)], total[len(first) :] = first, empty
-            total[places] = join(total[places], second)
+            for start in range(0, len(places), step := 1 + CACHED // max(total[:1].size, 1)):
+                at = places[start : start + step]
+                total[at] = join(total[at], second[start : start + step])
             changes[name] = total
     return structs.replace(one, **changes)
 

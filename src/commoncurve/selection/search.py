@@ -7,7 +7,8 @@ import numpy as np
 
 from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.plan import MAX_SUMMARY_BYTES, Plan
+from commoncurve.fitting.plan import Plan
+from commoncurve.fitting.sizes import MAX_SUMMARY_BYTES
 from commoncurve.protocol.exchange import Exchange, ask
 from commoncurve.selection.budget import Choice, allot
 from commoncurve.selection.evidence import (

@@ -183,7 +183,8 @@ def design_rows(
 
 def block_rows(model: Model) -> int:
     """An odd number of cache lines, or the slots would compete for the same ones."""
-    return BLOCK_NUMBERS // (model.design.slots.count + WORKING_ARRAYS) // 16 * 16 + 8
+    cells = model.design.size // 4 if model.options.cluster else 0  # Each row may be a cluster.
+    return BLOCK_NUMBERS // (model.design.slots.count + WORKING_ARRAYS + cells) // 16 * 16 + 8
 
 
 def site_rows(request: ModelRequest, chunk: Chunk) -> Rows:

@@ -6,8 +6,8 @@ from functools import reduce
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 from msgspec import structs
-from pandas.util import hash_array
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
@@ -16,12 +16,13 @@ from commoncurve.formula.parser import parse_formula
 from commoncurve.formula.syntax import Formula
 from commoncurve.likelihoods import LIKELIHOODS
 from commoncurve.linalg.groups import Groups
-from commoncurve.protocol.messages import SiteCounts, Survey, SurveyRequest
+from commoncurve.protocol.messages import COARSER_CLUSTERS, SiteCounts, Survey, SurveyRequest
 from commoncurve.protocol.stacks import Directory, Fold, add
 from commoncurve.smooths.histogram import histogram, merge_histograms
 
 MAX_LEVELS = 1000
 MAX_SITES = 200_000
+MAX_CELLS = 5_000_000
 MAX_MAGNITUDE = 1e60
 MAX_WEIGHT = 1e290  # The sum over any number of rows stays finite.
 Site = TypeVar("Site", str, str | None)
@@ -115,13 +116,18 @@ def _outcomes(chunk: Chunk, label: str) -> list[tuple[str, str, int]]:
 def _cluster_hashes(chunk: Chunk) -> tuple[Ints, Ints]:
     if chunk.cluster is None or not len(chunk):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    label, site = (
-        hash_array(np.array(factor.labels, dtype=object)).view(np.int64)
-        for factor in (chunk.cluster, chunk.site)
+    width = len(chunk.cluster.labels)
+    site, label = np.divmod(
+        pd.unique(chunk.site.codes * np.int64(width) + chunk.cluster.codes), width
     )
-    pairs = np.unique(chunk.site.codes.astype(np.int64) * len(label) + chunk.cluster.codes)
-    label, site = label[pairs % len(label)], site[pairs // len(label)]
-    return np.unique(label), np.unique(label + 3 * site)
+    clusters = chunk.cluster.hashes(label)
+    return _distinct(clusters), _distinct(clusters + 3 * chunk.site.hashes(site))
+
+
+def _distinct(*hashes: Ints) -> Ints:
+    """In order. A stable sort has only to merge those that are in order already."""
+    found = np.sort(np.concatenate(hashes), kind="stable")
+    return found[np.diff(found, prepend=found[:1] - 1) != 0]
 
 
 def merge_surveys(one: Survey, other: Survey) -> Survey:
@@ -151,8 +157,8 @@ def merge_surveys(one: Survey, other: Survey) -> Survey:
         responses=reduce(merge_histograms, responses) if responses else None,
         dropped=_tally(one.dropped + other.dropped),
         outcomes=_tally(one.outcomes + other.outcomes),
-        clusters=np.union1d(one.clusters, other.clusters),
-        cells=np.union1d(one.cells, other.cells),
+        clusters=_distinct(one.clusters, other.clusters),
+        cells=_distinct(one.cells, other.cells),
     )
     return _checked(merged)
 
@@ -174,5 +180,10 @@ def _checked(survey: Survey) -> Survey:
     if len(survey.names) > MAX_SITES:
         raise CommonCurveError(
             f"There are more than {MAX_SITES:,} sites. Does the site column identify rows?"
+        )
+    if len(survey.cells) > MAX_CELLS:
+        raise CommonCurveError(
+            f"There are more than {MAX_CELLS:,} clusters, counting each once at every site where "
+            f"it has rows. {COARSER_CLUSTERS}"
         )
     return survey

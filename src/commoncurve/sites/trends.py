@@ -8,7 +8,6 @@ how many were still to come, which biases the score at small sites. Other terms 
 from dataclasses import dataclass
 
 import numpy as np
-from pandas.util import hash_array
 
 from commoncurve.arrays import Floats
 from commoncurve.linalg.arrow import each_times, generalised_inverse, summed_products
@@ -62,8 +61,7 @@ class TrendSums:
     def _add_squares(self, hazards: Hazards, residuals: Floats) -> None:
         cluster, units = hazards.rows.chunk.cluster, len(hazards.weights)
         if cluster is not None and self._model.spanning:
-            bucket = (hash_array(np.array(cluster.labels, object)) % BUCKETS).astype(np.int64)
-            self._buckets += group_sums(bucket[cluster.codes], residuals, BUCKETS)
+            self._buckets += group_sums(cluster.hashes(cluster.codes) % BUCKETS, residuals, BUCKETS)
             return
         if cluster is not None:
             residuals = group_sums(cluster.codes, residuals)
