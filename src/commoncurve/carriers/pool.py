@@ -5,11 +5,13 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 from commoncurve.carriers.carrier import Results, Runner
 from commoncurve.carriers.progress import Meter
-from commoncurve.carriers.tasks import Task, perform
+from commoncurve.carriers.residents import Residents
+from commoncurve.carriers.tasks import Holding, Task, perform
 from commoncurve.errors import CommonCurveError, CommonCurveWarning
 from commoncurve.protocol.stacks import Message
 
@@ -65,33 +67,37 @@ def in_order(
 
 
 class PoolRunner(Runner):
-    """For an executor whose workers may be other processes. They keep nothing between tasks."""
+    """For an executor whose workers may be other processes. Only a process pool's keep rows."""
 
     def __init__(self, executor: Executor, lanes: int) -> None:
         self._executor, self._lanes = executor, lanes
         self._replacements = self._submitted = 0
+        self._residents: Residents | None = None
 
     def lanes(self) -> int:
         return self._lanes
 
     def keepers(self) -> int:
-        return 0
+        return self._lanes if isinstance(self._executor, ProcessPoolExecutor) else 0
 
     def run(self, tasks: Iterable[Task], count: int, bounded: bool, meter: Meter) -> Results:
         return in_order(self._submit, tasks, 2 * self._lanes if bounded else count, self._replace)
 
     def close(self) -> None:
+        if self._residents is not None:
+            self._residents.close()
+            self._residents = None
         if self._replacements:
             self._executor.shutdown(wait=False, cancel_futures=True)
 
     def _submit(self, task: Task) -> Future[list[Message]]:
-        # A Dask partition is computed here, since its graph holds all the others too.
-        holding = task.holding.with_parts(
-            part if part.delayed is None else part.bound(part.delayed.compute())
-            for part in task.holding.parts
-        )
-        holding.keep = False
-        future = submitted(self._executor, perform, task.request, task.starts, holding)
+        start = partial(submitted, self._executor)
+        if self.keepers():
+            self._residents = self._residents or Residents(start, self._lanes, _portable)
+            future = self._residents.submit(task)
+        else:
+            (holding := _portable(task.holding)).keep = False
+            future = start(perform, task.request, task.starts, holding)
         self._submitted += 1
         return future
 
@@ -115,6 +121,14 @@ class PoolRunner(Runner):
         settings = ("_max_workers", "_mp_context", "_initializer", "_initargs")
         self._executor = ProcessPoolExecutor(*(getattr(pool, name) for name in settings))
         self._replacements += 1
+
+
+def _portable(holding: Holding) -> Holding:
+    """A Dask partition is computed here, since its graph holds all the others too."""
+    return holding.with_parts(
+        part if part.delayed is None else part.bound(part.delayed.compute())
+        for part in holding.parts
+    )
 
 
 def submitted(executor: Executor, *call: Any) -> Future[list[Message]]:

@@ -4,6 +4,9 @@ Coefficients of the common columns are in the B-splines that the sites evaluated
 own are for its centred columns. Shapes are as in `messages`.
 """
 
+from functools import cached_property
+from typing import Any
+
 from msgspec import Struct, structs
 
 from commoncurve.arrays import Floats, Ints
@@ -70,7 +73,7 @@ class Spanning(Struct, frozen=True, forbid_unknown_fields=True):
     scores: Floats | None = None
 
 
-class Summaries(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Summaries(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=True):
     """The sums that tests need: the last working model, for each random piece of each site.
 
     `gram` is U'WU packed and `rhs` its right-hand side. `meat` is as in `SiteResiduals`, packed by
@@ -99,6 +102,11 @@ class Summaries(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     theta: Floats
     skewness: Floats | None = None
     spanning: Spanning | None = None
+
+    @cached_property
+    def cache(self) -> dict[object, Any]:
+        """What several tests derive from these sums. It is never saved."""
+        return {}
 
 
 class Tables(Struct, frozen=True, forbid_unknown_fields=True):

@@ -25,7 +25,6 @@ from commoncurve.inference.site_scores import (
     curve_basis,
     directions,
     make_units,
-    nuisance,
     scale_degrees,
     site_clusters,
     summaries_of,
@@ -67,10 +66,9 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
         :, : np.clip(counts.max(), 3, MAX_FUNCTIONS)
     ]
     columns /= np.sqrt(((units.matrix @ columns) * columns).sum(axis=0))
-    fitted = nuisance(summaries, units, [], none)
-    scores = unit_scores(units, columns, fitted, np.zeros(len(columns)))
+    scores = unit_scores(units, columns, units.pooled, np.zeros(len(columns)))
     roots = _roots(units, scores.information, counts)
-    notes = _reasons(estimate, units, fitted, scores, roots, counts)
+    notes = _reasons(estimate, units, scores, roots, counts)
     tested = notes == ""
     if not tested.any():
         raise CommonCurveError(
@@ -79,7 +77,7 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
             + "."
         )
     roots[~tested] = 0.0
-    parts = cluster_parts(summaries, columns, fitted, scores.covariance.loading)
+    parts = cluster_parts(summaries, columns, units.pooled.columns, scores.covariance.loading)
     if model.spanning:
         # The sites' covariances with the pooled curve are not kept. Leaving them out errs high.
         apart = replace(scores.covariance, cross=0 * scores.covariance.cross)
@@ -191,7 +189,6 @@ def _roots(units: Units, information: Floats, counts: Ints) -> Floats:
 def _reasons(
     estimate: Estimate,
     units: Units,
-    fitted: Floats,
     scores: UnitScores,
     roots: Floats,
     counts: Ints,
@@ -200,8 +197,7 @@ def _reasons(
     notes = np.full(len(roots), "", object)
     loading, cluster = roots @ scores.covariance.loading, estimate.model.options.cluster
     rank = roots.any(axis=2).sum(axis=1)
-    shared = fitted.T @ units.matrix @ fitted
-    left = rank - ((2 * loading - loading @ shared) * loading).sum(axis=(1, 2))
+    left = rank - ((2 * loading - loading @ units.pooled.matrix) * loading).sum(axis=(1, 2))
     notes[left < MIN_OVERLAP * rank] = "other sites have too few rows in its range"
     if cluster:
         few = site_clusters(estimate, scores.covariance.own) < MIN_SITE_CLUSTERS - 0.5

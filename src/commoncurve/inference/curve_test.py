@@ -19,6 +19,7 @@ from commoncurve.inference.quadratic import squared_length_tail, weighted_tail
 from commoncurve.inference.quantiles import square_root
 from commoncurve.inference.site_scores import (
     MIN_SITE_CLUSTERS,
+    Fitted,
     Units,
     UnitScores,
     check_by_site,
@@ -64,7 +65,7 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
     base = estimate.theta - summaries.theta
     theta, free, claim = _hypothesis(estimate, null, s, base[model.design.smooths[s].start])
     units = make_units(estimate, summaries, by_piece=True, apart=statistic == "mean")
-    fitted = nuisance(summaries, units, [s], free)
+    fitted = nuisance(units, [s], free)
     fixed = None if smooth.penalty is None else float(summaries.lambdas[s])
     columns = directions(units, *curve_basis(summaries, s), fitted, fixed)
     if not columns.shape[1]:
@@ -76,7 +77,7 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
         value, p_value = _at_pooled_fit(units, columns, fitted, theta, degrees)
     else:
         most = min(MAX_DIRECTIONS, int(np.sqrt(MAX_NUMBERS / len(units.rows))))
-        scores = unit_scores(units, columns[:, :most], fitted, theta)
+        scores = unit_scores(units, columns[:, :most], Fitted(units, fitted), theta)
         if statistic == "combined":
             value, p_value = _at_average(units, scores, degrees)
         else:
@@ -88,6 +89,15 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
         p_value,
         f"Penalised likelihood ratio test that s({smooth.name}) {claim}, from {kind}.",
     )
+
+
+def flat_test(estimate: Estimate, s: int) -> TestResult:
+    """The test that smooth `s` is flat, which the joint tests and the extremes both need."""
+    cache = summaries_of(estimate, "test_curve").cache
+    if (flat_test, s) not in cache:
+        cache[flat_test, s] = curve_test(estimate, "flat", s, "combined")
+    found: TestResult = cache[flat_test, s]
+    return found
 
 
 def equality_test(estimate: Estimate, curves: list[int]) -> TestResult:
@@ -109,7 +119,7 @@ def equality_test(estimate: Estimate, curves: list[int]) -> TestResult:
     each = np.zeros((len(curves), *functions.shape))
     for block, s in zip(each, curves, strict=True):
         block[design.smooths[s]] = functions[design.smooths[finest]]
-    fitted = nuisance(summaries, units, curves, each.sum(axis=0), penalty)
+    fitted = nuisance(units, curves, each.sum(axis=0), penalty)
     shares = np.array([np.diag(units.matrix)[design.smooths[s]].sum() for s in curves])
     columns = np.hstack(list(np.tensordot(level_contrasts(shares).T, each, 1)))
     count, fixed = len(curves) - 1, 0.0 if model.smooths[finest].penalty == 0 else None
@@ -130,7 +140,7 @@ def _at_pooled_fit(
 ) -> tuple[float, float]:
     """The squared score for `columns`, once the `fitted` ones are added to the `null` theta."""
     score = columns.T @ units.score(null + fitted @ (fitted.T @ units.score(null)))
-    contrasts = columns - fitted @ (fitted.T @ units.matrix @ columns)
+    contrasts = columns - fitted @ (fitted.T @ (units.matrix @ columns))
     value, weights = score @ score, np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts)
     return float(value), float(weighted_tail(np.array([value]), weights[None], degrees)[0])
 

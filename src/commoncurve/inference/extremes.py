@@ -12,7 +12,7 @@ import pandas as pd
 from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.estimate import Estimate
-from commoncurve.inference.curve_test import curve_test
+from commoncurve.inference.curve_test import flat_test
 from commoncurve.inference.quantiles import check_level, square_root
 from commoncurve.smooths.spline import Spline
 
@@ -51,7 +51,7 @@ def extreme_table(estimate: Estimate, s: int, level: float, kinds: Sequence[str]
 def _may_be_flat(estimate: Estimate, s: int, level: float) -> bool:
     """Every place is a minimum of a flat curve, so none is ruled out unless flatness is."""
     try:
-        return curve_test(estimate, "flat", s, "combined").p_value > 1 - level
+        return flat_test(estimate, s).p_value > 1 - level
     except CommonCurveError:  # The fit kept no sums for that test.
         return False
 

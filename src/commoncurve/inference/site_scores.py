@@ -5,6 +5,7 @@ A = Z'MZ and b = Z'My are in the common columns, and V is the covariance of b.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq
@@ -14,7 +15,7 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.fitting.estimate import Estimate, Summaries
 from commoncurve.fitting.working import whole
 from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank
-from commoncurve.linalg.arrow import BATCH_NUMBERS, Arrow, Schur, eliminate, inverse_root
+from commoncurve.linalg.arrow import BATCH_NUMBERS, Arrow, Schur, eliminate, inverse_root, whitened
 from commoncurve.protocol.clustered import group_sums
 
 # Curves that are not under test take this share of their penalty, so that they leave no bias.
@@ -61,6 +62,17 @@ class Units:
     kurtosis: Floats
     schur: Schur
     covariance: Floats
+    summaries: Summaries
+
+    @cached_property
+    def reduced(self) -> Floats:
+        """A in the fitted basis."""
+        return self.summaries.transform.T @ self.matrix @ self.summaries.transform
+
+    @cached_property
+    def pooled(self) -> "Fitted":
+        """The whole fitted basis, as `nuisance` scales it."""
+        return Fitted(self, nuisance(self, [], np.zeros((len(self.matrix), 0))))
 
     @property
     def matrix(self) -> Floats:
@@ -71,10 +83,33 @@ class Units:
         return self.schur.vector - self.matrix @ theta
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """The `columns` that a test pools over the units, with A and V in them."""
+
+    units: Units
+    columns: Floats
+
+    @cached_property
+    def matrix(self) -> Floats:
+        return self.columns.T @ self.units.matrix @ self.columns
+
+    @cached_property
+    def covariance(self) -> Floats:
+        return self.columns.T @ self.units.covariance @ self.columns
+
+
 def make_units(
     estimate: Estimate, summaries: Summaries, by_piece: bool, apart: bool = True
 ) -> Units:
     """Sites that are to be compared, or fitted `apart`, take their random coefficients as fixed."""
+    if (key := (Units, by_piece, apart)) not in summaries.cache:
+        summaries.cache[key] = _units(estimate, summaries, by_piece, apart)
+    units: Units = summaries.cache[key]
+    return units
+
+
+def _units(estimate: Estimate, summaries: Summaries, by_piece: bool, apart: bool) -> Units:
     design, kurtosis = estimate.model.design, summaries.kurtosis
     arrays: list[np.ndarray] = [summaries.rows, summaries.gram, summaries.rhs, summaries.meat]
     split = by_piece and summaries.rows.shape[1] > 1
@@ -98,7 +133,7 @@ def make_units(
     if split:
         kurtosis = (kurtosis * summaries.rows.sum(axis=1))[np.nonzero(summaries.rows)[0]] / rows
         covariance = meat.total(schur.sites.z_on_x)
-    return Units(np.asarray(rows, np.int64), gram, meat, kurtosis, schur, covariance)
+    return Units(np.asarray(rows, np.int64), gram, meat, kurtosis, schur, covariance, summaries)
 
 
 @dataclass(frozen=True)
@@ -110,18 +145,15 @@ class UnitScores:
     covariance: BlockPlusLowRank
 
 
-def unit_scores(units: Units, columns: Floats, fitted: Floats, null: Floats) -> UnitScores:
-    """The scores for `columns`, once `null` is subtracted and the `fitted` columns are pooled.
-
-    `fitted` comes from `nuisance`.
-    """
+def unit_scores(units: Units, columns: Floats, pooled: Fitted, null: Floats) -> UnitScores:
+    """The scores for `columns`, once `null` is subtracted and the `pooled` columns are fitted."""
+    fitted = pooled.columns
     theta, z_on_x = null + fitted @ (fitted.T @ units.score(null)), units.schur.sites.z_on_x
     count, both = columns.shape[1], np.hstack([columns, fitted])
     products = units.gram.each(z_on_x, columns, np.column_stack([both, theta]))
     spread = units.meat.each(z_on_x, columns, both)
-    shared = fitted.T @ units.covariance @ fitted
     covariance = BlockPlusLowRank(
-        spread[..., :count], spread[..., count:], products[..., count:-1], shared
+        spread[..., :count], spread[..., count:], products[..., count:-1], pooled.covariance
     )
     values = units.schur.vectors @ columns - products[..., -1]
     return UnitScores(values, products[..., :count], covariance)
@@ -185,7 +217,6 @@ def block(summaries: Summaries, s: int) -> slice:
 
 
 def nuisance(
-    summaries: Summaries,
     units: Units,
     without: Sequence[int],
     extra: Floats,
@@ -196,7 +227,7 @@ def nuisance(
     Those are free, or are a curve with the diagonal `extra_penalty`, at the least lambda of the
     curves that it replaces.
     """
-    kept = np.ones(summaries.transform.shape[1], bool)
+    summaries, kept = units.summaries, np.ones(len(units.reduced), bool)
     for s in without:
         kept[block(summaries, s)] = False
     columns, lambdas = np.hstack([summaries.transform[:, kept], extra]), summaries.lambdas
@@ -204,11 +235,11 @@ def nuisance(
     if extra_penalty is not None:
         penalties = np.vstack([penalties, np.pad(extra_penalty, (kept.sum(), 0))])
         lambdas = np.append(lambdas, lambdas[list(without)].min())
-    data = ((units.matrix @ columns) * columns).sum(axis=0)
+    crossed, old = columns.T @ (units.matrix @ extra), kept.sum()
+    matrix = np.block([[units.reduced[kept][:, kept], crossed[:old]], [crossed.T]])
     count = 2 * float(resolution(units.rows.sum()))
-    lambdas = np.minimum(lambdas, [_halving(data, penalty, count) for penalty in penalties])
-    penalty = UNDERSMOOTHING * lambdas @ penalties
-    return columns @ inverse_root(columns.T @ units.matrix @ columns + np.diag(penalty))
+    lambdas = np.minimum(lambdas, [_halving(np.diag(matrix), each, count) for each in penalties])
+    return whitened(columns, matrix + np.diag(UNDERSMOOTHING * lambdas @ penalties))
 
 
 def curve_basis(summaries: Summaries, s: int) -> tuple[Floats, Floats]:
@@ -233,13 +264,13 @@ def directions(
     # Drop the free functions that the fitted ones repeat, as a line does under a linear null.
     free = columns[:, penalty == 0]
     free = free @ inverse_root(free.T @ units.matrix @ free)
-    overlap = fitted.T @ units.matrix @ free
+    overlap = fitted.T @ (units.matrix @ free)
     explained, vectors = np.linalg.eigh(overlap.T @ overlap)
     free = free @ vectors[:, explained < 1 - 1e-8]
     columns = np.hstack([free, columns[:, penalty > 0]])
     penalty = np.pad(penalty[penalty > 0], (free.shape[1], 0))
 
-    overlap = fitted.T @ units.matrix @ columns
+    overlap = fitted.T @ (units.matrix @ columns)
     matrix = columns.T @ units.matrix @ columns - overlap.T @ overlap
     target = curves * float(resolution(units.rows.sum()))
     start = _halving(np.diag(matrix), penalty, target) if fixed is None else fixed

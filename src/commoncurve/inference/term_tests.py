@@ -10,7 +10,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.assembly import REFUTED
 from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import ONE_CLUSTER, Reported
-from commoncurve.inference.curve_test import curve_test, equality_test
+from commoncurve.inference.curve_test import equality_test, flat_test
 from commoncurve.inference.heterogeneity import heterogeneity_test
 from commoncurve.inference.outcome import LEAST_P
 from commoncurve.inference.simultaneous import normal_scores, sidak
@@ -88,7 +88,7 @@ def wald_test(estimate: Estimate, found: Reported, term: LinearTerm, columns: li
 
 def _curve(estimate: Estimate, s: int) -> Joint:
     try:
-        result = curve_test(estimate, "flat", s, "combined")
+        result = flat_test(estimate, s)
     except CommonCurveError as error:
         return _untested(str(error))
     label = estimate.model.smooths[s].name

@@ -10,6 +10,8 @@ from math import prod
 
 import numpy as np
 from msgspec import Struct
+from scipy.linalg.blas import dtrsm
+from scipy.linalg.lapack import dpstrf
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg.jit import compiled
@@ -174,6 +176,18 @@ def inverse_root(matrix: Floats) -> Floats:
     values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
     kept = values > RANK_TOLERANCE
     return scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+
+
+def whitened(columns: Floats, matrix: Floats) -> Floats:
+    """`columns` @ R for such an R, by a pivoted Cholesky factor, which is far quicker if large."""
+    scale = np.where(np.diag(matrix) > 0, np.diag(matrix), np.inf) ** -0.5
+    if not scale.any():
+        return columns[:, :0]
+    root, order, rank, _ = dpstrf(matrix * scale * scale[:, None], RANK_TOLERANCE)
+    kept = order[:rank] - 1
+    return np.asarray(
+        dtrsm(1.0, root[:rank, :rank], (columns.T[kept] * scale[kept, None]).T, side=1)
+    )
 
 
 def summed_products(left: Floats, right: Floats) -> Floats:

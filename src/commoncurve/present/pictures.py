@@ -9,6 +9,7 @@ from functools import partial
 import matplotlib.style
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
@@ -158,10 +159,12 @@ def _svg(draws: Sequence[Callable[[Axes], object]], height: float, across: int =
     down, stream = -(-len(draws) // across), io.BytesIO()
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(
-            (WIDTH, height * down), layout=ConstrainedLayoutEngine(hspace=0.07, wspace=0.06)
-        )
+        layout = ConstrainedLayoutEngine(hspace=0.07, wspace=0.06)
+        figure = Figure((WIDTH, height * down), dpi=72, layout=layout)
+        FigureCanvasSVG(figure)
         for place, draw in enumerate(draws, 1):
             draw(figure.add_subplot(down, across, place))
+        layout.execute(figure)
+        figure.set_layout_engine(None)  # Or saving would draw it all once more, to lay it out.
         figure.savefig(stream, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     return stream.getvalue()

@@ -15,6 +15,7 @@ from commoncurve.present.text import count, interval, number, p_value, percent, 
 MOST_TERMS = 40
 SIDE_BY_SIDE = 5
 MOST_SELECTED = 20
+MOST_DEPARTURES = 6  # Of more curves, those with the least p-values get a plot.
 OPEN_ROWS = 15  # A longer table by site is folded away.
 MOST_ROWS = 2000  # A longer one is cut, so that the page stays quick to open.
 
@@ -137,6 +138,7 @@ def _tests(facts: Facts, tests: Tests) -> list[Part]:
 
 def _departures(facts: Facts, tests: Tests) -> list[Part]:
     parts: list[Part] = []
+    ranked = sorted(tests.common, key=lambda s: (p := tests.common[s].p_value) is None or p)
     for s, test in tests.common.items():
         if test.table is None:
             continue
@@ -155,7 +157,7 @@ def _departures(facts: Facts, tests: Tests) -> list[Part]:
             for r in table.iloc[:MOST_ROWS].itertuples()
         ]
         header = ["site", "rows", "typical departure", "largest", "p", "note"]
-        if test.curves is not None:
+        if test.curves is not None and s in ranked[:MOST_DEPARTURES]:
             parts.append(pictures.departure_picture(facts, curve, test))
         else:
             parts.append(f"From {curve.subject}:")
