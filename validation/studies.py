@@ -17,6 +17,8 @@ from validation import calibration, outcomes, tables, unmasked
 from validation.designs import Design
 
 RUNS = 200
+# For the families whose studies take more rounds.
+FEWER_RUNS = 100
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def measure(design: Design) -> tuple[list[dict], list[int]]:
         model = structs.replace(model, options=structs.replace(model.options, site=site))
         return cc.Fit(structs.replace(fit.estimate, model=model))
 
-    return [calibration.run(design, seed, fitter) for seed in range(RUNS)], rounds
+    runs = FEWER_RUNS if isinstance(design, UnevenOutcome) else RUNS
+    return [calibration.run(design, seed, fitter) for seed in range(runs)], rounds
 
 
 def bumps(runs: int = 30) -> np.ndarray:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.interpolate import BSpline
 
-from commoncurve.linalg.groups import TILE, Groups, gathering_order
+from commoncurve.linalg.groups import TILE, Groups, gathered_places
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.row_kernels import add_moments
 from commoncurve.linalg.sparse_rows import Influence, Maps, Slots, SparseRows
@@ -140,7 +140,7 @@ def test_values_add_to_each_groups_entry(rows):
     groups.count(out)
     assert_close(out, 1 + rows.members @ (rows.weight + 1))
     assert_close(groups.spread(out), out[rows.group])
-    assert_close(gathering_order(rows.group, rows.groups), np.argsort(rows.group, kind="stable"))
+    assert_close(gathered_places(rows.group).argsort(), np.argsort(rows.group, kind="stable"))
 
 
 @brief

@@ -32,6 +32,8 @@ from commoncurve.protocol.stacks import Directory, Fold, Message, take
 # Of whole sites' formula columns, a task loads about this much and a process keeps this much.
 BATCH_BYTES = 128 << 20
 KEPT_BYTES = 256 << 20
+# With no more numbers than this in the formula's columns, their design rows are kept too.
+ROOMY_NUMBERS = 4_000_000
 
 Results = Generator[tuple[Task, list[Message]], None, None]
 
@@ -121,6 +123,12 @@ class Carrier:
             for task, surveys in results:
                 self._meter.finished(task.share, sum(map(self._note, surveys)))
                 yield from surveys
+        for bundle in self._bundles:
+            bundle.roomy = self._roomy
+
+    @property
+    def _roomy(self) -> bool:
+        return self._rows.total() * len(self._schema.narrow) <= ROOMY_NUMBERS
 
     def _note(self, survey: Message) -> int:
         assert isinstance(survey, Survey)
@@ -187,7 +195,7 @@ class Carrier:
             budget = int(MEMORY_BUDGET * min(share, 1))
             size = batch.rows * width + min(budget, 8 * batch.rows * len(schema.sparse))
             held = [parts[number] for number in sorted(batch.parts)]
-            sites = Sites(held, schema, keep, size, batch.names, budget)
+            sites = Sites(held, schema, keep, size, batch.names, budget, roomy=self._roomy)
             if not shared:
                 found.append((batch.names, sites))
                 continue

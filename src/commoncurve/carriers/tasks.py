@@ -29,6 +29,10 @@ from commoncurve.protocol.stacks import Message, take
 # Called often with the number of rows just read. It raises to stop the task.
 Watch = Callable[[int], None]
 
+# Once glibc has freed so large an array, it keeps as much for reuse. It would otherwise hand each
+# block's arrays back to the system, and fetching their pages again takes a sixth of a pass.
+np.empty(4_000_000)
+
 
 def unwatched(rows: int) -> None:
     """The watch of a task in another process."""
@@ -38,6 +42,7 @@ def unwatched(rows: int) -> None:
 class Holding:
     """Parts to read and, with `keep`, what was read from them, which takes about `size` bytes.
 
+    If they are `roomy`, the fit is so small that their design rows may be kept too.
     What is kept never travels: a copy in another process reads the parts again.
     """
 
@@ -45,6 +50,7 @@ class Holding:
     schema: Schema
     keep: bool
     size: int
+    roomy: bool = field(default=False, kw_only=True)
     _kept: Any = field(default=None, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
@@ -126,19 +132,21 @@ def perform(
 ) -> list[Message]:
     """Return a survey of each part, one answer for all the parts, or answers for whole sites."""
     with one_blas_thread():
-        rows = holding.load(watch)
+        rows, roomy = holding.load(watch), holding.keep and holding.roomy
         if not isinstance(holding, Chunks):
             assert isinstance(request, ModelRequest)
             if takes_many_sites(request):
                 blocks = joined_sites([rows[name] for name in request.names], holding.schema)
-                return [answer_part(request, _watched(blocks, lambda _: watch(0)))]
+                return [answer_part(request, _watched(blocks, lambda _: watch(0)), keep=roomy)]
             answers = _site_answers(request, rows, watch)
             return [reduce(merge, answers)] if answers_shrink(request) else list(answers)
         if holding.keep:
             rows = [_watched(chunks, lambda _: watch(0)) for chunks in rows]
         if not isinstance(request, SurveyRequest):
             rows = [chain.from_iterable(rows)]
-        return [answer_part(request, chunks, holding.schema.sparse, starts) for chunks in rows]
+        return [
+            answer_part(request, chunks, holding.schema.sparse, starts, roomy) for chunks in rows
+        ]
 
 
 def check_files(parts: Sequence[Part]) -> None:

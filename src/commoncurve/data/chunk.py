@@ -1,8 +1,8 @@
 """Typed rows, as every site computation receives them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ class Chunk:
     cluster: Factor | None = None
     dropped: dict[tuple[str | None, str], int] = field(default_factory=dict)
     extra: Floats | None = None
-    cache: dict[object, object] = field(default_factory=dict, compare=False)
+    cache: dict[object, Any] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -58,9 +58,18 @@ class Chunk:
     def take(self, index: "Ints | slice") -> "Chunk":
         """Return some of the rows, with no record of dropped ones."""
 
-        def some(values: NDArray) -> NDArray:
-            return values[index] if isinstance(index, slice) else values.take(index, axis=0)
+        return self._with(lambda v: v[index] if isinstance(index, slice) else v.take(index, axis=0))
 
+    def moved(self, places: Ints) -> "Chunk":
+        """The same rows, each put at its place. That is quicker than taking them in order."""
+
+        def put(values: NDArray) -> NDArray:
+            (found := np.empty_like(values))[places] = values
+            return found
+
+        return self._with(put)
+
+    def _with(self, some: Callable[[NDArray], NDArray]) -> "Chunk":
         def cut(factor: Factor) -> Factor:
             return Factor(some(factor.codes), factor.labels, factor.declared)
 

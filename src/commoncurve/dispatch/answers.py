@@ -44,22 +44,26 @@ def answer_part(
     chunks: Iterable[Chunk],
     sparse: Sequence[str] = (),
     starts: Mapping[str, int] | None = None,
+    keep: bool = False,
 ) -> Message:
     """Summarise some rows of any sites.
 
     `sparse` names the sparse columns of the data, and `starts` counts each site's rows in earlier
-    parts. Rows of sites that the request does not name are passed over.
+    parts. Rows of sites that the request does not name are passed over. With `keep`, the chunks
+    have room to keep what later requests can use again.
     """
     if isinstance(request, SurveyRequest):
         return survey_part(request, chunks, sparse)
-    if isinstance(request, ProductsRequest):
-        return products_part(request, design_rows(request, chunks, starts))
     if isinstance(request, TimesRequest):
         return times_part(request, chunks)
+    assert isinstance(request, ModelRequest)
+    blocks = design_rows(request, chunks, starts, keep)
+    if isinstance(request, ProductsRequest):
+        return products_part(request, blocks)
     if isinstance(request, HazardsRequest):
-        return hazards_part(request, design_rows(request, chunks, starts))
+        return hazards_part(request, blocks)
     assert isinstance(request, ResidualsRequest)
-    return residuals_part(request, design_rows(request, chunks, starts))
+    return residuals_part(request, blocks)
 
 
 def answer_site(request: ModelRequest, site: WholeSite) -> Message:

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.row_kernels import place_in_order
+from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.linalg.row_kernels import take_places
 
 # A run has at most this many rows, which stay in the first cache while their products are taken.
 TILE = 512
@@ -22,11 +22,15 @@ class Groups:
     codes: Ints
 
     @cached_property
-    def edges(self) -> Ints:
-        """Where each run of one group begins, and then the end."""
+    def _begins(self) -> Bools:
         begins = np.ones(len(self.codes) + 1, bool)
         np.not_equal(self.codes[1:], self.codes[:-1], out=begins[1:-1])
-        return begins.nonzero()[0]
+        return begins
+
+    @cached_property
+    def edges(self) -> Ints:
+        """Where each run of one group begins, and then the end."""
+        return self._begins.nonzero()[0]
 
     @cached_property
     def heads(self) -> Ints:
@@ -37,16 +41,16 @@ class Groups:
     def lengths(self) -> Ints:
         return self.edges[1:] - self.edges[:-1]
 
-    @property
+    @cached_property
     def scattered(self) -> bool:
-        return SHORT * len(self.edges) > len(self.codes)
+        return bool(SHORT * np.count_nonzero(self._begins) > len(self.codes))
 
     @cached_property
     def tiles(self) -> Ints:
         """The `edges`, unsigned, with each long run cut after every `TILE` rows."""
-        pieces = np.append(-(-self.lengths // TILE), 1)
-        within = np.arange(pieces.sum()) - (pieces.cumsum() - pieces).repeat(pieces)
-        return (self.edges.repeat(pieces) + TILE * within).view(np.uint64)
+        edges, long = self.edges, (self.lengths > TILE).nonzero()[0].tolist()
+        cuts = [np.arange(edges[run] + TILE, edges[run + 1], TILE) for run in long]
+        return np.sort(np.concatenate([edges, *cuts]), kind="stable").view(np.uint64)
 
     def spread(self, values: NDArray) -> NDArray:
         """Each row's entry of an array by group."""
@@ -62,16 +66,19 @@ class Groups:
             np.add.at(out, self.heads, np.add.reduceat(values, self.edges[:-1]))
 
     def count(self, out: NDArray) -> None:
-        np.add.at(out, self.heads, self.lengths.astype(out.dtype))
+        if self.scattered:
+            np.add.at(out, self.codes, out.dtype.type(1))
+        else:
+            np.add.at(out, self.heads, self.lengths.astype(out.dtype))
 
     def raise_maxima(self, out: Floats, values: Floats) -> None:
         """Raise each group's entry to the largest of its values."""
         np.maximum.at(out, self.heads, np.maximum.reduceat(values, self.edges[:-1]))
 
 
-def gathering_order(codes: Ints, groups: int) -> Ints:
-    """The stable order that brings each group's rows together."""
-    codes, order = codes.astype(np.int64, copy=False), np.empty(len(codes), np.int64)
-    counts = np.bincount(codes, minlength=groups)
-    place_in_order(order, codes, counts.cumsum() - counts)
-    return order
+def gathered_places(codes: Ints) -> Ints:
+    """Where each row goes in the stable order of the groups."""
+    codes, places = codes.astype(np.int64, copy=False), np.empty(len(codes), np.int64)
+    counts = np.bincount(codes)
+    take_places(places, codes, counts.cumsum() - counts)
+    return places

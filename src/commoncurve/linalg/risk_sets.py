@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from commoncurve.arrays import Bools, Floats, Ints
-from commoncurve.linalg.jit import compiled
+from commoncurve.linalg.jit import compiled, kernel
+from commoncurve.linalg.row_kernels import U
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,11 @@ class RiskSets:
     def sums(self, index: Ints, value: Floats, weights: Floats, size: int, scale: Floats) -> Floats:
         """diag(scale) R diag(weights) U, (E, size), for U in the form of `sparse_rows`."""
         out = np.zeros((len(self.events), size))
-        _scatter_events(out, self.events, index, value, weights)
-        _average_ties(out, self.ties)
-        _scatter_others(out, self.rows, self.strata, *self._spans, index, value, weights)
-        _sum_backwards(out, self.strata, scale)
+        _scatter(out, *self._at_events, index, value, weights)
+        _average_ties(out, self._tied)
+        for moves in self._at_ends:
+            _scatter(out, *moves, index, value, weights)
+        _sum_backwards(out, np.empty(size), self.strata, scale)
         return out
 
     def exposed(self, scale: Floats, values: Floats | None = None) -> Floats:
@@ -55,10 +57,12 @@ class RiskSets:
         if values is None:
             return self.exposed(scale, np.ones((len(scale), 1)))[:, 0]
         running, out = np.empty(values.shape), np.zeros((len(self.own), values.shape[1]))
-        _sum_forwards(running, self.strata, scale, np.ascontiguousarray(values))
-        _gather_others(out, self.rows, self.strata, *self._spans, running)
-        _average_ties(running, self.ties)
-        _gather_events(out, self.events, running)
+        total = np.empty(values.shape[1])
+        _sum_forwards(running, total, self.strata, scale, np.ascontiguousarray(values))
+        for moves in self._at_ends:
+            _gather(out, *moves, running)
+        _average_ties(running, self._tied)
+        _gather(out, *self._at_events, running)
         return out
 
     def tied_means(self, values: Floats) -> Floats:
@@ -66,16 +70,31 @@ class RiskSets:
         if len(self.ties) > len(self.events):
             return values
         means = np.array(values, float, order="C")
-        _average_ties(means if means.ndim > 1 else means[:, None], self.ties)
+        _average_ties(means if means.ndim > 1 else means[:, None], self._tied)
         return means
 
     @cached_property
     def _constant(self) -> tuple[Ints, Floats]:
         return np.zeros((1, len(self.own)), np.int32), np.ones((1, len(self.own)))
 
-    @property
-    def _spans(self) -> tuple[Ints, Ints, Ints]:
-        return self.first, self.last, self.own
+    @cached_property
+    def _tied(self) -> Ints:
+        """The first event and the number in each run of two or more, as columns."""
+        runs = np.column_stack([self.ties[:-1], np.diff(self.ties)])
+        return runs[runs[:, 1] > 1]
+
+    @cached_property
+    def _at_events(self) -> tuple[Ints, Ints, float]:
+        return self.events, np.arange(len(self.events)), 1.0
+
+    @cached_property
+    def _at_ends(self) -> list[tuple[Ints, Ints, float]]:
+        """A censored row adds at its last event, and a late one leaves at the last before entry."""
+        exposed, earliest = self.first < self.last, self.strata[:-1].repeat(np.diff(self.rows))
+        censored, late = (
+            np.flatnonzero(exposed & m) for m in (self.own < 0, earliest < self.first)
+        )
+        return [(censored, self.last[censored] - 1, 1.0), (late, self.first[late] - 1, -1.0)]
 
 
 def risk_sets(
@@ -121,85 +140,57 @@ def _count_up_to(values: Floats, rows: Ints, times: Floats, strata: Ints) -> Int
     return out
 
 
-@compiled()
-def _scatter_events(out: Floats, events: Ints, index: Ints, value: Floats, weights: Floats) -> None:
-    for e, i in enumerate(events):
-        for a in range(len(index)):
-            out[e, index[a, i]] += weights[i] * value[a, i]
-
-
-@compiled()
-def _scatter_others(
-    out: Floats,
-    rows: Ints,
-    strata: Ints,
-    first: Ints,
-    last: Ints,
-    own: Ints,
-    index: Ints,
-    value: Floats,
-    weights: Floats,
+@kernel
+def _scatter(
+    out: Floats, rows: Ints, places: Ints, sign: float, index: Ints, value: Floats, weights: Floats
 ) -> None:
-    """Add a censored row at its last event, and take any row away at the one before its entry."""
-    for j in range(len(rows) - 1):
-        for i in range(rows[j], rows[j + 1]):
-            if first[i] < last[i] and own[i] < 0:
-                for a in range(len(index)):
-                    out[last[i] - 1, index[a, i]] += weights[i] * value[a, i]
-            if strata[j] < first[i] < last[i]:
-                for a in range(len(index)):
-                    out[first[i] - 1, index[a, i]] -= weights[i] * value[a, i]
+    """Add some of the weighted `rows` to their `places`."""
+    for r in range(U(len(rows))):
+        i = U(rows[r])
+        for a in range(U(len(index))):
+            out[U(places[r]), U(index[a, i])] += sign * weights[i] * value[a, i]
 
 
-@compiled()
-def _gather_events(out: Floats, events: Ints, running: Floats) -> None:
-    for e, i in enumerate(events):
-        for k in range(out.shape[1]):
-            out[i, k] += running[e, k]
+@kernel
+def _gather(out: Floats, rows: Ints, places: Ints, sign: float, running: Floats) -> None:
+    """The transpose of `_scatter`."""
+    for r in range(U(len(rows))):
+        for k in range(U(out.shape[1])):
+            out[U(rows[r]), k] += sign * running[U(places[r]), k]
 
 
-@compiled()
-def _gather_others(
-    out: Floats, rows: Ints, strata: Ints, first: Ints, last: Ints, own: Ints, running: Floats
-) -> None:
-    """The transpose of `_scatter_others`."""
-    for j in range(len(rows) - 1):
-        for i in range(rows[j], rows[j + 1]):
-            if first[i] < last[i] and own[i] < 0:
-                for k in range(out.shape[1]):
-                    out[i, k] += running[last[i] - 1, k]
-            if strata[j] < first[i] < last[i]:
-                for k in range(out.shape[1]):
-                    out[i, k] -= running[first[i] - 1, k]
-
-
-@compiled()
-def _average_ties(values: Floats, ties: Ints) -> None:
-    for t in range(len(ties) - 1):
-        head, count = ties[t], ties[t + 1] - ties[t]
+@kernel
+def _average_ties(values: Floats, tied: Ints) -> None:
+    for t in range(len(tied)):
+        head, count = tied[t, 0], tied[t, 1]
         for e in range(head + 1, head + count):
-            for k in range(values.shape[1]):
-                values[head, k] += values[e, k]
-        for e in range(head + count - 1, head - 1 if count > 1 else head, -1):
-            for k in range(values.shape[1]):
-                values[e, k] = values[head, k] / count
+            for k in range(U(values.shape[1])):
+                values[U(head), k] += values[U(e), k]
+        for e in range(head + count - 1, head - 1, -1):
+            for k in range(U(values.shape[1])):
+                values[U(e), k] = values[U(head), k] / count
 
 
-@compiled()
-def _sum_backwards(values: Floats, strata: Ints, scale: Floats) -> None:
+@kernel
+def _sum_backwards(values: Floats, total: Floats, strata: Ints, scale: Floats) -> None:
+    """`total` is room for a row."""
     for j in range(len(strata) - 1):
-        total = np.zeros(values.shape[1])
+        for k in range(U(len(total))):
+            total[k] = 0.0
         for e in range(strata[j + 1] - 1, strata[j] - 1, -1):
-            for k in range(len(total)):
-                total[k] += values[e, k]
-                values[e, k] = scale[e] * total[k]
+            factor = scale[U(e)]
+            for k in range(U(len(total))):
+                total[k] += values[U(e), k]
+                values[U(e), k] = factor * total[k]
 
 
-@compiled()
-def _sum_forwards(out: Floats, strata: Ints, scale: Floats, values: Floats) -> None:
+@kernel
+def _sum_forwards(out: Floats, total: Floats, strata: Ints, scale: Floats, values: Floats) -> None:
     for j in range(len(strata) - 1):
-        total = np.zeros(values.shape[1])
-        for e in range(strata[j], strata[j + 1]):
-            for k in range(len(total)):
-                total[k] += scale[e] * values[e, k]
+        for k in range(U(len(total))):
+            total[k] = 0.0
+        for e in range(U(strata[j]), U(strata[j + 1])):
+            factor = scale[e]
+            for k in range(U(len(total))):
+                total[k] += factor * values[e, k]
                 out[e, k] = total[k]

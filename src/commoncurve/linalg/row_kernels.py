@@ -213,8 +213,7 @@ def add_influence(
     sums: tuple[Floats, Floats, Floats],
     maps: Floats,
     sizes: tuple[int, ...],
-    weight: Floats,
-    noisiness: Floats,
+    powers: tuple[Floats, Floats, Floats],
     site: Ints,
     starts: Ints,
     group: Ints,
@@ -223,6 +222,7 @@ def add_influence(
 ) -> None:
     """Eight coefficients at a time. `maps` is flat, with seven numbers to spare at its end."""
     (numerators, denominators, cubes), (height, width, first, place) = sums, sizes
+    weight, of_fourths, of_sixths = powers
     for t in range(U(len(starts) - 1)):
         j, g = site[starts[t]], U(group[starts[t]])
         for k in range(0, width, 8):
@@ -233,10 +233,10 @@ def add_influence(
                 for a in range(U(len(index))):
                     influence += value[a, i] * eight_from(maps, (base + index[a, i] * width,))
                 share = weight[i] * influence * influence
-                noisy = noisiness[i] * share
+                squared = share * share
                 squares += share
-                fourths += noisy * share
-                sixths += noisy * noisy * share
+                fourths += of_fourths[i] * squared
+                sixths += of_sixths[i] * share * squared
             for c in range(8 if k + 8 < width else width - k):
                 numerators[g, U(place + k + c)] += lane(squares, c)
                 denominators[U(j), U(place + k + c)] += lane(fourths, c)
@@ -253,8 +253,8 @@ def add_moments(out: Floats, group: Ints, place: Ints, values: Floats) -> None:
 
 
 @kernel
-def place_in_order(order: Ints, group: Ints, nexts: Ints) -> None:
-    """A counting sort. `nexts` has the place in the order of each group's first row."""
+def take_places(places: Ints, group: Ints, nexts: Ints) -> None:
+    """A counting sort. `nexts` has the place of each group's first row."""
     for i in range(U(len(group))):
-        order[U(nexts[U(group[i])])] = i
+        places[i] = nexts[U(group[i])]
         nexts[U(group[i])] += 1

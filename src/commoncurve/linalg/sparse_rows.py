@@ -49,34 +49,38 @@ class SparseRows:
 
     Its group picks the row of a stacked array that it reads or adds to. Entry (i, j) of a packed
     symmetric matrix lies at `offsets[i] + j`, for j <= i. No index is checked.
+
+    Each row may stand for a run of `repeats`. Arrays by row, given or returned, are then of those.
     """
 
     groups: Groups
     index: Ints
     value: Floats
     slots: Slots
+    repeats: Ints | None = None
 
     def part(self, slots: slice, first: int = 0) -> "SparseRows":
         """These slots alone, with their columns counted from `first`."""
         index = self.index[slots] - first if first else self.index[slots]
-        return SparseRows(self.groups, index, self.value[slots], self.slots.cut(slots))
+        return replace(self, index=index, value=self.value[slots], slots=self.slots.cut(slots))
 
     def by(self, group: Ints) -> "SparseRows":
-        return self if group is self.groups.codes else replace(self, groups=Groups(group))
+        assert self.repeats is None
+        return replace(self, groups=Groups(group))
 
     def add_to(self, out: Floats, weight: Floats) -> None:
         """Add weight * u to each group's vector."""
-        row_kernels.add_rows(out, ascontiguousarray(weight), *self._arrays, *self.slots.order)
+        row_kernels.add_rows(out, self._summed(weight), *self._arrays, *self.slots.order)
 
     def times(self, vectors: Floats) -> Floats:
         """Return u'v for each row, with its group's vector v."""
         out = np.zeros(self.value.shape[1])
         row_kernels.add_products(out, ascontiguousarray(vectors), *self._arrays, *self.slots.order)
-        return out
+        return self._repeated(out)
 
     def add_outer(self, out: Floats, offsets: Ints, weight: Floats) -> None:
         """Add weight * u u' to each group's packed matrix."""
-        weight = ascontiguousarray(weight)
+        weight = self._summed(weight)
         for band in self._bands(offsets):
             row_kernels.add_band_outer(out, offsets, weight, *band)
         row_kernels.add_outer(out, offsets, weight, *self._arrays, *self.slots.order)
@@ -87,21 +91,38 @@ class SparseRows:
         for band in self._bands(offsets):
             row_kernels.add_band_forms(halves, matrices, offsets, *band)
         row_kernels.add_forms(halves, matrices, offsets, *self._arrays, *self.slots.order)
-        return np.add(halves, halves, out=halves)
+        return self._repeated(np.add(halves, halves, out=halves))
 
     def add_influence(
         self, sums: "Influence", site: Ints, weight: Floats, noisiness: Floats
     ) -> None:
         """A group must lie within one site."""
+        total, powers = self._summed(weight), (noisiness, noisiness * noisiness)
+        if self.repeats is not None:
+            share = weight / self._repeated(np.where(total != 0, total, 1.0))
+            noisy, site = noisiness * share, site[self._firsts]
+            powers = self._summed(noisy * share), self._summed(noisy * noisy * share)
         row_kernels.add_influence(
             (sums.numerators, sums.denominators, sums.cubes),
             sums.maps.flat,
             (*sums.maps.whole.shape[1:], sums.first, sums.place),
-            weight,
-            noisiness,
+            (total, *powers),
             site,
             *self._arrays,
         )
+
+    @cached_property
+    def _firsts(self) -> Ints:
+        assert self.repeats is not None
+        return self.repeats.cumsum() - self.repeats
+
+    def _summed(self, weight: Floats) -> Floats:
+        if self.repeats is None:
+            return ascontiguousarray(weight)
+        return np.add.reduceat(weight, self._firsts)
+
+    def _repeated(self, values: Floats) -> Floats:
+        return values if self.repeats is None else values.repeat(self.repeats)
 
     @property
     def _arrays(self) -> tuple[Ints, Ints, Ints, Floats]:

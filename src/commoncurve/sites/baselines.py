@@ -39,7 +39,7 @@ def times_part(request: TimesRequest, chunks: Iterable[Chunk]) -> Times:
             names.append(request.names[chunk.site.codes[left]])
             found.times.append(times)
             found.events.append(counts)
-            found.latest.append(np.sort(stop[left:right])[-MIN_PEOPLE:])
+            found.latest.append(np.sort(stop[left:right], kind="stable")[-MIN_PEOPLE:])
     return Times(names=names, local=found)
 
 

@@ -30,15 +30,15 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
         here, pieces = expand(rows), rows.by_piece
         expand.add_gram(gram, rows, here)
         pieces.add_to(gradient, here.score)
-        pieces.groups.add(loss, here.loss)
-        pieces.groups.count(counts)
+        rows.pieces.add(loss, here.loss)
+        rows.pieces.count(counts)
         if moments is not None:
             _add_moments(moments, request, rows, here, *expand.recalibrated(rows, here))
         shaped = likelihood.for_rows(rows.leverage)
         for k, terms in enumerate(shaped.shape_terms(here.y, here.eta, here.leverage)):
             shape_sums[k] += rows.weighted(terms).sum()
         if request.at is not None:
-            rows.design.groups.raise_maxima(reach, np.abs(here.eta - here.previous))
+            rows.sites.raise_maxima(reach, np.abs(here.eta - here.previous))
         elif not likelihood.quadratic:
             pieces.add_to(totals, rows.weighted(np.ones(len(rows.site))))
     if likelihood.quadratic:  # Then W is the sampling weights, and the totals are in U'WU already.

@@ -59,7 +59,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
         if sharpening is not None and found.sharpening is not None:
             rows.design.add_to(sharpening, found.sharpening)
         rows.add_by_site(variance, found.variance)
-        rows.design.groups.count(counts)
+        rows.sites.count(counts)
         if found.exact.any():
             np.add.at(exact, site[found.exact], 1)
         for maps, *places in ((shared_maps, 0, 0), (own_maps, design.common, design.shared)):

@@ -18,7 +18,8 @@ import numpy as np
 
 from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
-from commoncurve.linalg.jit import compiled
+from commoncurve.linalg.jit import kernel
+from commoncurve.linalg.row_kernels import U
 from commoncurve.linalg.sparse_rows import Influence, Maps, Slots, SparseRows
 from commoncurve.protocol.clustered import group_sums
 from commoncurve.sites.hazards import Hazards
@@ -126,19 +127,19 @@ class RiskScores(RowScores):
         design.add_influence(sums, self.rows.site, found.modelled, found.noisiness)
 
 
-@compiled()
+@kernel
 def _finish_lines(
     lines: Floats, scale: Floats, centres: Floats, run: Ints, index: Ints, value: Floats
 ) -> None:
     """Replace each row's sum of the means by u + m - `scale` times that, or by m if that is 0."""
-    for i in range(len(lines)):
-        for k in range(lines.shape[1]):
-            lines[i, k] = centres[run[i], k] - scale[i] * lines[i, k]
-        for a in range(len(index) if scale[i] else 0):
-            lines[i, index[a, i]] += value[a, i]
+    for i in range(U(len(lines))):
+        for k in range(U(lines.shape[1])):
+            lines[i, k] = centres[U(run[i]), k] - scale[i] * lines[i, k]
+        for a in range(U(len(index) if scale[i] else 0)):
+            lines[i, U(index[a, i])] += value[a, i]
 
 
-@compiled()
+@kernel
 def _add_events(
     out: Floats,
     events: Ints,
@@ -150,8 +151,9 @@ def _add_events(
     value: Floats,
 ) -> None:
     """Add s (u - c_e) to the row of each event."""
-    for e, i in enumerate(events):
-        for k in range(out.shape[1]):
-            out[i, k] += weights[i] * (centres[run[i], k] - means[e, k])
-        for a in range(len(index)):
-            out[i, index[a, i]] += weights[i] * value[a, i]
+    for e in range(U(len(events))):
+        i = U(events[e])
+        for k in range(U(out.shape[1])):
+            out[i, k] += weights[i] * (centres[U(run[i]), k] - means[e, k])
+        for a in range(U(len(index))):
+            out[i, U(index[a, i])] += weights[i] * value[a, i]

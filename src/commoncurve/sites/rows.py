@@ -1,7 +1,7 @@
 """Chunks as sparse design rows."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from zlib import crc32
 
@@ -11,11 +11,12 @@ from scipy.sparse import csr_array
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.errors import CommonCurveError, nearest
-from commoncurve.linalg.groups import Groups, gathering_order
+from commoncurve.linalg.groups import Groups
 from commoncurve.linalg.sparse_rows import SparseRows
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ModelRequest, SiteSetup
 from commoncurve.protocol.stacks import Directory
+from commoncurve.sites.arrangement import arranged, repeat_edges
 from commoncurve.terms.base import Values
 
 # A block of rows has about this many numbers, counting so many arrays beside its slots. Fewer rows
@@ -34,6 +35,7 @@ class Rows:
     """
 
     design: SparseRows
+    sites: Groups
     group: Ints
     own: int
     common: int
@@ -45,19 +47,25 @@ class Rows:
 
     @property
     def site(self) -> Ints:
-        return self.design.groups.codes
+        return self.sites.codes
 
     @property
     def index(self) -> Ints:
+        assert self.design.repeats is None
         return self.design.index
 
     @property
     def value(self) -> Floats:
+        assert self.design.repeats is None
         return self.design.value
 
     @cached_property
     def by_piece(self) -> SparseRows:
-        return self.design.by(self.group)
+        return self.by(self.group, self.design)
+
+    @property
+    def pieces(self) -> Groups:
+        return self.sites if self.group is self.site else self.by_piece.groups
 
     @cached_property
     def own_design(self) -> SparseRows:
@@ -69,16 +77,20 @@ class Rows:
         """That in least squares on the site's own columns, where the likelihood needs it."""
         return None if self.own_inverse is None else self.own_forms(self.own_inverse)
 
+    def by(self, group: Ints, design: SparseRows) -> SparseRows:
+        """The `design`, which is grouped by site, in these groups."""
+        return design if group is self.site else design.by(group)
+
     def times(self, coefficients: Floats) -> Floats:
         """Each row times its site's coefficients (m, P)."""
         return self.design.times(coefficients)
 
     def at_site(self, values: Floats) -> Floats:
         """Each row's entry of an array by site, as one number if all rows are of one site."""
-        return _at_site(self.design.groups, values)
+        return _at_site(self.sites, values)
 
     def add_by_site(self, out: Floats, values: Floats) -> None:
-        self.design.groups.add(out, values)
+        self.sites.add(out, values)
 
     def own_forms(self, matrices: Floats) -> Floats:
         """Each row's x'Cx, for its site's symmetric C in (m, q, q)."""
@@ -157,28 +169,53 @@ def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
         weights=chunk.weights,
         cluster=chunk.cluster,
         extra=chunk.extra,
-        cache=chunk.cache,
+        cache=chunk.cache.setdefault(recode, {}),
     )
 
 
 def design_rows(
-    request: ModelRequest, chunks: Iterable[Chunk], starts: Mapping[str, int] | None = None
+    request: ModelRequest,
+    chunks: Iterable[Chunk],
+    starts: Mapping[str, int] | None = None,
+    keep: bool = False,
 ) -> Iterator[Rows]:
     """The request's sites' rows, in blocks. `starts` counts each site's rows in earlier parts.
 
     Where the loss needs whole sites, each chunk must hold them, one after another, and is a block.
+    With `keep`, a chunk keeps its blocks for later requests with the same columns.
     """
-    model, names = request.model, Directory(request.names)
+    model, setup, names = request.model, request.setup, Directory(request.names)
     splitter = Splitter(request.names, model.pieces, model.options.seed, starts or {})
-    for chunk in chunks:
+
+    def blocks(chunk: Chunk) -> Iterator[Rows]:
         if model.likelihood.whole_site:
             chunk = recode(model, names, chunk)
-            yield build_rows(model, request.setup, chunk, chunk.site.codes)
-            continue
-        chunk = recode(model, names, _by_site(chunk))
+            yield build_rows(model, setup, chunk, chunk.site.codes)
+            return
+        chunk, repeated = arranged(model, chunk)
+        chunk = recode(model, names, chunk)
         for start in range(0, len(chunk), size := block_rows(model)):
             block = chunk.take(slice(start, start + size))
-            yield build_rows(model, request.setup, block, splitter.groups(block.site.codes))
+            yield build_rows(model, setup, block, splitter.groups(block.site.codes), repeated)
+
+    for chunk in chunks:
+        if not keep or model.pieces > 1:
+            yield from blocks(chunk)
+            continue
+        last, kept = chunk.cache.get(Rows, (None, []))
+        if not (last and _same_columns(last, request)):
+            asked = ModelRequest(names=request.names, model=model, setup=setup)
+            chunk.cache[Rows] = asked, (kept := list(blocks(chunk)))
+        yield from (replace(rows, own_inverse=setup.own_inverse) for rows in kept)
+
+
+def _same_columns(one: ModelRequest, other: ModelRequest) -> bool:
+    return (
+        one.model.terms is other.model.terms
+        and one.names == other.names
+        and np.array_equal(one.setup.shifts, other.setup.shifts)
+        and np.array_equal(one.setup.base, other.setup.base)
+    )
 
 
 def block_rows(model: Model) -> int:
@@ -193,23 +230,39 @@ def site_rows(request: ModelRequest, chunk: Chunk) -> Rows:
     return build_rows(request.model, request.setup, chunk, chunk.site.codes)
 
 
-def _by_site(chunk: Chunk) -> Chunk:
-    """Bring each site's rows together, if sums over longer runs would repay it."""
-    if _by_site not in chunk.cache:
-        codes, sites = chunk.site.codes, len(chunk.site.labels)
-        mixed = np.count_nonzero(codes[1:] != codes[:-1]) > max(2 * sites, len(codes) // 64)
-        chunk.cache[_by_site] = gathering_order(codes, sites) if mixed else None
-    order = chunk.cache[_by_site]
-    return chunk.take(order) if isinstance(order, np.ndarray) else chunk
-
-
 def _at_site(sites: Groups, values: Floats) -> Floats:
     return values[sites.heads[0]] if len(sites.heads) == 1 else sites.spread(values)
 
 
-def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Rows:
-    """The design rows of a recoded chunk."""
-    design, sites = model.design, Groups(site := chunk.site.codes.astype(np.int64, copy=False))
+def build_rows(
+    model: Model, setup: SiteSetup, chunk: Chunk, group: Ints, repeated: bool = False
+) -> Rows:
+    """The design rows of a recoded chunk. If many are `repeated` in runs, each is built once."""
+    sites = Groups(chunk.site.codes.astype(np.int64, copy=False))
+    if repeated:
+        distinct = chunk.take((edges := repeat_edges(model, chunk))[:-1])
+        design = _design(model, setup, distinct, Groups(distinct.site.codes), np.diff(edges))
+    else:
+        design = _design(model, setup, chunk, sites, None)
+    offsets = (chunk.numbers[variable.label] for variable in model.formula.offsets)
+    return Rows(
+        design=design,
+        sites=sites,
+        group=sites.codes if group is chunk.site.codes else group,
+        own=model.design.common_slots,
+        common=model.design.common,
+        offset=sum(offsets, sites.spread(setup.base)),
+        weights=None if chunk.weights is None else chunk.weights / model.mean_weight,
+        trials=_trials(model, chunk),
+        chunk=chunk,
+        own_inverse=setup.own_inverse,
+    )
+
+
+def _design(
+    model: Model, setup: SiteSetup, chunk: Chunk, sites: Groups, repeats: Ints | None
+) -> SparseRows:
+    design = model.design
     values = Values(
         numbers=chunk.numbers,
         codes={label: factor.codes for label, factor in chunk.factors.items()},
@@ -223,21 +276,7 @@ def build_rows(model: Model, setup: SiteSetup, chunk: Chunk, group: Ints) -> Row
     for term, columns in zip(model.terms, design.columns, strict=True):
         slots = slice(slot, slot := slot + term.slots)
         term.fill(values, columns.start, index[slots], value[slots])
-    base = sites.spread(setup.base)
-    offset = sum((chunk.numbers[v.label] for v in model.formula.offsets), base)
-    weights = None if chunk.weights is None else chunk.weights / model.mean_weight
-    trials = _trials(model, chunk)
-    return Rows(
-        SparseRows(sites, index, value, design.slots),
-        site if group is chunk.site.codes else group,
-        design.common_slots,
-        design.common,
-        offset,
-        weights,
-        trials,
-        chunk,
-        setup.own_inverse,
-    )
+    return SparseRows(sites, index, value, design.slots, repeats)
 
 
 def _aligned(shape: tuple[int, int]) -> Floats:

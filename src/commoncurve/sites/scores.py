@@ -75,4 +75,6 @@ class RowScores:
     def add_influence(self, sums: Influence, group: Ints, found: Variances) -> None:
         """`group` is each row's place among the `numerators`."""
         design = self.rows.own_design if sums.first else self.rows.design
-        design.by(group).add_influence(sums, self.rows.site, found.modelled, found.noisiness)
+        self.rows.by(group, design).add_influence(
+            sums, self.rows.site, found.modelled, found.noisiness
+        )

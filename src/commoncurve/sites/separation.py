@@ -6,7 +6,8 @@ from math import prod
 import numpy as np
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.jit import compiled
+from commoncurve.linalg.jit import kernel
+from commoncurve.linalg.row_kernels import U
 from commoncurve.model.design import Model
 from commoncurve.protocol.clustered import group_sums
 from commoncurve.protocol.messages import ResidualsRequest, Separation
@@ -99,14 +100,14 @@ def _cell(term: LinearTerm, rows: Rows) -> Ints:
     return codes[0] if len(codes) == 1 else np.asarray(np.ravel_multi_index(codes, term.shape))
 
 
-@compiled()
+@kernel
 def raise_extremes(out: Floats, place: int, group: Ints, values: Floats) -> None:
     """Raise each group's maxima of the values and of their negatives, which start as NaN."""
-    for i in range(len(group)):
-        if not values[i] <= out[group[i], 0, place]:
-            out[group[i], 0, place] = values[i]
-        if not -values[i] <= out[group[i], 1, place]:
-            out[group[i], 1, place] = -values[i]
+    for i in range(U(len(group))):
+        if not values[i] <= out[U(group[i]), 0, U(place)]:
+            out[U(group[i]), 0, U(place)] = values[i]
+        if not -values[i] <= out[U(group[i]), 1, U(place)]:
+            out[U(group[i]), 1, U(place)] = -values[i]
 
 
 def finish_separation(model: Model, sums: Separation) -> Separation:

@@ -53,7 +53,7 @@ def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequenc
 def _survey_chunk(
     formula: Formula, chunk: Chunk, sparse: Sequence[str], shifts: list[int]
 ) -> Survey:
-    labels, sites = chunk.site.labels, Groups(chunk.site.codes)
+    labels, sites = chunk.site.labels, Groups(chunk.site.codes.astype(np.int64, copy=False))
 
     def by_site(values: Floats) -> Floats:
         sites.add(sums := np.zeros(len(labels)), values)

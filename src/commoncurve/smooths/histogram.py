@@ -59,11 +59,10 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
 
 def histogram(values: Floats, shift: int = 0) -> Histogram:
     """Count one or more values. `shift` is a lower bound, known from other rows."""
-    if not shift and len(values) > 2 * SAMPLE:  # Its shift spares the rest a sort.
+    if not shift and len(values) > 2 * SAMPLE:  # Its shift leaves few bins to sort.
         shift = histogram(values[:: len(values) // SAMPLE]).shift
     low, high = values.min() + 0.0, values.max() + 0.0
-    if not shift and len(values) <= 2 * SAMPLE:
-        return _binned(np.sort(values) + 0.0, None, 0, low, high)  # Negative zero has other bits.
+    # Negative zero has other bits than zero.
     bins = (values.view(np.int64) if low > 0 else _reflect((values + 0.0).view(np.int64))) >> shift
     first, last = (_reflect(np.array([low, high]).view(np.int64)) >> shift).tolist()
     if last - first < 2 * len(values):
@@ -89,7 +88,7 @@ def _reflect(bits: Ints) -> Ints:
     return bits ^ ((bits >> 63) & _MAGNITUDE)
 
 
-def _binned(ordered: Floats, counts: Ints | None, shift: int, low: float, high: float) -> Histogram:
+def _binned(ordered: Floats, counts: Ints, shift: int, low: float, high: float) -> Histogram:
     bits = ordered.view(np.int64)
     # Neighbours fall in different bins while they differ in a bit that the shift keeps.
     differences = (bits[1:] ^ bits[:-1]).view(np.uint64)
@@ -99,7 +98,4 @@ def _binned(ordered: Floats, counts: Ints | None, shift: int, low: float, high: 
         steps = steps[differences[steps] >= np.uint64(1 << shift)]
     starts = np.concatenate([[0], steps + 1])
     floors = _reflect(_reflect(bits[starts]) >> shift << shift).view(np.float64)
-    totals = (
-        np.diff(starts, append=len(bits)) if counts is None else np.add.reduceat(counts, starts)
-    )
-    return Histogram(floors, totals, shift, float(low), float(high))
+    return Histogram(floors, np.add.reduceat(counts, starts), shift, float(low), float(high))

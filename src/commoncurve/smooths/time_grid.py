@@ -18,10 +18,11 @@ def coarsened(times: Floats, counts: Ints, most: int, least: int) -> tuple[Float
     equally precise everywhere. So a line between two of them is off by little beside its error.
     A group takes the last time that `MIN_PEOPLE` share, and else its mean.
     """
-    times, place = np.unique(times, return_inverse=True)
-    counts = np.bincount(place, counts).astype(np.int64)
     if not len(times):
         return times, counts
+    order = np.argsort(times, kind="stable")  # They mostly come in order, which that finds at once.
+    firsts = np.flatnonzero(np.diff(times[order], prepend=-np.inf))
+    times, counts = times[order[firsts]], np.add.reduceat(counts[order], firsts).astype(np.int64)
     below, total = np.cumsum(counts), int(counts.sum())
     wanted = total * np.sin(np.linspace(0, np.pi / 2, most + 1)[1:-1]) ** 2
     starts, taken = [0], 0
@@ -32,13 +33,8 @@ def coarsened(times: Floats, counts: Ints, most: int, least: int) -> tuple[Float
             taken = count
     sizes = np.add.reduceat(counts, starts)
     shared = np.maximum.reduceat(np.where(counts >= MIN_PEOPLE, times, -np.inf), starts)
-    means = (
-        times[starts]
-        + np.add.reduceat(
-            counts * (times - np.repeat(times[starts], np.diff([*starts, len(times)]))), starts
-        )
-        / sizes
-    )
+    after = times - np.repeat(times[starts], np.diff([*starts, len(times)]))
+    means = times[starts] + np.add.reduceat(counts * after, starts) / sizes
     return np.where(shared > -np.inf, shared, means), sizes
 
 
