@@ -30,6 +30,8 @@ from commoncurve.data.values import (
 )
 
 MAX_SPAN = 1 << 16
+# Where equal numbers lie in runs this long on average, only the first of each is looked up.
+LONG_RUN = 256
 BITS = {"0": "False", "1": "True"}
 WHOLE = re.compile(r"\+?(-?[0-9]+)(\.0*)?")
 
@@ -118,9 +120,12 @@ def _encode(values: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
     if pa.types.is_signed_integer(values.type) and not values.null_count:
         # Whole numbers in a short span need no hashing.
         numbers = values.to_numpy()
+        if np.count_nonzero(changes := numbers[1:] != numbers[:-1]) < len(numbers) // LONG_RUN:
+            starts = np.append(0, changes.nonzero()[0] + 1)
+            distinct, runs = np.unique(numbers[starts], return_inverse=True)
+            lengths = np.diff(starts, append=len(numbers))
+            return runs.astype(np.int32).repeat(lengths), pa.array(distinct)
         low, high = int(numbers.min()), int(numbers.max())
-        if high == low:
-            return np.zeros(len(numbers), np.int32), values[:1]
         if high - low < MAX_SPAN:
             codes = numbers.astype(np.int32)  # Any overflow cancels in the difference.
             codes -= np.int64(low).astype(np.int32)

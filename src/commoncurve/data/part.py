@@ -13,7 +13,7 @@ from commoncurve.arrays import Bools, Ints
 from commoncurve.data.values import COLUMN, BadValueError, Column, Style, label
 from commoncurve.errors import CommonCurveError, listing, nearest
 
-CHUNK_ROWS = 1 << 17
+CHUNK_ROWS = 1 << 18
 TILE_CELLS = 1 << 23
 
 # A number of rows, and that many values of each column asked for.

@@ -13,7 +13,7 @@ from commoncurve.data.codings import TRUTHS, codings_clash
 from commoncurve.data.factors import BITS, to_factor, used_only
 from commoncurve.data.layout import WORDING
 from commoncurve.data.numbers import to_numbers
-from commoncurve.data.part import Part
+from commoncurve.data.part import CHUNK_ROWS, TILE_CELLS, Part
 from commoncurve.data.schema import Schema
 from commoncurve.data.values import (
     DOUBTFUL,
@@ -45,8 +45,8 @@ def read_chunks(part: Part, schema: Schema) -> Iterator[Chunk]:
     Arrays may be read-only views of the data. The site's labels are those of the rows read,
     whether kept or dropped.
     """
-    start = 0
-    for count, columns in part.batches(schema.narrow):
+    start, most = 0, TILE_CELLS // max(len(schema.narrow), 1)
+    for count, columns in part.batches(schema.narrow, min(CHUNK_ROWS, most)):
         yield _chunk(part, schema, columns, start, count)
         start += count
     if not start:

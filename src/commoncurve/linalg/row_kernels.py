@@ -42,10 +42,12 @@ def add_band_outer(
             add_at(out, (j, corner + step - 2), v1 * four(0.0, 0.0, b0, b1))
             add_at(out, (j, corner + 2 * step - 1), v2 * four(0.0, b0, b1, b2))
             add_at(out, (j, corner + 3 * step), v3 * band)
-            for a in range(FOUR, moving):
-                add_at(out, (j, offsets[U(index[a, i])] + at), value[a, i] * band)
             for a in range(U(len(rows))):
                 add_at(out, (j, rows[a] + at), value[moving + a, i] * band)
+        for i in range(starts[t], starts[t + U(moving > FOUR)]):
+            band = weight[i] * four(value[0, i], value[1, i], value[2, i], value[3, i])
+            for a in range(FOUR, moving):
+                add_at(out, (j, offsets[U(index[a, i])] + index[0, i]), value[a, i] * band)
 
 
 @kernel
@@ -66,8 +68,6 @@ def add_band_forms(
         j = U(group[starts[t]])
         for i in range(starts[t], starts[t + ONE]):
             at, sums = index[0, i], four(0.0, 0.0, 0.0, 0.0)
-            for a in range(FOUR, moving):
-                sums += value[a, i] * four_from(matrices, (j, offsets[U(index[a, i])] + at))
             for a in range(U(len(rows))):
                 sums += value[moving + a, i] * four_from(matrices, (j, rows[a] + at))
             v0, v1, v2, v3 = value[0, i], value[1, i], value[2, i], value[3, i]
@@ -78,6 +78,11 @@ def add_band_forms(
             own += v2 * (0.5 * v2 * matrices[j, r2 + TWO] + v0 * matrices[j, r2])
             sums += v3 * (four(1.0, 1.0, 1.0, 0.5) * four_from(matrices, (j, r0 + 3 * step)))
             out[i] += own + total(sums * four(v0, v1, v2, v3))
+        for i in range(starts[t], starts[t + U(moving > FOUR)]):
+            at, sums = index[0, i], four(0.0, 0.0, 0.0, 0.0)
+            for a in range(FOUR, moving):
+                sums += value[a, i] * four_from(matrices, (j, offsets[U(index[a, i])] + at))
+            out[i] += total(sums * four(value[0, i], value[1, i], value[2, i], value[3, i]))
 
 
 @kernel

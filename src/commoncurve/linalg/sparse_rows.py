@@ -105,7 +105,7 @@ class SparseRows:
         row_kernels.add_influence(
             (sums.numerators, sums.denominators, sums.cubes),
             sums.maps.flat,
-            (*sums.maps.whole.shape[1:], sums.first, sums.place),
+            sums.sizes,
             (total, *powers),
             site,
             *self._arrays,
@@ -159,3 +159,14 @@ class Influence:
     maps: Maps
     first: int
     place: int
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (*self.maps.whole.shape[1:], self.first, self.place)
+
+
+def aligned(shape: tuple[int, int]) -> Floats:
+    """An empty array that starts on a cache line, so that no eight numbers of a run span two."""
+    memory = np.empty(shape[0] * shape[1] + 8)
+    start = -memory.__array_interface__["data"][0] % 64 // 8
+    return memory[start : start - 8].reshape(shape)

@@ -14,6 +14,8 @@ from commoncurve.model.design import Model
 
 # Repeats are sought in a chunk of several times this many rows, if the first so many show some.
 SAMPLE = 2048
+# A column with no two alike among this many is continuous.
+GLANCE = 128
 # They are used if a distinct row has this many on average.
 MIN_REPEATS = 3
 # Sites are gathered if their runs are shorter than this on average.
@@ -48,6 +50,8 @@ def _by_site(chunk: Chunk) -> Ints | None:
 def _by_repeats(model: Model, chunk: Chunk) -> Ints | None:
     """Rows that are dealt to clusters or to pieces, or have chosen columns, are not alike."""
     if len(chunk) < 4 * SAMPLE or model.options.cluster or model.pieces > 1 or model.extra:
+        return None
+    if any(len(set(column[:GLANCE].tolist())) == GLANCE for column in _columns(model, chunk)):
         return None
     if len(pd.unique(_hashes(model, chunk.take(slice(SAMPLE))))) > 0.97 * SAMPLE:
         return None

@@ -20,6 +20,7 @@ from commoncurve.protocol.survival import (
 )
 from commoncurve.sites.hazards import Hazards, follow_up, risk_sets_of
 from commoncurve.sites.rows import Rows, outcome, recode
+from commoncurve.sites.sweeps import Stretch
 from commoncurve.sites.trends import TrendSums
 from commoncurve.smooths.time_grid import MIN_PEOPLE, SITE_TIMES, coarsened
 
@@ -43,7 +44,7 @@ def times_part(request: TimesRequest, chunks: Iterable[Chunk]) -> Times:
     return Times(names=names, local=found)
 
 
-def hazards_part(request: HazardsRequest, blocks: Iterable[Rows]) -> SiteHazards:
+def hazards_part(request: HazardsRequest, blocks: Iterable[Rows | Stretch]) -> SiteHazards:
     model, size, point = request.model, request.model.design.size, request.point.stacked()
     shape, trends = (len(request.names), len(request.times)), TrendSums(model)
     sums = Baselines(
@@ -55,6 +56,7 @@ def hazards_part(request: HazardsRequest, blocks: Iterable[Rows]) -> SiteHazards
         reach=np.zeros(shape[0], np.int64),
     )
     for rows in blocks:
+        assert isinstance(rows, Rows)
         hazards = Hazards.at(rows, risk_sets_of(model, rows), size, rows.offset + rows.times(point))
         trends.add(hazards)
         if len(request.times):

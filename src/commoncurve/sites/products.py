@@ -15,9 +15,11 @@ from commoncurve.protocol.messages import (
 )
 from commoncurve.sites.expansion import Expander, Expansion
 from commoncurve.sites.rows import Rows
+from commoncurve.sites.sweep_kernels import sweep_products
+from commoncurve.sites.sweeps import Stretch
 
 
-def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
+def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) -> Products:
     model, sites = request.model, len(request.names)
     design, likelihood, groups = model.design, model.likelihood, sites * model.pieces
     counts, loss, reach = np.zeros(groups), np.zeros(groups), np.zeros(sites)
@@ -27,6 +29,10 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows]) -> Products:
         moments = SiteMoments(**{name: np.zeros(sites) for name in SiteMoments.__struct_fields__})
     expand, shape_sums = Expander(model, request.at), np.zeros(likelihood.shape_sums)
     for rows in blocks:
+        if isinstance(rows, Stretch):
+            sweep_products(gram, gradient, loss, *rows.arrays())
+            rows.sites.count(counts)
+            continue
         here, pieces = expand(rows), rows.by_piece
         expand.add_gram(gram, rows, here)
         pieces.add_to(gradient, here.score)

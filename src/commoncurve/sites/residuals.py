@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
@@ -18,10 +19,12 @@ from commoncurve.sites.expansion import Expansion
 from commoncurve.sites.rows import Rows
 from commoncurve.sites.scores import Variances
 from commoncurve.sites.separation import Classes, finish_separation
+from commoncurve.sites.sweep_kernels import sweep_residuals
+from commoncurve.sites.sweeps import Stretch
 from commoncurve.sites.variances import RowVariances
 
 
-def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residuals:
+def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows | Stretch]) -> Residuals:
     """Sum u u' times each row's estimated variance or, with clusters, the scores of each.
 
     A coefficient's degrees of freedom are (sum a**2)**2 / sum(a**4 * noisiness), where a is a
@@ -42,7 +45,16 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
     counts, variance, excess = np.zeros((3, sites))
     exact, totals = np.zeros(sites, np.int64), Counter[str]()
     bins = np.zeros(model.bin_shape)
+    influences = [
+        Influence(numerator, denominator, cubes, shared_maps, 0, 0),
+        Influence(numerator, denominator, cubes, own_maps, design.common, design.shared),
+    ]
     for rows in blocks:
+        rows.sites.count(counts)
+        if isinstance(rows, Stretch):
+            totals.update(_sweep(rows, estimate, (meat, bins, variance, excess, exact), influences))
+            _count_levels(levels, design, rows, rows.outcome)
+            continue
         (here, scores, found), site = estimate(rows), rows.site
         group, target = site, numerator
         if cells:
@@ -59,15 +71,15 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows]) -> Residua
         if sharpening is not None and found.sharpening is not None:
             rows.design.add_to(sharpening, found.sharpening)
         rows.add_by_site(variance, found.variance)
-        rows.sites.count(counts)
         if found.exact.any():
             np.add.at(exact, site[found.exact], 1)
-        for maps, *places in ((shared_maps, 0, 0), (own_maps, design.common, design.shared)):
-            if maps.whole.size:
-                sums = Influence(target, denominator, cubes, maps, *places)
-                scores.add_influence(sums, group, found)
+        for sums in influences:
+            if sums.maps.whole.size:
+                scores.add_influence(replace(sums, numerators=target), group, found)
         totals.update(_check_fit(request, rows, here, found, bins))
-        _count_levels(levels, design, rows, found.y)
+        _count_levels(
+            levels, design, rows, found.y if rows.trials is None else found.y * rows.trials
+        )
         if classes:
             classes.add(rows, found.y, found.eta, here.plain_hazards)
     return Residuals(
@@ -105,17 +117,37 @@ def finish_residuals(request: ResidualsRequest, reply: Residuals) -> Residuals:
     return reduce_cells(request, reply)[0] if reply.cells and not request.model.spanning else reply
 
 
-def _count_levels(out: Floats, design: Design, rows: Rows, y: Floats) -> None:
-    first, events = sum(term.slots for term, _ in design.smooth_terms), y
-    if rows.trials is not None:
-        events = y * rows.trials
+def _sweep(
+    rows: Stretch,
+    estimate: RowVariances,
+    sums: tuple[Floats, Floats, Floats, Floats, Ints],
+    influences: list[Influence],
+) -> dict[str, float]:
+    """Add to the `sums` of `sweep_residuals`, and return the totals of `_check_fit`."""
+    model, first, y = rows.model, influences[0], rows.adjusted
+    maps = tuple(
+        (each.maps.flat, each.sizes, model.design.common_slots * (each.first > 0))
+        for each in influences
+    )
+    powers, gaps = (first.numerators, first.denominators, first.cubes), y - model.level
+    outcome, squares = float(rows.outcome.sum()), float(gaps @ gaps)
+    return {
+        "deviance": sweep_residuals(sums, powers, maps, estimate.for_sweeps(), *rows.arrays()),
+        "trials": len(y),
+        "outcome": outcome,
+        "level_deviance": squares,
+        "level_mean": outcome - float(gaps.sum()),
+    }
+
+
+def _count_levels(out: Floats, design: Design, rows: Rows | Stretch, events: Floats) -> None:
+    first = sum(term.slots for term, _ in design.smooth_terms)
     for slot, (term, _) in enumerate(design.linear_terms, first):
         if term.scope == "common" and term.kind == "factors":
-            for first, counted in enumerate((np.ones(len(y)), events)):
-                marks = rows.design.part(
-                    slice(slot, slot + 1), design.linear - first * design.shared
-                )
-                marks.add_to(out.reshape(len(out), -1), counted)
+            marks = rows.slot(slot, design.linear)
+            for side, counted in enumerate((np.ones(len(events)), events)):
+                shifted = replace(marks, index=marks.index + np.int32(side * design.shared))
+                shifted.add_to(out.reshape(len(out), -1), counted)
 
 
 def _check_fit(

@@ -12,11 +12,12 @@ from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.linalg.groups import Groups
-from commoncurve.linalg.sparse_rows import SparseRows
+from commoncurve.linalg.sparse_rows import SparseRows, aligned
 from commoncurve.model.design import Model
 from commoncurve.protocol.messages import ModelRequest, SiteSetup
 from commoncurve.protocol.stacks import Directory
 from commoncurve.sites.arrangement import arranged, repeat_edges
+from commoncurve.sites.sweeps import Stretch, can_sweep
 from commoncurve.terms.base import Values
 
 # A block of rows has about this many numbers, counting so many arrays beside its slots. Fewer rows
@@ -76,6 +77,10 @@ class Rows:
     def leverage(self) -> Floats | None:
         """That in least squares on the site's own columns, where the likelihood needs it."""
         return None if self.own_inverse is None else self.own_forms(self.own_inverse)
+
+    def slot(self, slot: int, first: int) -> SparseRows:
+        """One slot alone, with its columns counted from `first`."""
+        return self.design.part(slice(slot, slot + 1), first)
 
     def by(self, group: Ints, design: SparseRows) -> SparseRows:
         """The `design`, which is grouped by site, in these groups."""
@@ -178,22 +183,26 @@ def design_rows(
     chunks: Iterable[Chunk],
     starts: Mapping[str, int] | None = None,
     keep: bool = False,
-) -> Iterator[Rows]:
+) -> Iterator[Rows | Stretch]:
     """The request's sites' rows, in blocks. `starts` counts each site's rows in earlier parts.
 
     Where the loss needs whole sites, each chunk must hold them, one after another, and is a block.
-    With `keep`, a chunk keeps its blocks for later requests with the same columns.
+    With `keep`, a chunk keeps its blocks for later requests with the same columns. Without, one
+    that least squares can sweep comes whole.
     """
     model, setup, names = request.model, request.setup, Directory(request.names)
     splitter = Splitter(request.names, model.pieces, model.options.seed, starts or {})
 
-    def blocks(chunk: Chunk) -> Iterator[Rows]:
+    def blocks(chunk: Chunk) -> Iterator[Rows | Stretch]:
         if model.likelihood.whole_site:
             chunk = recode(model, names, chunk)
             yield build_rows(model, setup, chunk, chunk.site.codes)
             return
         chunk, repeated = arranged(model, chunk)
         chunk = recode(model, names, chunk)
+        if not (keep or repeated) and can_sweep(model, chunk):
+            yield Stretch(model, setup, chunk, Groups(chunk.site.codes))
+            return
         for start in range(0, len(chunk), size := block_rows(model)):
             block = chunk.take(slice(start, start + size))
             yield build_rows(model, setup, block, splitter.groups(block.site.codes), repeated)
@@ -272,18 +281,11 @@ def _design(
         selected=chunk.extra,
     )
     shape = (design.slots.count, len(chunk))
-    index, value, slot = np.empty(shape, np.int32), _aligned(shape), 0
+    index, value, slot = np.empty(shape, np.int32), aligned(shape), 0
     for term, columns in zip(model.terms, design.columns, strict=True):
         slots = slice(slot, slot := slot + term.slots)
         term.fill(values, columns.start, index[slots], value[slots])
     return SparseRows(sites, index, value, design.slots, repeats)
-
-
-def _aligned(shape: tuple[int, int]) -> Floats:
-    """An empty array that starts on a cache line, so that no eight numbers of a run span two."""
-    memory = np.empty(shape[0] * shape[1] + 8)
-    start = -memory.__array_interface__["data"][0] % 64 // 8
-    return memory[start : start - 8].reshape(shape)
 
 
 def deal(positions: Ints, pieces: int, keys: Ints) -> Ints:

@@ -8,6 +8,7 @@ from commoncurve.sites.expansion import Expander, Expansion
 from commoncurve.sites.risk_scores import RiskScores
 from commoncurve.sites.rows import Rows
 from commoncurve.sites.scores import RowScores, Variances
+from commoncurve.sites.sweep_kernels import Fit
 
 # A row with less than this left of its leverage is fitted exactly.
 EXACT = 1e-7
@@ -49,6 +50,14 @@ class RowVariances:
         if here.hazards is not None:
             scores = RiskScores(rows, layout, here.hazards, information, not request.uncorrected)
         return here, scores, self._variances(here, scores, information)
+
+    def for_sweeps(self) -> Fit:
+        """What `sweep_residuals` needs to find the same variances, in unweighted least squares."""
+        request, bins = self._request, self._request.model.smooth_terms[0].bin_edges
+        by_site = request.sites.dispersion.copy(), request.sites.degrees.copy()
+        return Fit(
+            self._step, self._hat, *by_site, request.modelled, EXACT, (bins.ends, bins.lookup)
+        )
 
     def _variances(self, here: Expansion, scores: RowScores, information: Floats) -> Variances:
         request, rows, moved = self._request, scores.rows, scores.times(self._step)

@@ -92,10 +92,8 @@ def _binned(ordered: Floats, counts: Ints, shift: int, low: float, high: float) 
     bits = ordered.view(np.int64)
     # Neighbours fall in different bins while they differ in a bit that the shift keeps.
     differences = (bits[1:] ^ bits[:-1]).view(np.uint64)
-    steps = np.flatnonzero(differences >= np.uint64(1 << shift))
-    if len(steps) >= MAX_BINS:
-        shift = int(np.partition(differences[steps], -MAX_BINS)[-MAX_BINS]).bit_length()
-        steps = steps[differences[steps] >= np.uint64(1 << shift)]
-    starts = np.concatenate([[0], steps + 1])
+    while np.count_nonzero(steps := differences >= np.uint64(1 << shift)) >= MAX_BINS:
+        shift += 1
+    starts = np.concatenate([[0], steps.nonzero()[0] + 1])
     floors = _reflect(_reflect(bits[starts]) >> shift << shift).view(np.float64)
     return Histogram(floors, np.add.reduceat(counts, starts), shift, float(low), float(high))

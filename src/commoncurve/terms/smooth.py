@@ -69,11 +69,13 @@ class SmoothTerm(Term, frozen=True, kw_only=True):
     def bin_of(self, values: Floats) -> Ints:
         """Which of the bins for residuals each value lies in."""
         found = np.empty(len(values), np.int32)
-        find_intervals(found, self.spline.to_unit(values), self._bins.ends, self._bins.lookup)
+        find_intervals(
+            found, self.spline.to_unit(values), self.bin_edges.ends, self.bin_edges.lookup
+        )
         return found
 
     @cached_property
-    def _bins(self) -> Spline:
+    def bin_edges(self) -> Spline:
         return Spline(np.r_[0.0, self.bins, 1.0], 0)
 
     @property
