@@ -1,6 +1,6 @@
 """Memory and time on large Parquet data, against a bare PyArrow scan of the same columns.
 
-The data take 11 GB. They are written once to the folder in COMMONCURVE_SCALE_DATA, or else to a
+The data take 20 GB. They are written once to the folder in COMMONCURVE_SCALE_DATA, or else to a
 temporary one. `python -m benchmarks.scale PART...` runs some parts alone.
 """
 
@@ -68,6 +68,28 @@ def narrow_files(folder: Path, millions: int, shuffled: bool = False) -> Path:
     return path
 
 
+def rounded_files(folder: Path, millions: int) -> Path:
+    """The same model in whole numbers of one or two bytes, with w in thousandths."""
+    path = folder / f"rounded-{millions}"
+    path.mkdir(parents=True, exist_ok=True)
+
+    def write(i: int) -> None:
+        rng, site = np.random.default_rng(i), i * SITES // millions
+        w, x = rng.integers(1001, size=MILLION, dtype="i2"), rng.integers(-7, 8, (6, MILLION), "i1")
+        curve = np.sin(np.linspace(0, 2 * np.pi, 1001, dtype="f4"))[w]
+        y = (curve + x.sum(axis=0, dtype="i1") + rng.random(MILLION, "f4") - 0.5).round()
+        columns = {"site": np.full(MILLION, site, "i1"), "y": y.astype("i1"), "w": w}
+        table = pa.table(columns | {f"x{j}": x[j] for j in range(5)})
+        pq.write_table(table, folder / f"unfinished-{i}")
+        (folder / f"unfinished-{i}").replace(path / f"{i:04}.parquet")
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(
+            pool.map(write, [i for i in range(millions) if not (path / f"{i:04}.parquet").exists()])
+        )
+    return path
+
+
 def wide_file(folder: Path) -> Path:
     """One file that holds both sites."""
     if not (path := folder / "wide.parquet").exists():
@@ -108,7 +130,8 @@ def warm_up(sparse: bool) -> None:
     if sparse:
         cc.fit("y ~ s(w)", wide_table(0, 500, 50, 0), sparse="x*", progress=False)
     else:
-        cc.fit(FORMULA, narrow_table(np.arange(500) // 250, 0), site="site", progress=False)
+        for rows in (500, 600_000):  # Only the second is swept.
+            cc.fit(FORMULA, narrow_table(np.arange(rows) % 2, 0), site="site", progress=False)
 
 
 def fit_cost(path: Path, threads: int, rows: int, sparse: bool = False) -> Cost:
@@ -117,7 +140,8 @@ def fit_cost(path: Path, threads: int, rows: int, sparse: bool = False) -> Cost:
     start = time.perf_counter()
     fit = cc.fit(data=path, site="site", threads=threads, progress=False, **model)
     cost = Cost(time.perf_counter() - start, peak_mb())
-    curve = fit.curve(at=[0.25, 0.75])["estimate"].to_numpy()
+    quarters = np.array([0.25, 0.75]) * fit.estimate.model.smooths[0].spline.high
+    curve = fit.curve(at=quarters)["estimate"].to_numpy()
     if fit.n_used != rows or abs(curve - [1, -1]).max() > 0.05:
         raise RuntimeError(f"The fit of {path} is wrong: {fit.n_used} rows, and f = {curve}.")
     return cost
@@ -158,7 +182,7 @@ def exchanges(data: Any, **options: Any) -> list[tuple[Message, Message]]:
 
 
 def rows(folder: Path) -> Lines:
-    """10 and 100 million rows, and what they imply for 10 billion."""
+    """10 and 100 million rows."""
     small, large = narrow_files(folder, 10), narrow_files(folder, 100)
     apart(warm_up, False)
     yield "Passes over 10 million rows", str(len(apart(exchanges, small)))
@@ -175,13 +199,15 @@ def rows(folder: Path) -> Lines:
         yield "  Time against 10 million", f"{many.seconds / few.seconds:.1f} times"
         yield f"  Time against a bare scan of {scan:.1f} s", f"{many.seconds / scan:.1f} times"
     yield "Speed of two threads against one", f"{fits[1].seconds / fits[2].seconds:.2f} times"
-    rate = 100 * MILLION / fits[1].seconds
-    stored = sum(file.stat().st_size for file in large.iterdir()) / (100 * MILLION)
-    yield "Rows fitted a second on one core", f"{rate / MILLION:.1f} million"
-    yield (
-        "Projection: 10 billion rows on 100 one-core workers, without scheduling or network",
-        f"{1e10 / 100 / rate:.0f} s, if storage gives each {3 * stored * rate / 1e6:.0f} MB/s",
-    )
+
+
+def billion(folder: Path) -> Lines:
+    path = rounded_files(folder, 1000)
+    apart(warm_up, False)
+    cost = apart(fit_cost, path, 2, 1000 * MILLION)
+    stored = sum(file.stat().st_size for file in path.iterdir()) / 1e9
+    yield f"A billion rows in {stored:.1f} GB, 2 threads", str(cost)
+    yield "  Rows fitted a second on each", f"{1000 / cost.seconds / 2:.1f} million"
 
 
 def shuffled(folder: Path) -> Lines:
@@ -222,7 +248,7 @@ def messages(folder: Path) -> Lines:
             yield label, f"receives {down:,} bytes, sends {up:,}"
 
 
-PARTS = {part.__name__: part for part in (rows, shuffled, wide, sites, messages)}
+PARTS = {part.__name__: part for part in (rows, shuffled, billion, wide, sites, messages)}
 
 
 def measure(names: list[str]) -> Lines:

@@ -64,10 +64,13 @@ def run() -> list[tuple[str, str]]:
         }
         _python(commands["all"], environment)
         runs = [{n: _python(c, environment) for n, c in commands.items()} for _ in range(REPEATS)]
+        fresh = [environment | {"NUMBA_CACHE_DIR": f"{cache}/loops {n}"} for n in range(3)]
+        first = min(_python(DEMO, each)[0] for each in fresh)
     wall, processor = ({n: min(r[n][kind] for r in runs) for n in commands} for kind in (0, 1))
     return [
         ("commoncurve --help", f"{wall['help']:.2f} s"),
         ("commoncurve demo", f"{wall['demo']:.2f} s"),
+        ("The first, which compiles the loops", f"{first:.2f} s, {first / wall['demo']:.1f} times"),
         (f"Importing what the demo uses: {used}", f"{wall['used']:.2f} s"),
         ("The demo against those imports", f"{wall['demo'] / wall['used']:.2f} times"),
         ("The same, in processor time", f"{processor['demo'] / processor['used']:.2f} times"),

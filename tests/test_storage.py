@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import commoncurve as cc
+from commoncurve.arrays import Floats
+from commoncurve.protocol import wire
 from commoncurve.storage import VERSION
 from fixtures.saved import FOLDER, answers
 
@@ -81,3 +83,17 @@ def test_a_first_version_periodic_curve_loads_with_the_range_that_it_had():
     assert fit.estimate.model.formula.smooths[1].range == (1, 12)
     january, december = fit.curve([1, 12], smooth="month")["estimate"]
     assert january == pytest.approx(december)
+
+
+def test_large_arrays_are_packed_and_lose_nothing():
+    values = np.random.default_rng(0).normal(size=(40, 50)).T * np.logspace(-300, 300, 40)
+    values[:25], values[30, :3] = 0.0, [np.nan, np.inf, -0.0]
+    text = wire.encode(values, compact=True)
+    assert wire.decode(text, Floats, "It").tobytes() == values.tobytes()
+    assert len(text) < len(wire.encode(values)) / 2
+    for damaged in (
+        text.replace(b"[50,40]", b"[50,41]"),
+        text.replace(b'"data":"', b'"data":"AAAA'),
+    ):
+        with pytest.raises(cc.CommonCurveError, match="It is damaged"):
+            wire.decode(damaged, Floats, "It")

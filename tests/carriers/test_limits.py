@@ -61,3 +61,11 @@ def test_too_many_linear_columns_are_refused_after_the_survey():
 def test_summaries_too_large_for_memory_are_refused_after_the_survey():
     data = table(10_000, site=1009, job=900)
     assert refused("y ~ s(w) + job", data, "GiB", site="site") == ["SurveyRequest"]
+
+
+def test_too_many_clusters_are_refused_with_advice_that_keeps_their_correlation(monkeypatch):
+    monkeypatch.setattr("commoncurve.sites.survey.MAX_CELLS", 100)
+    data = pd.DataFrame(
+        {"w": np.arange(400.0), "y": np.arange(400) % 7, "day": np.arange(400) // 2}
+    )
+    assert refused("y ~ s(w)", data, "days into weeks", cluster="day") == ["SurveyRequest"]

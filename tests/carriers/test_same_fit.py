@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 import commoncurve as cc
 from carriers.support import FORMULA, assert_same_fit, make_rows, write_files
+from commoncurve.carriers import pool as pools
 from genotypes import cohort, write_bed
 
 SPARSE = {"sparse": "g0*"}
@@ -151,3 +152,27 @@ def test_a_dask_frame_is_not_matched_to_another_table():
     for data, sparse in (dd.from_pandas(people), counts), (people, dd.from_pandas(counts)):
         with pytest.raises(cc.CommonCurveError, match="Dask DataFrame"):
             cc.fit("y ~ s(w)", data, sparse=sparse)
+
+
+@pytest.mark.parametrize("model", ["binomial", "sparse"])
+def test_a_pool_is_sent_its_rows_once_and_is_free_afterwards(model, frame, pool, monkeypatch):
+    sent, portable = [], pools._portable
+    monkeypatch.setattr(pools, "_portable", lambda rows: sent.append(rows) or portable(rows))
+    fitter(model)(frame, executor=pool)
+    assert 0 < len(sent) == len(set(sent))
+    assert list(pool.map(abs, [-1, -2], timeout=60)) == [1, 2]
+
+
+def test_two_fits_share_a_pool(frame, pool):
+    with ThreadPoolExecutor(2) as threads:
+        fits = threads.map(lambda _: fitter("sparse")(frame, executor=pool), range(2), timeout=120)
+        for fit in fits:
+            assert_same_fit(fit, in_memory("sparse"))
+
+
+@pytest.mark.parametrize("model", ["clusters", "clusters across sites"])
+def test_clusters_give_one_fit_in_blocks_and_batches_of_any_size(model, frame, monkeypatch):
+    expected = in_memory(model)
+    monkeypatch.setattr("commoncurve.sites.rows.BLOCK_NUMBERS", 10_000)
+    monkeypatch.setattr("commoncurve.protocol.clustered.BATCH_NUMBERS", 10_000)
+    assert_same_fit(fitter(model)(frame), expected)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
@@ -24,10 +25,10 @@ from commoncurve.data.matching import match_rows
 from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
 from commoncurve.data.whole import MEMORY_BUDGET
-from commoncurve.dispatch.answers import finish, merge, needs_whole_sites
+from commoncurve.dispatch.answers import finish, merge_all, needs_whole_sites
 from commoncurve.errors import CommonCurveError
 from commoncurve.protocol.messages import Products, Residuals, Survey, SurveyRequest
-from commoncurve.protocol.stacks import Directory, Fold, Message, take
+from commoncurve.protocol.stacks import Directory, Message, take
 
 # Of whole sites' formula columns, a task loads about this much and a process keeps this much.
 BATCH_BYTES = 128 << 20
@@ -95,11 +96,8 @@ class Carrier:
             answers = self._by_site(request)
         else:
             answers = self._by_part(request)
-        fold = Fold(merge)
         with closing(answers):
-            for answer in answers:
-                fold.push(answer)
-        reply = finish(request, fold.result())
+            reply = finish(request, merge_all(request, answers))
         if isinstance(reply, Products | Residuals):
             self._check_rows(reply)
         return reply
@@ -118,10 +116,15 @@ class Carrier:
         total = sum(bundle.size + 1 for bundle in self._bundles)
         tasks = [Task(request, bundle, (bundle.size + 1) / total) for bundle in self._bundles]
         self._counts, self._rows = [], Counter()
+        complete = replace(self._schema, complete=True)  # A file that changes is noticed.
         self._meter.begin(None)
         with closing(self._runner.run(tasks, len(tasks), True, self._meter)) as results:
             for task, surveys in results:
                 self._meter.finished(task.share, sum(map(self._note, surveys)))
+                if all(part.is_file for part in task.holding.parts) and not any(
+                    map(_lost, surveys)
+                ):
+                    task.holding.schema = complete
                 yield from surveys
         for bundle in self._bundles:
             bundle.roomy = self._roomy
@@ -158,7 +161,9 @@ class Carrier:
         with closing(self._runner.run(tasks(), len(self._bundles), True, self._meter)) as results:
             for task, answers in results:
                 self._meter.finished(task.share, round(task.share * total))
-                yield from answers
+                del task  # Many sites' slices and answers are large.
+                while answers:
+                    yield answers.pop(0)
 
     def _by_site(self, request: Message) -> Generator[Message, None, None]:
         directory, total, tasks = Directory(request.names), self._rows.total(), []
@@ -207,6 +212,10 @@ class Carrier:
         loaded = sites.load(unwatched)
         size = 8 * len(self._schema.columns) * sum(self._rows[name] for name in names)
         return Loaded([], self._schema, True, size, {name: loaded[name] for name in names})
+
+
+def _lost(survey: Message) -> bool:
+    return isinstance(survey, Survey) and bool(survey.dropped)
 
 
 def _slice(request: Message, index: np.ndarray) -> Message:

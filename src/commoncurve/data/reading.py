@@ -117,7 +117,7 @@ def _convert(
             rule = schema.rule_for(name, part.table)
             stored = to_numbers(columns[name], rule)
             numbers[name] = np.ascontiguousarray(stored, np.float64)
-            if stored.dtype.kind == "f" and not _all_finite(numbers[name]):
+            if stored.dtype.kind == "f" and not (schema.complete or _all_finite(numbers[name])):
                 if (infinite := np.isinf(stored)).any():
                     raise BadValueError(int(infinite.argmax()), "holds an infinite value")
                 gaps[name] = np.isnan(stored)

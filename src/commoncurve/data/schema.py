@@ -29,7 +29,8 @@ class Schema:
 
     `formula` is None in prediction, which reads no outcome. `site`, `weights` and `cluster` name
     columns. `ranges` holds (label, low, high) for each smooth that must stay in its range, and
-    `rules` says how to read the columns that `rule` does not serve.
+    `rules` says how to read the columns that `rule` does not serve. `complete` says that the rows
+    are known to have no gaps.
     """
 
     variables: tuple[Variable, ...]
@@ -43,6 +44,7 @@ class Schema:
     ranges: tuple[tuple[str, float, float], ...] = ()
     rules: Mapping[str, Rule] = field(default_factory=dict)
     rule: Rule = field(default_factory=Rule)
+    complete: bool = False
 
     def rule_for(self, name: str, table: str) -> Rule:
         return self.rules.get(name, self.rule).within(table)

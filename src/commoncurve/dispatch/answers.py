@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec import structs
+
 from commoncurve.data.chunk import Chunk, WholeSite
 from commoncurve.protocol.messages import (
     ModelRequest,
@@ -11,10 +13,11 @@ from commoncurve.protocol.messages import (
     Survey,
     SurveyRequest,
 )
-from commoncurve.protocol.stacks import Message, add, for_sites
+from commoncurve.protocol.stacks import Fold, Message, Tally, add, for_sites
 from commoncurve.protocol.survival import HazardsRequest, TimesRequest
 from commoncurve.selection.messages import FormsRequest, KinshipRequest
 from commoncurve.sites.baselines import hazards_part, times_part
+from commoncurve.sites.cells import merge_cells
 from commoncurve.sites.products import products_part
 from commoncurve.sites.residuals import finish_residuals, merge_residuals, residuals_part
 from commoncurve.sites.rows import design_rows
@@ -86,6 +89,25 @@ def merge(one: Message, other: Message) -> Message:
     if isinstance(one, Residuals) and isinstance(other, Residuals):
         return merge_residuals(one, other)
     return add(one, other)
+
+
+def merge_all(request: Message, answers: Iterable[Message]) -> Message:
+    """Combine all the answers, in order. The two rounds whose sums are large add in place."""
+    if not isinstance(request, ProductsRequest | ResidualsRequest):
+        fold = Fold(merge)
+        for answer in answers:
+            fold.push(answer)
+        return fold.result()
+    tally, cells = Tally[Message](request.names), Fold(merge_cells)
+    for answer in answers:
+        if isinstance(answer, Residuals) and answer.cells is not None:
+            cells.push(answer.cells)
+            answer = structs.replace(answer, cells=None)
+        tally.push(answer)
+        del answer  # Or it would be held while the next is made.
+    if isinstance(request, ResidualsRequest) and request.model.options.cluster:
+        return structs.replace(tally.result(), cells=cells.result())
+    return tally.result()
 
 
 def finish(request: Message, answer: Message) -> Message:

@@ -66,9 +66,8 @@ def run(options: Options, carry: Callable[[Message], Message]) -> Estimate:
     exchange = estimator(options)
     step = next(exchange)
     while True:
-        reply = carry(step)
         try:
-            step = exchange.send(reply)
+            step = exchange.send(carry(step))
         except StopIteration as finished:
             estimate: Estimate = finished.value
             return estimate

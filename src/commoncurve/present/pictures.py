@@ -21,7 +21,7 @@ from commoncurve.present.margins import Margins, meaning
 from commoncurve.present.text import count, percent
 
 WIDTH = 8.0
-MOST_FORESTS = 6
+MOST_FORESTS = MOST_RESIDUALS = 6
 # The browser draws the text, with fonts for every script. The salt makes the bytes repeatable.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "commoncurve", "svg.image_inline": True}
 
@@ -108,19 +108,29 @@ def departure_picture(facts: Facts, curve: Curve, test: Tested) -> Picture:
 
 
 def residual_pictures(facts: Facts) -> list[Picture]:
-    pictures, seen = [], set()
+    curves: dict[object, Curve] = {}
     for curve in (curve for smooth in facts.smooths for curve in _for_residuals(smooth)):
-        rows = (curve.variable, curve.group and curve.by, curve.group)
-        if curve.residuals is not None and len(curve.residuals) and rows not in seen:
-            seen.add(rows)
-            kinds = [plots.draw_residual_means, plots.draw_residual_spread][: 1 + facts.has_spread]
-            untitled = replace(curve, group=None)
-            draws = [partial(draw, facts=facts, curve=untitled) for draw in kinds]
-            pictures.append(Picture(_svg(draws, 2.8, 2), _residual_caption(facts, curve)))
+        if curve.residuals is not None and len(curve.residuals):
+            curves.setdefault((curve.variable, curve.group and curve.by, curve.group), curve)
+    pictures, worst = [], sorted(curves, key=lambda rows: -_misfit(curves[rows]))[:MOST_RESIDUALS]
+    for curve in (curve for rows, curve in curves.items() if rows in worst):
+        kinds = [plots.draw_residual_means, plots.draw_residual_spread][: 1 + facts.has_spread]
+        draws = [partial(draw, facts=facts, curve=replace(curve, group=None)) for draw in kinds]
+        caption = _residual_caption(facts, curve)
+        if len(curves) > len(worst):
+            caption += f" Of {len(curves)} curves, the {len(worst)} that fit worst are shown."
+        pictures.append(Picture(_svg(draws, 2.8, 2), caption))
     if facts.has_spread and facts.spread["sd"].count() > 1:
         caption = "The spread of the residuals at each site. Small sites scatter more by chance."
         pictures.append(Picture(_svg([partial(plots.draw_site_spread, facts=facts)], 2.8), caption))
     return pictures
+
+
+def _misfit(curve: Curve) -> float:
+    """The mean square of the bins' mean residuals, in standard errors."""
+    bins = curve.residuals
+    assert bins is not None
+    return float((bins["rows"] * (bins["mean"] / bins["sd"].where(bins["sd"] > 0)) ** 2).mean())
 
 
 def _histogram(curve: Curve) -> str:

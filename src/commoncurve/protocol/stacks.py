@@ -1,6 +1,7 @@
 """Messages that hold arrays stacked by site: slicing them, and adding them up."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -77,42 +78,91 @@ def for_sites(message: M, names: Sequence[str]) -> M:
 
 def add(one: M, other: M) -> M:
     """Combine the `Total` and `PerSite` fields of two replies. Others are those of the first."""
-    names = one.names
-    places: Ints = np.arange(len(other.names))
-    if other.names != names:
-        names = list(dict.fromkeys([*names, *other.names]))
-        places = Directory(names).places(other.names)
-    changes: dict[str, Any] = {}
-    for name, first in structs.asdict(one).items():
-        second = getattr(other, name)
-        if isinstance(first, PerSite):
-            changes[name] = _add_sites(first, second, len(names), places)
-        elif isinstance(first, Total):
-            sums = {k: v + getattr(second, k) for k, v in structs.asdict(first).items()}
-            changes[name] = structs.replace(first, **sums)
-    return structs.replace(one, names=names, **changes)
+    names = one.names if other.names == one.names else [*dict.fromkeys(one.names + other.names)]
+    tally = Tally[M](names)
+    tally.push(one)
+    tally.push(other)
+    return tally.result()
 
 
-def _add_sites(one: P, other: P, count: int, places: Ints) -> P:
+class Tally(Generic[M]):
+    """Adds replies as `add` does, but in place, into arrays for all the sites in `names`.
+
+    Lists are joined, so replies that have any must come in the order of the names.
+    """
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+        self._total: M | None = None
+        self._owned = False
+
+    @cached_property
+    def _directory(self) -> Directory:
+        return Directory(self._names)
+
+    def push(self, reply: M) -> None:
+        if self._total is None:
+            self._total = reply if reply.names == self._names else self._own(reply)
+            return
+        total, places = self._own(self._total), self._places(reply)
+        changes: dict[str, Any] = {}
+        for name, first in structs.asdict(total).items():
+            second = getattr(reply, name)
+            if isinstance(first, PerSite):
+                _add_sites(first, second, places)
+            elif isinstance(first, Total):
+                sums = {k: v + getattr(second, k) for k, v in structs.asdict(first).items()}
+                changes[name] = structs.replace(first, **sums)
+        self._total = structs.replace(total, **changes)
+
+    def result(self) -> M:
+        assert self._total is not None
+        return self._total
+
+    def _places(self, reply: M) -> Ints:
+        if reply.names == self._names[: len(reply.names)]:
+            return np.arange(len(reply.names))
+        return self._directory.places(reply.names)
+
+    def _own(self, first: M) -> M:
+        """The first reply's arrays may be another's, so the sums get their own."""
+        if self._owned:
+            return first
+        self._owned, places = True, self._places(first)
+        widened = {
+            name: _widened(value, len(self._names), places)
+            for name, value in structs.asdict(first).items()
+            if isinstance(value, PerSite)
+        }
+        return structs.replace(first, names=self._names, **widened)
+
+
+def _widened(one: P, count: int, places: Ints) -> P:
     changes: dict[str, Any] = {}
-    for name, first in structs.asdict(one).items():
-        second = getattr(other, name)
-        if isinstance(first, PerSite):
-            changes[name] = _add_sites(first, second, count, places)
-        elif isinstance(first, list):
-            changes[name] = first + second
-        elif first is not None:
-            join, empty = (np.fmax, np.nan) if name in one.MAXIMA else (np.add, 0)
-            if len(first) == count and np.array_equal(places, np.arange(count)):
-                changes[name] = join(first, second)
-                continue
-            total = np.empty((count, *first.shape[1:]), first.dtype)
-            total[: len(first)], total[len(first) :] = first, empty
-            for start in range(0, len(places), step := 1 + CACHED // max(total[:1].size, 1)):
-                at = places[start : start + step]
-                total[at] = join(total[at], second[start : start + step])
-            changes[name] = total
+    for name, value in structs.asdict(one).items():
+        if isinstance(value, PerSite):
+            changes[name] = _widened(value, count, places)
+        elif isinstance(value, list):
+            changes[name] = value.copy()
+        elif value is not None:
+            changes[name] = np.zeros((count, *value.shape[1:]), value.dtype)
+            if name in one.MAXIMA:
+                changes[name][:] = np.nan
+            changes[name][places] = value
     return structs.replace(one, **changes)
+
+
+def _add_sites(total: PerSite, other: PerSite, places: Ints) -> None:
+    for name, sums in structs.asdict(total).items():
+        more, join = getattr(other, name), np.fmax if name in total.MAXIMA else np.add
+        if isinstance(sums, PerSite):
+            _add_sites(sums, more, places)
+        elif isinstance(sums, list):
+            sums += more
+        elif sums is not None:
+            for start in range(0, len(places), step := 1 + CACHED // max(sums[:1].size, 1)):
+                at = places[start : start + step]
+                sums[at] = join(sums[at], more[start : start + step])
 
 
 class Fold(Generic[T]):

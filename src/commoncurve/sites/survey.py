@@ -179,7 +179,8 @@ def _checked(survey: Survey) -> Survey:
             )
     if len(survey.names) > MAX_SITES:
         raise CommonCurveError(
-            f"There are more than {MAX_SITES:,} sites. Does the site column identify rows?"
+            f"There are more than {MAX_SITES:,} sites. Does the site column identify rows? If it "
+            "names people or matched sets, pass it as cluster=, which allows for their correlation."
         )
     if len(survey.cells) > MAX_CELLS:
         raise CommonCurveError(
