@@ -23,7 +23,7 @@ AXES = {
 
 
 def cost(design: Design) -> tuple[float, float]:
-    fit = partial(cc.fit, design.formula, design.draw(0), threads=1, **design.arguments)
+    fit = partial(cc.fit, design.formula, design.draw(0), **design.arguments)
     with warnings.catch_warnings(action="ignore", category=cc.CommonCurveWarning):
         memory = peak_mebibytes(fit)
         return best_of(fit, 1), memory

@@ -66,7 +66,7 @@ def run(design: Design, seed: int, fitter: Callable[..., cc.Fit] = cc.fit) -> di
     table, truth = fit.coefficients().dropna(subset="se"), design.curve(POINTS)
     truth = truth - design.curve(np.array(REFERENCE))
     slopes = table[table["term"] == "x"]
-    spread = design.site_spread(slopes["site"].fillna(0).astype(int)).to_numpy()
+    spread = design.slope_unit(slopes["site"].fillna(0).astype(int)).to_numpy()
     found = {
         "curve": misses(curve, truth),
         "band": ((curve["band_lower"] < truth) & (truth < curve["band_upper"])).all(),

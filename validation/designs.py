@@ -114,6 +114,10 @@ class Design:
         """The factor of the noise's SD that belongs to each site."""
         return 0.5 * 2.0 ** (site % 3) if self.noise == "by site" else site * 0 + 1.0
 
+    def slope_unit(self, site: pd.Series) -> pd.Series:
+        """What the SD of each site's slope is proportional to."""
+        return self.site_spread(site)
+
     def outcome(self, data: pd.DataFrame, eta: Floats, uniform: Floats) -> dict[str, Floats]:
         if self.person_time:
             time = -np.log(uniform) * np.exp(-eta)

@@ -27,10 +27,16 @@ class Uneven(Design):
 
     fewest: int = 25
 
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.geomspace(self.fewest, self.rows, self.sites).round()
+
     def draw(self, seed: int) -> pd.DataFrame:
         data = super().draw(seed)
-        sizes = np.geomspace(self.fewest, self.rows, self.sites).round()
-        return data[data.groupby("site").cumcount() < sizes[data["site"]]]
+        return data[data.groupby("site").cumcount() < self.sizes[data["site"]]]
+
+    def slope_unit(self, site: pd.Series) -> pd.Series:
+        return super().slope_unit(site) / np.sqrt(self.sizes[site])
 
 
 @dataclass(frozen=True)
