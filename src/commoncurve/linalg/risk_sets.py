@@ -38,15 +38,20 @@ class RiskSets:
         """That of each event."""
         return np.repeat(np.arange(len(self.strata) - 1), np.diff(self.strata))
 
+    @cached_property
+    def tied(self) -> Ints:
+        """The number of events at each one's time."""
+        return np.repeat(counts := np.diff(self.ties), counts)
+
     def at_risk(self, weights: Floats) -> Floats:
         """R @ weights, (E,)."""
-        return self.sums(*self._constant, weights, 1, np.ones(len(self.events)))[:, 0]
+        return self.sums(*self._constant, weights, 1, self._ones)[:, 0]
 
     def sums(self, index: Ints, value: Floats, weights: Floats, size: int, scale: Floats) -> Floats:
         """diag(scale) R diag(weights) U, (E, size), for U in the form of `sparse_rows`."""
         out = np.zeros((len(self.events), size))
         _scatter(out, *self._at_events, index, value, weights)
-        _average_ties(out, self._tied)
+        _average_ties(out, self._runs)
         for moves in self._at_ends:
             _scatter(out, *moves, index, value, weights)
         _sum_backwards(out, np.empty(size), self.strata, scale)
@@ -55,13 +60,13 @@ class RiskSets:
     def exposed(self, scale: Floats, values: Floats | None = None) -> Floats:
         """R' diag(scale) values, (n, c) for values (E, c). With none, it is R' scale, (n,)."""
         if values is None:
-            return self.exposed(scale, np.ones((len(scale), 1)))[:, 0]
+            return self.exposed(scale, self._ones[:, None])[:, 0]
         running, out = np.empty(values.shape), np.zeros((len(self.own), values.shape[1]))
         total = np.empty(values.shape[1])
         _sum_forwards(running, total, self.strata, scale, np.ascontiguousarray(values))
         for moves in self._at_ends:
             _gather(out, *moves, running)
-        _average_ties(running, self._tied)
+        _average_ties(running, self._runs)
         _gather(out, *self._at_events, running)
         return out
 
@@ -70,15 +75,19 @@ class RiskSets:
         if len(self.ties) > len(self.events):
             return values
         means = np.array(values, float, order="C")
-        _average_ties(means if means.ndim > 1 else means[:, None], self._tied)
+        _average_ties(means if means.ndim > 1 else means[:, None], self._runs)
         return means
+
+    @cached_property
+    def _ones(self) -> Floats:
+        return np.ones(len(self.events))
 
     @cached_property
     def _constant(self) -> tuple[Ints, Floats]:
         return np.zeros((1, len(self.own)), np.int32), np.ones((1, len(self.own)))
 
     @cached_property
-    def _tied(self) -> Ints:
+    def _runs(self) -> Ints:
         """The first event and the number in each run of two or more, as columns."""
         runs = np.column_stack([self.ties[:-1], np.diff(self.ties)])
         return runs[runs[:, 1] > 1]

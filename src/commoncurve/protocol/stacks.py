@@ -159,6 +159,8 @@ def _add_sites(total: PerSite, other: PerSite, places: Ints) -> None:
             _add_sites(sums, more, places)
         elif isinstance(sums, list):
             sums += more
+        elif sums is not None and len(places) and (np.diff(places) == 1).all():
+            join(run := sums[places[0] : places[-1] + 1], more, out=run)
         elif sums is not None:
             for start in range(0, len(places), step := 1 + CACHED // max(sums[:1].size, 1)):
                 at = places[start : start + step]

@@ -15,7 +15,6 @@ intercept takes that out again exactly. A site with no events has D = 1 there an
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -25,6 +24,7 @@ from commoncurve.likelihoods.base import LARGEST_PREDICTOR
 from commoncurve.likelihoods.cox import ROUNDING
 from commoncurve.linalg.arrow import each_times
 from commoncurve.linalg.risk_sets import RiskSets, risk_sets
+from commoncurve.linalg.site_products import add_lower
 from commoncurve.model.design import Model
 from commoncurve.sites.rows import Rows, outcome
 
@@ -66,7 +66,7 @@ class Hazards:
         eta = np.maximum(eta - np.repeat(top, np.diff(sets.rows)), -LARGEST_PREDICTOR)
         relative = rows.weighted(np.exp(eta))
         # Late entry is subtracted, which a wild trial step can round to less than the row's own.
-        least = relative[sets.events] / np.repeat(ties := np.diff(sets.ties), ties)
+        least = relative[sets.events] / sets.tied
         total = np.maximum(sets.at_risk(relative), least)
         weights = sets.tied_means(rows.weighted(np.ones(len(eta)))[sets.events])
         return cls(rows, sets, size, top, eta, relative, total, weights)
@@ -133,11 +133,8 @@ class Hazards:
         rows.design.add_outer(out, np.arange(size) * size, self.expected)
         scale = np.sqrt(self.weights) / self.total
         scaled = self.sets.sums(rows.index, rows.value, self.relative, size, scale)
-        events = np.bincount(self.run, self.information)
-        parts = events[:, None, None] * self.centres[:, :, None] * self.centres[:, None]
-        for part, (left, right) in zip(parts, pairwise(self.sets.strata.tolist()), strict=True):
-            part -= scaled[left:right].T @ scaled[left:right]
-        out[self.sites] += np.tril(parts).reshape(len(parts), -1)
+        add_lower(out, self.sites, self.sets.strata, scaled, scaled, -1.0)
+        self._add_levels(out, self.information, self.centres)
 
     def add_spread(self, out: Floats, factors: Floats, first: int = 0) -> None:
         """The same sum, with a factor on each row, in the columns from `first` on.
@@ -153,13 +150,17 @@ class Hazards:
         design.add_outer(out, np.arange(size) * size, factors * self.expected)
         sums = sets.sums(design.index, design.value, factors * relative, size, self.steps)
         halves, centres = self.steps * sets.at_risk(factors * relative) / 2, self.centres[:, first:]
-        idle = np.bincount(self.run, factors * (self.information - self.expected))
-        parts = idle[:, None, None] * centres[:, :, None] * centres[:, None]
-        for part, centre, (_, _, at) in zip(parts, centres, self.spans, strict=True):
-            gaps = self.means[at, first:] - centre
-            half = gaps.T @ (sums[at] - halves[at, None] * gaps)
-            part -= half + half.T
-        out[self.sites] += np.tril(parts).reshape(len(parts), -1)
+        gaps = np.repeat(centres, np.diff(sets.strata), axis=0)
+        np.subtract(self.means[:, first:], gaps, out=gaps)
+        sums -= halves[:, None] * gaps
+        add_lower(out, self.sites, sets.strata, gaps, sums, -1.0)
+        add_lower(out, self.sites, sets.strata, sums, gaps, -1.0)
+        self._add_levels(out, factors * (self.information - self.expected), centres)
+
+    def _add_levels(self, out: Floats, weights: Floats, centres: Floats) -> None:
+        """Add m m' times each site's sum of the rows' `weights`."""
+        weighted = np.bincount(self.run, weights)[:, None] * centres
+        add_lower(out, self.sites, np.arange(len(centres) + 1), weighted, centres)
 
     def leverages(self, inverse: Floats) -> tuple[Floats, Floats]:
         """The terms r * step * (x - x_e)' C (x - x_e), summed for each row and for each event.

@@ -20,6 +20,7 @@ from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
 from commoncurve.linalg.jit import kernel
 from commoncurve.linalg.row_kernels import U
+from commoncurve.linalg.site_products import add_lower, quadratic_forms
 from commoncurve.linalg.sparse_rows import Influence, Maps, Slots, SparseRows
 from commoncurve.protocol.clustered import group_sums
 from commoncurve.sites.hazards import Hazards
@@ -61,16 +62,14 @@ class RiskScores(RowScores):
         return np.concatenate([self._lines[at] @ coefficients[j] for j, at, _ in spans])
 
     def forms(self, matrices: Floats) -> Floats:
-        return self._forms(self.layout.leading(matrices[self.hazards.sites], self.layout.size), 0)
+        size = self.layout.size  # No column is banded, so the packed rows are whole.
+        return self._forms(matrices[self.hazards.sites].reshape(-1, size, size), 0)
 
     def own_forms(self, matrices: Floats) -> Floats:
         return self._forms(matrices[self.hazards.sites], self.rows.common)
 
     def _forms(self, matrices: Floats, first: int) -> Floats:
-        lines, pairs = self._lines[:, first:], zip(matrices, self.hazards.spans, strict=True)
-        forms = np.concatenate(
-            [np.vecdot(lines[at] @ each, lines[at]) for each, (_, at, _) in pairs]
-        )
+        forms = quadratic_forms(self._lines[:, first:], self.hazards.sets.rows, matrices)
         return forms - self._level_forms
 
     @cached_property
@@ -105,8 +104,8 @@ class RiskScores(RowScores):
         if (shares < 1).any():
             residuals = self._residuals(found.score, first)
             residuals *= np.sqrt((1 - shares) * found.inflation)[:, None]
-            parts = [residuals[at].T @ residuals[at] for _, at, _ in self.hazards.spans]
-            out[self.hazards.sites] += np.tril(parts).reshape(-1, *out.shape[1:])
+            sites, bounds = self.hazards.sites, self.hazards.sets.rows
+            add_lower(out.reshape(len(out), -1), sites, bounds, residuals, residuals)
 
     def add_cells(self, scores: Floats, totals: Floats, cell: Ints, found: Variances) -> None:
         robust = np.sqrt(1 - found.moderation)

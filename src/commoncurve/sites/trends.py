@@ -47,16 +47,21 @@ class TrendSums:
         common, ones = self._trends.common, np.ones(len(ranks))
         tested = [timed, _Columns(timed.values[:, common], timed.means[:, common], ones)]
         information = np.block([[_hessians(hazards, a, b).sum(0) for b in tested] for a in tested])
-        residuals = np.hstack([_score_residuals(hazards, each) for each in tested])
+        # The sum of the events' residuals is that of the rows', which only a sandwich needs.
+        robust = rows.weights is not None or rows.chunk.cluster is not None
+        residuals_of = _score_residuals if robust else _schoenfeld_residuals
+        residuals = np.hstack([residuals_of(hazards, each) for each in tested])
         if first < hazards.size:
             own = _Columns(design[:, first:].toarray(), hazards.means[:, first:], ones)
             with_own = np.concatenate([_hessians(hazards, own, each) for each in tested], axis=2)
             on_own = generalised_inverse(_hessians(hazards, own, own))[0] @ with_own
             information -= summed_products(on_own, with_own)
-            residuals -= each_times(on_own, hazards.run, _score_residuals(hazards, own))
+            sites = hazards.run if robust else hazards.sets.stratum
+            residuals -= each_times(on_own, sites, residuals_of(hazards, own))
         self._information += information
         self._score += residuals.sum(axis=0)
-        self._add_squares(hazards, residuals)
+        if robust:
+            self._add_squares(hazards, residuals)
 
     def _add_squares(self, hazards: Hazards, residuals: Floats) -> None:
         cluster, units = hazards.rows.chunk.cluster, len(hazards.weights)
@@ -66,9 +71,8 @@ class TrendSums:
         if cluster is not None:
             residuals = group_sums(cluster.codes, residuals)
             units = len(np.unique(cluster.codes[hazards.expected > 0]))
-        if cluster is not None or hazards.rows.weights is not None:
-            self._meat += residuals.T @ residuals
-            self._units += units
+        self._meat += residuals.T @ residuals
+        self._units += units
 
     def result(self) -> TrendTotals:
         return TrendTotals(
@@ -106,7 +110,12 @@ def _score_residuals(hazards: Hazards, columns: _Columns) -> Floats:
     sets, steps, events = hazards.sets, hazards.steps * columns.factors, hazards.sets.events
     residuals = sets.exposed(steps, columns.means) - columns.values * sets.exposed(steps)[:, None]
     residuals *= hazards.relative[:, None]
-    weights = hazards.rows.weighted(np.ones(len(residuals)))[events] * columns.factors
-    gaps = columns.values[events] - sets.tied_means(columns.means)
-    residuals[events] += weights[:, None] * gaps
+    residuals[events] += _schoenfeld_residuals(hazards, columns)
     return residuals
+
+
+def _schoenfeld_residuals(hazards: Hazards, columns: _Columns) -> Floats:
+    """Each event's values less their means, times its weight and its factor."""
+    sets = hazards.sets
+    weights = hazards.rows.weighted(np.ones(len(sets.own)))[sets.events] * columns.factors
+    return weights[:, None] * (columns.values[sets.events] - sets.tied_means(columns.means))
