@@ -59,6 +59,8 @@ def test_the_summary_names_a_doubtful_label_wherever_it_occurs(rows, label):
     assert note in " ".join(fitted.summary().split())
     assert len(fitted.coefficients()) == 6
     assert "'P', 'p'" in fit(rows.replace({"q": "P"})).notes[-1]
+    curly = rows.replace({"p": "St Mary's", "q": "St Mary\u2019s"})
+    assert "kept apart" in fit(curly).notes[-1]
 
 
 def test_new_rows_may_be_written_another_way(rows, tmp_path):

@@ -83,6 +83,13 @@ def test_every_coding_of_the_event_gives_the_same_fit(rows, fit, values):
         ({"y": lambda d: d["y"].map({0: "lost", 1: "alive"})}, "time, y", {}, "what the event"),
         ({"censored": lambda d: d["y"] < 1}, "time, censored", {}, "what the event"),
         ({"y": lambda d: d["y"] * (1 + d["treated"])}, "time, y", {}, "one cause among"),
+        ({"y": lambda d: np.resize(["Died", "Died.", "Alive"], len(d))}, "time, y", {}, "alike"),
+        (
+            {"y": lambda d: np.resize(["Died", "died", "Alive"], len(d))},
+            "time, y == 'Died'",
+            {},
+            "'died', which looks like",
+        ),
         ({}, "y, time", {}, "time comes first"),
         ({"y": 0}, "time, y", {}, "no events"),
         ({"time": lambda d: d["time"] - 1}, "time, y", {}, "cannot come before 0"),
@@ -94,6 +101,11 @@ def test_every_coding_of_the_event_gives_the_same_fit(rows, fit, values):
 def test_a_doubtful_model_is_refused(rows, change, response, options, message):
     with pytest.raises(cc.CommonCurveError, match=message):
         fit_cox(rows.assign(**change), f"Surv({response})", **options)
+
+
+def test_labels_that_look_alike_stay_apart_if_both_are_named(rows, fit):
+    coded = rows.assign(y=np.where(rows["y"] > 0, "Aa", "aa"))
+    assert_same(fit, fit_cox(coded, "Surv(time, y == 'Aa' & y != 'aa')"))
 
 
 def test_a_site_with_no_events_stays_in_and_informs_nothing(rows):

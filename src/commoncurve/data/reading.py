@@ -28,10 +28,11 @@ from commoncurve.data.values import (
     plain,
 )
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.formula.expression import evaluate
+from commoncurve.formula.expression import compared_with_text, evaluate
 from commoncurve.formula.syntax import Formula, Variable
 from commoncurve.likelihoods import LIKELIHOODS, Likelihood
 from commoncurve.likelihoods.cox import later, too_many_values
+from commoncurve.printable import skeleton
 
 # How far a smooth's variable may stray from its range, as a share of the range's width.
 ROUNDING = 1e-6
@@ -87,6 +88,8 @@ def _chunk(
             values[variable.label] = checker.evaluated(variable, numbers, labels)
     weights = None if schema.weights is None else numbers[schema.weights]
     checker.check_domains(schema, values, factors, weights)
+    if schema.formula is not None:
+        checker.check_spellings(schema.formula.response, labels)
     cluster = None if schema.cluster is None else labels[schema.cluster]
     chunk = Chunk(site, values, factors, rows, weights, cluster, dropped)
     return _observed(chunk, schema.formula) if schema.formula else chunk
@@ -258,6 +261,21 @@ class _Checker:
                 variable.label, int(self.rows[at]), f"is {problem}, as column {inputs},"
             )
         return np.ascontiguousarray(values, np.float64)
+
+    def check_spellings(self, response: Variable, labels: Mapping[str, Factor]) -> None:
+        """An event typed as "died" must not pass for a non-event where "Died" is asked for."""
+        for name, texts in compared_with_text(response.expression).items():
+            named, factor = set(map(label, texts)), used_only(labels[name])
+            meant = {skeleton(text): text for text in sorted(named)}
+            for code, found in enumerate(factor.labels):
+                if found not in named and (text := meant.get(skeleton(found))):
+                    raise self.part.fault(
+                        f"Column {name!r}",
+                        int(self.rows[(factor.codes == code).argmax()]),
+                        f"holds {found!r}, which looks like {text!r},",
+                        "Write them alike or, if they differ, name both, as in "
+                        f"{name} == {text!r} & {name} != {found!r}.",
+                    )
 
     def check_domains(
         self,

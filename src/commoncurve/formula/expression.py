@@ -79,20 +79,24 @@ def columns_of(expression: Expression) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name, _ in _leaves(expression)))
 
 
-def compared_with_text(expression: Expression) -> list[str]:
-    """Name the columns whose labels an expression reads."""
-    return [name for name, as_text in _leaves(expression) if as_text]
+def compared_with_text(expression: Expression) -> dict[str, set[str]]:
+    """The columns whose labels an expression reads, with the texts that each is compared with."""
+    found: dict[str, set[str]] = {}
+    for name, text in _leaves(expression):
+        if text is not None:
+            found.setdefault(name, set()).add(text)
+    return found
 
 
 def used_as_numbers(expression: Expression) -> list[str]:
-    return [name for name, as_text in _leaves(expression) if not as_text]
+    return [name for name, text in _leaves(expression) if text is None]
 
 
-def _leaves(expression: Expression) -> Iterator[tuple[str, bool]]:
+def _leaves(expression: Expression) -> Iterator[tuple[str, str | None]]:
     if isinstance(expression, str):
-        yield expression, False
+        yield expression, None
     elif isinstance(expression, tuple) and expression[0] == "is":
-        yield str(expression[1]), True
+        yield str(expression[1]), str(expression[2])
     elif isinstance(expression, tuple):
         for part in expression[1:]:
             yield from _leaves(part)

@@ -10,6 +10,7 @@ from commoncurve.arrays import Bools, Floats
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.likelihoods.base import Wording
 from commoncurve.likelihoods.poisson import Poisson
+from commoncurve.printable import skeleton
 
 # Times within this share of one another are tied: arithmetic on them leaves such differences.
 ROUNDING = 1e-13
@@ -83,8 +84,8 @@ def too_many_values(label: str, found: list[str]) -> CommonCurveError:
     advice = f"For one cause among several, write Surv(time, {label} == {_literal(found[-1])})."
     if len(found) > MANY_VALUES:
         advice = "The time comes first in Surv(), and the event last."
-    elif len({value.casefold() for value in found}) < len(found):
-        advice = "Some differ only in letter case: write them alike."
+    elif len(set(map(skeleton, found))) < len(found):
+        advice = "Some differ only in letter case, width or punctuation: write them alike."
     return CommonCurveError(f"The event {label!r} needs two values, not {listing(found)}. {advice}")
 
 

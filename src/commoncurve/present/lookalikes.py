@@ -1,9 +1,9 @@
 """Notes on labels that are kept as written, but may not be meant so."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 
 from commoncurve.errors import listing
+from commoncurve.printable import skeleton
 
 MAYBE_MISSING = ("NA", "N/A")
 
@@ -14,18 +14,14 @@ def label_notes(sites: Iterable[str], levels: Mapping[str, Iterable[str]]) -> It
     for subject, labels in subjects.items():
         groups: dict[str, list[str]] = {}
         for text in labels:
-            groups.setdefault(_skeleton(text), []).append(text)
+            groups.setdefault(skeleton(text), []).append(text)
         if alike := [text for group in groups.values() if len(group) > 1 for text in sorted(group)]:
             yield (
-                f"Among {subject}, {listing(alike, 10)} differ only by case, width or a final "
-                "stop, and are kept apart."
+                f"Among {subject}, {listing(alike, 10)} differ only by case, width or "
+                "punctuation, and are kept apart."
             )
-        if gaps := [text for word in MAYBE_MISSING for text in groups.get(_skeleton(word), ())]:
+        if gaps := [text for word in MAYBE_MISSING for text in groups.get(skeleton(word), ())]:
             yield (
                 f"Among {subject}, {listing(gaps)} is read as a label. If it stands for a missing "
                 f"value, pass missing=[{gaps[0]!r}]."
             )
-
-
-def _skeleton(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().rstrip(".。")
