@@ -4,31 +4,28 @@
 """
 
 import argparse
-import json
-import subprocess
-import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+import commoncurve as cc
+from benchmarks.common import apart, peak_mb
 
 PEOPLE, SNPS, CONFOUNDERS, MISSING = 10_000, 100_000, 20, 0.01
 SNPS_AT_ONCE = 500
 # The curve is 2 w, so this is the difference between w = 0.5 and w = -0.5.
 TRUTH = 2.0
 
-FIT = """
-import json, resource, sys, time
-import commoncurve as cc
-start = time.process_time()
-fit = cc.fit("y ~ s(w)", sys.argv[1], site="site", sparse=sys.argv[2], id="IID", threads=1)
-seconds = time.process_time() - start
-unit = (1 if sys.platform == "darwin" else 1024)
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-row = fit.curve([0.5], reference=-0.5).iloc[0]
-print(json.dumps([peak, seconds, row.estimate, row.se, fit.selected().term.nunique()]))
-"""
+
+def fit_figures(phenotypes: Path, bed: Path) -> tuple[float, float, float, float, int]:
+    start = time.process_time()
+    fit = cc.fit("y ~ s(w)", phenotypes, site="site", sparse=bed, id="IID", threads=1)
+    seconds, peak = time.process_time() - start, peak_mb()
+    row = fit.curve([0.5], reference=-0.5).iloc[0]
+    return peak, seconds, row["estimate"], row["se"], fit.selected()["term"].nunique()
 
 
 def write_cohort(bed: Path, people: int, snps: int, seed: int = 0) -> None:
@@ -61,11 +58,9 @@ def measure(folder: Path, people: int, snps: int, sites: int) -> list[tuple[str,
         write_cohort(bed, people, snps)
     table = pd.read_csv(bed.with_suffix(".csv"))
     table.assign(site=table.index % sites).to_csv(phenotypes, index=False)
-    command = [sys.executable, "-c", FIT, str(phenotypes), str(bed)]
-    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-    peak, seconds, estimate, error, chosen = json.loads(printed)
+    peak, seconds, estimate, error, chosen = apart(fit_figures, phenotypes, bed)
     return [
-        (f"Peak memory, {people:,} by {snps:,} at {sites} site(s)", f"{peak / 2**20:,.0f} MiB"),
+        (f"Peak memory, {people:,} by {snps:,} at {sites} site(s)", f"{peak:,.0f} MB"),
         ("Processor time, one thread", f"{seconds:.0f} s"),
         (f"Contrast, truly {TRUTH:g}", f"{estimate:.3f} ± {error:.3f}"),
         (f"SNPs chosen, where {CONFOUNDERS} confound", str(chosen)),

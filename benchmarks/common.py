@@ -1,11 +1,15 @@
-"""What the benchmarks share: timing, and running the R peers."""
+"""What the benchmarks share: timing, memory, and running the R peers."""
 
 import json
 import os
+import resource
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +39,20 @@ def best_of(work: Callable[[], object], repeats: int = 5, threads: int = 1) -> f
             work()
             seconds.append(time.perf_counter() - start)
     return min(seconds)
+
+
+def peak_mb() -> float:
+    """This process's peak resident memory."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # On Linux `ru_maxrss` starts from the parent's.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def apart(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a fresh process."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def run_r(script: str | Path, *arguments: object) -> Any:

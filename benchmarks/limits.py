@@ -16,7 +16,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import commoncurve as cc
-from benchmarks.scale import FORMULA, MILLION, Cost, apart, narrow_table, peak_mb
+from benchmarks.common import apart, peak_mb
+from benchmarks.scale import FORMULA, MILLION, Cost, narrow_table
 
 CAP = 4 * 2**30
 CURVES = 20

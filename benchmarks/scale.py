@@ -1,19 +1,16 @@
 """Memory and time on large Parquet data, against a bare PyArrow scan of the same columns.
 
-The data take 20 GB. They are written once to the folder in COMMONCURVE_SCALE_DATA, or else to a
+The data take 16 GB. They are written once to the folder in COMMONCURVE_SCALE_DATA, or else to a
 temporary one. `python -m benchmarks.scale PART...` runs some parts alone.
 """
 
 import argparse
 import os
-import resource
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +20,7 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 
 import commoncurve as cc
-from benchmarks.common import best_of
+from benchmarks.common import apart, best_of, peak_mb
 from commoncurve.carriers.choice import open_carrier
 from commoncurve.dispatch.methods import run as run_estimator
 from commoncurve.model.options import make_options
@@ -109,20 +106,6 @@ class Cost:
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, peak {self.peak_mb:,.0f} MB"
-
-
-def peak_mb() -> float:
-    """This process's peak resident memory."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    # On Linux `ru_maxrss` starts from the parent's.
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-
-
-def apart(work: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function in a fresh process."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
 
 
 def warm_up(sparse: bool) -> None:
