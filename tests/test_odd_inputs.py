@@ -63,6 +63,15 @@ def test_the_summary_names_a_doubtful_label_wherever_it_occurs(rows, label):
     assert "kept apart" in fit(curly).notes[-1]
 
 
+@pytest.mark.parametrize("term", ["I(g == 'a')", "I(x * (g != 'a'))", "s(x, by=I(g == 'a'))"])
+def test_a_condition_is_refused_where_its_label_has_a_second_spelling(rows, term):
+    retyped = rows.assign(g=rows["g"].mask(rows.index == 300, "A"))
+    fitted = fit(rows, term)
+    for attempt in lambda: fit(retyped, term), lambda: fitted.predict(retyped):
+        with pytest.raises(cc.CommonCurveError, match="holds 'A', which looks like 'a'"):
+            attempt()
+
+
 def test_new_rows_may_be_written_another_way(rows, tmp_path):
     rows = rows.assign(flag=rows["x"] > 0, dose=[0.5, 0.5, 2, 2] * 100)
     fitted = fit(rows, "flag + C(dose) + I(g == 'a')")

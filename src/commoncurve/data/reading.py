@@ -88,8 +88,6 @@ def _chunk(
             values[variable.label] = checker.evaluated(variable, numbers, labels)
     weights = None if schema.weights is None else numbers[schema.weights]
     checker.check_domains(schema, values, factors, weights)
-    if schema.formula is not None:
-        checker.check_spellings(schema.formula.response, labels)
     cluster = None if schema.cluster is None else labels[schema.cluster]
     chunk = Chunk(site, values, factors, rows, weights, cluster, dropped)
     return _observed(chunk, schema.formula) if schema.formula else chunk
@@ -244,6 +242,7 @@ class _Checker:
     ) -> Floats:
         if isinstance(variable.expression, str):
             return numbers[variable.expression]
+        self.check_spellings(variable, labels)
 
         def has_label(name: str, text: str) -> Floats:
             return np.array([x == label(text) for x in labels[name].labels], float)[
@@ -262,9 +261,9 @@ class _Checker:
             )
         return np.ascontiguousarray(values, np.float64)
 
-    def check_spellings(self, response: Variable, labels: Mapping[str, Factor]) -> None:
-        """An event typed as "died" must not pass for a non-event where "Died" is asked for."""
-        for name, texts in compared_with_text(response.expression).items():
+    def check_spellings(self, variable: Variable, labels: Mapping[str, Factor]) -> None:
+        """A row typed as "died" must not quietly fail the condition `outcome == "Died"`."""
+        for name, texts in compared_with_text(variable.expression).items():
             named, factor = set(map(label, texts)), used_only(labels[name])
             meant = {skeleton(text): text for text in sorted(named)}
             for code, found in enumerate(factor.labels):
