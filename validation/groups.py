@@ -23,7 +23,8 @@ EFFECT = 0.3
 class Groups:
     """The `design`, where the `share` of rows in group b has the curve wave(w) + 0.3 + `gap`(w).
 
-    With `number`, 0.5 + `gap`(w) is the coefficient of x instead.
+    With `number`, 0.5 + `gap`(w) is the coefficient of x instead. With `apart`, group b's share is
+    3 w**2 times as large. With `own`, each site has its own effect of the group.
     """
 
     design: Design
@@ -31,13 +32,18 @@ class Groups:
     gap: Callable[[Floats], Floats] = np.zeros_like
     number: bool = False
     study: bool = False
+    apart: bool = False
+    own: bool = False
 
     def run(self, seed: int) -> dict[str, object]:
-        fit, truth = self._fit(seed), self.gap(POINTS) + (SLOPE if self.number else EFFECT)
+        (fit, data), level = self._fit(seed), SLOPE if self.number else EFFECT
+        truth, mean = self.gap(POINTS) + level, self.gap(data["w"].to_numpy()).mean() + level
+        effect = fit.coefficients().set_index("term").loc[["x" if self.number else "g[T.b]"]]
         asked = {"by": "x"} if self.number else {"by": "b", "against": "a"}
         table = fit.curve(POINTS, smooth="w", scale="link", **asked)
         found = {
             "difference": misses(table, truth),
+            "effect": misses(effect, np.full(len(effect), mean)),
             "band": ((table["band_lower"] < truth) & (truth < table["band_upper"])).all(),
         }
         if not self.number:
@@ -47,9 +53,11 @@ class Groups:
         test = fit.test_curve("flat", "w", by="x") if self.number else fit.test_curve("equal")
         return found | {"equal" if self.gap is np.zeros_like else "power": test.p_value}
 
-    def _fit(self, seed: int) -> cc.Fit:
+    def _fit(self, seed: int) -> tuple[cc.Fit, pd.DataFrame]:
         def more(data: pd.DataFrame, rng: np.random.Generator) -> tuple[pd.DataFrame, Floats]:
-            small, gap = rng.random(len(data)) < self.share, self.gap(data["w"].to_numpy())
+            w = data["w"].to_numpy()
+            small = rng.random(len(data)) < self.share * (3 * w**2 if self.apart else 1)
+            gap = self.gap(w)
             shift = gap * data["x"].to_numpy() if self.number else small * (EFFECT + gap)
             return data.assign(g=np.where(small, "b", "a")), shift
 
@@ -58,10 +66,13 @@ class Groups:
         formula = design.formula
         if self.number:
             formula = formula.replace("s(w, by=g, k=15)", "s(w, k=15) + s(w, by=x, k=15)")
+        if self.own:
+            formula, options["shared"] = f"{formula} + g", ["x", "treated"]
         if not self.study:
-            return cc.fit(formula, data, **options)
+            return cc.fit(formula, data, **options), data
         del options["site"], options["threads"]
-        return unmasked.study(formula, {str(j): d for j, d in data.groupby("site")}, **options)[0]
+        sites = {str(j): rows for j, rows in data.groupby("site")}
+        return unmasked.study(formula, sites, **options)[0], data
 
 
 @dataclass(frozen=True)
@@ -111,6 +122,12 @@ CELLS: dict[str, Groups | Survival] = {
     "groups, 9 to 1, cox": Groups(_COX),
     "groups, 9 to 1, quantile 0.9": Groups(replace(FAMILIES["quantile 0.9"], rows=1000)),
     "groups, 9 to 1, study": Groups(_PLAIN, study=True),
+    "groups apart": Groups(_PLAIN, share=0.3, apart=True),
+    "groups apart, unlike": Groups(_PLAIN, share=0.3, gap=bend, apart=True),
+    "groups apart, events": Groups(_EVENTS, share=0.3, apart=True),
+    "groups apart, cox": Groups(_COX, share=0.3, apart=True),
+    "groups apart, study": Groups(_PLAIN, share=0.3, study=True, apart=True),
+    "groups apart, study, own effects": Groups(_PLAIN, 0.3, study=True, apart=True, own=True),
     "varying coefficient": Groups(_PLAIN, gap=bend, number=True),
     "constant coefficient, events": Groups(_EVENTS, number=True),
     "survival, 5 of 400": Survival(FAMILIES["cox"]),
@@ -118,7 +135,7 @@ CELLS: dict[str, Groups | Survival] = {
     "survival, clusters": Survival(replace(_COX, cluster_rows=4)),
     "survival, weights": Survival(replace(_COX, weights="unrelated")),
 }
-ESTIMATES = ("difference", "small group", "one row", "mean")
+ESTIMATES = ("difference", "effect", "small group", "one row", "mean")
 
 
 def figures(runs: list[dict]) -> dict[str, Figure]:

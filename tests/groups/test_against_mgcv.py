@@ -47,6 +47,14 @@ def test_the_difference_is_within_one_standard_error_of_mgcv(case):
     assert np.median(ratios) == pytest.approx(1, abs=0.2)
 
 
+def test_the_factors_own_effect_is_mgcvs(case):
+    fit, model, answer = case
+    table = fit.coefficients()
+    found = table[table["term"].str.contains(model["by"])]
+    assert standard_errors_apart(found, answer["effect"]) < 0.1
+    assert found["se"].item() == pytest.approx(answer["effect"]["sandwich_se"], rel=0.05)
+
+
 def test_the_bikes_held_out_error_is_within_two_percent_of_mgcv(shared):
     training, held_out = bikes(shared).query("not held_out"), bikes(shared).query("held_out")
     errors = held_out["cnt"].to_numpy() - fit_bikes(training).predict(held_out)

@@ -43,6 +43,20 @@ def test_a_difference_holds_the_factors_effect(rows, written, effect):
     check_contrasts(fit.curve(AT, by="b", against="c"), formula, rows, {"g": "b"}, {"g": "c"})
 
 
+@pytest.mark.parametrize("weights", [None, "weight"])
+def test_the_factors_effect_is_adjusted_for_the_curves_variable(rows, weights):
+    """Its levels lie at different values of w, which alone moves the outcome."""
+    rng = np.random.default_rng(1)
+    data = rows.assign(g=np.where(rng.random(1500) < rows["w"], "b", "a"), weight=1 + rows["w"])
+    data["y"] = 3 * data["w"] + rng.normal(0, 0.5, 1500)
+    fit = cc.fit("y ~ s(w, by=g)", data, site="site", weights=weights)
+    effect = fit.coefficients().set_index("term").loc["g[T.b]"]
+    assert abs(effect["estimate"]) < 3 * effect["se"] < 0.15  # Unadjusted, it would be 1.
+    standardised = fit.margins(data, {"g": "b"}, reference={"g": "a"}).iloc[0]
+    assert effect["estimate"] == pytest.approx(standardised["estimate"], abs=1e-9)
+    assert effect["se"] == pytest.approx(standardised["se"], rel=1e-6)
+
+
 def test_a_varying_coefficient_stands_beside_a_curve(rows):
     fit = cc.fit(f"y ~ s(w, {SQUARE}) + s(w, by=x, {SQUARE})", rows, site="site")
     formula = "y ~ C(site) + (w + I(w**2)) * x"

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import commoncurve as cc
@@ -57,6 +58,27 @@ def test_curves_by_group_rest_on_groups_within_each_level(tmp_path):
     assert gap < 0.1 and ratios.between(0.75, 1.3).all()
     for rows in used.values():
         assert rows.groupby(["g", "w"], observed=True).size().min() >= 5
+
+
+@pytest.mark.parametrize("effect", ["", " + g"])
+def test_groups_that_differ_in_w_have_the_pooled_fits_errors(effect, tmp_path):
+    rng, formula = np.random.default_rng(0), "y ~ s(w, by=g, k=8)" + effect
+    w = rng.random((3, 500))
+    data = {
+        str(j): pd.DataFrame({"w": w, "y": 2 * w + rng.normal(size=500)}).assign(
+            g=np.where(rng.random(500) < w**2, "b", "a")
+        )
+        for j, w in enumerate(w)
+    }
+    fit = studies.run(tmp_path, data, formula)
+    used = {site: cc.study.guarded_rows(tmp_path, rows, site=site) for site, rows in data.items()}
+    new = {"0": pd.DataFrame({"w": [0.2, 0.8], "g": ["a", "b"]})}
+    for ask in (
+        lambda each: each.curve([0.5, 0.8], by="b", against="a"),
+        lambda each: each.predict(new, interval=True),
+        lambda each: each.margins(used, {"g": "b"}, reference={"g": "a"}),
+    ):
+        np.testing.assert_allclose(ask(fit)["se"], ask(cc.fit(formula, used))["se"], rtol=0.1)
 
 
 @pytest.mark.parametrize("name", ["cox", "gamma"])

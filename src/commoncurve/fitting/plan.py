@@ -68,14 +68,29 @@ class Plan:
         return [self.survey.histograms[place] for place in self.model.sources]
 
     def column_totals(self, totals: Floats) -> Floats:
-        """The common columns' totals, but a varying coefficient's B-splines without its number."""
+        """The common columns' totals, but each curve's B-splines over all rows, without its `by`.
+
+        Curves are centred on these, so the coefficient of a `by` is its effect averaged over all
+        rows. Centred on each level's own rows, they would leave it unadjusted for their variable.
+        """
         totals = totals.copy()
         for (term, columns), counts in zip(
             self.model.design.smooth_terms, self.survey.histograms, strict=True
         ):
             if term.multiplier:
                 totals[columns] = term.spline.totals(counts.centres, counts.counts)
+            elif levels := len(term.levels):
+                totals[columns] = np.tile(totals[columns].reshape(levels, -1).sum(axis=0), levels)
         return totals
+
+    def level_shares(self, totals: Floats) -> Floats:
+        """Each level's share of the rows under each of its B-splines, and 1 for other curves."""
+        shares, whole = np.ones(self.model.design.linear), self.column_totals(totals)
+        for term, columns in self.model.design.smooth_terms:
+            if term.levels:
+                filled = whole[columns] > 0
+                np.divide(totals[columns], whole[columns], out=shares[columns], where=filled)
+        return shares
 
     def with_shape(self, shape: tuple[float, ...], totals: WorkingTotals | None = None) -> "Plan":
         """`totals` are those of the present shape."""

@@ -88,6 +88,7 @@ def conclude_totals(solved: Solved) -> Exchange[Estimate]:
             information=solved.totals.information,
             sharpness=solved.totals.sharpness,
             modelled=solved.modelled,
+            level_shares=plan.level_shares(solved.totals.columns),
         )
         reply = yield from ask(request, Errors)
         check_clusters(options, reply.residuals.clusters)

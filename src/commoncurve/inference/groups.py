@@ -50,14 +50,11 @@ def _effect(estimate: Estimate, s: int, against: int | None) -> tuple[float, Flo
     With it come its loading on delta, the variance of the rest, and that rest's covariance with
     delta.
     """
-    model, found, keys = estimate.model, reported(estimate), estimate.model.design.keys
-    by, contrast = model.smooths[s].by or "", np.zeros(len(keys))
+    model, found = estimate.model, reported(estimate)
+    by, contrast = model.smooths[s].by or "", np.zeros(len(model.design.names))
     for sign, k in ((1, s), (-1, against)):
-        marks = (
-            frozenset((by, level) for level in model.smooths[k].levels) if k is not None else None
-        )
-        if marks is not None and (key := (frozenset([] if marks else [by]), marks)) in keys:
-            contrast[keys.index(key)] = sign  # The baseline has none, and a mean comes first.
+        if k is not None and (place := model.effect_places[k]) is not None:
+            contrast[place] = sign
     if contrast[model.design.shared :].any() and (lost := found.missing @ (contrast != 0)).any():
         raise CommonCurveError(
             f"Each site has its own effect of {by!r}, and {lost.sum():,} cannot estimate it. "

@@ -214,6 +214,19 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
         shared = [pair for pair in self.design.linear_terms if pair[0].scope == "common"]
         return [*zip(self.smooths, self.design.smooths, strict=True), *shared]
 
+    @cached_property
+    def effect_places(self) -> list[int | None]:
+        """For each curve, the place among the names of its level's or its number's own effect.
+
+        A baseline has none, nor has a curve with no `by`. A random effect gives that of its mean.
+        """
+        keys, places = self.design.keys, []
+        for curve in self.smooths:
+            marks = frozenset((curve.by or "", level) for level in curve.levels)
+            key = frozenset([curve.multiplier] if curve.multiplier else []), marks
+            places.append(keys.index(key) if curve.by and key in keys else None)
+        return places
+
     @property
     def bin_shape(self) -> tuple[int, int, int]:
         """That of the binned residuals' count, sum and sum of squares, for each curve."""

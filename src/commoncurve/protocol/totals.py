@@ -71,7 +71,9 @@ class ErrorsRequest(ModelRequest, frozen=True, kw_only=True):
     """Asks for the sums behind standard errors at `theta`, and for each site's table.
 
     `noise` is Cov(b) over A, and `spare` the share of the residual degrees of freedom that theta
-    leaves. The rest are as in `TotalsRequest`, `WorkingTotals` and `ResidualsRequest`.
+    leaves. `level_shares` has, for each B-spline of a curve by a factor, its level's share of the
+    rows under it, and 1 for those of other curves. The rest are as in `TotalsRequest`,
+    `WorkingTotals` and `ResidualsRequest`.
     """
 
     theta: Floats
@@ -83,6 +85,7 @@ class ErrorsRequest(ModelRequest, frozen=True, kw_only=True):
     information: float
     sharpness: float
     modelled: bool
+    level_shares: Floats
 
 
 class ErrorTotals(Total, frozen=True, kw_only=True):

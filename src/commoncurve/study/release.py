@@ -15,7 +15,6 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.fitting.newton import recalibration
 from commoncurve.fitting.plan import Plan
 from commoncurve.fitting.sandwich import meat_of, residuals_request
-from commoncurve.model.design import Model
 from commoncurve.model.options import Options
 from commoncurve.protocol.messages import ModelRequest, Residuals, Survey, SurveyRequest
 from commoncurve.protocol.stacks import Message, for_sites
@@ -159,7 +158,7 @@ def release(
         parts["trends"] = meats.coarse_trends(found.total)
     if not (table and guard.outcome_varies(chunk)):
         return Release(table=no_table(model), totals=parts)
-    means = _spline_means(model, surveyed.chunk, agreement)
+    means = _spline_means(request, surveyed.chunk, agreement)
     return Release(table=site_table(request, fit, meat, design_rows, means), totals=parts)
 
 
@@ -172,20 +171,22 @@ def _uncounted(guard: Guard, surveyed: Guarded, rows: Guarded) -> Floats:
     return np.array(list(counts.values()))
 
 
-def _spline_means(model: Model, surveyed: Chunk, agreement: Agreement) -> Floats:
+def _spline_means(request: ErrorsRequest, surveyed: Chunk, agreement: Agreement) -> Floats:
     """Each B-spline's mean at the site, as anyone can work it out from the survey.
 
-    That says nothing of a curve's `by`, whose mean at the site is taken to be zero, as over all.
+    The survey says nothing of a curve's `by`. So a level's rows are taken to have the same share
+    of each stretch here as over all sites.
     """
-    means = [np.zeros(0)]
-    for smooth, brackets in zip(model.smooth_terms, agreement.brackets, strict=True):
-        if smooth.by:
-            means.append(np.zeros(smooth.width))
-            continue
-        place = brackets.places(surveyed.site.labels[0], surveyed.numbers[smooth.label])
+    model, means = request.model, request.level_shares.copy()
+    for curve, columns, source in zip(
+        model.smooths, model.design.smooths, model.sources, strict=True
+    ):
+        brackets = agreement.brackets[source]
+        place = brackets.places(surveyed.site.labels[0], surveyed.numbers[curve.label])
         shares = np.bincount(place, minlength=len(brackets.values)) / len(place)
-        means.append(shares @ smooth.spline.matrix(brackets.values))
-    return np.concatenate(means)
+        means[columns] *= shares @ curve.spline.matrix(brackets.values)
+        means[columns] /= means[columns].sum() or 1.0
+    return means
 
 
 def _idle(parts: dict[str, Any], plan: Plan, chunk: Chunk) -> dict[str, Any]:

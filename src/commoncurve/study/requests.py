@@ -44,7 +44,7 @@ def check_request(
     if isinstance(request, TotalsRequest) and request.theta is not None:
         check.require(not model.likelihood.quadratic, "least squares takes no further step")
     if isinstance(request, ErrorsRequest):
-        check.shapes(request, inverse=(common, common))
+        check.shapes(request, inverse=(common, common), level_shares=(model.design.linear,))
         least = min(request.noise, request.information, request.spare)
         check.require(least > 0 and request.spare <= 1, "its noise is impossible")
         modelled = options.vcov == "model"

@@ -128,15 +128,34 @@ def _withheld(fit: OwnFit, meat: Meat, rows: Rows, thin: Bools) -> Bools:
 def _coarse_loading(
     request: ErrorsRequest, z_on_x: Floats, means: Floats, errors: Floats
 ) -> Floats:
-    """`z_on_x` as if X told nothing of a smooth's variable, and only roughly for shared terms."""
-    design = request.model.design
-    level = design.constant[design.common :]  # A constant's regression on X.
-    if not level.any():
-        level = np.round(z_on_x @ design.constant[: design.common], 12)
+    """`z_on_x` as if X told nothing of a smooth's variable, and only roughly for shared terms.
+
+    A curve's B-splines add up to 1, or to its `by`. That sum's regression on X is spread over them
+    by their `means`. What a shared term holds of it is rounded alike, since their errors offset.
+    """
+    model, design = request.model, request.model.design
     shared_errors = np.sqrt(request.noise * np.diag(request.inverse)[design.linear :])
     steps = LOADING_PRECISION * errors[:, None] / shared_errors
-    shared = on_grid(z_on_x[:, design.linear :], steps, base=2.0)
-    return np.hstack([np.outer(rounded(level, DIGITS), means), shared])
+    exact = z_on_x[:, design.linear :]
+    shared, blocks = on_grid(exact, steps, base=2.0), []
+    for s, columns in enumerate(design.smooths):
+        held = _shared_part(model, s)
+        rest = np.round(z_on_x[:, columns].sum(axis=1) - exact @ held, 9)
+        if model.options.intercept == "common":  # Else it only says which columns of X add to it.
+            rest = rounded(rest, DIGITS)
+        blocks.append(np.outer(rest + shared @ held, means[columns]))
+    return np.hstack([*blocks, shared])
+
+
+def _shared_part(model: Model, s: int) -> Floats:
+    """The sum of shared columns that is curve s's `by`, but for a constant. It may be empty."""
+    places, found = model.effect_places, np.zeros(len(model.design.names))
+    if places[s] is not None:
+        found[places[s]] = 1.0
+    else:  # A baseline is what the other levels leave.
+        others = zip(places, model.sources, strict=True)
+        found[[k for k, source in others if source == model.sources[s] and k is not None]] = -1.0
+    return found[: model.design.shared]
 
 
 def _root(covariance: Floats) -> Floats:

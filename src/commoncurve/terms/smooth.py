@@ -94,7 +94,7 @@ class SmoothTerm(Term, frozen=True, kw_only=True):
     def reparameterise(
         self, basis: Basis | None, means: Floats, rows: int
     ) -> tuple[Floats, list[Penalty]]:
-        """For one of the `curves`, whose `means` add up to its share of the rows."""
+        """For one of the `curves`, given the `means` of its B-splines over all rows."""
         assert basis is not None
         transform, diagonal = basis.transform, basis.penalty
         if not self.has_level:  # A basis begins with the constant.
