@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import commoncurve as cc
-from benchmarks.common import best_of
-from benchmarks.sparse import peak_mebibytes
+from benchmarks.common import best_of, peak_mebibytes
 from validation import grid, outcomes
 from validation.designs import Design
 

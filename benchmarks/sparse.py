@@ -1,13 +1,12 @@
 """The default fit at N = p = 5,000 and 10 sites: against cv.glmnet, and as p grows tenfold."""
 
-import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
 import commoncurve as cc
-from benchmarks.common import best_of
+from benchmarks.common import best_of, peak_mebibytes
 from benchmarks.lasso import cv_glmnet, paper_site
 
 ROWS, SITES, COLUMNS = 5_000, 10, 5_000
@@ -16,16 +15,6 @@ ROWS, SITES, COLUMNS = 5_000, 10, 5_000
 def default_fit(p: int) -> Callable[[], cc.Fit]:
     drawn = cc.simulate("paper", n=ROWS, sites=SITES, p=p)
     return lambda: cc.fit(drawn.formula, drawn.data, threads=1, **drawn.options)
-
-
-def peak_mebibytes(work: Callable[[], object]) -> float:
-    """The most that Python and NumPy hold during the work, beyond the table that it is given."""
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1] / 2**20
-    finally:
-        tracemalloc.stop()
 
 
 def pool_seconds() -> tuple[float, float]:

@@ -12,9 +12,9 @@ import numpy as np
 from msgspec import Struct
 from scipy.linalg.blas import dtrsm
 from scipy.linalg.lapack import dpstrf
+from scipy.sparse import csr_array
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.jit import compiled
 from commoncurve.linalg.packed import Layout
 
 # Directions with a smaller share of the scaled sum of squares count as collinear.
@@ -196,15 +196,14 @@ def summed_products(left: Floats, right: Floats) -> Floats:
     return left.reshape(count, left.shape[-1]).T @ right.reshape(count, right.shape[-1])
 
 
-@compiled()
 def each_times(matrices: Floats, group: Ints, vectors: Floats) -> Floats:
     """Each of `vectors` (n, a) times its group's matrix in (m, a, b)."""
-    out = np.zeros((len(vectors), matrices.shape[2]))
-    for i in range(len(vectors)):
-        for a in range(vectors.shape[1]):
-            for b in range(matrices.shape[2]):
-                out[i, b] += vectors[i, a] * matrices[group[i], a, b]
-    return out
+    (count, size), (groups, _, width) = vectors.shape, matrices.shape
+    columns = (group[:, None] * size + np.arange(size)).ravel()
+    blocks = csr_array(
+        (vectors.ravel(), columns, np.arange(count + 1) * size), (count, groups * size)
+    )
+    return np.asarray(blocks @ matrices.reshape(groups * size, width))
 
 
 def batches(count: int, numbers_each: int) -> list[slice]:

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 from msgspec import structs
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csc_array
 
 from commoncurve.arrays import Floats, Ints
-from commoncurve.linalg.arrow import BATCH_NUMBERS
+from commoncurve.linalg.arrow import BATCH_NUMBERS, each_times
 from commoncurve.linalg.groups import Groups
 from commoncurve.protocol.messages import Residuals, ResidualsRequest
 from commoncurve.protocol.stacks import Directory
@@ -49,8 +49,8 @@ def reduce_cells(
     for at, edges in _batches(cluster, design.size, whole=True):
         rows = totals[at].toarray()
         own, low = rows[:, common:], cluster[at[0]]
-        own_leverage[at] = np.vecdot(_each_times(own, site[at], sites.inverse), own)
-        left = rows[:, :common] - _each_times(own, site[at], sites.z_on_x)
+        own_leverage[at] = np.vecdot(each_times(sites.inverse, site[at], own), own)
+        left = rows[:, :common] - each_times(sites.z_on_x, site[at], own)
         if len(edges) <= len(at):
             left = group_sums(cluster[at] - low, left)
         curve_leverage[low : low + len(left)] = np.vecdot(left @ request.inverse, left)
@@ -76,12 +76,12 @@ def reduce_cells(
         # Each part has its own inflation, and so its own part in what X explains of Z.
         own = within[:, common:] * (of_own[at] - of_common[at])
         plain = within * of_common[at] + between * of_mean[at]
-        plain[:, :common] += _each_times(own, site[at], sites.z_on_x)
+        plain[:, :common] += each_times(sites.z_on_x, site[at], own)
         plain[:, common:] += own
         for left, right in pairwise(edges.tolist()):
             meat[site[at[left]]] += plain[left:right].T @ plain[left:right]
         if len(kept):
-            plain[:, :common] -= _each_times(plain[:, common:], site[at], sites.z_on_x)
+            plain[:, :common] -= each_times(sites.z_on_x, site[at], plain[:, common:])
             kept[at] = plain
     meat *= np.tri(design.size)
 
@@ -122,16 +122,6 @@ def _batches(group: Ints, width: int, whole: bool) -> Iterator[tuple[Ints, Ints]
         cuts = np.unique(np.searchsorted(ordered, ordered[cuts]))
     for left, right in pairwise([*cuts.tolist(), len(group)]):
         yield order[left:right], Groups(ordered[left:right]).edges
-
-
-def _each_times(vectors: Floats, site: Ints, matrices: Floats) -> Floats:
-    """Each of the `vectors` (c, q) times its site's matrix in (m, q, b)."""
-    (count, size), (sites, _, width) = vectors.shape, matrices.shape
-    columns = (site[:, None] * size + np.arange(size)).ravel()
-    blocks = csr_array(
-        (vectors.ravel(), columns, np.arange(count + 1) * size), (count, sites * size)
-    )
-    return np.asarray(blocks @ matrices.reshape(sites * size, width))
 
 
 def group_sums(

@@ -8,6 +8,7 @@ import numpy as np
 from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk
 from commoncurve.likelihoods.cox import ROUNDING
+from commoncurve.linalg.groups import Groups
 from commoncurve.protocol.clustered import group_sums
 from commoncurve.protocol.stacks import Directory
 from commoncurve.protocol.survival import (
@@ -31,8 +32,7 @@ def times_part(request: TimesRequest, chunks: Iterable[Chunk]) -> Times:
     for chunk in chunks:
         chunk = recode(model, Directory(request.names), chunk)
         stop, event = chunk.numbers[model.formula.stop.label], outcome(model, chunk) > 0
-        starts = np.flatnonzero(np.diff(chunk.site.codes, prepend=-1, append=-1))
-        for left, right in pairwise(starts.tolist()):
+        for left, right in pairwise(Groups(chunk.site.codes).edges.tolist()):
             times = stop[left:right][event[left:right]]
             counts: Ints = np.ones(len(times), np.int64)
             if len(times) > SITE_TIMES:

@@ -87,10 +87,10 @@ def _add_moments(
         (sums.recalibrated_score, score),
         (sums.recalibrated_information, information),
     ):
-        rows.add_by_site(total, values)
+        rows.sites.add(total, values)
     if request.model.likelihood.counts_events and not request.model.likelihood.dispersion:
-        rows.add_by_site(sums.outcome, rows.counted(here.y))
-        rows.add_by_site(sums.positive_rows, rows.weighted((here.y > 0).astype(float)))
+        rows.sites.add(sums.outcome, rows.counted(here.y))
+        rows.sites.add(sums.positive_rows, rows.weighted((here.y > 0).astype(float)))
 
 
 def _safe_halvings(reach: Floats) -> Floats:

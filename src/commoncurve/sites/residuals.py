@@ -62,7 +62,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows | Stretch]) 
             if found.moderation.any():
                 scores.add_modelled(meat, found.moderation * found.modelled)
         else:
-            rows.add_by_site(excess, found.excess)
+            rows.sites.add(excess, found.excess)
             scores.add_meat(meat, found)
         if own_meat is not None:
             scores.add_own_meat(own_meat, found)
@@ -70,7 +70,7 @@ def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows | Stretch]) 
             rows.add_own_products(own_squares, rows.weighted(np.ones(len(site))))
         if sharpening is not None and found.sharpening is not None:
             rows.design.add_to(sharpening, found.sharpening)
-        rows.add_by_site(variance, found.variance)
+        rows.sites.add(variance, found.variance)
         if found.exact.any():
             np.add.at(exact, site[found.exact], 1)
         for sums in influences:

@@ -94,9 +94,6 @@ class Rows:
         """Each row's entry of an array by site, as one number if all rows are of one site."""
         return _at_site(self.sites, values)
 
-    def add_by_site(self, out: Floats, values: Floats) -> None:
-        self.sites.add(out, values)
-
     def own_forms(self, matrices: Floats) -> Floats:
         """Each row's x'Cx, for its site's symmetric C in (m, q, q)."""
         flat = matrices.reshape(len(matrices), -1)
