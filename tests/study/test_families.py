@@ -90,3 +90,10 @@ def test_a_study_needs_no_curve(name, tmp_path):
     one, other = found.coefficients(), cc.fit(formula, data, **options).coefficients()
     assert ((one["estimate"] - other["estimate"]) / other["se"]).abs().max() < 0.3
     assert "treated" in found.summary()
+
+
+@pytest.mark.parametrize("response, family", [("Surv(t, e)", "cox"), ("y", "quantile")])
+def test_two_curves_are_refused_where_their_totals_show_outcomes(response, family, tmp_path):
+    with pytest.raises(cc.CommonCurveError, match="only one s"):
+        cc.study.init(tmp_path, f"{response} ~ s(a) + s(b)", sites=["x", "y", "z"], family=family)
+    assert not list(tmp_path.iterdir())

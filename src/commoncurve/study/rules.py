@@ -75,6 +75,11 @@ def check_options(options: Options) -> None:
             "its share of a total. Use method='pooled'."
         )
     formula = parse_formula(options.formula)
+    if len(formula.smooths) > 1 and options.family in ("cox", "quantile"):
+        raise CommonCurveError(
+            f"A study with family={options.family!r} can have only one s(), since the totals for "
+            "two would give away some people's outcomes. Make the others linear terms."
+        )
     for smooth in formula.smooths:
         w = smooth.variable
         for other in formula.predictors:
