@@ -27,7 +27,7 @@ lowest: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[dev]'
 	$(LOWEST)/bin/commoncurve demo
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest \
-		tests/data tests/formula tests/cli tests/present tests/test_regressor.py tests/test_storage.py
+		tests/data tests/model tests/cli tests/report tests/test_regressor.py tests/test_storage.py
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks

@@ -4,7 +4,7 @@ from functools import partial
 
 import commoncurve as cc
 from benchmarks.common import best_of
-from commoncurve.selection.notes import CORRECTED
+from commoncurve.wide.notes import CORRECTED
 from validation.wide_designs import Draws
 
 

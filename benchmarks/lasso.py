@@ -10,9 +10,9 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from benchmarks.common import best_of, run_r
-from commoncurve.arrays import Floats, Ints
+from commoncurve.datasets.simulation import simulate
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.published.lasso import LassoFit, cross_validated_lasso
-from commoncurve.simulation import simulate
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,11 @@ import pyarrow.parquet as pq
 
 import commoncurve as cc
 from benchmarks.common import apart, best_of, peak_mb
-from commoncurve.carriers.choice import open_carrier
-from commoncurve.dispatch.methods import run as run_estimator
+from commoncurve.engine.messages.stacks import Message, for_sites
+from commoncurve.engine.messages.wire import encode
 from commoncurve.model.options import make_options
-from commoncurve.protocol.stacks import Message, for_sites
-from commoncurve.protocol.wire import encode
+from commoncurve.run.carriers.choice import open_carrier
+from commoncurve.run.dispatch.methods import run as run_estimator
 
 FORMULA = "y ~ s(w) + x0 + x1 + x2 + x3 + x4"
 MILLION = 1_000_000

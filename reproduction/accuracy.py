@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from commoncurve.arrays import Floats
+from commoncurve.linalg.arrays import Floats
 
 
 class Measured(NamedTuple):

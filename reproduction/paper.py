@@ -10,11 +10,11 @@ import numpy as np
 from msgspec import structs
 
 import commoncurve as cc
-from commoncurve.carriers.choice import open_carrier
-from commoncurve.dispatch.methods import advance
-from commoncurve.fitting.estimate import Estimate
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.messages.stacks import Message
 from commoncurve.model.options import make_options
-from commoncurve.protocol.stacks import Message
+from commoncurve.run.carriers.choice import open_carrier
+from commoncurve.run.dispatch.methods import advance
 from reproduction import accuracy
 from reproduction.report import Chart, Panel
 from reproduction.runs import Cell, Measures, Plan, Results

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from commoncurve.atomic import write_atomically
+from commoncurve.storage.atomic import write_atomically
 from reproduction.accuracy import Measured
 from reproduction.runs import Results
 

@@ -16,8 +16,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from commoncurve import CommonCurveError, CommonCurveWarning
-from commoncurve.arrays import Floats
-from commoncurve.atomic import write_atomically
+from commoncurve.linalg.arrays import Floats
+from commoncurve.storage.atomic import write_atomically
 
 # For each estimator, each measure's number or array.
 Measures = dict[str, dict[str, Any]]

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 import commoncurve as cc
-from commoncurve.arrays import Floats
 from commoncurve.inference.quantiles import t_critical
+from commoncurve.linalg.arrays import Floats
 from reproduction import accuracy
 from reproduction.report import Chart, Panel
 from reproduction.runs import Cell, Measures, Plan, Results

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from commoncurve.datasets.simulation import DESIGNS, simulate
 from commoncurve.errors import CommonCurveError
-from commoncurve.simulation import DESIGNS, simulate
 
 LAGS = abs(np.subtract.outer(np.arange(7), np.arange(7)))
 EQUAL = np.where(LAGS, 0.5, 1)

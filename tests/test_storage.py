@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import commoncurve as cc
-from commoncurve.arrays import Floats
-from commoncurve.protocol import wire
-from commoncurve.storage import VERSION
+from commoncurve.engine.messages import wire
+from commoncurve.linalg.arrays import Floats
+from commoncurve.storage.file import VERSION
 from fixtures.saved import FOLDER, answers
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from commoncurve.atomic import write_atomically
+from commoncurve.storage.atomic import write_atomically
 from validation import bases, calibration, groups, mixed, outcomes, power, tables
 from validation.grid import CELLS
 

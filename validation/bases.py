@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import commoncurve as cc
-from commoncurve.arrays import Floats
+from commoncurve.linalg.arrays import Floats
 
 Curve = Callable[[Floats], Floats]
 MEASURES = ["Intervals", "Low third", "Middle third", "High third", "Band"]

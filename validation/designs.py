@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 from scipy.special import expit, ndtr, ndtri
 
-from commoncurve.arrays import Floats
+from commoncurve.linalg.arrays import Floats
 
 SLOPE, TREATMENT = 0.5, -0.5
 # The share of the variance of each latent normal variable that lies between clusters.

@@ -22,8 +22,8 @@ import pandas as pd
 from scipy.special import expit, ndtr
 
 import commoncurve as cc
-from commoncurve.arrays import Floats
-from commoncurve.selection.notes import CORRECTED
+from commoncurve.linalg.arrays import Floats
+from commoncurve.wide.notes import CORRECTED
 
 POINTS = np.array([0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9])
 CONFOUNDERS = ("5", "20", "100", "all", "pc3", "pc6")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import commoncurve as cc
-from commoncurve.arrays import Floats
+from commoncurve.linalg.arrays import Floats
 from validation import unmasked
 from validation.calibration import LEVEL, POINTS, REFERENCE, Figure, jackknife, misses
 from validation.designs import SLOPE, Design, wave

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit, ndtr
 
 import commoncurve as cc
-from commoncurve.arrays import Floats
+from commoncurve.linalg.arrays import Floats
 from validation.calibration import CANONICAL, POINTS, REFERENCE, Figure, jackknife, misses
 from validation.designs import SLOPE, TREATMENT, wave
 from validation.outcomes import FAMILIES, Outcome

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 from scipy.special import expit, ndtri
 
-from commoncurve.arrays import Floats
+from commoncurve.linalg.arrays import Floats
 from validation.designs import Design
 
 SKEWED = stats.gamma(2, scale=np.sqrt(0.5))

@@ -25,8 +25,8 @@ from scipy.optimize import nnls
 from scipy.special import expit
 
 import commoncurve as cc
-from commoncurve.sites.expansion import Expander
-from commoncurve.smooths.spline import Spline
+from commoncurve.engine.sites.expansion import Expander
+from commoncurve.model.smooths.spline import Spline
 from commoncurve.study import masks, packing, release
 
 FACTORS = ["a", "b", "c", "d"]

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.special import expit, ndtr
 
 import commoncurve as cc
-from commoncurve.arrays import Floats
+from commoncurve.linalg.arrays import Floats
 from validation.calibration import LEVEL, Figure, jackknife
 from validation.tables import markdown
 

@@ -10,9 +10,9 @@ import commoncurve as cc
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
 from commoncurve.data.whole import load_sites
-from commoncurve.dispatch import methods
+from commoncurve.engine.messages.totals import Totals
 from commoncurve.model.options import make_options
-from commoncurve.protocol.totals import Totals
+from commoncurve.run.dispatch import methods
 from commoncurve.study import packing
 from commoncurve.study.agreement import agree
 from commoncurve.study.checks import Checker

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import commoncurve as cc
-from commoncurve.selection.notes import CORRECTED
+from commoncurve.wide.notes import CORRECTED
 from validation.wide_designs import DESIGNS, PUBLISHED, Case, Draws
 
 POINTS = np.arange(1, 10) / 10

@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.special import expit, ndtr, ndtri
 
 import commoncurve as cc
-from commoncurve.arrays import Floats, Ints
-from commoncurve.simulation import BETAS
+from commoncurve.datasets.simulation import BETAS
+from commoncurve.linalg.arrays import Floats, Ints
 
 ROWS = 5_000
 NOISE = 3.0

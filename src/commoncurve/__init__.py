@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from commoncurve import datasets, study
     from commoncurve.api import fit
     from commoncurve.data.sources import ReadOptions
+    from commoncurve.datasets.simulation import Simulation, simulate
     from commoncurve.inference.outcome import TestResult
     from commoncurve.regressor import CommonCurveRegressor as CommonCurveRegressor
     from commoncurve.result import Fit, load
-    from commoncurve.simulation import Simulation, simulate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,11 +36,11 @@ _HOMES = {
     "CommonCurveRegressor": "regressor",
     "Fit": "result",
     "ReadOptions": "data.sources",
-    "Simulation": "simulation",
+    "Simulation": "datasets.simulation",
     "TestResult": "inference.outcome",
     "fit": "api",
     "load": "result",
-    "simulate": "simulation",
+    "simulate": "datasets.simulation",
 }
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 from msgspec import structs
 
-from commoncurve.carriers.carrier import Carrier
-from commoncurve.carriers.choice import open_carrier
 from commoncurve.data.apart import is_apart
 from commoncurve.data.sources import ReadOptions
-from commoncurve.dispatch.methods import check_supported, run
+from commoncurve.engine.fitting.census import small_sites_advice
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
-from commoncurve.fitting.census import small_sites_advice
-from commoncurve.fitting.estimate import Estimate
 from commoncurve.model.options import as_names, make_options
 from commoncurve.result import Fit
+from commoncurve.run.carriers.carrier import Carrier
+from commoncurve.run.carriers.choice import open_carrier
+from commoncurve.run.dispatch.methods import check_supported, run
 
 
 def fit(

@@ -9,12 +9,12 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from commoncurve import api
-from commoncurve.arrays import Floats
 from commoncurve.data.apart import is_apart
 from commoncurve.data.frames import is_declared
 from commoncurve.data.read_options import ReadOptions
 from commoncurve.data.values import is_text
 from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

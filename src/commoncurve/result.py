@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from commoncurve import storage
-from commoncurve.queries import Queries
+from commoncurve.inference.queries import Queries
+from commoncurve.storage import file as storage
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from commoncurve.findings import Tables
-    from commoncurve.findings.references import Reference
+    from commoncurve.report.findings import Tables
+    from commoncurve.report.findings.references import Reference
 
 
 class Fit(Queries):
@@ -25,7 +25,7 @@ class Fit(Queries):
 
         `margins` is a table of `margins()`, or a list of them, to show as well.
         """
-        from commoncurve.findings import summary
+        from commoncurve.report.findings import summary
 
         return summary(self, level, reference, margins)
 
@@ -37,7 +37,7 @@ class Fit(Queries):
         from a curve that all share. `"margins"` draws standardised means, from `data=` and
         `values=`, or a Cox model's survival at `times=`.
         """
-        from commoncurve.findings import plot
+        from commoncurve.report.findings import plot
 
         return plot(self, kind, ax, **options)
 
@@ -49,8 +49,8 @@ class Fit(Queries):
         margins: Tables = None,
     ) -> None:
         """Write one self-contained HTML file. The arguments are those of `summary`."""
-        from commoncurve.atomic import write_atomically
-        from commoncurve.findings import report
+        from commoncurve.report.findings import report
+        from commoncurve.storage.atomic import write_atomically
 
         write_atomically(path, report(self, level, reference, margins).encode())
 
@@ -64,7 +64,7 @@ class Fit(Queries):
         return f"<Fit {formula!r}: {self.n_used:,} rows at {sites:,} site(s){edf}>"
 
     def _repr_html_(self) -> str:
-        from commoncurve.findings import notebook
+        from commoncurve.report.findings import notebook
 
         return notebook(self)
 

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 import commoncurve as cc
-from commoncurve import cli, findings
+from commoncurve import cli
 from commoncurve.cli.output import NAMES
+from commoncurve.report import findings
 from genotypes import cohort, write_bed
 
 MODEL = ["fit", "y ~ s(w) + x", "visits.csv", "--site", "site"]

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import commoncurve as cc
-from commoncurve import cli, findings, study
+from commoncurve import cli, study
+from commoncurve.report import findings
 
 
 @pytest.fixture

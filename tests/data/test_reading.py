@@ -16,7 +16,7 @@ from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import prediction_schema, resolve_schema
 from commoncurve.data.sources import open_source
 from commoncurve.errors import CommonCurveError
-from commoncurve.formula.parser import parse_formula
+from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
 
 TABLES = {

@@ -6,7 +6,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import commoncurve as cc
-from commoncurve.likelihoods import LIKELIHOODS
+from commoncurve.families import LIKELIHOODS
 from validation.outcomes import FAMILIES
 
 pytestmark = pytest.mark.usefixtures("no_band")

@@ -12,8 +12,8 @@ from commoncurve.linalg.groups import TILE, Groups, gathered_places
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.row_kernels import add_moments
 from commoncurve.linalg.sparse_rows import Influence, Maps, Slots, SparseRows
-from commoncurve.smooths.spline import Spline
-from commoncurve.terms.smooth import SmoothTerm, fill_spline
+from commoncurve.model.smooths.spline import Spline
+from commoncurve.model.terms.smooth import SmoothTerm, fill_spline
 
 COUNTS = [0, 1, 5, TILE - 1, TILE, TILE + 1, 2 * TILE, 3 * TILE + 7]
 PATTERNS = ["mixed", "runs", "steady", "last"]

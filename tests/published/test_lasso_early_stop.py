@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.interpolate import BSpline
 
+from commoncurve.datasets.simulation import simulate
 from commoncurve.published.lasso import cross_validated_lasso
-from commoncurve.simulation import simulate
 
 
 @pytest.mark.parametrize(("n", "p", "seeds"), [(100, 1000, 4), (300, 600, 1), (400, 150, 2)])

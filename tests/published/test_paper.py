@@ -10,17 +10,17 @@ from scipy.linalg import null_space
 from sklearn.linear_model import Lasso
 
 import commoncurve as cc
-from commoncurve.carriers.carrier import Carrier
-from commoncurve.carriers.local import ThreadRunner
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
-from commoncurve.dispatch.kinds import decode_message
-from commoncurve.dispatch.methods import advance
+from commoncurve.engine.messages.stacks import Message
+from commoncurve.engine.messages.wire import encode
+from commoncurve.engine.sites.rows import deal, site_key
 from commoncurve.model.options import make_options
-from commoncurve.protocol.stacks import Message
-from commoncurve.protocol.wire import encode
 from commoncurve.published.lasso import cross_validated_lasso
-from commoncurve.sites.rows import deal, site_key
+from commoncurve.run.carriers.carrier import Carrier
+from commoncurve.run.carriers.local import ThreadRunner
+from commoncurve.run.dispatch.kinds import decode_message
+from commoncurve.run.dispatch.methods import advance
 
 METHODS = ("projected", "plugin", "naive")
 GRID = np.linspace(0.1, 0.9, 9)

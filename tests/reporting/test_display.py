@@ -7,9 +7,10 @@ import pytest
 from matplotlib.figure import Figure
 
 import commoncurve as cc
-from commoncurve import cli, findings
-from commoncurve.findings.gather import gather, gather_tests
-from commoncurve.present.wording import methods
+from commoncurve import cli
+from commoncurve.report import findings
+from commoncurve.report.findings.gather import gather, gather_tests
+from commoncurve.report.present.wording import methods
 
 ARMS = ["=a", "<b>b</b>", "c, d"]
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import commoncurve as cc
-from commoncurve.protocol.wire import encode
+from commoncurve.engine.messages.wire import encode
 from commoncurve.study.checks import numbers
 from commoncurve.study.grouping import grouped
 from study import studies as s

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 import commoncurve as cc
-from commoncurve.formula.parser import parse_formula
-from commoncurve.protocol.wire import decode, encode
+from commoncurve.engine.messages.wire import decode, encode
+from commoncurve.model.formula.parser import parse_formula
 from commoncurve.study import folder as files
 from commoncurve.study import masks
 from commoncurve.study.folder import Folder

@@ -8,7 +8,7 @@ import pytest
 
 import commoncurve as cc
 from commoncurve.cli import main
-from commoncurve.fitting import summed
+from commoncurve.engine.fitting import summed
 from study import studies as s
 from validation import unmasked
 

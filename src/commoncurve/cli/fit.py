@@ -60,7 +60,8 @@ def fit(
     \b
     commoncurve fit "sbp ~ s(age) + sex" visits.csv --site hospital --out results
     """
-    from commoncurve import api, findings
+    from commoncurve import api
+    from commoncurve.report import findings
 
     anchors = o.references(reference)
     findings.reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
@@ -96,7 +97,7 @@ def fit(
     with ExitStack() as stack:
         executor = None
         if scheduler is not None:
-            from commoncurve.carriers.cluster import connect
+            from commoncurve.run.carriers.cluster import connect
 
             executor = stack.enter_context(connect(scheduler))
         result = api.fit(

@@ -39,9 +39,9 @@ class Asked:
         """Check what can be checked without a fit."""
         if not (values or reference or scale or times or risk) and undetermined == "error":
             return cls({}, {}, scale, undetermined)
-        from commoncurve.formula.parser import parse_formula
-        from commoncurve.margins import check_choices
-        from commoncurve.margins.settings import check_columns
+        from commoncurve.inference.margins import check_choices
+        from commoncurve.inference.margins.settings import check_columns
+        from commoncurve.model.formula.parser import parse_formula
 
         given, anchors = _pairs(values, "--margins"), _pairs(reference, "--margins-reference")
         parsed = parse_formula(formula)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from commoncurve.atomic import write_atomically
 from commoncurve.cli.terminal import say
 from commoncurve.errors import CommonCurveError
+from commoncurve.storage.atomic import write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,7 +66,7 @@ def deliver(
     margins: Sequence["pd.DataFrame"] = (),
 ) -> None:
     """Print the summary and, with `out`, write the files."""
-    from commoncurve import findings
+    from commoncurve.report import findings
 
     summary = findings.summary(fit, level, reference, margins)
     try:
@@ -86,9 +86,10 @@ def write_results(
     margins: Sequence["pd.DataFrame"] = (),
 ) -> list[str]:
     """Put all the files on the disk before replacing any. Return their names."""
-    from commoncurve import findings, storage
-    from commoncurve.findings import tables
-    from commoncurve.present.sheets import margins_csv, to_csv
+    from commoncurve.report import findings
+    from commoncurve.report.findings import tables
+    from commoncurve.report.present.sheets import margins_csv, to_csv
+    from commoncurve.storage import file as storage
 
     facts, tests = findings.everything(fit, level, reference)
     found = {

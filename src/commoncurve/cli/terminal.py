@@ -2,7 +2,7 @@
 
 import typer
 
-from commoncurve.printable import plain
+from commoncurve.errors import plain
 
 
 def say(text: str) -> None:

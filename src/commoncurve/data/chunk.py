@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
-from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 
 # The label of the only site, when neither a site column nor a mapping is given.
 ONLY_SITE = "all"

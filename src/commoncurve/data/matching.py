@@ -7,7 +7,6 @@ from itertools import combinations, pairwise
 import numpy as np
 import pandas as pd
 
-from commoncurve.arrays import Bools, Ints
 from commoncurve.data.alleles import aligned
 from commoncurve.data.apart import value_columns
 from commoncurve.data.ids import Texts, data_ids, loosely, read_labels, row_count, shown, sparse_ids
@@ -16,6 +15,7 @@ from commoncurve.data.positions import by_position, check_order
 from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.linalg.arrays import Bools, Ints
 
 UNMATCHED = "no match in sparse="
 

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from commoncurve.arrays import Bools, Ints
 from commoncurve.data.values import COLUMN, BadValueError, Column, Style, label
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.linalg.arrays import Bools, Ints
 
 CHUNK_ROWS = 1 << 18
 TILE_CELLS = 1 << 23

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from commoncurve.arrays import Bools, Ints
 from commoncurve.data.files import File, reporting, suffixes
 from commoncurve.data.part import Batch, Header, Part, Reader, Tile
 from commoncurve.errors import CommonCurveError, listing
+from commoncurve.linalg.arrays import Bools, Ints
 
 # A .bed begins with these bytes, of which the last says that it is stored SNP by SNP.
 MAGIC = b"\x6c\x1b\x01"

@@ -7,7 +7,6 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from commoncurve.arrays import Ints
 from commoncurve.data.apart import is_plink_text, value_columns
 from commoncurve.data.frames import PandasReader
 from commoncurve.data.ids import Texts, data_ids, row_count, shown, sparse_ids
@@ -15,6 +14,7 @@ from commoncurve.data.part import Link, Part
 from commoncurve.data.plink import BedReader
 from commoncurve.data.sources import Source
 from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Ints
 
 # So many columns are tried as ids. They are among a table's first, or say so in their name.
 CANDIDATES = 5

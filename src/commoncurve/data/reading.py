@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.data.chunk import ONLY_SITE, Chunk, Factor
 from commoncurve.data.codings import TRUTHS, codings_clash
 from commoncurve.data.factors import BITS, to_factor, used_only
@@ -27,12 +26,12 @@ from commoncurve.data.values import (
     label,
     plain,
 )
-from commoncurve.errors import CommonCurveError, listing
-from commoncurve.formula.expression import compared_with_text, evaluate
-from commoncurve.formula.syntax import Formula, Variable
-from commoncurve.likelihoods import LIKELIHOODS, Likelihood
-from commoncurve.likelihoods.cox import later, too_many_values
-from commoncurve.printable import skeleton
+from commoncurve.errors import CommonCurveError, listing, skeleton
+from commoncurve.families import LIKELIHOODS, Likelihood
+from commoncurve.families.cox import later, too_many_values
+from commoncurve.linalg.arrays import Bools, Floats, Ints
+from commoncurve.model.formula.expression import compared_with_text, evaluate
+from commoncurve.model.formula.syntax import Formula, Variable
 
 # How far a smooth's variable may stray from its range, as a share of the range's width.
 ROUNDING = 1e-6

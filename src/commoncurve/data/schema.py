@@ -13,10 +13,10 @@ from commoncurve.data.read_options import missing_rule
 from commoncurve.data.sources import Apart, Source
 from commoncurve.data.values import Rule, Spelling, label
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.formula.expression import compared_with_text, used_as_numbers
-from commoncurve.formula.parser import parse_formula
-from commoncurve.formula.syntax import Formula, Variable
-from commoncurve.likelihoods import LIKELIHOODS
+from commoncurve.families import LIKELIHOODS
+from commoncurve.model.formula.expression import compared_with_text, used_as_numbers
+from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.formula.syntax import Formula, Variable
 from commoncurve.model.options import Options
 
 # Where to look for the sites of new rows, when a mapping named the sites of the fit.

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from commoncurve.arrays import Ints
 from commoncurve.data.numbers import AS_FACTOR, blank_codes, to_numbers
 from commoncurve.data.part import Part
 from commoncurve.data.plink import BedReader
 from commoncurve.data.schema import Schema
 from commoncurve.data.values import BadValueError, Column, Rule
+from commoncurve.linalg.arrays import Ints
 
 
 def held_columns(part: Part, columns: Sequence[str]) -> tuple[list[str], Ints]:

@@ -7,7 +7,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, Factor, WholeSite
 from commoncurve.data.part import TILE_CELLS, Match, Part
 from commoncurve.data.reading import read_chunks
@@ -16,6 +15,7 @@ from commoncurve.data.store import Store
 from commoncurve.data.tiles import checked_tiles, held_columns
 from commoncurve.data.wide import BandedWide, as_slice
 from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats, Ints
 
 MEMORY_BUDGET = 400 << 20
 # Small sites are joined to about this many rows, whose dense columns still fit in cache.

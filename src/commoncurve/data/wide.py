@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from commoncurve.arrays import Floats, Ints
 from commoncurve.data.plink import NO_CALL
 from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats, Ints
 
 # Columns are stored in bands of this many, and each band in pieces of consecutive rows.
 BAND = 256

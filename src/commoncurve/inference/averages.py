@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commoncurve.arrays import Floats
-from commoncurve.fitting.estimate import Estimate
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import MAX_ASSUMED, ONE_CLUSTER
+from commoncurve.linalg.arrays import Floats
 
 TINY = 1e-300
 

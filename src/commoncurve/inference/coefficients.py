@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from commoncurve.arrays import Bools, Floats
-from commoncurve.fitting.estimate import Estimate
-from commoncurve.fitting.variance_law import new_site_reach
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.variance_law import new_site_reach
+from commoncurve.engine.messages.stacks import Directory
 from commoncurve.inference.quantiles import check_level, t_critical, t_p_value
-from commoncurve.protocol.stacks import Directory
-from commoncurve.terms.linear import INTERCEPT
+from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.model.terms.linear import INTERCEPT
 
 # With fewer degrees of freedom, a clustered coefficient rests on one cluster.
 ONE_CLUSTER = 0.9

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.outcome import LEAST_P, TestResult
 from commoncurve.inference.quadratic import (
     KNOWN,
@@ -31,6 +30,7 @@ from commoncurve.inference.site_scores import (
     unit_scores,
     weighing,
 )
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 
 MAX_FUNCTIONS = 12
 ROWS_PER_FUNCTION = 5

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from commoncurve.arrays import Floats
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.variance_law import new_site_reach
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
-from commoncurve.fitting.estimate import Estimate
-from commoncurve.fitting.variance_law import new_site_reach
 from commoncurve.inference.groups import spline_estimate
 from commoncurve.inference.quantiles import band_critical, check_level, t_critical
 from commoncurve.inference.random_effects import site_curve
+from commoncurve.linalg.arrays import Floats
 from commoncurve.model.design import Model
 
 DEFAULT_POINTS = 101

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from commoncurve.arrays import Floats
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.groups import level_contrasts
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import squared_length_tail, weighted_tail
@@ -33,6 +32,7 @@ from commoncurve.inference.site_scores import (
     summaries_of,
     unit_scores,
 )
+from commoncurve.linalg.arrays import Floats
 
 Null = float | str | Callable[[Floats], ArrayLike]
 

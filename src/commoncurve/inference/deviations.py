@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from commoncurve.arrays import Bools, Floats
-from commoncurve.fitting.estimate import Estimate
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported
 from commoncurve.inference.hypotheses import Hypothesis
 from commoncurve.inference.quadratic import BlockPlusLowRank
 from commoncurve.inference.quantiles import square_root
+from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.arrow import BATCH_NUMBERS
 
 # In the weights, a site's variance leans on the pooled one as if that gave it this many rows.

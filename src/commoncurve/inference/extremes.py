@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from commoncurve.arrays import Floats
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.curve_test import flat_test
 from commoncurve.inference.quantiles import check_level, square_root
-from commoncurve.smooths.spline import Spline
+from commoncurve.linalg.arrays import Floats
+from commoncurve.model.smooths.spline import Spline
 
 DRAWS = 4000
 POINTS = 201

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import null_space
 
-from commoncurve.arrays import Floats
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.averages import between_sites
 from commoncurve.inference.coefficients import reported
+from commoncurve.linalg.arrays import Floats
 
 
 @dataclass(frozen=True)

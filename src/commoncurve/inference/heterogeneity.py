@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
-from commoncurve.arrays import Bools, Floats
+from commoncurve.engine.fitting.estimate import Estimate, Summaries
+from commoncurve.engine.fitting.pooling import NEGLIGIBLE_BIAS, POOLING_EVENTS
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.fitting.estimate import Estimate, Summaries
-from commoncurve.fitting.pooling import NEGLIGIBLE_BIAS, POOLING_EVENTS
 from commoncurve.inference.coefficients import MAX_ASSUMED, Reported, reported
 from commoncurve.inference.deviations import Deviations, deviations
 from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
@@ -23,6 +22,7 @@ from commoncurve.inference.quadratic import moment_tail
 from commoncurve.inference.random_heterogeneity import joined, random_heterogeneity
 from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
 from commoncurve.inference.site_scores import scale_degrees, summaries_of
+from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.arrow import Arrow
 
 LEVEL = 0.05

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.fitting.estimate import Estimate
-from commoncurve.terms.linear import INTERCEPT
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.model.terms.linear import INTERCEPT
 
 Null: TypeAlias = float | Mapping[Any, Any] | pd.DataFrame | None
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from commoncurve.arrays import Floats
-from commoncurve.fitting.estimate import Estimate
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.linalg.arrays import Floats
 
 
 def mean_errors(

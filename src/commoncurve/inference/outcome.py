@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import pandas as pd
 
-from commoncurve.printable import plain
+from commoncurve.errors import plain
 
 # A p-value is never reported as less than this, where it would round to zero.
 LEAST_P = 1e-300

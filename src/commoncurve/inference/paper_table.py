@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from commoncurve.arrays import Floats
-from commoncurve.fitting.estimate import Estimate
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported, coefficient_table
 from commoncurve.inference.ratios import as_ratios
 from commoncurve.inference.term_tests import named_terms, wald_test
-from commoncurve.terms import LinearTerm
+from commoncurve.linalg.arrays import Floats
+from commoncurve.model.terms import LinearTerm
 
 COLUMNS = ["term", "measure", "estimate", "lower", "upper", "p_value", "joint_p_value"]
 

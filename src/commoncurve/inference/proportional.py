@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincc, chdtrc
 
-from commoncurve.arrays import Bools
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.outcome import LEAST_P, TestResult
 from commoncurve.inference.site_scores import summaries_of
+from commoncurve.linalg.arrays import Bools
 from commoncurve.linalg.arrow import inverse_root
 
 

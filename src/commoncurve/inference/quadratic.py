@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtrc, ndtr
 
-from commoncurve.arrays import Floats
 from commoncurve.inference.outcome import LEAST_P
+from commoncurve.linalg.arrays import Floats
 
 # Degrees of freedom that stand for a known variance.
 KNOWN = 1e7

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import ndtr, stdtr, stdtrit
 
-from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats
 
 BAND_DRAWS = 10_000
 

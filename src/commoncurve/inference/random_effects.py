@@ -4,17 +4,17 @@ import numpy as np
 import pandas as pd
 from msgspec import structs
 
-from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.estimate import Estimate, RandomEffects, SiteEstimates, Variance
-from commoncurve.fitting.variance_law import (
+from commoncurve.engine.fitting.estimate import Estimate, RandomEffects, SiteEstimates, Variance
+from commoncurve.engine.fitting.variance_law import (
     KNOWN,
     predictive_root,
     variance_quantile,
     zero_p_value,
 )
+from commoncurve.engine.messages.stacks import take
+from commoncurve.errors import CommonCurveError
 from commoncurve.inference.quantiles import check_level
-from commoncurve.protocol.stacks import take
-from commoncurve.terms import SiteCurveTerm
+from commoncurve.model.terms import SiteCurveTerm
 
 
 def random_of(estimate: Estimate, what: str) -> RandomEffects:

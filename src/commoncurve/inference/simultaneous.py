@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr
 
-from commoncurve.arrays import Bools, Floats, Ints
 from commoncurve.inference.outcome import LEAST_P
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 
 # Draws are trusted as far into the tail as this many of them reach.
 MIN_EXCEEDING = 20

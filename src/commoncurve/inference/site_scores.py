@@ -10,13 +10,13 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import brentq
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.engine.fitting.estimate import Estimate, Summaries
+from commoncurve.engine.fitting.working import whole
+from commoncurve.engine.messages.clustered import group_sums
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.fitting.estimate import Estimate, Summaries
-from commoncurve.fitting.working import whole
 from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import BATCH_NUMBERS, Arrow, Schur, eliminate, inverse_root, whitened
-from commoncurve.protocol.clustered import group_sums
 
 # Curves that are not under test take this share of their penalty, so that they leave no bias.
 UNDERSMOOTHING = 0.1

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from commoncurve.fitting.estimate import Estimate
+from commoncurve.engine.fitting.estimate import Estimate
 
 
 def fit_statistics(estimate: Estimate) -> pd.Series:

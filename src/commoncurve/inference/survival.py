@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaincinv
 
-from commoncurve.arrays import Bools, Floats
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.estimate import Estimate
+from commoncurve.families.base import LARGEST_PREDICTOR
+from commoncurve.families.cox import later
 from commoncurve.inference.linear import mean_errors
 from commoncurve.inference.quantiles import t_critical
-from commoncurve.likelihoods.base import LARGEST_PREDICTOR
-from commoncurve.likelihoods.cox import later
+from commoncurve.linalg.arrays import Bools, Floats
 
 MAX_TIMES = 10_000
 

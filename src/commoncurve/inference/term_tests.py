@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
+from commoncurve.engine.fitting.assembly import REFUTED
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.assembly import REFUTED
-from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import ONE_CLUSTER, Reported
 from commoncurve.inference.curve_test import equality_test, flat_test
 from commoncurve.inference.heterogeneity import heterogeneity_test
 from commoncurve.inference.outcome import LEAST_P
 from commoncurve.inference.simultaneous import normal_scores, sidak
 from commoncurve.model.design import Model
-from commoncurve.terms import LinearTerm
+from commoncurve.model.terms import LinearTerm
 
 # A correlation matrix with an eigenvalue under this is singular, but for rounding.
 SINGULAR = 1e-10

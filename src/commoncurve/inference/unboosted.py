@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from commoncurve.arrays import Floats
+from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import Reported, reported, undetermined
 from commoncurve.inference.site_scores import check_by_site, summaries_of
+from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import batches, generalised_inverse
 from commoncurve.linalg.packed import Layout
 

@@ -14,7 +14,7 @@ from scipy.linalg.blas import dtrsm
 from scipy.linalg.lapack import dpstrf
 from scipy.sparse import csr_array
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.packed import Layout
 
 # Directions with a smaller share of the scaled sum of squares count as collinear.

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.row_kernels import take_places
 
 # A run has at most this many rows, which stay in the first cache while their products are taken.

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from msgspec import Struct
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats, Ints
 
 
 class Layout(Struct, frozen=True, forbid_unknown_fields=True):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.jit import compiled, kernel
 from commoncurve.linalg.row_kernels import U
 

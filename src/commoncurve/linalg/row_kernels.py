@@ -8,7 +8,7 @@ and only the rest one by one.
 
 import numpy as np
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.jit import kernel
 from commoncurve.linalg.lanes import add_at, eight_from, eight_zeros, four, four_from, lane, total
 

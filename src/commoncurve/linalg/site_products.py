@@ -6,7 +6,7 @@ sizes takes half the time of BLAS. A tile that would overhang is moved inside, w
 
 import numpy as np
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.jit import kernel
 from commoncurve.linalg.lanes import add_at, eight_from, eight_zeros, total
 from commoncurve.linalg.row_kernels import U

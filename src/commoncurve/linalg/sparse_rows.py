@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy import ascontiguousarray
 
-from commoncurve.arrays import Floats, Ints
 from commoncurve.linalg import row_kernels
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
 
 

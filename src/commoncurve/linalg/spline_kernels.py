@@ -5,7 +5,7 @@ Finding the intervals in a loop of their own lets the processor work on more poi
 
 import numpy as np
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.jit import kernel
 from commoncurve.linalg.lanes import four_from, lane
 from commoncurve.linalg.row_kernels import ONE, U

@@ -5,15 +5,15 @@ from typing import Literal
 
 from msgspec import structs
 
-from commoncurve.arrays import Floats
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.formula.parser import parse_formula, parse_terms
-from commoncurve.formula.syntax import Formula, Term
+from commoncurve.linalg.arrays import Floats
 from commoncurve.model.design import Model, subsets, takers
+from commoncurve.model.formula.parser import parse_formula, parse_terms
+from commoncurve.model.formula.syntax import Formula, Term
 from commoncurve.model.options import Options
-from commoncurve.smooths.spline import Spline
-from commoncurve.terms import AnyTerm, LinearTerm, SmoothTerm
-from commoncurve.terms.linear import INTERCEPT
+from commoncurve.model.smooths.spline import Spline
+from commoncurve.model.terms import AnyTerm, LinearTerm, SmoothTerm
+from commoncurve.model.terms.linear import INTERCEPT
 
 MAX_COLUMNS = 2000
 MAX_RANDOM = 12

@@ -12,14 +12,14 @@ from itertools import accumulate, combinations, takewhile
 import numpy as np
 from msgspec import Struct, structs
 
-from commoncurve.arrays import Bools, Floats
-from commoncurve.formula.syntax import Formula
-from commoncurve.likelihoods import LIKELIHOODS, Likelihood
+from commoncurve.families import LIKELIHOODS, Likelihood
+from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.sparse_rows import Slots
+from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import Options
-from commoncurve.terms import AnyTerm, LinearTerm, SelectedTerm, SiteCurveTerm, SmoothTerm
-from commoncurve.terms.linear import Key
+from commoncurve.model.terms import AnyTerm, LinearTerm, SelectedTerm, SiteCurveTerm, SmoothTerm
+from commoncurve.model.terms.linear import Key
 
 
 @dataclass(frozen=True)

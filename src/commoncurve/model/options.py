@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from commoncurve.errors import CommonCurveError, nearest
-from commoncurve.formula.parser import parse_formula
-from commoncurve.likelihoods import LIKELIHOODS
+from commoncurve.families import LIKELIHOODS
+from commoncurve.model.formula.parser import parse_formula
 
 CHOICES: dict[str, Collection[str]] = {
     "intercept": ("site", "common", "random"),

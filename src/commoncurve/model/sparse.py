@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats, Ints
 
 # Columns this many standard deviations from zero, between them, are as good as a site intercept.
 FARTHEST = 1000.0

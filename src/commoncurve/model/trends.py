@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from commoncurve.arrays import Bools, Floats
+from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.design import Model
 
 # A curve is tried in its smoothest few shapes. Its fitted one would be flat if the effect reversed.

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.engine.fitting.assembly import assemble
+from commoncurve.engine.fitting.census import Census
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.pooled import fit_formula
+from commoncurve.engine.fitting.sandwich import ask_meat
+from commoncurve.engine.fitting.solution import Solution
+from commoncurve.engine.messages.exchange import Exchange
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.assembly import assemble
-from commoncurve.fitting.census import Census
-from commoncurve.fitting.estimate import Estimate
-from commoncurve.fitting.pooled import fit_formula
-from commoncurve.fitting.sandwich import ask_meat
-from commoncurve.fitting.solution import Solution
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import Arrow, batches, eliminate
-from commoncurve.protocol.exchange import Exchange
 
 # The average counts as far from the pooled fit at this root mean square, in standard errors.
 FAR = 0.5

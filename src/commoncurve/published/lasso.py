@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.published.lasso_path import Columns, Walk, advance
 
 _PATH_LENGTH = 100

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.jit import compiled
 
 _loop = compiled(fastmath={"reassoc", "contract"}, error_model="numpy")

@@ -1,9 +1,9 @@
 """The requests and replies of the projected, plug-in and naive estimators."""
 
-from commoncurve.arrays import Floats, Ints
-from commoncurve.protocol.messages import ModelRequest
-from commoncurve.protocol.stacks import Message, PerSite
-from commoncurve.smooths.spline import Spline
+from commoncurve.engine.messages.rounds import ModelRequest
+from commoncurve.engine.messages.stacks import Message, PerSite
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.model.smooths.spline import Spline
 
 
 class SupportRequest(ModelRequest, frozen=True, kw_only=True):

@@ -9,15 +9,19 @@ from math import ceil
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats
+from commoncurve.engine.fitting.census import Census
+from commoncurve.engine.fitting.curves import LOCAL_ROWS
+from commoncurve.engine.fitting.estimate import CurveFacts, Estimate, SiteEstimates
+from commoncurve.engine.fitting.plan import Plan, make_plan, with_extra
+from commoncurve.engine.messages.exchange import Exchange, ask, check_rows
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.fitting.census import Census
-from commoncurve.fitting.curves import LOCAL_ROWS
-from commoncurve.fitting.estimate import CurveFacts, Estimate, SiteEstimates
-from commoncurve.fitting.plan import Plan, make_plan, with_extra
-from commoncurve.formula.syntax import Smooth
+from commoncurve.linalg.arrays import Floats
+from commoncurve.model.formula.syntax import Smooth
+from commoncurve.model.smooths.basis import Candidates, Setting
+from commoncurve.model.smooths.histogram import Histogram
+from commoncurve.model.smooths.knots import place_breaks
+from commoncurve.model.smooths.spline import Spline
 from commoncurve.model.sparse import SiteColumns, SparseFit
-from commoncurve.protocol.exchange import Exchange, ask, check_rows
 from commoncurve.published.messages import (
     LassoColumns,
     SiteFits,
@@ -25,10 +29,6 @@ from commoncurve.published.messages import (
     Support,
     SupportRequest,
 )
-from commoncurve.smooths.basis import Candidates, Setting
-from commoncurve.smooths.histogram import Histogram
-from commoncurve.smooths.knots import place_breaks
-from commoncurve.smooths.spline import Spline
 
 CUBIC = 4
 # A site that barely reaches a B-spline extrapolates wildly. The default takes fewer while the

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import helmert
 
-from commoncurve.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import RANK_TOLERANCE
 
 FOLDS = 5

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import WholeSite, Wide
+from commoncurve.engine.messages.rounds import ModelRequest
+from commoncurve.engine.messages.stacks import Message
+from commoncurve.engine.sites.rows import deal, outcome, site_key, site_rows
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import generalised_inverse
-from commoncurve.protocol.messages import ModelRequest
-from commoncurve.protocol.stacks import Message
 from commoncurve.published.messages import (
     CurveSums,
     LassoColumns,
@@ -22,7 +23,6 @@ from commoncurve.published.messages import (
     SupportRequest,
 )
 from commoncurve.published.projection import FOLDS, PieceFit, fit_piece, mean_variance, orthonormal
-from commoncurve.sites.rows import deal, outcome, site_key, site_rows
 
 # One pass over the sparse columns gathers this many values, or one piece if that is more.
 GATHERED_CELLS = 1 << 25

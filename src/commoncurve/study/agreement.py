@@ -5,12 +5,12 @@ from functools import reduce
 
 from msgspec import structs
 
+from commoncurve.engine.messages.rounds import Survey
+from commoncurve.engine.sites.survey import merge_surveys
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.formula.parser import parse_formula
+from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import Survey
-from commoncurve.sites.survey import merge_surveys
-from commoncurve.smooths.histogram import Histogram
+from commoncurve.model.smooths.histogram import Histogram
 from commoncurve.study.brackets import make_brackets
 from commoncurve.study.codings import in_one_coding
 from commoncurve.study.letters import Agreement, Reply

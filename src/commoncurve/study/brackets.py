@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec import Struct
 
-from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.smooths.histogram import Histogram
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.model.smooths.histogram import Histogram
 from commoncurve.study.grouping import group_starts
 from commoncurve.study.rules import BRACKET_ROWS, MIN_PEOPLE, OPEN_SITES
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from commoncurve.arrays import Bools, Ints
 from commoncurve.data.chunk import Chunk
 from commoncurve.data.factors import BITS
-from commoncurve.formula.parser import parse_formula
-from commoncurve.formula.syntax import Formula, Term, Variable
+from commoncurve.linalg.arrays import Bools, Ints
 from commoncurve.model.coding import shared_terms
+from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.formula.syntax import Formula, Term, Variable
 from commoncurve.model.options import Options
 from commoncurve.study.letters import Classes
 from commoncurve.study.rules import MIN_PEOPLE

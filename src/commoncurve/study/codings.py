@@ -13,12 +13,12 @@ from msgspec import structs
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.data.codings import TRUTHS, codings_clash
 from commoncurve.data.factors import BITS, used_only
+from commoncurve.engine.messages.rounds import ModelRequest, Survey
+from commoncurve.engine.messages.stacks import Message
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.formula.parser import parse_formula
-from commoncurve.formula.syntax import Formula
+from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import ModelRequest, Survey
-from commoncurve.protocol.stacks import Message
 from commoncurve.study.letters import Classes
 
 

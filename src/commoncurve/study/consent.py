@@ -3,11 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
+from commoncurve.engine.fitting.noise import MAX_RETUNINGS
+from commoncurve.engine.messages.rounds import ModelRequest, SurveyRequest
+from commoncurve.engine.messages.totals import ErrorsRequest
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.fitting.noise import MAX_RETUNINGS
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import ModelRequest, SurveyRequest
-from commoncurve.protocol.totals import ErrorsRequest
 from commoncurve.study.checks import Checker
 from commoncurve.study.folder import Folder, read
 from commoncurve.study.letters import Reply, Request, checksum, key_fingerprint

@@ -9,15 +9,15 @@ from typing import Any
 
 from msgspec import structs
 
-from commoncurve import storage
-from commoncurve.dispatch import methods
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.plan import MIN_RANDOM_SITES
+from commoncurve.engine.fitting.two_stage import as_fixed
+from commoncurve.engine.messages.rounds import ModelRequest
+from commoncurve.engine.messages.stacks import Message
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.fitting.estimate import Estimate
-from commoncurve.fitting.plan import MIN_RANDOM_SITES
-from commoncurve.fitting.two_stage import as_fixed
 from commoncurve.model.options import Options, make_options
-from commoncurve.protocol.messages import ModelRequest
-from commoncurve.protocol.stacks import Message
+from commoncurve.run.dispatch import methods
+from commoncurve.storage import file as storage
 from commoncurve.study import wording
 from commoncurve.study.folder import Folder, check_size, write
 from commoncurve.study.ledger import Closed, Ledger, Post, accepted, collect, load

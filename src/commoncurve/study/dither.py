@@ -10,11 +10,11 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats
-from commoncurve.fitting.working import Working
-from commoncurve.protocol.totals import WorkingTotals
-from commoncurve.sites.expansion import Expander
-from commoncurve.sites.rows import Rows
+from commoncurve.engine.fitting.working import Working
+from commoncurve.engine.messages.totals import WorkingTotals
+from commoncurve.engine.sites.expansion import Expander
+from commoncurve.engine.sites.rows import Rows
+from commoncurve.linalg.arrays import Floats
 from commoncurve.study.rounding import rounded
 
 # Each row's weight is multiplied by a uniform factor within this of 1.

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats
-from commoncurve.fitting.estimate import Estimate
-from commoncurve.fitting.reml import penalised_solve
-from commoncurve.protocol.messages import Survey
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.reml import penalised_solve
+from commoncurve.engine.messages.rounds import Survey
+from commoncurve.linalg.arrays import Floats
 from commoncurve.study.brackets import Brackets
 from commoncurve.study.letters import Agreement, Reply
 

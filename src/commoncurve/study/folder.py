@@ -6,8 +6,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
-from commoncurve.atomic import write_atomically
 from commoncurve.errors import CommonCurveError
+from commoncurve.storage.atomic import write_atomically
 from commoncurve.study.letters import PendingError, label_of, unseal
 
 MAX_BYTES = 128 << 20

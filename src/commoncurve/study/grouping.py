@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from commoncurve.arrays import Bools, Floats, Ints
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.study.rules import HANDFUL, MIN_PEOPLE
 
 # A group grows until it holds this share of the rows or of the range, which costs no detail.

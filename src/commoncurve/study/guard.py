@@ -10,18 +10,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from commoncurve.arrays import Bools, Floats
 from commoncurve.data.chunk import Chunk
 from commoncurve.data.factors import used_only
 from commoncurve.data.reading import ROUNDING
 from commoncurve.errors import CommonCurveError
-from commoncurve.formula.expression import evaluate
-from commoncurve.formula.parser import parse_formula
-from commoncurve.formula.syntax import Formula, Term
-from commoncurve.likelihoods import LIKELIHOODS, Likelihood
-from commoncurve.likelihoods.cox import event_levels
+from commoncurve.families import LIKELIHOODS, Likelihood
+from commoncurve.families.cox import event_levels
+from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.design import Model
+from commoncurve.model.formula.expression import evaluate
+from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.formula.syntax import Formula, Term
 from commoncurve.model.options import Options
 from commoncurve.study.classes import (
     by_classes,

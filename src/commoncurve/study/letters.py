@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
+from commoncurve.engine.messages.stacks import Message
+from commoncurve.engine.messages.totals import SiteTables
+from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.errors import CommonCurveError
-from commoncurve.protocol.stacks import Message
-from commoncurve.protocol.totals import SiteTables
-from commoncurve.protocol.wire import decode, encode
 from commoncurve.study.brackets import Brackets
 
 if TYPE_CHECKING:
     AnyMessage = Message
 else:
-    from commoncurve.dispatch.kinds import AnyMessage
+    from commoncurve.run.dispatch.kinds import AnyMessage
 
 FORMAT = "commoncurve study"
 VERSION = 2

@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from commoncurve.arrays import Floats, Ints
 from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.study.rules import MAX_SITES
 
 FRACTION_BITS = 128

@@ -9,18 +9,18 @@ from math import prod
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats, Ints
-from commoncurve.fitting.sandwich import Meat
-from commoncurve.fitting.working import Working
-from commoncurve.formula.syntax import Smooth
+from commoncurve.engine.fitting.sandwich import Meat
+from commoncurve.engine.fitting.working import Working
+from commoncurve.engine.messages.rounds import ResidualsRequest, ResidualTotals, Separation
+from commoncurve.engine.messages.survival import TrendTotals
+from commoncurve.engine.messages.totals import ErrorsRequest, ErrorTotals
+from commoncurve.engine.sites.rows import Rows
+from commoncurve.engine.sites.variances import RowVariances
 from commoncurve.inference.quantiles import square_root
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import Arrow
 from commoncurve.model.design import Model
-from commoncurve.protocol.messages import ResidualsRequest, ResidualTotals, Separation
-from commoncurve.protocol.survival import TrendTotals
-from commoncurve.protocol.totals import ErrorsRequest, ErrorTotals
-from commoncurve.sites.rows import Rows
-from commoncurve.sites.variances import RowVariances
+from commoncurve.model.formula.syntax import Smooth
 from commoncurve.study.classes import by_classes
 from commoncurve.study.grouping import grouped_within
 from commoncurve.study.rounding import rounded

@@ -2,8 +2,8 @@
 
 from msgspec import structs
 
+from commoncurve.engine.fitting.estimate import Accounts, Estimate
 from commoncurve.errors import listing
-from commoncurve.fitting.estimate import Accounts, Estimate
 from commoncurve.study.flattening import with_flattening
 from commoncurve.study.guard import WITHHELD, Guard
 from commoncurve.study.ledger import Ledger

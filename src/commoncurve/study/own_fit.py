@@ -12,22 +12,33 @@ import numpy as np
 from msgspec import structs
 from scipy.linalg import block_diag
 
-from commoncurve.arrays import Floats
 from commoncurve.data.chunk import Chunk
-from commoncurve.dispatch.answers import answer_part, finish
+from commoncurve.engine.fitting.census import Census
+from commoncurve.engine.fitting.density import with_leverages
+from commoncurve.engine.fitting.estimate import Accounts
+from commoncurve.engine.fitting.newton import (
+    line_search,
+    newton_step,
+    recalibrated,
+    squared_lengths,
+)
+from commoncurve.engine.fitting.noise import SiteNoise, score_dispersion, site_noise
+from commoncurve.engine.fitting.plan import Plan, site_setup
+from commoncurve.engine.fitting.working import Working, expand
+from commoncurve.engine.messages.exchange import Exchange
+from commoncurve.engine.messages.rounds import (
+    Linearisation,
+    Point,
+    SiteValues,
+    Survey,
+    SurveyRequest,
+)
+from commoncurve.engine.messages.totals import ErrorsRequest, TotalsRequest
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.census import Census
-from commoncurve.fitting.density import with_leverages
-from commoncurve.fitting.estimate import Accounts
-from commoncurve.fitting.newton import line_search, newton_step, recalibrated, squared_lengths
-from commoncurve.fitting.noise import SiteNoise, score_dispersion, site_noise
-from commoncurve.fitting.plan import Plan, site_setup
-from commoncurve.fitting.working import Working, expand
+from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import generalised_inverse
 from commoncurve.model.design import Model
-from commoncurve.protocol.exchange import Exchange
-from commoncurve.protocol.messages import Linearisation, Point, SiteValues, Survey, SurveyRequest
-from commoncurve.protocol.totals import ErrorsRequest, TotalsRequest
+from commoncurve.run.dispatch.answers import answer_part, finish
 from commoncurve.study.rounding import on_grid
 
 MAX_STEPS = 200

@@ -7,18 +7,18 @@ from typing import Any, TypeVar, get_type_hints
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats
-from commoncurve.model.design import Model
-from commoncurve.model.trends import trends_of
-from commoncurve.protocol.messages import ResidualTotals
-from commoncurve.protocol.stacks import Total
-from commoncurve.protocol.survival import TrendTotals
-from commoncurve.protocol.totals import (
+from commoncurve.engine.messages.rounds import ResidualTotals
+from commoncurve.engine.messages.stacks import Total
+from commoncurve.engine.messages.survival import TrendTotals
+from commoncurve.engine.messages.totals import (
     ErrorsRequest,
     ErrorTotals,
     TotalsRequest,
     WorkingTotals,
 )
+from commoncurve.linalg.arrays import Floats
+from commoncurve.model.design import Model
+from commoncurve.model.trends import trends_of
 
 # Only the lower triangles of these travel.
 SYMMETRIC = ("working.matrix", "errors.meat")

@@ -14,9 +14,9 @@ import numpy as np
 from msgspec import Struct
 
 from commoncurve.data.chunk import WholeSite
+from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.options import Options
-from commoncurve.protocol.wire import decode, encode
 from commoncurve.study.folder import read, read_bytes, stem, version_of, write
 from commoncurve.study.letters import VERSION, Key, Token, seal
 from commoncurve.study.masks import new_private_key

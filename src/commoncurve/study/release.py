@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats
 from commoncurve.data.chunk import Chunk, WholeSite
-from commoncurve.dispatch.answers import answer_part, finish
+from commoncurve.engine.fitting.newton import recalibration
+from commoncurve.engine.fitting.plan import Plan
+from commoncurve.engine.fitting.sandwich import meat_of, residuals_request
+from commoncurve.engine.messages.rounds import ModelRequest, Residuals, Survey, SurveyRequest
+from commoncurve.engine.messages.stacks import Message, for_sites
+from commoncurve.engine.messages.survival import HazardsRequest, SiteHazards
+from commoncurve.engine.messages.totals import ErrorsRequest, SiteTables, TotalsRequest
+from commoncurve.engine.messages.wire import encode
+from commoncurve.engine.sites.rows import outcome, site_rows
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.newton import recalibration
-from commoncurve.fitting.plan import Plan
-from commoncurve.fitting.sandwich import meat_of, residuals_request
+from commoncurve.linalg.arrays import Floats
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import ModelRequest, Residuals, Survey, SurveyRequest
-from commoncurve.protocol.stacks import Message, for_sites
-from commoncurve.protocol.survival import HazardsRequest, SiteHazards
-from commoncurve.protocol.totals import ErrorsRequest, SiteTables, TotalsRequest
-from commoncurve.protocol.wire import encode
-from commoncurve.sites.rows import outcome, site_rows
+from commoncurve.run.dispatch.answers import answer_part, finish
 from commoncurve.study import meat as meats
 from commoncurve.study.checks import Checker
 from commoncurve.study.classes import common_classes, named_classes

@@ -3,12 +3,12 @@
 import numpy as np
 from msgspec import structs
 
-from commoncurve.formula.parser import parse_formula
-from commoncurve.likelihoods import LIKELIHOODS
-from commoncurve.protocol.messages import Survey, SurveyRequest
-from commoncurve.protocol.stacks import Message, for_sites
-from commoncurve.protocol.totals import ErrorsRequest, SiteTables, TotalsRequest
-from commoncurve.smooths.histogram import Histogram
+from commoncurve.engine.messages.rounds import Survey, SurveyRequest
+from commoncurve.engine.messages.stacks import Message, for_sites
+from commoncurve.engine.messages.totals import ErrorsRequest, SiteTables, TotalsRequest
+from commoncurve.families import LIKELIHOODS
+from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.smooths.histogram import Histogram
 from commoncurve.study import masks, packing
 from commoncurve.study.checks import Checker
 from commoncurve.study.guard import Guard

@@ -4,17 +4,17 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk
-from commoncurve.fitting.plan import RESIDUAL_BINS
-from commoncurve.formula.parser import parse_formula
-from commoncurve.likelihoods import LIKELIHOODS
+from commoncurve.engine.fitting.plan import RESIDUAL_BINS
+from commoncurve.engine.messages.rounds import ModelRequest
+from commoncurve.engine.messages.totals import ErrorsRequest, TotalsRequest
+from commoncurve.engine.messages.wire import encode
+from commoncurve.engine.sites.survey import MAX_LEVELS
+from commoncurve.families import LIKELIHOODS
 from commoncurve.model.coding import MAX_COLUMNS as MAX_OWN_COLUMNS
 from commoncurve.model.coding import terms_like
 from commoncurve.model.design import Model
+from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import ModelRequest
-from commoncurve.protocol.totals import ErrorsRequest, TotalsRequest
-from commoncurve.protocol.wire import encode
-from commoncurve.sites.survey import MAX_LEVELS
 from commoncurve.study.checks import Checker, numbers
 from commoncurve.study.letters import Agreement
 from commoncurve.study.rules import BRACKET_ROWS, MAX_COLUMNS, MIN_PEOPLE, OPEN_SITES

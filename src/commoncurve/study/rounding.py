@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from commoncurve.arrays import Floats
+from commoncurve.linalg.arrays import Floats
 
 
 def rounded(values: ArrayLike, digits: int) -> Floats:

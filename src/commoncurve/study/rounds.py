@@ -9,14 +9,14 @@ import numpy as np
 from msgspec import structs
 from threadpoolctl import threadpool_limits
 
-from commoncurve.arrays import Floats
-from commoncurve.dispatch import methods
-from commoncurve.dispatch.answers import merge
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.messages.rounds import Survey
+from commoncurve.engine.messages.stacks import Message
+from commoncurve.engine.messages.totals import Errors, SiteTables, Totals, WorkingTotals
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.fitting.estimate import Estimate
-from commoncurve.protocol.messages import Survey
-from commoncurve.protocol.stacks import Message
-from commoncurve.protocol.totals import Errors, SiteTables, Totals, WorkingTotals
+from commoncurve.linalg.arrays import Floats
+from commoncurve.run.dispatch import methods
+from commoncurve.run.dispatch.answers import merge
 from commoncurve.study import masks, packing
 from commoncurve.study.agreement import agree
 from commoncurve.study.ledger import Ledger

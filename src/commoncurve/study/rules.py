@@ -1,13 +1,13 @@
 """The limits of a study. They are constants, so that no request can change them."""
 
 from commoncurve.data.values import label
-from commoncurve.dispatch.methods import check_supported
+from commoncurve.engine.fitting.noise import MAX_RETUNINGS
 from commoncurve.errors import CommonCurveError
-from commoncurve.fitting.noise import MAX_RETUNINGS
-from commoncurve.formula.parser import parse_formula
-from commoncurve.formula.syntax import Formula, Variable
-from commoncurve.likelihoods import LIKELIHOODS
+from commoncurve.families import LIKELIHOODS
+from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.formula.syntax import Formula, Variable
 from commoncurve.model.options import Options
+from commoncurve.run.dispatch.methods import check_supported
 
 # A group of a smooth's variable, and any level or count that a site names, holds this many people.
 MIN_PEOPLE = 5

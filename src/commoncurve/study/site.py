@@ -16,9 +16,9 @@ from commoncurve.data.factors import used_only
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
+from commoncurve.engine.messages.rounds import ModelRequest, SurveyRequest
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import ModelRequest, SurveyRequest
 from commoncurve.study import masks, packing, wording
 from commoncurve.study.checks import Checker, RefusedError
 from commoncurve.study.consent import check_keys, study_options

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Floats, Ints
 from commoncurve.data.chunk import Chunk, WholeSite, Wide
-from commoncurve.dispatch.answers import answer_site
-from commoncurve.fitting.plan import Plan
-from commoncurve.protocol.messages import ModelRequest
-from commoncurve.protocol.stacks import Message
-from commoncurve.selection.budget import GUARDING_SHARE
-from commoncurve.selection.messages import (
+from commoncurve.engine.fitting.plan import Plan
+from commoncurve.engine.messages.rounds import ModelRequest
+from commoncurve.engine.messages.stacks import Message
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.run.dispatch.answers import answer_site
+from commoncurve.study.checks import Checker
+from commoncurve.study.folder import MAX_BYTES
+from commoncurve.study.rules import HANDFUL, MIN_PEOPLE, ROWS_PER_PARAMETER
+from commoncurve.wide.budget import GUARDING_SHARE
+from commoncurve.wide.messages import (
     COMPONENT,
     NOTHING,
     FormsRequest,
@@ -23,11 +26,8 @@ from commoncurve.selection.messages import (
     TargetForms,
     target_groups,
 )
-from commoncurve.selection.site import with_extra
-from commoncurve.selection.spectrum import PROBES
-from commoncurve.study.checks import Checker
-from commoncurve.study.folder import MAX_BYTES
-from commoncurve.study.rules import HANDFUL, MIN_PEOPLE, ROWS_PER_PARAMETER
+from commoncurve.wide.site import with_extra
+from commoncurve.wide.spectrum import PROBES
 
 
 class GuardedWide:

@@ -3,18 +3,18 @@
 import numpy as np
 from msgspec import structs
 
-from commoncurve.arrays import Bools, Floats
-from commoncurve.fitting.assembly import degrees_from, skewness
-from commoncurve.fitting.newton import recalibration
-from commoncurve.fitting.sandwich import Meat, own_covariance
-from commoncurve.fitting.separation import separated
+from commoncurve.engine.fitting.assembly import degrees_from, skewness
+from commoncurve.engine.fitting.newton import recalibration
+from commoncurve.engine.fitting.sandwich import Meat, own_covariance
+from commoncurve.engine.fitting.separation import separated
+from commoncurve.engine.messages.totals import ErrorsRequest, SiteTables
+from commoncurve.engine.sites.rows import Rows, outcome
 from commoncurve.inference.common_curve import MAX_FUNCTIONS, MIN_OVERLAP, ROWS_PER_FUNCTION
 from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank, squared_length_tail
 from commoncurve.inference.quantiles import square_root
+from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.arrow import generalised_inverse, inverse_root
 from commoncurve.model.design import Model
-from commoncurve.protocol.totals import ErrorsRequest, SiteTables
-from commoncurve.sites.rows import Rows, outcome
 from commoncurve.study.classes import classify, covariates, people_by_class
 from commoncurve.study.own_fit import OwnFit
 from commoncurve.study.rounding import on_grid, rounded

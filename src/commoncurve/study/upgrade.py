@@ -8,10 +8,10 @@ import os
 
 from msgspec import Raw, Struct
 
+from commoncurve.engine.messages.rounds import SurveyRequest
+from commoncurve.engine.messages.wire import decode
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import SurveyRequest
-from commoncurve.protocol.wire import decode
 from commoncurve.study.folder import Folder, read_bytes, version_of, write
 from commoncurve.study.ledger import Ledger
 from commoncurve.study.letters import Number, Token

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from commoncurve.engine.messages.rounds import Survey
+from commoncurve.engine.messages.totals import SiteTables
 from commoncurve.errors import listing
-from commoncurve.formula.parser import parse_formula
+from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
-from commoncurve.protocol.messages import Survey
-from commoncurve.protocol.totals import SiteTables
 from commoncurve.study.classes import ANY
 from commoncurve.study.letters import Agreement, Masked, Opening, Reply, Request, key_fingerprint
 from commoncurve.study.packing import length

@@ -1,0 +1,1 @@
+"""The two sides of a fit, and the messages between them."""

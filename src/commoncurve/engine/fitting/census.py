@@ -1,0 +1,179 @@
+"""Decide which sites take part, and describe their rows alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from commoncurve.engine.fitting.estimate import Accounts
+from commoncurve.engine.messages.exchange import Exchange, ask
+from commoncurve.engine.messages.rounds import Survey, SurveyRequest
+from commoncurve.engine.messages.stacks import for_sites
+from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.families import LIKELIHOODS
+from commoncurve.families.cox import event_levels
+from commoncurve.linalg.arrays import Floats
+from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.formula.syntax import Formula
+from commoncurve.model.options import Options
+
+NO_EVENTS, ONLY_EVENTS = "no events at site", "only events at site"
+MANY_SITES, MANY_SHARE = 3, 0.05
+
+
+@dataclass(frozen=True)
+class Census:
+    """The `survey` covers the sites that take part, and `accounts` every site that was seen.
+
+    `few_rounds` marks a study. Each round costs people's time, so none is spent on what is
+    optional. The survey has no sums, and later rounds give only totals: see `fitting.summed`.
+    """
+
+    options: Options
+    survey: Survey
+    levels: dict[str, list[str]]
+    accounts: Accounts
+    few_rounds: bool
+
+    @property
+    def formula(self) -> Formula:
+        return parse_formula(self.options.formula)
+
+    def sums(self, label: str) -> Floats:
+        """Each site's sum of a numeric variable, or its events for a text outcome."""
+        survey = self.survey
+        if label in survey.variables:
+            return survey.counts.sums[:, survey.variables.index(label)]
+        event = self.levels[label][1]
+        events = {site: count for site, value, count in survey.outcomes if value == event}
+        return np.array([events.get(name, 0) for name in survey.names], float)
+
+    def trials(self) -> Floats:
+        """Each site's trials, of which a row is one unless it counts its non-events."""
+        formula = self.formula
+        if formula.non_events is None:
+            return self.survey.counts.rows.astype(float)
+        return self.sums(formula.response.label) + self.sums(formula.non_events.label)
+
+    def time_at_risk(self) -> float:
+        start, stop = self.formula.start, self.formula.stop
+        start_sum, stop_sum = (self.sums(v.label).sum() if v else 0.0 for v in (start, stop))
+        return float(stop_sum - start_sum)
+
+    def offsets(self) -> Floats:
+        """Each site's sum of the offsets."""
+        sums = (self.sums(variable.label) for variable in self.formula.offsets)
+        return sum(sums, np.zeros(len(self.survey.names)))
+
+
+def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
+    """Survey the sites. Leave out those with no rows, and those whose intercept is infinite.
+
+    The likelihood of such a site says nothing about the curve. In a Cox model it stays, since it
+    has no intercept to fit, and its baseline hazard of zero counts in any average risk.
+    """
+    survey = yield from ask(SurveyRequest(names=[], options=options), Survey)
+    if not survey.counts.rows.any():
+        causes = listing(sorted({cause for _, cause, _ in survey.dropped}))
+        raise CommonCurveError(
+            f"Every row was dropped, for {causes}." if causes else "The data have no rows."
+        )
+    survey = for_sites(survey, in_order(survey.names))
+    used = dict(zip(survey.names, survey.counts.rows.tolist(), strict=True))
+    survey = for_sites(survey, [name for name in used if used[name]])
+    levels, accounts = _agreed_levels(options, survey), Accounts(used, survey.dropped)
+    census = Census(options, survey, levels, accounts, few_rounds)
+    if few_rounds:  # A site with no events keeps that to itself, and adds nothing to the totals.
+        return census
+    response, rows = census.formula.response.label, census.trials()
+    outcome, link = census.sums(response), LIKELIHOODS[options.family].link
+    if LIKELIHOODS[options.family].whole_site:
+        if not outcome.any():
+            raise no_events(response, levels)
+        return (yield from without(census, {}))
+    with np.errstate(divide="ignore"):
+        overall = link(np.array(outcome.sum() / rows.sum()))
+        intercepts = link(outcome / rows) if options.intercept == "site" else overall + 0 * rows
+    if np.isinf(intercepts).all():
+        raise CommonCurveError(f"The outcome {response!r} never varies at a site.")
+    causes_by_site = {
+        name: NO_EVENTS if value < 0 else ONLY_EVENTS
+        for name, value in zip(survey.names, intercepts, strict=True)
+        if np.isinf(value)
+    }
+    return (yield from without(census, causes_by_site))
+
+
+def no_events(response: str, levels: dict[str, list[str]]) -> CommonCurveError:
+    censored = levels.get(response, ["false"])[0]
+    return CommonCurveError(f"There are no events: {response!r} is {censored} in every row used.")
+
+
+def without(census: Census, causes: dict[str, str]) -> Exchange[Census]:
+    """Drop sites, each for its cause. The rest are surveyed again, for their levels and knots."""
+    options, survey, before = census.options, census.survey, census.accounts
+    dropped = before.dropped + [(name, cause, before.used[name]) for name, cause in causes.items()]
+    dropped.sort(key=lambda entry: (entry[1], entry[0] or ""))
+    if causes:
+        names = [name for name in survey.names if name not in causes]
+        survey = yield from ask(SurveyRequest(names=names, options=options), Survey)
+    accounts = Accounts(before.used | dict.fromkeys(causes, 0), dropped)
+    return Census(options, survey, _agreed_levels(options, survey), accounts, census.few_rounds)
+
+
+def small_sites_advice(accounts: Accounts) -> str:
+    """A sentence, if many sites were left out because their own intercepts would be infinite."""
+    count = sum(cause in (NO_EVENTS, ONLY_EVENTS) for _, cause, _ in accounts.dropped)
+    if count < max(MANY_SITES, MANY_SHARE * len(accounts.used)):
+        return ""
+    return (
+        f"{count:,} of {len(accounts.used):,} sites were left out, since their outcome never "
+        "varies. With intercept='random' and shared='*', such small sites stay in."
+    )
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    """Sort labels, as numbers if they all are."""
+    labels = sorted(labels)
+    try:
+        return sorted(labels, key=float)
+    except ValueError:
+        return labels
+
+
+def _agreed_levels(options: Options, survey: Survey) -> dict[str, list[str]]:
+    """Each factor's levels, baseline first. A declared order holds if no part disputes it."""
+    formula = parse_formula(options.formula)
+    references = {
+        variable.label: variable.ref for variable in (formula.response, *formula.predictors)
+    }
+    agreed = {}
+    for label, found in survey.levels.items():
+        levels, present = in_order(found), set(found)
+        orders = [[x for x in order if x in present] for order in survey.orders.get(label, [])]
+        longest: list[str] = max(orders, key=len) if orders else []
+        rank = {level: i for i, level in enumerate(longest)}
+        if len(rank) == len(levels) and all(o == sorted(o, key=rank.__getitem__) for o in orders):
+            levels = list(rank)
+        if formula.stop and label == formula.response.label:
+            _check_reference(label, ref := references[label], levels)
+            levels = event_levels(label, levels, ref)
+        elif (ref := references.get(label)) is not None:
+            _check_reference(label, ref, levels)
+            levels = [ref, *(level for level in levels if level != ref)]
+        agreed[label] = levels
+    outcome = agreed.get(formula.response.label)
+    if outcome is not None and len(outcome) != 2:
+        raise CommonCurveError(
+            f"A binomial outcome needs two values, but {formula.response.label!r} has "
+            f"{len(outcome)}: {listing(outcome)}."
+        )
+    return agreed
+
+
+def _check_reference(label: str, ref: str | None, levels: list[str]) -> None:
+    if ref is not None and ref not in levels:
+        raise CommonCurveError(
+            f"ref={ref!r} is not a level of {label!r} in the rows used. Its levels are "
+            f"{listing(levels)}." + nearest(ref, levels)
+        )

@@ -1,0 +1,244 @@
+"""Everything that a fit keeps. It holds no rows, and is what `Fit.save` writes.
+
+Coefficients of the common columns are in the B-splines that the sites evaluated, and a site's
+own are for its centred columns. Shapes are as in `messages`.
+"""
+
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct, structs
+
+from commoncurve.engine.messages.rounds import SiteSetup
+from commoncurve.engine.messages.stacks import PerSite
+from commoncurve.engine.messages.survival import Baselines
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrow import SitePrior
+from commoncurve.linalg.packed import Layout
+from commoncurve.model.design import Model
+from commoncurve.model.sparse import SparseFit
+
+
+class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One smooth. `penalty` is per row, and `degrees` is for its t quantiles.
+
+    `density` counts rows in equal bins of the range. `residuals` (bins, 3) holds the count, sum
+    and sum of squares of Pearson residuals in the model's bins. `variant` is the basis's.
+    """
+
+    edf: float
+    functions: int
+    penalty: float
+    degrees: float
+    density: Floats
+    residuals: Floats | None = None
+    variant: str = ""
+
+
+class SiteEstimates(PerSite, frozen=True, kw_only=True):
+    """Each site's own coefficients, whose error is xi - z_on_x @ delta for an error delta in theta.
+
+    Predictions add `recalibration` to the linear predictor. `covariance` is that of xi, `cross`
+    that of xi with delta, and `inverse` is (X'WX)^-. `null` spans what the site's rows do not
+    determine. `degrees` and `separated` have an entry for each of the design's names. `exact`
+    counts rows fitted exactly. The site's own `dispersion` rests on `residual_degrees`, and
+    `typical_weight` is its mean sampling weight where the noise lies.
+    """
+
+    values: Floats
+    recalibration: Floats
+    z_on_x: Floats
+    inverse: Floats
+    covariance: Floats
+    cross: Floats
+    null: Floats
+    degrees: Floats
+    separated: Ints
+    exact: Ints
+    dispersion: Floats
+    typical_weight: Floats
+    residual_degrees: Floats
+
+
+class Spanning(Struct, frozen=True, forbid_unknown_fields=True):
+    """Where clusters span sites, xi at a site is the sum of its cells' `effects`.
+
+    Cells of one cluster move together, and so tie the sites' errors to one another. `scores`
+    holds each cell's part of b in the fitted basis, unless the cells are too many to keep that.
+    """
+
+    site: Ints
+    cluster: Ints
+    effects: Floats
+    scores: Floats | None = None
+
+
+class Summaries(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=True):
+    """The sums that tests need: the last working model, for each random piece of each site.
+
+    `gram` is U'WU packed and `rhs` its right-hand side. `meat` is as in `SiteResiduals`, packed by
+    `meat_layout`, and `kurtosis` (m,) is its `excess` over the squared `variance`.
+    `score_covariance` is Cov(b) over all sites. `transform` maps the fitted basis to the common
+    columns. Each curve has `widths[s]` of its columns, in order, and the shared terms the rest.
+    Row s of `penalties` is the diagonal of S_s there, and `lambdas` multiplies it. `theta` is the
+    fit to these sums, before the model's level is added back. `skewness` (m, names) is that of
+    each coefficient's robust variance, over that of a chi-square with its degrees of freedom.
+
+    An estimate with `Tables` has the total of all sites as its one site. Their own columns are
+    eliminated from it, and `meat_layout` packs `gram` too.
+    """
+
+    rows: Ints
+    gram: Floats
+    rhs: Floats
+    meat: Floats
+    meat_layout: Layout
+    kurtosis: Floats
+    score_covariance: Floats
+    transform: Floats
+    widths: list[int]
+    penalties: Floats
+    lambdas: Floats
+    theta: Floats
+    skewness: Floats | None = None
+    spanning: Spanning | None = None
+
+    @cached_property
+    def cache(self) -> dict[object, Any]:
+        """What several tests derive from these sums. It is never saved."""
+        return {}
+
+
+class Tables(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a study keeps beside `SiteEstimates`, which it fills from the sites' `SiteTables`.
+
+    `withheld` and `curve_p_values` are as there. `mean_squares` (q,) are those of the own columns
+    over all sites, weighted by W.
+    """
+
+    withheld: Ints
+    curve_p_values: Floats
+    mean_squares: Floats
+
+
+class Accounts(Struct, frozen=True, forbid_unknown_fields=True):
+    """The rows used at every site that was seen, and those dropped as (site, cause, rows).
+
+    Sites of a study may withhold rows after they are counted, and tell only the total. Those
+    `unplaced` rows are in `used`, and also in `dropped` with no site.
+    """
+
+    used: dict[str, int]
+    dropped: list[tuple[str | None, str, int]]
+    unplaced: int = 0
+
+    @property
+    def total_used(self) -> int:
+        return sum(self.used.values()) - self.unplaced
+
+
+class Deviance(Struct, frozen=True, forbid_unknown_fields=True):
+    """That of the fit, and of one intercept and the offsets. `saturated` is the likelihood's."""
+
+    fitted: float
+    null: float | None
+    saturated: float
+
+
+class Comparison(Struct, frozen=True, forbid_unknown_fields=True):
+    """The parts of an estimate that differ when it is one Newton step from pooled slopes."""
+
+    theta: Floats
+    covariance: Floats
+    sites: SiteEstimates
+    summaries: Summaries
+
+
+class Variance(Struct, frozen=True, forbid_unknown_fields=True):
+    """An estimate and its law, as in `fitting.variance_errors`. `unbounded` may be negative."""
+
+    value: float
+    unbounded: float
+    floor: float
+    degrees: float
+
+
+class RandomEffects(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """`covariance` (q, q) is that of a site's own coefficients, and zero for the fixed ones.
+
+    `linear` has the variance of each random column as it is reported. For each random curve,
+    `curves` has that of the whole departure, and then of its parts. The linear coefficients vary
+    independently along the `axes` (q, linear), with the `principal` variances.
+    """
+
+    prior: SitePrior
+    covariance: Floats
+    linear: list[Variance]
+    curves: list[list[Variance]]
+    axes: Floats
+    principal: list[Variance]
+
+
+class Survival(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What a Cox fit adds. A study has no `times` or `baselines`, since those stay at its sites.
+
+    The test of proportional hazards has a `score` for each trend in time, of one of the `terms`.
+    Their `covariance` is the model's, or a sum over this many `units`.
+
+    A fit that `coxph` could make has theta's `uncorrected` robust covariance, which is what that
+    reports. Tables show it as `se`, but intervals and tests keep the correction for leverage.
+    """
+
+    terms: list[str]
+    score: Floats
+    covariance: Floats
+    units: float
+    times: Floats | None = None
+    baselines: Baselines | None = None
+    uncorrected: Floats | None = None
+
+
+class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A fit to the sites in `names`. The covariance is NaN where no intervals would be valid.
+
+    `noise` is Cov(b) over A as REML took it to be: the `dispersion`, times what weights and
+    clusters add. A study has no `site_events`. `exposure` is the time at risk, or the trials, in
+    which the `events` arose. `level_counts` (2, shared) has the rows and the events that each
+    shared indicator marks, except in a study. `notes` are sentences for the summary.
+    """
+
+    model: Model
+    names: list[str]
+    setup: SiteSetup
+    accounts: Accounts
+    theta: Floats
+    covariance: Floats
+    curves: list[CurveFacts]
+    sites: SiteEstimates
+    dispersion: float
+    noise: float
+    residual_degrees: float
+    events: float | None = None
+    site_events: Floats | None = None
+    exposure: float | None = None
+    level_counts: Floats | None = None
+    deviance: Deviance | None = None
+    clusters: int | None = None
+    summaries: Summaries | None = None
+    comparison: Comparison | None = None
+    tables: Tables | None = None
+    random: RandomEffects | None = None
+    sparse: SparseFit | None = None
+    survival: Survival | None = None
+    notes: list[str] = []
+
+    @property
+    def theta_degrees(self) -> float:
+        """The fewest degrees of freedom of any curve's error or, with no curve, a shared term's."""
+        shared = self.sites.degrees[0, : self.model.design.shared].tolist()
+        found = [curve.degrees for curve in self.curves] or shared or [self.residual_degrees]
+        return max(min(found), 1.0)
+
+    def for_comparing_sites(self) -> "Estimate":
+        """The estimate that tests between sites rest on. See `fitting.pooling`."""
+        return structs.replace(self, **structs.asdict(self.comparison)) if self.comparison else self

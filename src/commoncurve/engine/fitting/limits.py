@@ -1,0 +1,70 @@
+"""Refuse a fit whose intervals would not hold."""
+
+import numpy as np
+
+from commoncurve.engine.fitting.plan import Plan
+from commoncurve.engine.fitting.solution import Solution, Solved
+from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Bools
+from commoncurve.model.options import Options
+
+MIN_CLUSTERS = 4
+# The most bias from small sites to accept, in standard errors of the curve.
+MAX_BIAS = 0.5
+# Limits on sqrt(m) h and sqrt(m) v**2 in `check_shrinkage`. In simulations of 100 to 2,000 sites,
+# a standard deviation was off by 0.7 to 1 of its standard error there.
+MAX_LEVERAGE = 1.25
+MAX_VAGUENESS = 12.0
+
+
+def check_clusters(options: Options, clusters: int) -> None:
+    if options.cluster and clusters < MIN_CLUSTERS:
+        raise CommonCurveError(
+            f"{options.cluster!r} has {clusters} cluster(s), and errors need at "
+            f"least {MIN_CLUSTERS}. If they are places, pass the column as site= instead."
+        )
+
+
+def check_lone_sites(plan: Plan, lone: Bools) -> None:
+    """`lone` marks the sites of a fit with random effects that lie in one cluster."""
+    if 2 * plan.rows[lone].sum() > plan.rows.sum():
+        raise CommonCurveError(
+            f"Most rows are at sites that lie in one cluster of {plan.model.options.cluster!r}. "
+            "Random effects already allow for what a site's rows share, so leave out cluster=. "
+            "If it names a level above the sites, pass it as site=, and the sites as cluster=."
+        )
+
+
+def check_site_sizes(solution: Solved) -> None:
+    """Refuse where sites are so small that even the reduced bias would show."""
+    totals, fit = solution.totals, solution.fit
+    inflation = solution.plan.model.likelihood.small_site_bias * totals.crowding / totals.trials
+    inflation *= solution.dispersion * totals.rows / totals.trials
+    signal = fit.theta @ solution.problem.matrix @ fit.theta / solution.noise
+    if inflation**2 * signal > MAX_BIAS**2 * fit.influence.sum():
+        raise CommonCurveError(
+            "The sites have too few rows for coefficients of their own: effects would be about "
+            f"{inflation:.0%} too large. Let small sites borrow strength with intercept='random' "
+            "and shared='*', or merge them. For matched sets or repeated visits, pass that column "
+            "as cluster=, not site=."
+        )
+
+
+def check_shrinkage(solution: Solution) -> None:
+    """Refuse where so little is known of each site that the variances would be biased.
+
+    The working model is right to first order in a row's leverage h on the random coefficients, and
+    in their posterior variance v. Unlike errors, the rest does not shrink with m sites.
+    """
+    working, model, rows = solution.working, solution.plan.model, solution.plan.rows
+    sites, root = working.informative.schur.sites, np.sqrt(len(rows))
+    edf = np.maximum(sites.edf - sites.rank, 1e-12)
+    variances = solution.noise * edf / working.information / model.likelihood.unit**2
+    leverage = root * edf.sum() / solution.totals.trials
+    crowded = model.likelihood.small_site_bias > 0 and leverage > MAX_LEVERAGE
+    if crowded or root * np.average(variances**2, weights=edf) > MAX_VAGUENESS:
+        raise CommonCurveError(
+            f"The {len(rows):,} sites have too few {'rows' if crowded else 'events'} each for "
+            "random effects: their variance would be biased. For repeated visits or matched sets, "
+            "pass that column as cluster=, not site=. Otherwise merge sites."
+        )

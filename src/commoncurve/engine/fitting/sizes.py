@@ -1,0 +1,63 @@
+"""How much a fit's summaries hold, and the refusal of a model that is too large."""
+
+from commoncurve.engine.messages.rounds import COARSER_CLUSTERS, Survey
+from commoncurve.errors import CommonCurveError
+from commoncurve.model.design import Model
+
+# Summaries of more numbers than this start from fewer knots, and get more only if the fit needs.
+SMALL_SUMMARY = 2_000_000
+MAX_DENSE_BYTES = 2**31
+MAX_SUMMARY_BYTES = 2**31
+MAX_COMMON_COLUMNS = 2500
+
+
+def is_small(model: Model, survey: Survey) -> bool:
+    """A cluster's sums take little room, but the time of a dense row."""
+    dense = 2 * len(survey.cells) * model.design.size
+    return _by_site(model, survey) + dense <= SMALL_SUMMARY
+
+
+def too_large(model: Model, survey: Survey) -> str:
+    """The limit that the model passes, with advice, or nothing."""
+    design, rows = model.design, int(survey.counts.rows.max())
+    if design.common > MAX_COMMON_COLUMNS:
+        return (
+            f"The smooths and shared terms have {design.common:,} columns, and the limit is "
+            f"{MAX_COMMON_COLUMNS:,}. Lower k=, or share fewer terms."
+        )
+    if design.dense and 8 * rows * design.size > MAX_DENSE_BYTES:
+        return (
+            f"A Cox model holds a site's design in memory, and {rows:,} rows by {design.size:,} "
+            f"columns pass the limit of {MAX_DENSE_BYTES / 2**30:g} GiB. Lower k=, or cut the site "
+            "into strata, such as by year, with shared='*'."
+        )
+    sites, cells = _by_site(model, survey), _by_cell(model, survey)
+    if (needed := 8 * (sites + cells)) <= MAX_SUMMARY_BYTES:
+        return ""
+    clusters = f" and {len(survey.cells):,} clusters" if model.options.cluster else ""
+    advice = (
+        "Lower k=, or use fewer terms or levels. If the sites are people or matched sets, pass "
+        "them as cluster= instead."
+    )
+    return (
+        f"The summaries of {len(survey.names) * model.pieces:,} sites or splits{clusters}, with "
+        f"{design.size:,} columns each, would take {needed / 2**30:,.1f} GiB. The limit is "
+        f"{MAX_SUMMARY_BYTES / 2**30:g}. {COARSER_CLUSTERS if cells > sites else advice}"
+    )
+
+
+def check_size(model: Model, survey: Survey) -> None:
+    if message := too_large(model, survey):
+        raise CommonCurveError(message)
+
+
+def _by_site(model: Model, survey: Survey) -> int:
+    length = model.design.size**2 if model.options.cluster else model.design.layout.length
+    return len(survey.names) * model.pieces * length
+
+
+def _by_cell(model: Model, survey: Survey) -> int:
+    """Each non-zero sum takes three numbers. Where clusters span sites, each keeps a dense row."""
+    design, dense = model.design, len(survey.cells) * model.design.size
+    filled = int(survey.counts.rows.sum()) * (design.size if design.dense else design.slots.count)
+    return 3 * min(dense, filled) + dense * model.spanning

@@ -1,0 +1,158 @@
+"""How well the variances of random coefficients are known, and what that adds to other errors.
+
+In the terms of `mixed`, a site's scores s have the covariance P. For a variance psi = tr(K LL'),
+let E be the inverse of REML's information times K. Then the error in psi is
+
+    (1/2) sum (s'Es - tr PE),
+
+a quadratic form in normal variables. Matching its first three moments gives the law
+
+    estimate + floor ~ (psi + floor) * chi-square(degrees) / degrees.
+
+Estimating theta ties the sites' scores together, for which one factor in each trace loses what is
+spent on it. All that is exact for sites of one size, where the floor is the sampling variance of
+a site's estimate.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from msgspec import structs
+
+from commoncurve.engine.fitting.estimate import Estimate, RandomEffects, Variance
+from commoncurve.engine.fitting.mixed import Evaluation, as_mixed
+from commoncurve.engine.fitting.solution import Solution
+from commoncurve.engine.fitting.variance_law import KNOWN, shrinkage_error
+from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats
+from commoncurve.model.design import Design
+
+
+@dataclass(frozen=True)
+class Information:
+    """REML's expected information on the free entries of LL', at one L."""
+
+    at: Evaluation
+
+    @cached_property
+    def _entries(self) -> Floats:
+        """The symmetric matrix (parameters, r, r) that each entry multiplies."""
+        slots = self.at.mixed.slots
+        return 1.0 * (np.maximum(slots, slots.T) == np.arange(slots.max() + 1)[:, None, None])
+
+    @cached_property
+    def covariance(self) -> Floats:
+        at, entries, size = self.at, self._entries, len(self.at.root)
+        flat, spent = (each.reshape(len(each), -1) for each in (at.precision, at.spent))
+        products = (flat - spent).T @ flat
+        products = (products + products.T).reshape((size,) * 4) / 2
+        matrix = np.einsum("ajk,bli,ijkl->ab", entries, entries, products, optimize=True) / 2
+        unit = np.sqrt(np.diag(matrix))
+        if at.mixed.problem.scale is None:  # The noise is estimated from the same rows.
+            shrunk = np.eye(size) - at.left
+            rows = at.mixed.problem.degrees - _trace(shrunk, np.eye(size) + at.left)
+            cross = np.tensordot(entries, (at.left @ (at.precision - at.spent)).sum(axis=0), 2)
+            matrix -= np.outer(cross, cross) / 2 / max(rows, 1e-9)
+        if not np.linalg.eigvalsh(matrix / np.outer(unit, unit))[0] > 1e-7:
+            raise CommonCurveError(
+                "The data cannot tell the random effects' variances from one another, or from the "
+                "noise. A random term must vary within sites, and some sites need more rows than "
+                "random coefficients. Name the term in shared= instead."
+            )
+        return np.linalg.inv(matrix / np.outer(unit, unit)) / np.outer(unit, unit)
+
+    def direction(self, functional: Floats) -> Floats:
+        """E for the variance tr(`functional` LL')."""
+        return np.tensordot(
+            self.covariance @ np.tensordot(self._entries, functional, 2), self._entries, 1
+        )
+
+    def variance(self, rows: Floats, noise: float) -> Variance:
+        """The sum of the variances of `rows` @ u."""
+        at, functional = self.at, rows.T @ rows
+        value = float(np.vdot(functional, at.root @ at.root.T))
+        direction = self.direction(functional)
+        modelled, found, spent = (each @ direction for each in (at.precision, at.spread, at.spent))
+        second, third = _trace(found - spent, found), _trace(found - spent, found @ found)
+        error = np.vdot(direction, functional) * second / _trace(modelled - spent, modelled)
+        degrees = second**3 / max(third**2, second**3 / KNOWN)
+        floor = max(float(np.sqrt(error * degrees / 2)) - value, 1e-12 * float(np.sqrt(error)))
+        # One scoring step, which moves only an estimate that is held at the edge of its range.
+        unbounded = value - float(np.vdot(direction, at.slope)) / 2
+        return Variance(noise * value, noise * unbounded, noise * floor, degrees)
+
+    def degrees(self, contrasts: Floats) -> float:
+        """Satterthwaite's, for the mean variance of contrasts (d, K) of the fitted coefficients."""
+        influence = self.at.inverse @ contrasts.T
+        arms = (self.at.arms @ influence).swapaxes(0, 1).reshape(len(self.at.root), -1)
+        noise = np.vdot(self.direction(arms @ arms.T), arms @ arms.T)
+        return float(min(2 * np.vdot(influence, contrasts.T) ** 2 / max(noise, 1e-300), KNOWN))
+
+
+def with_variance_errors(solution: Solution, estimate: Estimate) -> Estimate:
+    """Add the random effects' variances to an estimate, and what their errors do to the rest."""
+    prior, transform, noise = solution.working.prior, solution.basis.transform, solution.noise
+    assert prior is not None
+    mixed = as_mixed(solution.working, transform, solution.problem, solution.penalty)
+    information = Information(Evaluation(mixed, mixed.root_of(prior)))
+    model, design = estimate.model, estimate.model.design
+    maps = design.uncentre(estimate.setup.shifts)[0]
+    degrees = estimate.sites.degrees.copy()
+    for place, row in enumerate(maps[: design.shared, : design.shared]):
+        between = information.degrees(row[None] @ transform[design.linear :])
+        degrees[:, place] = _joined(degrees[0, place], between)
+    curves = []
+    for curve, smooth, columns in zip(estimate.curves, model.smooths, design.smooths, strict=True):
+        contrasts = smooth.spline.unit_matrix(np.r_[smooth.bins, 0.5]) @ transform[columns]
+        both = _joined(curve.degrees, information.degrees(contrasts))
+        curves.append(structs.replace(curve, degrees=max(both, 1.0)))
+    random, inverse = random_effects(information, design, maps, noise), estimate.sites.inverse
+    equations = solution.working.informative
+    arms, gram = equations.gram.blocks
+    scores = equations.rhs[:, design.common :] - arms @ solution.theta
+    covariance = estimate.sites.covariance + shrinkage_error(random, design, gram, scores, noise)
+    # Only the part of a site's variance that comes from its rows has their degrees of freedom.
+    places = [place for place, _ in design.means]
+    own = maps[places, design.shared :]
+    modelled, whole = (
+        np.vecdot(own @ each, own) for each in (noise * inverse @ gram @ inverse, covariance)
+    )
+    shares = np.clip(modelled / np.maximum(whole, 1e-300), KNOWN**-0.5, 1)
+    lone = degrees[:, places] < 1  # A site in one cluster has the model's errors.
+    degrees[:, places] = np.where(lone, KNOWN, degrees[:, places] / shares**2)
+    sites = structs.replace(estimate.sites, covariance=covariance, degrees=degrees)
+    return structs.replace(estimate, sites=sites, curves=curves, random=random)
+
+
+def random_effects(
+    information: Information, design: Design, maps: Floats, noise: float
+) -> RandomEffects:
+    """`maps` is any site's from `Design.uncentre`."""
+    mixed, root, count = information.at.mixed, information.at.root, len(design.means)
+    reported = maps[[place for place, _ in design.means], design.shared :] @ mixed.axes
+    principal = np.linalg.eigh((root @ root.T)[:count, :count])[1].T @ np.eye(count, len(root))
+    curves = []
+    for term, columns in design.site_curves:
+        rows = mixed.axes[columns.start - design.common : columns.stop - design.common]
+        parts = [rows[part] / np.sqrt(part.stop - part.start) for part in term.parts]
+        curves.append([information.variance(each, noise) for each in (np.vstack(parts), *parts)])
+    prior = mixed.prior(root)
+    return RandomEffects(
+        prior=prior,
+        covariance=noise * prior.root @ prior.root.T,
+        linear=[information.variance(row[None], noise) for row in reported],
+        curves=curves,
+        axes=mixed.axes @ principal.T,
+        principal=[information.variance(row[None], noise) for row in principal],
+    )
+
+
+def _joined(first: float, second: float) -> float:
+    """Degrees of freedom for two sources of doubt about one variance."""
+    return float(first * second / (first + second))
+
+
+def _trace(one: Floats, other: Floats) -> float:
+    """The sum over sites of the trace of a product."""
+    return float(np.einsum("jik,jki->", one, other))

@@ -1,0 +1,179 @@
+"""The working model: the least-squares problem that one round of cross-products defines.
+
+With the gradient g and G = U'WU at the coefficients beta, its normal equations are
+G x = g + G beta. For a Gaussian outcome that is the model itself.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from commoncurve.engine.fitting.plan import Plan
+from commoncurve.engine.messages.exchange import Exchange, ask, check_rows
+from commoncurve.engine.messages.rounds import (
+    Linearisation,
+    Point,
+    Products,
+    ProductsRequest,
+    SiteProducts,
+    SiteValues,
+)
+from commoncurve.engine.messages.totals import WorkingTotals
+from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrow import Arrow, Schur, SitePrior, eliminate
+
+
+@dataclass(frozen=True)
+class NormalEquations:
+    """Each site's G and right-hand side (m, P)."""
+
+    gram: Arrow
+    rhs: Floats
+    prior: SitePrior | None = None
+
+    @cached_property
+    def schur(self) -> Schur:
+        return eliminate(self.gram, self.rhs, prior=self.prior)
+
+
+@dataclass(frozen=True)
+class Working:
+    """The sites' `sums` for the loss expanded `at` a point. `means` are the common columns'.
+
+    `shape_sums` are the likelihood's. With random effects, `own_means` are those of the own columns
+    over all sites, and `prior` and `excess` (m, q, q) are as in `mixed`.
+    """
+
+    plan: Plan
+    at: Linearisation | None
+    sums: SiteProducts
+    shape_sums: Floats
+    means: Floats
+    own_means: Floats = field(default_factory=lambda: np.zeros(0))
+    prior: SitePrior | None = None
+    excess: Floats | None = None
+
+    @cached_property
+    def point(self) -> Point:
+        if self.at is not None:
+            return self.at.point
+        design = self.plan.model.design
+        own = np.zeros((len(self.plan.names), design.size - design.common))
+        return Point(np.zeros(design.common), SiteValues(values=own))
+
+    @cached_property
+    def gradient(self) -> Floats:
+        return whole(self.sums.gradient)
+
+    @cached_property
+    def newton(self) -> NormalEquations:
+        """The equations whose solution is a safe step."""
+        return self._equations(whole(self.sums.gram))
+
+    @cached_property
+    def discount(self) -> Floats:
+        """The share of each site's information that is real.
+
+        Bias reduction raises a site's fitted events above its observed ones, and G with them. But
+        its pseudo-rows move with the fit and tell nothing, so only the recalibrated part counts.
+        """
+        moments = self.sums.moments
+        if moments is None or self.at is None:
+            return np.ones(len(self.plan.names))
+        return moments.recalibrated_information / moments.information
+
+    @cached_property
+    def informative(self) -> NormalEquations:
+        """The equations with G discounted, on which the smoothness and the covariance rest."""
+        if (self.discount == 1).all():
+            return self.newton
+        return self._equations(self.newton.gram.values * self.discount[:, None])
+
+    @cached_property
+    def column_sums(self) -> Floats:
+        """Each site's U'W1, (m, P)."""
+        design = self.plan.model.design
+        if self.plan.model.options.intercept == "site":  # Then it is the intercept's row of G.
+            return np.hstack([block[:, 0] for block in self.newton.gram.blocks])
+        return self.newton.gram.times(np.broadcast_to(design.constant, self.gradient.shape))
+
+    @property
+    def information(self) -> Floats:
+        """Each site's sum of W."""
+        return self.column_sums @ self.plan.model.design.constant
+
+    @property
+    def weights(self) -> Floats:
+        """Each site's sum of the sampling weights s."""
+        return self.plan.survey.counts.weights / self.plan.model.mean_weight
+
+    @property
+    def sharpness(self) -> Floats:
+        """One over each site's mean loss, for a quantile. Its density there is in proportion."""
+        if not self.plan.model.likelihood.roughness:
+            return np.zeros(len(self.plan.names))
+        return self.weights / whole(self.sums.loss)
+
+    @cached_property
+    def totals(self) -> WorkingTotals:
+        plan, moments, schur = self.plan, self.sums.moments, self.informative.schur
+        design, rows, rank = plan.model.design, plan.rows, self.newton.schur.sites.rank
+        outcome = plan.census.sums(plan.model.formula.response.label)
+        responses, quantile = plan.survey.responses, plan.model.options.quantile
+        squares = design.layout.diagonal(self.newton.gram.values)[:, design.linear : design.common]
+        names = ("observed", "expected", "weighted_observed", "weighted_expected")
+        noise = {name: float(getattr(moments, name).sum()) if moments else 0.0 for name in names}
+        surplus = moments.recalibrated_score - self.gradient @ design.constant if moments else 0.0
+        return WorkingTotals(
+            rows=int(rows.sum()),
+            rank=int(rank.sum()),
+            crowding=float((rank**2 / rows).sum()),
+            matrix=schur.matrix,
+            vector=schur.vector,
+            explained=schur.explained,
+            loss=float(self.sums.loss.sum()),
+            columns=self.means * rows.sum(),
+            shared_squares=squares.sum(axis=0),
+            information=float(self.information @ self.discount),
+            discounted_expected=float(moments.expected @ self.discount) if moments else 0.0,
+            surplus=float(np.sum(surplus)),
+            outcome=float(outcome.sum()),
+            trials=float(plan.census.trials().sum()),
+            time_at_risk=plan.census.time_at_risk(),
+            steps=float(responses.step * rows.sum()) if responses else 0.0,
+            heaped=float(responses.heap(quantile) * rows.sum()) if responses and quantile else 0.0,
+            shape_sums=self.shape_sums,
+            sharpness=float(self.weights @ self.sharpness),
+            offset=float(plan.census.offsets().sum()),
+            outcome_squares=float((outcome**2 / rows).sum()),
+            **noise,
+        )
+
+    def with_theta(self, theta: Floats) -> Point:
+        """Theta, with each site's best coefficients for it."""
+        return Point(theta, SiteValues(values=self.newton.schur.sites.coefficients(theta)))
+
+    def _equations(self, values: Floats) -> NormalEquations:
+        design = self.plan.model.design
+        gram = Arrow(design.layout, values, design.common)
+        moved = 0.0 if self.at is None else gram.times(self.point.stacked())
+        return NormalEquations(gram, self.gradient + moved, self.prior)
+
+
+def expand(
+    plan: Plan, at: Linearisation | None = None, last: Working | None = None
+) -> Exchange[Working]:
+    """One round of cross-products. What only the first round finds comes from the `last`."""
+    request = ProductsRequest(names=plan.names, model=plan.model, setup=plan.setup, at=at)
+    reply = yield from ask(request, Products)
+    check_rows(plan.names, reply.local.rows.sum(axis=1), plan.rows)
+    if last is not None:
+        return replace(last, plan=plan, at=at, sums=reply.local, shape_sums=reply.total.shape_sums)
+    means, common = reply.total.columns / plan.rows.sum(), plan.model.design.common
+    return Working(plan, at, reply.local, reply.total.shape_sums, means[:common], means[common:])
+
+
+def whole(pieces: Floats) -> Floats:
+    """Sum an array over each site's random pieces."""
+    return pieces[:, 0] if pieces.shape[1] == 1 else pieces.sum(axis=1)

@@ -1,0 +1,104 @@
+"""The cross-products round: the loss and its first two derivatives, as sums."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from commoncurve.engine.messages.rounds import (
+    Products,
+    ProductsRequest,
+    ProductTotals,
+    SiteMoments,
+    SiteProducts,
+)
+from commoncurve.engine.sites.expansion import Expander, Expansion
+from commoncurve.engine.sites.rows import Rows
+from commoncurve.engine.sites.sweep_kernels import sweep_products
+from commoncurve.engine.sites.sweeps import Stretch
+from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrow import Arrow
+
+
+def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) -> Products:
+    model, sites = request.model, len(request.names)
+    design, likelihood, groups = model.design, model.likelihood, sites * model.pieces
+    counts, loss, reach = np.zeros(groups), np.zeros(groups), np.zeros(sites)
+    gram, gradient = np.zeros((groups, design.layout.length)), np.zeros((groups, design.size))
+    totals, moments = np.zeros((groups, design.size)), None
+    if model.options.weights or not likelihood.quadratic:
+        moments = SiteMoments(**{name: np.zeros(sites) for name in SiteMoments.__struct_fields__})
+    expand, shape_sums = Expander(model, request.at), np.zeros(likelihood.shape_sums)
+    for rows in blocks:
+        if isinstance(rows, Stretch):
+            sweep_products(gram, gradient, loss, *rows.arrays())
+            rows.sites.count(counts)
+            continue
+        here, pieces = expand(rows), rows.by_piece
+        expand.add_gram(gram, rows, here)
+        pieces.add_to(gradient, here.score)
+        rows.pieces.add(loss, here.loss)
+        rows.pieces.count(counts)
+        if moments is not None:
+            _add_moments(moments, request, rows, here, *expand.recalibrated(rows, here))
+        shaped = likelihood.for_rows(rows.leverage)
+        for k, terms in enumerate(shaped.shape_terms(here.y, here.eta, here.leverage)):
+            shape_sums[k] += rows.weighted(terms).sum()
+        if request.at is not None:
+            rows.sites.raise_maxima(reach, np.abs(here.eta - here.previous))
+        elif not likelihood.quadratic:
+            pieces.add_to(totals, rows.weighted(np.ones(len(rows.site))))
+    if likelihood.quadratic:  # Then W is the sampling weights, and the totals are in U'WU already.
+        summed = Arrow(design.layout, gram.sum(axis=0, keepdims=True), design.common)
+        totals = summed.times(design.constant[None])
+    shape = (sites, model.pieces)
+    return Products(
+        names=request.names,
+        total=ProductTotals(columns=totals.sum(axis=0), shape_sums=shape_sums),
+        local=SiteProducts(
+            rows=counts.reshape(shape).astype(np.int64),
+            gram=gram.reshape(*shape, design.layout.length),
+            gradient=gradient.reshape(*shape, design.size),
+            loss=loss.reshape(shape),
+            halvings=_safe_halvings(reach / likelihood.unit),
+            moments=moments,
+        ),
+    )
+
+
+def _add_moments(
+    sums: SiteMoments,
+    request: ProductsRequest,
+    rows: Rows,
+    here: Expansion,
+    score: Floats,
+    information: Floats,
+) -> None:
+    """`score` and `information` are those after recalibration."""
+    squares, expected = here.score**2, here.plain_information * (1 - here.leverage)
+    if rows.trials is not None:  # Rows count alike, as for Pearson, once they are worth an event.
+        sizes = 1 + here.plain_information / rows.weighted(np.ones(len(squares)))
+        squares, expected = squares / sizes, expected / sizes
+    for total, values in (
+        (sums.observed, squares if rows.weights is None else squares / rows.weights),
+        (sums.expected, expected),
+        (sums.weighted_observed, squares),
+        (sums.weighted_expected, rows.weighted(expected)),
+        (sums.information, here.plain_information),
+        (sums.recalibrated_score, score),
+        (sums.recalibrated_information, information),
+    ):
+        rows.sites.add(total, values)
+    if request.model.likelihood.counts_events and not request.model.likelihood.dispersion:
+        rows.sites.add(sums.outcome, rows.counted(here.y))
+        rows.sites.add(sums.positive_rows, rows.weighted((here.y > 0).astype(float)))
+
+
+def _safe_halvings(reach: Floats) -> Floats:
+    """How often to halve a Newton step that moves no row's predictor by more than `reach`.
+
+    It is in the likelihood's units, in each of which w changes by at most a factor of e.
+    So the share log(1 + reach) / reach of the step descends. Only the whole number travels, since
+    the reach itself describes one row.
+    """
+    reach = np.maximum(reach, 1.0)
+    return np.ceil(np.log2(reach / np.log1p(reach)))

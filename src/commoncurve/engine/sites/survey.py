@@ -1,0 +1,190 @@
+"""The first round: count the rows, and find the levels and ranges."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+from msgspec import structs
+
+from commoncurve.data.chunk import Chunk, Factor
+from commoncurve.engine.messages.rounds import COARSER_CLUSTERS, SiteCounts, Survey, SurveyRequest
+from commoncurve.engine.messages.stacks import Directory, Fold, add
+from commoncurve.errors import CommonCurveError, listing
+from commoncurve.families import LIKELIHOODS
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.groups import Groups
+from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.formula.syntax import Formula
+from commoncurve.model.smooths.histogram import histogram, merge_histograms
+
+MAX_LEVELS = 1000
+MAX_SITES = 200_000
+MAX_CELLS = 5_000_000
+MAX_MAGNITUDE = 1e60
+MAX_WEIGHT = 1e290  # The sum over any number of rows stays finite.
+Site = TypeVar("Site", str, str | None)
+
+
+def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequence[str]) -> Survey:
+    formula = parse_formula(request.options.formula)
+    empty = Chunk(Factor(np.zeros(0, np.int64), []), {}, {}, np.zeros(0, np.int64))
+    fold = Fold(merge_surveys)
+    fold.push(_survey_chunk(formula, empty, sparse, [0] * len(formula.smooths)))
+    counts_values = LIKELIHOODS[request.options.family].even_scores
+    shifts = [0] * len(formula.smooths)
+    wanted = Directory(request.names)
+    for chunk in chunks:
+        if request.names:
+            chunk = chunk.take(
+                np.flatnonzero(wanted.places(chunk.site.labels)[chunk.site.codes] >= 0)
+            )
+        survey = _survey_chunk(formula, chunk, sparse, shifts)
+        if counts_values and len(chunk):
+            responses = histogram(chunk.numbers[formula.response.label])
+            survey = structs.replace(survey, responses=responses)
+        shifts = [counts.shift for counts in survey.histograms] or shifts
+        fold.push(survey)
+    return fold.result()
+
+
+def _survey_chunk(
+    formula: Formula, chunk: Chunk, sparse: Sequence[str], shifts: list[int]
+) -> Survey:
+    labels, sites = chunk.site.labels, Groups(chunk.site.codes.astype(np.int64, copy=False))
+
+    def by_site(values: Floats) -> Floats:
+        sites.add(sums := np.zeros(len(labels)), values)
+        return sums
+
+    sites.count(rows := np.zeros(len(labels), np.int64))
+    variables = sorted(chunk.numbers) if len(chunk) else []
+    sums = np.zeros((len(labels), len(variables)))
+    for place, label in enumerate(variables):
+        sums[:, place] = by_site(chunk.numbers[label])
+        if np.abs(sums[:, place]).max() > MAX_MAGNITUDE:
+            raise CommonCurveError(f"{label!r} has values too large to square. Rescale it.")
+    if chunk.weights is not None and chunk.weights.max(initial=0) > MAX_WEIGHT:
+        raise CommonCurveError("The weights are too large to add up. Rescale them.")
+    weights = rows.astype(float) if chunk.weights is None else by_site(chunk.weights)
+    # A label with no rows is a site if it is all that an empty file holds, and else a leftover.
+    lost = {name for name, _ in chunk.dropped}
+    kept = [i for i, name in enumerate(labels) if rows[i] or name in lost or not len(chunk)]
+    factors = chunk.factors if len(chunk) else {}
+    clusters, cells = _cluster_hashes(chunk)
+    return _checked(
+        Survey(
+            names=[labels[i] for i in kept],
+            counts=SiteCounts(rows=rows[kept], sums=sums[kept], weights=weights[kept]),
+            variables=variables,
+            levels={label: _in_use(factor) for label, factor in factors.items()},
+            orders={label: [f.labels] for label, f in factors.items() if f.declared},
+            histograms=[
+                histogram(chunk.numbers[smooth.variable.label], shift)
+                for smooth, shift in zip(formula.smooths, shifts, strict=True)
+                if len(chunk)
+            ],
+            dropped=[(name, cause, count) for (name, cause), count in chunk.dropped.items()],
+            outcomes=_outcomes(chunk, formula.response.label) if len(chunk) else [],
+            sparse=list(sparse),
+            clusters=clusters,
+            cells=cells,
+        )
+    )
+
+
+def _in_use(factor: Factor) -> list[str]:
+    return sorted(factor.labels[i] for i in np.flatnonzero(np.bincount(factor.codes)))
+
+
+def _outcomes(chunk: Chunk, label: str) -> list[tuple[str, str, int]]:
+    if label not in chunk.factors:
+        return []
+    values = chunk.factors[label]
+    width = len(values.labels)
+    pairs, counts = np.unique(
+        chunk.site.codes.astype(np.int64) * width + values.codes, return_counts=True
+    )
+    return [
+        (chunk.site.labels[pair // width], values.labels[pair % width], count)
+        for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True)
+    ]
+
+
+def _cluster_hashes(chunk: Chunk) -> tuple[Ints, Ints]:
+    if chunk.cluster is None or not len(chunk):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    width = len(chunk.cluster.labels)
+    site, label = np.divmod(
+        pd.unique(chunk.site.codes * np.int64(width) + chunk.cluster.codes), width
+    )
+    clusters = chunk.cluster.hashes(label)
+    return _distinct(clusters), _distinct(clusters + 3 * chunk.site.hashes(site))
+
+
+def _distinct(*hashes: Ints) -> Ints:
+    """In order. A stable sort has only to merge those that are in order already."""
+    found = np.sort(np.concatenate(hashes), kind="stable")
+    return found[np.diff(found, prepend=found[:1] - 1) != 0]
+
+
+def merge_surveys(one: Survey, other: Survey) -> Survey:
+    if one.sparse != other.sparse:
+        differing = sorted(set(one.sparse) ^ set(other.sparse))
+        raise CommonCurveError(f"Only some sites have the sparse columns {listing(differing)}.")
+    if not (one.counts.rows.any() and other.counts.rows.any()):  # No rows show no variables.
+        one, other = (one, other) if one.counts.rows.any() else (other, one)
+        sums = np.zeros((len(other.names), len(one.variables)))
+        other = structs.replace(other, counts=structs.replace(other.counts, sums=sums))
+    elif one.variables != other.variables:
+        raise CommonCurveError(
+            f"{listing(sorted(set(one.variables) ^ set(other.variables)))} holds numbers at some "
+            f"sites and text at others: compare {one.names[0]!r} with {other.names[0]!r}."
+        )
+    orders = {
+        label: [list(order) for order in sorted({*map(tuple, found)})]
+        for label in one.levels
+        if (found := one.orders.get(label, []) + other.orders.get(label, []))
+    }
+    responses = [found for found in (one.responses, other.responses) if found is not None]
+    merged = structs.replace(
+        add(one, other),
+        levels={k: sorted({*v, *other.levels.get(k, ())}) for k, v in one.levels.items()},
+        orders=orders,
+        histograms=list(map(merge_histograms, one.histograms, other.histograms)) or one.histograms,
+        responses=reduce(merge_histograms, responses) if responses else None,
+        dropped=_tally(one.dropped + other.dropped),
+        outcomes=_tally(one.outcomes + other.outcomes),
+        clusters=_distinct(one.clusters, other.clusters),
+        cells=_distinct(one.cells, other.cells),
+    )
+    return _checked(merged)
+
+
+def _tally(counts: list[tuple[Site, str, int]]) -> list[tuple[Site, str, int]]:
+    totals: Counter[tuple[Site, str]] = Counter()
+    for site, kind, count in counts:
+        totals[site, kind] += count
+    return [(site, kind, count) for (site, kind), count in totals.items()]
+
+
+def _checked(survey: Survey) -> Survey:
+    for label, levels in survey.levels.items():
+        if len(levels) > MAX_LEVELS:
+            raise CommonCurveError(
+                f"{label!r} has more than {MAX_LEVELS:,} levels, such as {listing(levels[:2])}. "
+                "If it identifies people or places, pass it as site= or cluster=, not as a term."
+            )
+    if len(survey.names) > MAX_SITES:
+        raise CommonCurveError(
+            f"There are more than {MAX_SITES:,} sites. Does the site column identify rows? If it "
+            "names people or matched sets, pass it as cluster=, which allows for their correlation."
+        )
+    if len(survey.cells) > MAX_CELLS:
+        raise CommonCurveError(
+            f"There are more than {MAX_CELLS:,} clusters, counting each once at every site where "
+            f"it has rows. {COARSER_CLUSTERS}"
+        )
+    return survey

@@ -1,0 +1,41 @@
+"""Counts, rates and other amounts whose variance is proportional to the mean, with a log link."""
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from commoncurve.families.base import Wording
+from commoncurve.families.log_link import LogLink
+from commoncurve.linalg.arrays import Bools, Floats
+
+
+class Poisson(LogLink):
+    shifts_alike = True
+    counts_events = True
+    domain = "A Poisson outcome cannot be negative."
+    wording = Wording("Poisson", "the log of the mean of {response}", "log rate", "rate ratio")
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean
+
+    def deviance(self, y: Floats, eta: Floats) -> Floats:
+        return 2 * (self.loss(y, eta) + xlogy(y, y) - y)
+
+    def impossible(self, y: Floats) -> Bools:
+        return y < 0
+
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        return self.mean(eta) - y * eta
+
+    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        mean = self.mean(eta)
+        return y - mean, mean
+
+    def pseudo_row(self, y: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats]:
+        """Half an event, with no further exposure."""
+        return np.full(1, 0.5), np.zeros(1)
+
+    def saturated(self, y: Floats) -> Floats:
+        return 2 * (y - xlogy(y, y) + gammaln(y + 1))
+
+    def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
+        return deviance + saturated + 2 * parameters

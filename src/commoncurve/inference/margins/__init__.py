@@ -1,0 +1,140 @@
+"""Standardised means: m = sum s * mean(eta) / sum s over given rows, with some columns set.
+
+Errors come from the delta method, with the rows taken as given. A mean's interval is symmetric on
+the link scale, so it stays within what the outcome can be. A ratio's is symmetric in its logarithm.
+"""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from commoncurve.data.sources import Source
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
+from commoncurve.inference.averages import Linearised, errors_of
+from commoncurve.inference.margins.measures import Mean, measure_of
+from commoncurve.inference.margins.notes import check_rows, row_notes
+from commoncurve.inference.margins.settings import Grid, check_count, make_grid
+from commoncurve.inference.margins.sums import Averager
+from commoncurve.inference.quantiles import check_level, t_critical
+from commoncurve.linalg.arrays import Floats
+
+RESULTS = ("estimate", "se", "lower", "upper")
+
+
+def margins(
+    estimate: Estimate,
+    source: Source,
+    values: Mapping[str, Any] | None,
+    reference: Mapping[str, Any] | None,
+    scale: str | None,
+    level: float,
+    undetermined: str,
+    times: ArrayLike | None = None,
+    risk: bool = False,
+) -> pd.DataFrame:
+    check_level(level)
+    given = ({} if each is None else each for each in (values, reference))
+    grid = make_grid(estimate.model, *given)
+    check_choices(scale, undetermined, bool(grid.reference))
+    scale = scale or ("difference" if grid.reference else "mean")
+    measure = measure_of(estimate, times, risk)
+    check_count(grid.shown * measure.count)
+    averager = Averager(estimate, source, grid.settings, measure)
+    (means, notes), tally = averager.run(), averager.tally
+    check_rows(estimate, tally, undetermined == "drop")
+    results = _results(estimate, measure, means, grid, scale, level)
+    notes += row_notes(estimate, tally)
+    if separated := _separated(estimate, list(grid.settings[0])):
+        results[1:] = np.nan
+        notes.append(f"There are no intervals, since the outcome is separated by {separated}.")
+    elif estimate.survival and estimate.model.spanning:
+        results[1:] = np.nan
+        notes.append(
+            "There are no intervals: clusters that span sites tie their baselines together."
+        )
+    elif np.isnan(results[1]).any():
+        why = "coefficients that have none: see the fit's notes"
+        if estimate.clusters and np.isfinite(estimate.covariance).all():
+            why = "sites that lie in a single cluster"
+        notes.append(f"Some margins have no interval, since they rest on {why}.")
+    for note in notes:
+        warnings.warn(note, CommonCurveWarning, stacklevel=3)
+    table = pd.DataFrame(grid.settings[: grid.shown])
+    taken = (*RESULTS, "time") if measure.times is not None else RESULTS
+    table = table.rename(columns=lambda name: f"`{name}`" if name in taken else name)
+    if measure.times is not None:
+        table = table.join(pd.DataFrame({"time": measure.times}), how="cross")
+    table = table.assign(**dict(zip(RESULTS, results, strict=True)))
+    table.attrs = {
+        "measure": measure.name,
+        "scale": scale,
+        "reference": grid.reference,
+        "level": level,
+        "rows": tally.used,
+        "weighted": tally.weighted,
+        "notes": notes,
+    }
+    return table
+
+
+def check_choices(scale: str | None, undetermined: str, has_reference: bool) -> None:
+    if scale not in (None, "difference", "ratio"):
+        raise CommonCurveError(f"scale must be 'difference' or 'ratio', not {scale!r}.")
+    if scale and not has_reference:
+        raise CommonCurveError(f"scale={scale!r} needs a reference, the values to compare with.")
+    if undetermined not in ("error", "drop"):
+        raise CommonCurveError(f"undetermined must be 'error' or 'drop', not {undetermined!r}.")
+
+
+def _results(
+    estimate: Estimate, measure: Mean, means: Linearised, grid: Grid, scale: str, level: float
+) -> Floats:
+    """The `RESULTS`, with shape (4, settings shown and their times)."""
+    found = _logarithm(estimate, means, level) if scale == "ratio" else means
+    if grid.reference:
+        against = (grid.against[:, None] * measure.count + np.arange(measure.count)).ravel()
+        parts = found.values, found.common, found.own, found.further
+        found = Linearised(*(part[: len(against)] - part[against] for part in parts))
+    errors, degrees = errors_of(estimate, found)
+    half = np.outer([-1, 1], t_critical(level, degrees) * errors)
+    with np.errstate(all="ignore"):
+        if scale == "mean":
+            ends = np.sort(measure.interval(found.values, half), axis=0)
+            return np.array([found.values, errors, *ends])
+        shown = np.exp if scale == "ratio" else np.asarray
+        return np.array([shown(found.values), errors, *shown(found.values + half)])
+
+
+def _logarithm(estimate: Estimate, means: Linearised, level: float) -> Linearised:
+    """log m, which has the gradient of m over m."""
+    values = means.values
+    lowest = values
+    if not estimate.model.likelihood.impossible(-np.ones(1))[0]:
+        errors, degrees = errors_of(estimate, means)
+        lowest = values - np.nan_to_num(t_critical(level, degrees) * errors)
+    if (lowest <= 0).any():
+        raise CommonCurveError(
+            "scale='ratio' needs means that are clearly above zero, and one may be as low as "
+            f"{lowest.min():.3g}. Use scale='difference'."
+        )
+    common, further = means.common / values[:, None], means.further / values[:, None]
+    return Linearised(np.log(values), common, means.own / values[:, None, None], further)
+
+
+def _separated(estimate: Estimate, columns: list[str]) -> str:
+    """The terms that read a set column and have a coefficient that no site finds finite."""
+    model, flags = estimate.model, estimate.sites.separated.min(axis=0)
+    labels = {v.label for v in model.formula.predictors if set(v.columns) & set(columns)}
+    start = model.design.linear
+    return listing(
+        dict.fromkeys(
+            term.label
+            for term, at in model.design.linear_terms
+            if labels & set(term.variables) and flags[at.start - start : at.stop - start].any()
+        )
+    )

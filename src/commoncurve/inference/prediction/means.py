@@ -1,0 +1,155 @@
+"""The mean of each new row or, in a Cox model, its hazard ratio."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.data.chunk import Chunk, Factor
+from commoncurve.data.sources import Part, Source
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.messages.stacks import Directory
+from commoncurve.engine.sites.rows import Rows, build_rows, recode
+from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
+from commoncurve.inference.coefficients import undetermined
+from commoncurve.inference.curve import outside_range
+from commoncurve.inference.linear import mean_errors
+from commoncurve.inference.prediction.new_rows import NewRows
+from commoncurve.inference.quantiles import check_level, t_critical
+from commoncurve.inference.random_effects import with_new_site
+from commoncurve.linalg.arrays import Floats
+
+
+def predict(
+    estimate: Estimate, source: Source, interval: bool, scale: str, level: float, unseen: str
+) -> Floats | pd.DataFrame:
+    if scale not in ("response", "link"):
+        raise CommonCurveError(f"scale must be 'response' or 'link', not {scale!r}.")
+    values, errors, degrees = Predictor(estimate, source, interval, level, unseen).run()
+    likelihood = estimate.model.likelihood
+    shown = likelihood.mean if scale == "response" else np.asarray
+    if not interval:
+        return shown(values)
+    half = t_critical(level, degrees) * errors
+    slope = np.abs(likelihood.slope(values)) if scale == "response" else 1.0
+    ends = shown(values - half), shown(values + half)
+    return pd.DataFrame(
+        {
+            "estimate": shown(values),
+            "se": errors * slope,
+            "lower": np.minimum(*ends),
+            "upper": np.maximum(*ends),
+        }
+    )
+
+
+class Predictor(NewRows):
+    """Gives the linear predictor, its error and degrees of freedom, and notes what to warn of.
+
+    A Cox model's is without the site's level. So it compares a row with one at its site that has
+    each curve and each number at its mean, and each factor at its baseline.
+    """
+
+    outputs = 3
+
+    def __init__(
+        self, estimate: Estimate, source: Source, interval: bool, level: float, unseen: str
+    ) -> None:
+        check_level(level)
+        if unseen not in ("error", "nan"):
+            raise CommonCurveError(f"unseen must be 'error' or 'nan', not {unseen!r}.")
+        model, self._interval, self._lenient = estimate.model, interval, unseen == "nan"
+        self._serves_new = bool(model.design.random.all())
+        estimate = with_new_site(estimate, level) if self._serves_new else estimate
+        super().__init__(estimate, source, model.formula.predictors)
+        self._outside: list[list[Floats]] = [[np.zeros(0)] for _ in model.smooths]
+        self._unknowable: set[str] = set()
+
+    def run(self) -> Floats:
+        """An array (`outputs`, rows), with NaN for the rows that have no prediction."""
+        results = np.hstack([self._part(part) for part in self.parts])
+        for message in self.surprises():
+            warnings.warn(message, CommonCurveWarning, stacklevel=4)
+        return results
+
+    def _part(self, part: Part) -> Floats:
+        chunks = list(self.chunks(part))
+        result = np.full(
+            (self.outputs, sum(len(c) + sum(c.dropped.values()) for c in chunks)), np.nan
+        )
+        for block in self.blocks(part, map(self._coded, chunks)):
+            result[:, block.rows] = self._block(block)
+        return result
+
+    def surprises(self) -> Iterator[str]:
+        model = self._estimate.model
+        found = (outside_range(model, s, np.concatenate(v)) for s, v in enumerate(self._outside))
+        if message := " ".join(filter(None, dict.fromkeys(found))):
+            yield message
+        if self._unknowable:
+            tables = self._estimate.tables
+            why = "the site withheld" if tables else "the site's rows did not determine"
+            yield (
+                f"Some predictions at {listing(sorted(self._unknowable))} are NaN, because they "
+                f"need a coefficient that {why}. See coefficients()."
+            )
+
+    def _coded(self, chunk: Chunk) -> Chunk:
+        estimate = self._estimate
+        labels = chunk.site.labels
+        places = self._names.places(labels)
+        for code in np.unique(chunk.site.codes[places[chunk.site.codes] < 0]):
+            places[code] = self._place_of_absent(labels[code])
+        kept = places[chunk.site.codes] >= 0
+        for label, factor in chunk.factors.items() if self._lenient else ():
+            kept &= Directory(estimate.model.levels[label]).places(factor.labels)[factor.codes] >= 0
+        chunk = chunk.take(np.flatnonzero(kept))
+        site = Factor(places[chunk.site.codes], [])
+        return replace(recode(estimate.model, Directory(labels), chunk), site=site)
+
+    def _place_of_absent(self, name: str) -> int:
+        """The place for a site with no rows in the fit: the last, for a new one, or -1 for NaN."""
+        names = self._estimate.names
+        if self._serves_new and name.strip().casefold() not in self._spellings:
+            return len(names)
+        if name in self._estimate.accounts.used:
+            self._unknowable.add(name)
+        elif not self._lenient:
+            raise CommonCurveError(
+                f"The fit has not seen the site {name!r}."
+                + (nearest(name, names) or " Only shared and random terms can serve a new site.")
+            )
+        return -1
+
+    @cached_property
+    def _spellings(self) -> set[str]:
+        """A known site in another letter case is a slip, and no new site."""
+        return {name.strip().casefold() for name in self._estimate.names}
+
+    def _block(self, chunk: Chunk) -> Floats:
+        model = self._estimate.model
+        for kept, smooth in zip(self._outside, model.smooths, strict=True):
+            values, spline = chunk.numbers[smooth.label], smooth.spline
+            kept.append(values[(values < spline.low) | (values > spline.high)])
+        return self._of_rows(build_rows(model, self._estimate.setup, chunk, chunk.site.codes))
+
+    def _of_rows(self, rows: Rows) -> Floats:
+        estimate, site, common = self._estimate, rows.site, rows.common
+        if estimate.survival:
+            rows.value[rows.own] = 0.0
+        result = np.zeros((3, len(site)))
+        result[0] = self.linear_predictor(rows)
+        present = np.unique(site)
+        if not self._interval:
+            present = present[estimate.sites.null[present].any(axis=(1, 2))]
+        for j in present:
+            dense = rows.dense(estimate.model.design.size, at := np.flatnonzero(site == j))
+            if self._interval:
+                result[1:, at] = mean_errors(estimate, j, dense[:, :common], dense[:, common:])
+            if (lost := undetermined(dense[:, common:], estimate.sites.null[j])).any():
+                result[:, at[lost]] = np.nan
+                self._unknowable.add(estimate.names[j])
+        return result

@@ -1,0 +1,95 @@
+"""New rows, read and coded as a fit's own were."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from commoncurve.data.chunk import Chunk, Factor
+from commoncurve.data.matching import match_rows
+from commoncurve.data.reading import read_chunks
+from commoncurve.data.schema import Schema, prediction_schema
+from commoncurve.data.sources import Part, Source
+from commoncurve.data.whole import read_wide_rows, require_sparse
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.messages.rounds import Point, SiteValues
+from commoncurve.engine.messages.stacks import Directory
+from commoncurve.engine.sites.rows import Rows, block_rows
+from commoncurve.linalg.arrays import Floats
+from commoncurve.model.formula.syntax import Variable
+
+
+class NewRows:
+    """Reads rows as a fit codes them: the `variables`, any `weights` and the chosen sparse columns.
+
+    The column of `weights` must be among the `variables`.
+    """
+
+    def __init__(
+        self,
+        estimate: Estimate,
+        source: Source,
+        variables: tuple[Variable, ...],
+        weights: str | None = None,
+    ) -> None:
+        model, sparse = estimate.model, estimate.sparse
+        self._estimate, self._names = estimate, Directory(estimate.names)
+        self._coefficients = Point(
+            estimate.theta, SiteValues(values=estimate.sites.values)
+        ).stacked()
+        used = [made.columns for made in sparse.sites] if sparse else []
+        self._wide = np.unique(np.concatenate([np.zeros(0, int), *used]))
+        one_site = len(estimate.accounts.used) == 1
+        labelled = source.named_sites or source.find(model.options.site or "") is not None
+        self._by_site = labelled or not (one_site or model.design.size == model.design.common)
+        schema = prediction_schema(
+            source,
+            model.options,
+            variables,
+            frozenset(model.levels),
+            tuple(sparse.names[i] for i in self._wide) if sparse else (),
+            self._by_site,
+            model.levels,
+        )
+        self._schema: Schema = replace(schema, weights=weights)
+        alleles = dict(zip(sparse.names, sparse.alleles, strict=False)) if sparse else {}
+        self.parts = match_rows(source, self._schema, alleles).source.parts
+
+    def chunks(self, part: Part) -> Iterator[Chunk]:
+        """The part's complete rows. Those that need no site are given the first."""
+        for chunk in read_chunks(part, self._schema):
+            if self._by_site:
+                yield chunk
+            else:
+                site = Factor(np.zeros(len(chunk), int), self._estimate.names[:1])
+                yield replace(chunk, site=site)
+
+    def blocks(self, part: Part, coded: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Chunks whose sites are places in the fit, in blocks and with their sparse columns."""
+        for chunk in self._with_extra(part, list(coded)) if self._estimate.model.extra else coded:
+            for start in range(0, len(chunk), size := block_rows(self._estimate.model)):
+                yield chunk.take(slice(start, start + size))
+
+    def linear_predictor(self, rows: Rows) -> Floats:
+        """eta = offset + z'theta + x'beta(site) + the site's recalibration."""
+        shift = self._estimate.sites.recalibration[rows.site]
+        return rows.offset + rows.times(self._coefficients) + shift
+
+    def _with_extra(self, part: Part, chunks: list[Chunk]) -> Iterator[Chunk]:
+        sparse, room, start = self._estimate.sparse, self._estimate.model.extra, 0
+        assert sparse is not None
+        for j in {j for chunk in chunks for j in np.unique(chunk.site.codes)}:
+            rows = np.concatenate([chunk.rows[chunk.site.codes == j] for chunk in chunks])
+            require_sparse(part, (sparse.names[k] for k in sparse.sites[j].columns), rows)
+        for values in read_wide_rows(part, self._schema, self._schema.sparse):
+            for chunk in chunks:
+                block = chunk.take(
+                    slice(*np.searchsorted(chunk.rows, [start, start + len(values)]))
+                )
+                extra = np.zeros((len(block), room))
+                for j in np.unique(block.site.codes):
+                    made, at = sparse.sites[j], np.flatnonzero(block.site.codes == j)
+                    cut = np.ix_(block.rows[at] - start, np.searchsorted(self._wide, made.columns))
+                    extra[at] = made.extra(values[cut], room)
+                yield replace(block, extra=extra)
+            start += len(values)

@@ -1,0 +1,348 @@
+"""The numbers that can be asked of a fit. Each method hands its estimate to `inference`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from commoncurve.data.sources import ReadOptions, open_source
+from commoncurve.data.values import label
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.inference import coefficients as tables
+from commoncurve.inference.curve import curve_table, named_curves, smooth_index
+from commoncurve.inference.lookalikes import label_notes
+from commoncurve.inference.random_effects import components_table
+from commoncurve.inference.ratios import as_ratios
+from commoncurve.inference.statistics import fit_statistics
+from commoncurve.linalg.arrays import Floats
+
+if TYPE_CHECKING:
+    from commoncurve.inference.outcome import TestResult
+
+
+class Queries:
+    """A fit's tables and tests."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        self.estimate = estimate
+
+    def curve(
+        self,
+        at: ArrayLike | None = None,
+        level: float = 0.95,
+        reference: float | None = None,
+        derivative: int = 0,
+        smooth: str | None = None,
+        *,
+        scale: str | None = None,
+        site: object = None,
+        by: object = None,
+        against: object = None,
+    ) -> pd.DataFrame:
+        """The curve at `at`, by default across its range, with intervals and a band.
+
+        `lower` and `upper` hold at each point, and `band_lower` and `band_upper` over the whole
+        range at once. With `reference`, the table gives the contrast with that value. With a log
+        or logit link that contrast is a ratio, unless `scale="link"`; `se` is always on the link
+        scale.
+
+        `by` names a level of `s(w, by=factor)`. With `against`, the table gives that curve less
+        another level's, with the factor's own effect. For `s(w, by=number)`, `by` names the number,
+        and the table gives its coefficient along `w`.
+
+        A random curve's table is of the mean, and a new site's true curve would lie between
+        `new_lower` and `new_upper`. With `site`, it is of that site's shrunken curve.
+        """
+        model = self.estimate.model
+        if scale not in (None, "link", "ratio"):
+            raise CommonCurveError(f"scale must be 'link' or 'ratio', not {scale!r}.")
+        if against is not None and by is None:
+            raise CommonCurveError("against= needs by=, the level to compare with it.")
+        s, other = (
+            self._curve(smooth, by),
+            None if against is None else self._curve(smooth, against),
+        )
+        named = bool(model.likelihood.wording.ratio) and not derivative
+        contrast = named and (reference is not None or other is not None)
+        if scale == "ratio" and not (contrast or (named and model.smooths[s].multiplier)):
+            raise CommonCurveError(
+                "scale='ratio' needs reference= or against=, and a family with a log or logit link."
+            )
+        ratio, j = (
+            scale == "ratio" or (contrast and not scale),
+            None if site is None else self._place(site),
+        )
+        return curve_table(self.estimate, at, level, reference, derivative, s, ratio, j, other)
+
+    def minimum(
+        self, smooth: str | None = None, level: float = 0.95, *, by: object = None
+    ) -> pd.DataFrame:
+        """Where the curve is lowest within its range: `smooth`, `estimate`, `lower` and `upper`.
+
+        `note` says if that may be an edge of the range, or if the curve may be flat.
+        """
+        from commoncurve.inference.extremes import extreme_table
+
+        return extreme_table(self.estimate, self._curve(smooth, by), level, ["minimum"])
+
+    def maximum(
+        self, smooth: str | None = None, level: float = 0.95, *, by: object = None
+    ) -> pd.DataFrame:
+        """Where the curve is highest within its range, in the form of `minimum`."""
+        from commoncurve.inference.extremes import extreme_table
+
+        return extreme_table(self.estimate, self._curve(smooth, by), level, ["maximum"])
+
+    def coefficients(
+        self, level: float = 0.95, *, boosted: bool = True, scale: str = "link"
+    ) -> pd.DataFrame:
+        """The linear terms by site. What a site cannot identify is NaN, with a reason in `note`.
+
+        They borrow the curve from all sites. With `boosted=False`, each site fits its own.
+        `scale="ratio"` gives odds, rate or hazard ratios, and leaves `se` on the link scale.
+        """
+        if scale not in ("link", "ratio"):
+            raise CommonCurveError(f"scale must be 'link' or 'ratio', not {scale!r}.")
+        if boosted:
+            table = tables.coefficient_table(self.estimate, self._reported, level)
+            table = tables.with_selected(table, self.estimate)
+        else:
+            from commoncurve.inference.unboosted import unboosted
+
+            table = tables.coefficient_table(self.estimate, unboosted(self.estimate), level)
+        return as_ratios(table, self.estimate.model) if scale == "ratio" else table
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """For a paper: each shared term, as a ratio where the family has one, with its interval.
+
+        It has the means of random terms too, and every term of a fit to one site. `joint_p_value`
+        is that of `test_terms`, and `rows` and `events` are those of a shared level, or else all.
+        """
+        from commoncurve.inference.paper_table import paper_table
+
+        return paper_table(self.estimate, self._reported, level)
+
+    def variance_components(self, level: float = 0.95) -> pd.DataFrame:
+        """The standard deviation between sites of each random effect, with its interval.
+
+        `p_value` tests that it is zero. The correlations of intercept and slopes follow.
+        """
+        return components_table(self.estimate, level)
+
+    def selected(self) -> pd.DataFrame:
+        """The sparse columns in use at each site, and why each was chosen."""
+        return tables.selected_table(self.estimate)
+
+    def vcov(self, site: object = None) -> pd.DataFrame:
+        """The covariance of a site's coefficients and the shared ones."""
+        j, design = self._place(site), self.estimate.model.design
+        missing = self._reported.missing[j]
+        matrix, hidden = self._reported.covariance[j].copy(), [mean for _, mean in design.means]
+        if survival := self.estimate.survival:
+            hidden.append(design.shared)  # The site's level.
+            if survival.uncorrected is not None:
+                matrix[:-1, :-1] = survival.uncorrected[design.linear :, design.linear :]
+        matrix = np.where(missing | missing[:, None], np.nan, matrix)
+        kept = np.delete(np.arange(len(matrix)), hidden)
+        return pd.DataFrame(matrix, design.names, design.names).iloc[kept, kept]
+
+    def predict(
+        self,
+        data: Any,
+        interval: bool = False,
+        scale: str = "response",
+        *,
+        level: float = 0.95,
+        read: ReadOptions | None = None,
+        sparse: Any = None,
+        id: Any = None,
+        unseen: str = "error",
+        times: ArrayLike | None = None,
+    ) -> Any:
+        """The mean of each row: an array or, with `interval=True`, a table. Gaps give NaN.
+
+        A Cox model gives each row's hazard ratio within its site or, with `times`, its probability
+        of surviving past each: an array (rows, times), or a table with a row for each pair.
+
+        `sparse` holds the sparse columns if `data` does not. `id` is the fit's by default.
+
+        If every term is shared or random, a new site gets the means, and an interval that allows
+        for its unknown effects. Any other unseen site or level is an error, unless `unseen="nan"`.
+        """
+        from commoncurve.data.new_rows import with_new_sparse
+        from commoncurve.inference.prediction.means import predict
+        from commoncurve.inference.prediction.survival import predict_survival
+
+        source = open_source(data, read or ReadOptions())
+        source = with_new_sparse(source, sparse, id, self.estimate.sparse)
+        if times is None:
+            result = predict(self.estimate, source, interval, scale, level, unseen)
+        else:
+            result = predict_survival(self.estimate, source, times, interval, scale, level, unseen)
+        if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
+            result.index = data.index[result.index]
+        return result
+
+    def margins(
+        self,
+        data: Any,
+        values: Mapping[str, Any] | None = None,
+        reference: Mapping[str, Any] | None = None,
+        *,
+        scale: str | None = None,
+        level: float = 0.95,
+        times: ArrayLike | None = None,
+        risk: bool = False,
+        undetermined: str = "error",
+        read: ReadOptions | None = None,
+        sparse: Any = None,
+        id: Any = None,
+    ) -> pd.DataFrame:
+        """The mean prediction over the rows of `data`, with columns set to each of `values`.
+
+        Several columns give a grid. `reference` maps some of them to a value to compare with: by
+        `scale="difference"`, the default, or `"ratio"`, whose `se` is that of its logarithm.
+
+        A Cox model gives the mean survival at each of `times` or, with `risk`, one minus that.
+
+        The intervals take the rows, and so their sites, as given. Rows that the fit cannot predict
+        are an error, unless `undetermined="drop"`. The table's `attrs` say what it holds.
+        """
+        from commoncurve.data.new_rows import with_new_sparse
+        from commoncurve.inference.margins import margins
+
+        source = open_source(data, read or ReadOptions())
+        source = with_new_sparse(source, sparse, id, self.estimate.sparse)
+        return margins(
+            self.estimate, source, values, reference, scale, level, undetermined, times, risk
+        )
+
+    def test_terms(self) -> pd.DataFrame:
+        """A joint test that each curve is flat, and that each linear term or factor is zero.
+
+        The columns are `term`, `df`, `statistic`, `p_value` and `note`.
+        """
+        from commoncurve.inference.term_tests import term_tests
+
+        return term_tests(self.estimate, self._reported)
+
+    def test_curve(
+        self,
+        null: float | str | Callable[[Floats], ArrayLike] = 0,
+        smooth: str | None = None,
+        *,
+        statistic: str = "combined",
+        by: object = None,
+    ) -> TestResult:
+        """Test that the curve is a constant, `"flat"`, `"linear"`, or a given function.
+
+        `"equal"` tests that the curves of `s(w, by=factor)` have one shape.
+
+        The penalised likelihood ratio is taken at the `"combined"` fit, or as the `"mean"` of the
+        sites' own.
+        """
+        from commoncurve.inference.curve_test import curve_test, equality_test
+
+        if isinstance(null, str) and null == "equal":
+            if by is not None or statistic != "combined":
+                raise CommonCurveError("null='equal' is of all levels, with no by= or statistic=.")
+            return equality_test(self.estimate, named_curves(self.estimate.model, smooth))
+        return curve_test(self.estimate, null, self._curve(smooth, by), statistic)
+
+    def test_heterogeneity(
+        self,
+        terms: str | Sequence[str] | None = None,
+        sites: Sequence[object] | None = None,
+        null: float | Mapping[Any, Any] | pd.DataFrame | None = None,
+    ) -> TestResult:
+        """Test that coefficients are equal across sites or, with `null`, have the given values."""
+        from commoncurve.inference.heterogeneity import heterogeneity_test
+
+        names = (
+            None
+            if sites is None
+            else [label(site) for site in np.atleast_1d(np.array(sites, object))]
+        )
+        return heterogeneity_test(self.estimate, terms, names, null)
+
+    def test_common_curve(self, smooth: str | None = None, *, by: object = None) -> TestResult:
+        """Test that one curve serves every site, and give the size of each site's departure."""
+        from commoncurve.inference.common_curve import common_curve_test
+
+        return common_curve_test(self.estimate, self._curve(smooth, by))
+
+    def test_proportional(self) -> TestResult:
+        """Test that no hazard ratio of a Cox model changes with time. `table` has each term."""
+        from commoncurve.inference.proportional import proportional_test
+
+        return proportional_test(self.estimate)
+
+    @property
+    def smooths(self) -> list[str]:
+        """The name of each curve: its variable, or such as `age, by=sex[F]`."""
+        return [smooth.name for smooth in self.estimate.model.smooths]
+
+    @property
+    def edf(self) -> float:
+        """The curve's effective degrees of freedom; with several curves, their total."""
+        return sum(self.edfs.values())
+
+    @property
+    def edfs(self) -> dict[str, float]:
+        return {name: c.edf for name, c in zip(self.smooths, self.estimate.curves, strict=True)}
+
+    @property
+    def statistics(self) -> pd.Series:
+        """Rows, sites, events, edf, dispersion, deviance, deviance explained and AIC.
+
+        A family may add `person_time`, `trials`, its `shape` or its `bandwidth`.
+        """
+        return fit_statistics(self.estimate)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the summary says beyond its tables."""
+        estimate = self.estimate
+        return [*estimate.notes, *label_notes(estimate.accounts.used, estimate.model.levels)]
+
+    @property
+    def n_used(self) -> int:
+        return self.estimate.accounts.total_used
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """Rows read, used and dropped at each site, and then dropped for each cause."""
+        accounts = self.estimate.accounts
+        sites: list[str | None] = list(accounts.used)
+        if any(site is None for site, _, _ in accounts.dropped):
+            sites.append(None)
+        place = {site: i for i, site in enumerate(sites)}
+        causes = {
+            cause: np.zeros(len(sites), int) for cause in {c: 0 for _, c, _ in accounts.dropped}
+        }
+        for site, cause, count in accounts.dropped:
+            causes[cause][place[site]] += count
+        used = np.array([-accounts.unplaced if s is None else accounts.used[s] for s in sites])
+        dropped = sum(causes.values(), 0 * used)
+        totals = {"site": sites, "read": used + dropped, "used": used, "dropped": dropped}
+        return pd.DataFrame(totals | causes)
+
+    def _curve(self, smooth: str | None, by: object) -> int:
+        return smooth_index(self.estimate.model, smooth, None if by is None else label(by))
+
+    def _place(self, site: object) -> int:
+        names = self.estimate.names
+        name = names[0] if site is None and len(names) == 1 else label(site)
+        if name not in names:
+            raise CommonCurveError(f"No rows of a site {name!r} were used." + nearest(name, names))
+        return names.index(name)
+
+    @cached_property
+    def _reported(self) -> tables.Reported:
+        return tables.reported(self.estimate)

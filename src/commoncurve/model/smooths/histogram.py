@@ -1,0 +1,99 @@
+"""A histogram that is the same however its rows are chunked or ordered.
+
+A value's bin is its floating-point bit pattern, less the last `shift` bits. The shift is the
+smallest that leaves at most `MAX_BINS` bins occupied. That number only grows as rows are added,
+so merging parts gives exactly the histogram of the whole. At shift 0 it holds the exact values.
+"""
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from commoncurve.linalg.arrays import Floats, Ints
+
+MAX_BINS = 8192
+SAMPLE = 3 * MAX_BINS // 2
+# Rounding a smooth law seldom gives a value this many times the rows of each neighbour.
+HEAPED = 10
+_MAGNITUDE = np.int64(2**63 - 1)
+
+
+class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
+    """Occupied bins in increasing order, each given by its lowest value, and the exact range."""
+
+    values: Floats
+    counts: Ints
+    shift: int
+    low: float
+    high: float
+
+    @property
+    def centres(self) -> Floats:
+        """A value to stand for each bin."""
+        middle = _reflect(_reflect(self.values.view(np.int64)) + ((1 << self.shift) >> 1))
+        return np.clip(middle.view(np.float64), self.low, self.high)
+
+    @property
+    def step(self) -> float:
+        """The mean gap from a repeated value to its nearest neighbour: 1 for whole numbers."""
+        if self.shift or len(self.values) < 2:
+            return 0.0
+        gaps = np.diff(self.values, prepend=-np.inf, append=np.inf)
+        return float((self.counts - 1) @ np.minimum(gaps[:-1], gaps[1:]) / self.counts.sum())
+
+    def quantiles(self, shares: list[float]) -> Floats:
+        return self.centres[
+            np.searchsorted(self.counts.cumsum(), self.counts.sum() * np.array(shares))
+        ]
+
+    def heap(self, quantile: float) -> float:
+        """The share of the value at this quantile if it is a heap, or else 0.
+
+        It is one if it dwarfs both its neighbours, or if there are only two values.
+        """
+        place = np.searchsorted(np.cumsum(self.counts), quantile * self.counts.sum())
+        before, count, after = np.pad(self.counts, 1)[place : place + 3]
+        heaped = count > HEAPED * max(before, after) or len(self.values) <= 2
+        return float(count / self.counts.sum() * heaped)
+
+
+def histogram(values: Floats, shift: int = 0) -> Histogram:
+    """Count one or more values. `shift` is a lower bound, known from other rows."""
+    if not shift and len(values) > 2 * SAMPLE:  # Its shift leaves few bins to sort.
+        shift = histogram(values[:: len(values) // SAMPLE]).shift
+    low, high = values.min() + 0.0, values.max() + 0.0
+    # Negative zero has other bits than zero.
+    bins = (values.view(np.int64) if low > 0 else _reflect((values + 0.0).view(np.int64))) >> shift
+    first, last = (_reflect(np.array([low, high]).view(np.int64)) >> shift).tolist()
+    if last - first < 2 * len(values):
+        counts = np.bincount(np.subtract(bins, first, out=bins))
+        bins = (counts > 0).nonzero()[0]
+        bins, counts = bins + first, counts[bins]
+    else:
+        bins, counts = (each.to_numpy() for each in pa.array(bins).value_counts().flatten())
+        bins, counts = bins[order := bins.argsort()], counts[order]
+    return _binned(_reflect(bins << shift).view(np.float64), counts, shift, low, high)
+
+
+def merge_histograms(one: Histogram, other: Histogram) -> Histogram:
+    values = np.concatenate([one.values, other.values])
+    order = np.argsort(values, kind="stable")
+    counts = np.concatenate([one.counts, other.counts])[order]
+    shift = max(one.shift, other.shift)
+    return _binned(values[order], counts, shift, min(one.low, other.low), max(one.high, other.high))
+
+
+def _reflect(bits: Ints) -> Ints:
+    """Turn the bits of floats into integers in the same order, or back."""
+    return bits ^ ((bits >> 63) & _MAGNITUDE)
+
+
+def _binned(ordered: Floats, counts: Ints, shift: int, low: float, high: float) -> Histogram:
+    bits = ordered.view(np.int64)
+    # Neighbours fall in different bins while they differ in a bit that the shift keeps.
+    differences = (bits[1:] ^ bits[:-1]).view(np.uint64)
+    while np.count_nonzero(steps := differences >= np.uint64(1 << shift)) >= MAX_BINS:
+        shift += 1
+    starts = np.concatenate([[0], steps.nonzero()[0] + 1])
+    floors = _reflect(_reflect(bits[starts]) >> shift << shift).view(np.float64)
+    return Histogram(floors, np.add.reduceat(counts, starts), shift, float(low), float(high))

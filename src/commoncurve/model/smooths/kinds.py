@@ -1,0 +1,16 @@
+"""The bases that `s(w, basis=...)` can name."""
+
+from collections.abc import Callable
+
+from commoncurve.model.smooths.basis import Candidates, Setting
+from commoncurve.model.smooths.gaussian import gaussian
+from commoncurve.model.smooths.polynomial import polynomial
+from commoncurve.model.smooths.sobolev import bspline, periodic, sobolev
+
+KINDS: dict[str, Callable[[Setting], Candidates]] = {
+    "bspline": bspline,
+    "sobolev": sobolev,
+    "periodic": periodic,
+    "gaussian": gaussian,
+    "polynomial": polynomial,
+}

@@ -1,0 +1,1 @@
+"""What carries requests to the rows, and what answers them."""

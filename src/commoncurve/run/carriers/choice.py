@@ -1,0 +1,82 @@
+"""From the arguments of a fit to its carrier."""
+
+import sys
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from numbers import Integral
+from typing import Any
+
+from commoncurve.data.apart import with_apart
+from commoncurve.data.schema import resolve_schema
+from commoncurve.data.sources import ReadOptions, open_source
+from commoncurve.errors import CommonCurveError
+from commoncurve.model.options import Options
+from commoncurve.run.carriers.blas import one_blas_thread
+from commoncurve.run.carriers.carrier import Carrier, Runner
+from commoncurve.run.carriers.cluster import ClusterRunner
+from commoncurve.run.carriers.local import ThreadRunner, usable_cores
+from commoncurve.run.carriers.pool import PoolRunner
+from commoncurve.run.carriers.progress import QUIET_SECONDS, Meter, is_watched
+
+
+@contextmanager
+def open_carrier(
+    data: Any,
+    read: ReadOptions,
+    options: Options,
+    executor: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    apart: Any = None,
+    ids: tuple[str, ...] = (),
+) -> Iterator[Carrier]:
+    """Yield the carrier of one fit, and then release all that it kept.
+
+    `apart` holds the sparse columns, if the data do not, and the columns `ids` match their rows.
+    """
+    if threads is not None and (not isinstance(threads, Integral) or threads < 1):
+        raise CommonCurveError(f"threads must be a whole number, at least 1, not {threads!r}.")
+    if progress not in (None, True, False):
+        raise CommonCurveError(f"progress must be True, False or None, not {progress!r}.")
+    if not (executor is None or isinstance(executor, Executor) or _is_client(executor)):
+        raise CommonCurveError(
+            "executor must be a concurrent.futures.Executor or a dask.distributed.Client, not "
+            f"{executor!r}."
+        )
+    source = open_source(data, read)
+    if apart is not None:
+        source = with_apart(source, apart, ids)
+    lazy = any(part.delayed is not None for part in source.parts)
+    if executor is None and lazy and "distributed" in sys.modules:
+        with suppress(ValueError):  # The partitions are computed where Dask itself would.
+            executor = sys.modules["distributed"].default_client()
+    with ExitStack() as stack:
+        runner = _runner(executor, threads)
+        stack.callback(runner.close)
+        if lazy and _is_client(executor):
+            with executor.as_current():
+                schema = resolve_schema(source, options)
+        else:
+            schema = resolve_schema(source, options)
+        if lazy and hasattr(data, "iloc"):  # Lets Dask leave the other columns unread.
+            source = open_source(data.iloc[:, source.parts[0].positions(schema.columns)], read)
+        shown = is_watched() if progress is None else progress
+        delay = QUIET_SECONDS if progress is None and runner.local else 0
+        meter = Meter(delay if shown else None)
+        stack.callback(meter.close)
+        stack.enter_context(one_blas_thread())
+        yield Carrier(source, schema, runner, meter)
+
+
+def _is_client(executor: object) -> bool:
+    return isinstance(executor, getattr(sys.modules.get("distributed"), "Client", ()))
+
+
+def _runner(executor: Any, threads: int | None) -> Runner:
+    if _is_client(executor):
+        return ClusterRunner(executor)
+    lanes = int(threads or getattr(executor, "_max_workers", None) or usable_cores())
+    if executor is None or type(executor) is ThreadPoolExecutor:
+        return ThreadRunner(lanes, executor)
+    return PoolRunner(executor, lanes)

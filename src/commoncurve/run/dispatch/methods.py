@@ -1,0 +1,95 @@
+"""The estimators by name, and what each supports."""
+
+from collections.abc import Callable, Iterable
+
+from commoncurve.engine.fitting.census import Census, take_census
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.pooled import pooled
+from commoncurve.engine.fitting.two_stage import as_fixed, with_random_effects
+from commoncurve.engine.messages.exchange import Exchange
+from commoncurve.engine.messages.rounds import SurveyRequest
+from commoncurve.engine.messages.stacks import Message
+from commoncurve.errors import CommonCurveError
+from commoncurve.model.coding import shared_terms
+from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.options import Options
+from commoncurve.published.average import average
+from commoncurve.published.projected import paper
+from commoncurve.wide.fit import pooled_sparse
+
+METHODS: dict[str, Callable[[Census], Exchange[Estimate]]] = {
+    "pooled": lambda census: pooled_sparse(census) if census.survey.sparse else pooled(census),
+    "average": average,
+    "projected": paper,
+    "plugin": paper,
+    "naive": paper,
+}
+
+
+def check_supported(options: Options) -> None:
+    """Refuse, before any row is read, what the method cannot do. Only `pooled` does it all."""
+    formula, average = parse_formula(options.formula), options.method == "average"
+    if options.method == "pooled":
+        return
+    if not formula.smooths:
+        raise CommonCurveError(f"method={options.method!r} needs an s() term. Use method='pooled'.")
+    smooth = formula.smooths[0]
+    asked = {
+        f"family={options.family!r}": options.family != "gaussian",
+        "weights=": options.weights is not None,
+        "cluster=": options.cluster is not None,
+        "several s() terms": len(formula.smooths) > 1,
+        "by=": smooth.by is not None,
+        "random effects": options.mixed,
+        "shared=": bool(shared_terms(options)),
+        "sparse=": average and bool(options.sparse),
+        f"basis={smooth.basis!r}": not average and smooth.basis != "bspline",
+        "penalty=": not average and bool(smooth.penalty),
+    }
+    for feature, wanted in asked.items():
+        if wanted:
+            raise CommonCurveError(
+                f"method={options.method!r} does not support {feature}. Use method='pooled'."
+            )
+
+
+def estimator(options: Options, few_rounds: bool = False) -> Exchange[Estimate]:
+    """The whole exchange for a fit. `few_rounds` is as in `Census`."""
+    check_supported(options)
+    if few_rounds and options.mixed:
+        return with_random_effects((yield from estimator(as_fixed(options), few_rounds)), options)
+    return (yield from METHODS[options.method]((yield from take_census(options, few_rounds))))
+
+
+def run(options: Options, carry: Callable[[Message], Message]) -> Estimate:
+    """Fit, with `carry` taking each request to the sites and bringing back their reply."""
+    exchange = estimator(options)
+    step = next(exchange)
+    while True:
+        try:
+            step = exchange.send(carry(step))
+        except StopIteration as finished:
+            estimate: Estimate = finished.value
+            return estimate
+
+
+def advance(
+    options: Options,
+    replies: Iterable[Message],
+    resurvey: Callable[[list[str]], Message] | None = None,
+) -> Message | Estimate:
+    """From the replies so far, make the next request or the estimate. It keeps no state.
+
+    A carrier whose rounds are dear gives `resurvey`, which merges some sites' first replies again.
+    """
+    exchange = estimator(options, few_rounds=resurvey is not None)
+    step = next(exchange)
+    try:
+        for reply in replies:
+            step = exchange.send(reply)
+            while resurvey and isinstance(step, SurveyRequest):
+                step = exchange.send(resurvey(step.names))
+    except StopIteration as finished:
+        estimate: Estimate = finished.value
+        return estimate
+    return step

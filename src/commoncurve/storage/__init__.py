@@ -1,0 +1,1 @@
+"""Saved fits, and files written whole or not at all."""

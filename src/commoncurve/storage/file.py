@@ -1,0 +1,70 @@
+"""The file that holds a fit: versioned JSON, with a checksum of its values."""
+
+import os
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Raw, Struct
+
+from commoncurve.engine.fitting.consistency import first_fault
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.messages.wire import decode, encode
+from commoncurve.errors import CommonCurveError
+from commoncurve.storage.atomic import write_atomically
+from commoncurve.storage.migration import MIGRATIONS, Json
+
+FORMAT = "commoncurve fit"
+VERSION = 2
+
+
+class _Saved(Struct):
+    format: str
+    version: int
+    fit: Raw
+    checksum: str | None = None
+
+
+def to_json(estimate: Estimate) -> bytes:
+    text = encode(estimate, compact=True)
+    return encode(_Saved(FORMAT, VERSION, Raw(text), _checksum(text, "The fit")))
+
+
+def save(estimate: Estimate, path: str | os.PathLike[str]) -> None:
+    write_atomically(path, to_json(estimate))
+
+
+def load(path: str | os.PathLike[str]) -> Estimate:
+    name = f"The fit {os.fspath(path)!r}"
+    try:
+        saved = decode(Path(path).read_bytes(), _Saved, name)
+    except OSError as error:
+        raise CommonCurveError(f"{name} cannot be read: {error.strerror}.") from None
+    if saved.format != FORMAT:
+        raise CommonCurveError(f"{name} is not a commoncurve fit.")
+    if not 1 <= saved.version <= VERSION:
+        raise CommonCurveError(
+            f"{name} has format version {saved.version}, and this release reads up to version "
+            f"{VERSION}. Upgrade commoncurve."
+        )
+    if saved.version > 1 and saved.checksum != _checksum(bytes(saved.fit), name):
+        raise CommonCurveError(f"{name} was edited or is damaged: its checksum does not match.")
+    estimate = decode(_migrated(saved, name), Estimate, name)
+    # A checksum vouches for later versions, whatever their methods put in them.
+    if saved.version == 1 and (part := first_fault(estimate)):
+        raise CommonCurveError(f"{name} was edited or is damaged: its {part} are impossible.")
+    return estimate
+
+
+def _checksum(text: bytes, name: str) -> str:
+    """It is of the values, so that indenting the file or changing its line endings is no edit."""
+    return sha256(encode(decode(text, Json, name))).hexdigest()
+
+
+def _migrated(saved: _Saved, name: str) -> bytes:
+    text = bytes(saved.fit)
+    for version in range(saved.version, VERSION):
+        try:
+            text = encode(MIGRATIONS[version](decode(text, Json, name), name))
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise CommonCurveError(f"{name} is damaged: {error!r}.") from None
+    return text

@@ -1,0 +1,157 @@
+"""The pooled fit on the chosen sparse columns, corrected for those too weak to choose."""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from commoncurve.engine.fitting.census import Census, take_census, without
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.plan import Plan, make_plan, with_extra
+from commoncurve.engine.fitting.pooled import conclude, fit_plan
+from commoncurve.engine.fitting.solution import Solved
+from commoncurve.engine.messages.exchange import Exchange
+from commoncurve.engine.messages.stacks import Directory, take
+from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.model.sparse import FARTHEST, SiteColumns, SparseFit, standardisation
+from commoncurve.wide.budget import Choice
+from commoncurve.wide.correction import Correction, correct, pooled_weights
+from commoncurve.wide.messages import COMPONENT, SiteDescriptions
+from commoncurve.wide.notes import (
+    FAR_FROM_ZERO,
+    correction_note,
+    selection_notes,
+    withheld_note,
+)
+from commoncurve.wide.search import ask_scores, confounded_groups, padded, select
+from commoncurve.wide.stand_ins import with_stand_ins
+
+TOO_SMALL = "too few rows to adjust for the sparse columns"
+UNMEASURED = "site lacks a sparse column that confounds the fit"
+
+
+def pooled_sparse(census: Census) -> Exchange[Estimate]:
+    plan = make_plan(census, all_knots=True)
+    first = yield from ask_scores(plan, padded([[]] * len(plan.names)), describe=True)
+    assert first.described is not None
+    if census.options.intercept == "common" and _far_from_zero(plan, first.described):
+        return (yield from _with_site_intercepts(census))
+    selection = yield from with_stand_ins(plan, (yield from select(plan, first)))
+    names, causes = plan.names, _causes(plan, selection.choices)
+    if causes:
+        plan = make_plan((yield from without(census, causes)), all_knots=True)
+    kept = Directory(names).places(plan.names)
+    notes = list(selection_notes(selection, names, plan.survey.sparse, kept.tolist()))
+    choices, described = [selection.choices[j] for j in kept], take(selection.described, kept)
+    chosen, confounded = padded([choice.columns for choice in choices]), selection.confounded
+
+    if correction := (
+        yield from correct(plan, replace(selection, choices=choices, described=described))
+    ):
+        plan = replace(plan, setup=correction.setup)
+        scores = yield from ask_scores(plan, chosen, describe=True)
+        assert scores.described is not None
+        described, confounded = scores.described, confounded_groups(plan, scores.sums)
+    selected = [
+        [COMPONENT] * len(loadings) + choice.columns
+        for loadings, choice in zip(described.loadings, choices, strict=True)
+    ]
+    solution = yield from fit_plan(with_extra(plan, padded(selected)))
+    estimate = yield from conclude(solution)
+    sparse = SparseFit(
+        names=plan.survey.sparse,
+        sites=[_site_columns(plan, described, *each) for each in enumerate(choices)],
+        filled=int(described.filled.sum()),
+    )
+    setup = structs.replace(estimate.setup, loadings=None, scores=None)
+    estimate = structs.replace(estimate, sparse=sparse, setup=setup)
+    if correction:
+        estimate, moved = _allowing(estimate, solution, correction)
+        notes.append(correction_note(correction, estimate, moved))
+    if confounded and census.few_rounds:  # Only a score from all sites' rows could remove that.
+        unknown = np.full_like(estimate.covariance, np.nan)
+        estimate = structs.replace(estimate, covariance=unknown, summaries=None)
+        notes.append(withheld_note(confounded))
+    return structs.replace(estimate, notes=[*estimate.notes, *notes])
+
+
+def _far_from_zero(plan: Plan, described: SiteDescriptions) -> bool:
+    means = plan.rows @ described.means / plan.rows.sum()
+    return bool(np.linalg.norm(means * pooled_weights(plan, described)) > FARTHEST)
+
+
+def _with_site_intercepts(census: Census) -> Exchange[Estimate]:
+    """A site's coefficients for such columns can give it any level, so the model is the same."""
+    if census.few_rounds:
+        raise CommonCurveError(
+            "The sparse columns lie too far from zero for the curve's level to be found there. "
+            "Start the study with an intercept at each site."
+        )
+    options = structs.replace(census.options, intercept="site")
+    estimate = yield from pooled_sparse((yield from take_census(options, census.few_rounds)))
+    return structs.replace(estimate, notes=[*estimate.notes, FAR_FROM_ZERO])
+
+
+def _causes(plan: Plan, choices: list[Choice]) -> dict[str, str]:
+    """The sites to leave out, and why."""
+    causes = {
+        name: TOO_SMALL if choice.biased else UNMEASURED
+        for name, choice in zip(plan.names, choices, strict=True)
+        if choice.biased or choice.unmeasured
+    }
+    if len(causes) == len(plan.names):
+        raise CommonCurveError(
+            "No site has enough rows to find and adjust for the sparse columns that matter: the "
+            f"largest has {plan.rows.max():,}. Merge sites that share their coefficients, or pass "
+            "a few summaries of the columns as formula terms."
+        )
+    return causes
+
+
+def _site_columns(plan: Plan, described: SiteDescriptions, j: int, choice: Choice) -> SiteColumns:
+    loadings, picked = described.loadings[j], np.array(choice.columns, np.int64)
+    columns: Ints = np.union1d(np.flatnonzero(loadings.any(axis=0)), picked)
+    means, intercept = described.means[j, columns], plan.model.options.intercept
+    centres, scales = standardisation(means, described.spreads[j, columns], intercept)
+    return SiteColumns(
+        columns=columns,
+        means=means,
+        centres=centres,
+        scales=scales,
+        loadings=loadings[:, columns],
+        picked=np.searchsorted(columns, picked),
+        reasons=choice.reasons,
+    )
+
+
+def _allowing(
+    estimate: Estimate, solution: Solved, correction: Correction
+) -> tuple[Estimate, Floats]:
+    """Add the correction's allowance to the covariances. Also return how far it moved the fit.
+
+    An error eta in the targets' coefficients is one of A @ maps @ eta in b, for the common columns.
+    For a site's own terms it is one error at all sites.
+    """
+    design, allowance = estimate.model.design, correction.allowance
+    maps, matrix = correction.targets.maps, solution.totals.matrix
+    scores = matrix @ maps[: design.common]
+    common = solution.inverse @ scores
+    own = np.pad(maps[design.common :], ((0, estimate.model.extra), (0, 0)))
+
+    def spread(loading: Floats) -> Floats:
+        covariance = loading @ allowance.covariance @ loading.T
+        return (covariance + covariance.T) / 2
+
+    sites, summaries, sparse = estimate.sites, estimate.summaries, estimate.sparse
+    assert summaries is not None and sparse is not None
+    allowed = structs.replace(
+        estimate,
+        covariance=estimate.covariance + spread(common),
+        sites=structs.replace(sites, covariance=sites.covariance + spread(own)),
+        summaries=structs.replace(
+            summaries, score_covariance=summaries.score_covariance + spread(scores)
+        ),
+        sparse=structs.replace(sparse, common_error=spread(own)),
+    )
+    return allowed, np.vstack([common, own]) @ allowance.shift

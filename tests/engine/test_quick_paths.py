@@ -1,0 +1,84 @@
+"""Sweeps, repeated rows and kept blocks each give the fit that plain blocks of rows do."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from msgspec import structs
+
+import commoncurve as cc
+from commoncurve.engine.sites import arrangement, products, rows
+from commoncurve.run.carriers import carrier
+
+pytestmark = pytest.mark.usefixtures("no_band")
+COUNT = 9001
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"site": rng.choice(4, COUNT, p=[0.6, 0.3, 0.099, 0.001])})
+    frame["w"], frame["x"], frame["z"] = rng.random(COUNT), *rng.normal(5, 1, (2, COUNT))
+    frame["g"], frame["sex"] = rng.choice(list("abc"), COUNT), rng.choice(list("fm"), COUNT)
+    frame["h"] = np.where(frame.index == 7, "lone", frame["g"])  # That row is fitted exactly.
+    frame["y"] = np.sin(6 * frame["w"]) + frame["x"] + rng.normal(0, 1 + frame["w"])
+    frame["age"], frame["dose"] = (20 * frame["w"]).round(), rng.integers(3, size=COUNT)
+    return frame.assign(event=frame["y"] > 5, weight=rng.uniform(0.5, 2, COUNT))
+
+
+def numbers(value):
+    """Every array and number that a fit keeps, in order."""
+    if hasattr(value, "__struct_fields__"):
+        value = structs.astuple(value)
+    if isinstance(value, list | tuple):
+        return [found for each in value for found in numbers(each)]
+    return [np.asarray(value, float)] if isinstance(value, np.ndarray | float | int) else []
+
+
+def assert_same(one, other):
+    for found, expected in zip(numbers(one.estimate), numbers(other.estimate), strict=True):
+        scale = np.abs(np.nan_to_num(expected)).max(initial=0)
+        np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6 * scale + 1e-10)
+
+
+def spy_on(monkeypatch, module, name):
+    calls, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given: calls.append(1) or function(*given))
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("", {}),
+        ("", {"intercept": "common", "vcov": "model"}),
+        ("+ x + h + offset(z)", {}),
+        ("+ x * z + g + sex + sex:x", {"shared": ["g", "z", "sex"]}),
+        ("+ x + z", {"intercept": "random", "random": "x", "shared": "z"}),
+    ],
+)
+def test_a_sweep_gives_the_same_fit(data, monkeypatch, terms, options):
+    sweeps = spy_on(monkeypatch, products, "sweep_products")
+    expected = cc.fit(f"y ~ s(w, k=12) {terms}", data, site="site", **options)
+    assert not sweeps
+    monkeypatch.setattr(carrier, "ROOMY_NUMBERS", 0)
+    assert_same(cc.fit(f"y ~ s(w, k=12) {terms}", data, site="site", **options), expected)
+    assert sweeps
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ s(age, k=8) + dose + g + offset(z)", {"weights": "weight", "shared": "g"}),
+        ("event ~ s(age, k=8, by=sex) + dose", {"family": "binomial"}),
+        ("y ~ s(age, k=8, by=dose)", {"family": "quantile"}),
+    ],
+)
+def test_repeated_rows_give_the_same_fit(data, monkeypatch, formula, options):
+    repeats = spy_on(monkeypatch, rows, "repeat_edges")
+    found = cc.fit(formula, data, site="site", **options)
+    assert repeats
+    repeats.clear()
+    monkeypatch.setattr(arrangement, "SAMPLE", COUNT)
+    monkeypatch.setattr(carrier, "ROOMY_NUMBERS", 0)
+    assert_same(found, cc.fit(formula, data, site="site", **options))
+    assert not repeats
