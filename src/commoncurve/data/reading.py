@@ -28,8 +28,9 @@ from commoncurve.data.values import (
 )
 from commoncurve.errors import CommonCurveError, listing, skeleton
 from commoncurve.families import LIKELIHOODS, Likelihood
-from commoncurve.families.cox import later, too_many_values
+from commoncurve.families.cox import later
 from commoncurve.linalg.arrays import Bools, Floats, Ints
+from commoncurve.model.events import too_many_values
 from commoncurve.model.formula.expression import compared_with_text, evaluate
 from commoncurve.model.formula.syntax import Formula, Variable
 

@@ -15,10 +15,10 @@ from commoncurve.data.factors import used_only
 from commoncurve.data.reading import ROUNDING
 from commoncurve.errors import CommonCurveError
 from commoncurve.families import LIKELIHOODS, Likelihood
-from commoncurve.families.cox import event_levels
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.design import Model
+from commoncurve.model.events import event_levels
 from commoncurve.model.formula.expression import evaluate
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula, Term

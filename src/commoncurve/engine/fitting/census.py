@@ -1,17 +1,16 @@
 """Decide which sites take part, and describe their rows alone."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from commoncurve.engine.fitting.estimate import Accounts
+from commoncurve.engine.fitting.levels import agreed_levels, in_order
 from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.engine.messages.rounds import Survey, SurveyRequest
 from commoncurve.engine.messages.stacks import for_sites
-from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.errors import CommonCurveError, listing
 from commoncurve.families import LIKELIHOODS
-from commoncurve.families.cox import event_levels
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula
@@ -81,7 +80,7 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     survey = for_sites(survey, in_order(survey.names))
     used = dict(zip(survey.names, survey.counts.rows.tolist(), strict=True))
     survey = for_sites(survey, [name for name in used if used[name]])
-    levels, accounts = _agreed_levels(options, survey), Accounts(used, survey.dropped)
+    levels, accounts = agreed_levels(options, survey), Accounts(used, survey.dropped)
     census = Census(options, survey, levels, accounts, few_rounds)
     if few_rounds:  # A site with no events keeps that to itself, and adds nothing to the totals.
         return census
@@ -118,7 +117,7 @@ def without(census: Census, causes: dict[str, str]) -> Exchange[Census]:
         names = [name for name in survey.names if name not in causes]
         survey = yield from ask(SurveyRequest(names=names, options=options), Survey)
     accounts = Accounts(before.used | dict.fromkeys(causes, 0), dropped)
-    return Census(options, survey, _agreed_levels(options, survey), accounts, census.few_rounds)
+    return Census(options, survey, agreed_levels(options, survey), accounts, census.few_rounds)
 
 
 def small_sites_advice(accounts: Accounts) -> str:
@@ -130,50 +129,3 @@ def small_sites_advice(accounts: Accounts) -> str:
         f"{count:,} of {len(accounts.used):,} sites were left out, since their outcome never "
         "varies. With intercept='random' and shared='*', such small sites stay in."
     )
-
-
-def in_order(labels: Iterable[str]) -> list[str]:
-    """Sort labels, as numbers if they all are."""
-    labels = sorted(labels)
-    try:
-        return sorted(labels, key=float)
-    except ValueError:
-        return labels
-
-
-def _agreed_levels(options: Options, survey: Survey) -> dict[str, list[str]]:
-    """Each factor's levels, baseline first. A declared order holds if no part disputes it."""
-    formula = parse_formula(options.formula)
-    references = {
-        variable.label: variable.ref for variable in (formula.response, *formula.predictors)
-    }
-    agreed = {}
-    for label, found in survey.levels.items():
-        levels, present = in_order(found), set(found)
-        orders = [[x for x in order if x in present] for order in survey.orders.get(label, [])]
-        longest: list[str] = max(orders, key=len) if orders else []
-        rank = {level: i for i, level in enumerate(longest)}
-        if len(rank) == len(levels) and all(o == sorted(o, key=rank.__getitem__) for o in orders):
-            levels = list(rank)
-        if formula.stop and label == formula.response.label:
-            _check_reference(label, ref := references[label], levels)
-            levels = event_levels(label, levels, ref)
-        elif (ref := references.get(label)) is not None:
-            _check_reference(label, ref, levels)
-            levels = [ref, *(level for level in levels if level != ref)]
-        agreed[label] = levels
-    outcome = agreed.get(formula.response.label)
-    if outcome is not None and len(outcome) != 2:
-        raise CommonCurveError(
-            f"A binomial outcome needs two values, but {formula.response.label!r} has "
-            f"{len(outcome)}: {listing(outcome)}."
-        )
-    return agreed
-
-
-def _check_reference(label: str, ref: str | None, levels: list[str]) -> None:
-    if ref is not None and ref not in levels:
-        raise CommonCurveError(
-            f"ref={ref!r} is not a level of {label!r} in the rows used. Its levels are "
-            f"{listing(levels)}." + nearest(ref, levels)
-        )
