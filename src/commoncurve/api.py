@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import structs
 
-from commoncurve.data.apart import is_apart
 from commoncurve.data.sources import ReadOptions
+from commoncurve.data.wide.apart import is_apart
 from commoncurve.engine.fitting.census import small_sites_advice
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing

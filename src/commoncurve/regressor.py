@@ -9,10 +9,10 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from commoncurve import api
-from commoncurve.data.apart import is_apart
-from commoncurve.data.frames import is_declared
+from commoncurve.data.columns.values import is_text
+from commoncurve.data.formats.frames import is_declared
 from commoncurve.data.read_options import ReadOptions
-from commoncurve.data.values import is_text
+from commoncurve.data.wide.apart import is_apart
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 

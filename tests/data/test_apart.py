@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse as scipy_sparse
 
 import commoncurve as cc
-from commoncurve.data.apart import with_apart
-from commoncurve.data.matching import match_rows
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
+from commoncurve.data.wide.apart import with_apart
+from commoncurve.data.wide.matching import match_rows
 from commoncurve.model.options import as_names, make_options
 from genotypes import FORMULA, cohort, write_bed
 
@@ -106,11 +106,11 @@ MATRICES = {
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    for module in "part", "frames", "parquet", "matrices", "records":
+    for module in "part", *(f"formats.{x}" for x in ("frames", "parquet", "matrices", "records")):
         monkeypatch.setattr(f"commoncurve.data.{module}.TILE_CELLS", 200)
-    for module in "wide", "store":
+    for module in "wide.panels", "wide.store":
         monkeypatch.setattr(f"commoncurve.data.{module}.BAND", 8)
-    monkeypatch.setattr("commoncurve.data.frames.PART_ROWS", 70)
+    monkeypatch.setattr("commoncurve.data.formats.frames.PART_ROWS", 70)
 
 
 @pytest.mark.parametrize("form", TABLES)
@@ -321,7 +321,7 @@ def test_the_absent_extra_is_named(monkeypatch):
 
 @pytest.mark.parametrize("form", ["scipy", "bed"])
 def test_neither_a_bed_nor_a_scipy_matrix_is_held_dense(form, monkeypatch):
-    for module in "wide", "store":
+    for module in "wide.panels", "wide.store":
         monkeypatch.setattr(f"commoncurve.data.{module}.BAND", 16)
     rows, columns = 4000, 2000
     people = pd.DataFrame({"y": 1.0, "w": np.arange(rows), "site": "a"})

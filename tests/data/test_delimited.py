@@ -162,8 +162,8 @@ def test_a_broken_row_is_never_skipped(read, save, row, message):
 @pytest.mark.parametrize("size", [8, 11, 17, 23, 64])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 def test_blocks_may_end_anywhere_among_quotes(read, save, monkeypatch, size, encoding):
-    monkeypatch.setattr("commoncurve.data.records.BLOCK", size)
-    monkeypatch.setattr("commoncurve.data.records.BLOCK_PER_COLUMN", 0)
+    monkeypatch.setattr("commoncurve.data.formats.records.BLOCK", size)
+    monkeypatch.setattr("commoncurve.data.formats.records.BLOCK_PER_COLUMN", 0)
     body = '1,2,"two\nlines ""é""",5"\n1,2,3"x,"a\n\nb"\r\n1,2,"c\nd","e\nf"\n1,2,"g\nh",6"\n' * 5
     found = read(save("y,w,g,site\n" + body, encoding), delimiter=",").columns
     assert found["g"] == ['two\nlines "é"', '3"x', "c\nd", "g\nh"] * 5

@@ -193,7 +193,7 @@ def test_prediction_needs_only_predictors_and_takes_the_kinds_of_the_fit():
 
 @pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])
 def test_a_restricted_part_pickles_only_its_own_values(frame, kind, monkeypatch):
-    monkeypatch.setattr("commoncurve.data.frames.PART_ROWS", 100)
+    monkeypatch.setattr("commoncurve.data.formats.frames.PART_ROWS", 100)
     big = pd.concat([frame] * 100, ignore_index=True).assign(secret="unused text")
     big["g"] = [f"a long label, number {i}" for i in range(len(big))]
     source = open_source(TABLES[kind](big))

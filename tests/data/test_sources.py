@@ -110,7 +110,7 @@ def test_hive_folders_keep_their_labels_as_written(read, frame, tmp_path):
 
 
 def test_remote_row_groups_are_parts_that_threads_can_share(read, frame, monkeypatch):
-    monkeypatch.setattr("commoncurve.data.parquet.PART_ROWS", 8)
+    monkeypatch.setattr("commoncurve.data.formats.parquet.PART_ROWS", 8)
     url = f"memory://{uuid.uuid4()}"
     frame.to_parquet(f"{url}/a.parquet", row_group_size=4)
     frame.to_csv(f"{url}/b.csv.gz")
@@ -134,7 +134,7 @@ def test_long_row_groups_with_their_own_dictionaries_agree(read, frame, tmp_path
 
 
 def test_an_error_counts_rows_from_the_start_of_the_file(read, frame, tmp_path, monkeypatch):
-    monkeypatch.setattr("commoncurve.data.parquet.PART_ROWS", 8)
+    monkeypatch.setattr("commoncurve.data.formats.parquet.PART_ROWS", 8)
     frame.loc[20, "w"] = np.inf
     frame.to_parquet(tmp_path / "a.parquet", row_group_size=4)
     with pytest.raises(CommonCurveError, match=r"row 21 of .*a\.parquet"):

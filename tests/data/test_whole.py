@@ -46,9 +46,9 @@ def saved(frame, kind, folder):
 @pytest.mark.parametrize("kind", ["pandas", "polars", "parquet", "mixed files"])
 @pytest.mark.parametrize("budget", [0, 5000, 10**9])
 def test_sites_match_a_plain_group_by(wide, kind, budget, tmp_path, monkeypatch):
-    for module in "part", "frames", "parquet":
+    for module in "part", "formats.frames", "formats.parquet":
         monkeypatch.setattr(f"commoncurve.data.{module}.TILE_CELLS", 256 * 8)
-    monkeypatch.setattr("commoncurve.data.wide.BLOCK_CELLS", 1000)
+    monkeypatch.setattr("commoncurve.data.wide.panels.BLOCK_CELLS", 1000)
     sites = load(saved(wide, kind, tmp_path), budget=budget)
     assert list(sites) == ["007", "7", "Zürich"]
     assert sites["7"].chunk.dropped == {("7", "missing y"): 1}

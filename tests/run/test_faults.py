@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import commoncurve as cc
-from commoncurve.data.parquet import ParquetReader
+from commoncurve.data.formats.parquet import ParquetReader
 from commoncurve.run.carriers import carrier, tasks
 from commoncurve.run.carriers.cluster import connect
 from run.support import (

@@ -55,7 +55,7 @@ def test_memory_files_pool_and_cluster_give_one_fit(model, files, pool, client, 
 @pytest.mark.parametrize("model", ["average", "sparse", "projected"])
 def test_frames_travel_to_workers(model, frame, pool, client, monkeypatch):
     fit, expected = fitter(model), in_memory(model)
-    monkeypatch.setattr("commoncurve.data.frames.PART_ROWS", 500)
+    monkeypatch.setattr("commoncurve.data.formats.frames.PART_ROWS", 500)
     with ThreadPoolExecutor(2) as threads:
         for executor in (threads, pool, client, client.get_executor()):
             assert_same_fit(fit(frame, executor=executor), expected)

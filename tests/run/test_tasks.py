@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import commoncurve as cc
-from commoncurve.data.parquet import ParquetReader
+from commoncurve.data.formats.parquet import ParquetReader
 from commoncurve.run.carriers import tasks
 from commoncurve.run.carriers.batches import runs, site_batches
 from commoncurve.run.carriers.blas import one_blas_thread

@@ -11,7 +11,7 @@ from commoncurve.cli.output import check_out, deliver
 from commoncurve.errors import CommonCurveError
 
 if TYPE_CHECKING:
-    from commoncurve.data.files import File
+    from commoncurve.data.locations.files import File
     from commoncurve.data.read_options import ReadOptions
 
 
@@ -131,15 +131,15 @@ def fit(
 
 
 def _files(data: list[str], read: "ReadOptions") -> list["File"]:
-    from commoncurve.data.files import File
-    from commoncurve.data.paths import find
+    from commoncurve.data.locations.files import File
+    from commoncurve.data.locations.paths import find
 
     return [found for place in data for found in find(place, read) if isinstance(found, File)]
 
 
 def _sparse_files(texts: list[str], read: "ReadOptions") -> tuple[dict[str, list[str]], list[str]]:
     """The paths that `--sparse SITE=FILE` gives to each site, and all that `--sparse` names."""
-    from commoncurve.data.apart import is_apart
+    from commoncurve.data.wide.apart import is_apart
 
     pairs = [text.partition("=") for text in texts]
     # A path may have a folder such as chr=1, and an address a query.
@@ -156,7 +156,7 @@ def _sparse_files(texts: list[str], read: "ReadOptions") -> tuple[dict[str, list
 
 def _by_name(files: list["File"]) -> dict[str, "File"]:
     """Name each file's site by the file's name without its endings, such as `.csv.gz`."""
-    from commoncurve.data.files import suffixes
+    from commoncurve.data.locations.files import suffixes
 
     sites: dict[str, File] = {}
     for file in files:

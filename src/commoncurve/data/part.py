@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from commoncurve.data.values import COLUMN, BadValueError, Column, Style, label
+from commoncurve.data.columns.values import COLUMN, BadValueError, Column, Style, label
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.linalg.arrays import Bools, Ints
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from commoncurve.data.values import Rule, Style, label
+from commoncurve.data.columns.values import Rule, Style, label
 from commoncurve.errors import CommonCurveError
 
 Codes = Sequence[str | float] | float

@@ -8,13 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from commoncurve.data.chunk import ONLY_SITE, Chunk, Factor
-from commoncurve.data.codings import TRUTHS, codings_clash
-from commoncurve.data.factors import BITS, to_factor, used_only
-from commoncurve.data.layout import WORDING
-from commoncurve.data.numbers import to_numbers
-from commoncurve.data.part import CHUNK_ROWS, TILE_CELLS, Part
-from commoncurve.data.schema import Schema
-from commoncurve.data.values import (
+from commoncurve.data.columns.codings import TRUTHS, codings_clash
+from commoncurve.data.columns.factors import BITS, to_factor, used_only
+from commoncurve.data.columns.numbers import to_numbers
+from commoncurve.data.columns.values import (
     DOUBTFUL,
     NUMBER,
     BadValueError,
@@ -26,6 +23,9 @@ from commoncurve.data.values import (
     label,
     plain,
 )
+from commoncurve.data.formats.layout import WORDING
+from commoncurve.data.part import CHUNK_ROWS, TILE_CELLS, Part
+from commoncurve.data.schema import Schema
 from commoncurve.errors import CommonCurveError, listing, skeleton
 from commoncurve.families import LIKELIHOODS, Likelihood
 from commoncurve.families.cox import later

@@ -5,13 +5,13 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from commoncurve.data.codebooks import with_value_labels
-from commoncurve.data.factors import BITS, respell
-from commoncurve.data.kinds import Evidence, are_numbers, survey
+from commoncurve.data.columns.codebooks import with_value_labels
+from commoncurve.data.columns.factors import BITS, respell
+from commoncurve.data.columns.kinds import Evidence, are_numbers, survey
+from commoncurve.data.columns.values import Rule, Spelling, label
 from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import missing_rule
 from commoncurve.data.sources import Apart, Source
-from commoncurve.data.values import Rule, Spelling, label
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.families import LIKELIHOODS
 from commoncurve.model.formula.expression import compared_with_text, used_as_numbers

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from commoncurve.data.files import File
-from commoncurve.data.frames import frame_parts
+from commoncurve.data.columns.values import label
+from commoncurve.data.formats.frames import frame_parts
+from commoncurve.data.locations.files import File
+from commoncurve.data.locations.paths import file_parts, find, identity
 from commoncurve.data.part import Header, Part
-from commoncurve.data.paths import file_parts, find, identity
 from commoncurve.data.read_options import ReadOptions
-from commoncurve.data.values import label
 from commoncurve.errors import CommonCurveError
 
 __all__ = ["Part", "ReadOptions", "Source", "open_source"]

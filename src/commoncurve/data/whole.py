@@ -11,9 +11,9 @@ from commoncurve.data.chunk import Chunk, Factor, WholeSite
 from commoncurve.data.part import TILE_CELLS, Match, Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
-from commoncurve.data.store import Store
-from commoncurve.data.tiles import checked_tiles, held_columns
-from commoncurve.data.wide import BandedWide, as_slice
+from commoncurve.data.wide.panels import BandedWide, as_slice
+from commoncurve.data.wide.store import Store
+from commoncurve.data.wide.tiles import checked_tiles, held_columns
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 

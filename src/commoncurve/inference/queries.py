@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from commoncurve.data.columns.values import label
 from commoncurve.data.sources import ReadOptions, open_source
-from commoncurve.data.values import label
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.inference import coefficients as tables
@@ -175,7 +175,7 @@ class Queries:
         If every term is shared or random, a new site gets the means, and an interval that allows
         for its unknown effects. Any other unseen site or level is an error, unless `unseen="nan"`.
         """
-        from commoncurve.data.new_rows import with_new_sparse
+        from commoncurve.data.wide.new_rows import with_new_sparse
         from commoncurve.inference.prediction.means import predict
         from commoncurve.inference.prediction.survival import predict_survival
 
@@ -214,7 +214,7 @@ class Queries:
         The intervals take the rows, and so their sites, as given. Rows that the fit cannot predict
         are an error, unless `undetermined="drop"`. The table's `attrs` say what it holds.
         """
-        from commoncurve.data.new_rows import with_new_sparse
+        from commoncurve.data.wide.new_rows import with_new_sparse
         from commoncurve.inference.margins import margins
 
         source = open_source(data, read or ReadOptions())

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from commoncurve.data.chunk import Chunk
-from commoncurve.data.factors import BITS
+from commoncurve.data.columns.factors import BITS
 from commoncurve.linalg.arrays import Bools, Ints
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.formula.parser import parse_formula

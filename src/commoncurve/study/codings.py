@@ -11,8 +11,8 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.data.codings import TRUTHS, codings_clash
-from commoncurve.data.factors import BITS, used_only
+from commoncurve.data.columns.codings import TRUTHS, codings_clash
+from commoncurve.data.columns.factors import BITS, used_only
 from commoncurve.engine.messages.rounds import ModelRequest, Survey
 from commoncurve.engine.messages.stacks import Message
 from commoncurve.errors import CommonCurveError, listing

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from commoncurve.data.chunk import Chunk
-from commoncurve.data.factors import used_only
+from commoncurve.data.columns.factors import used_only
 from commoncurve.data.reading import ROUNDING
 from commoncurve.errors import CommonCurveError
 from commoncurve.families import LIKELIHOODS, Likelihood

@@ -1,6 +1,6 @@
 """The limits of a study. They are constants, so that no request can change them."""
 
-from commoncurve.data.values import label
+from commoncurve.data.columns.values import label
 from commoncurve.engine.fitting.noise import MAX_RETUNINGS
 from commoncurve.errors import CommonCurveError
 from commoncurve.families import LIKELIHOODS

@@ -12,7 +12,7 @@ from msgspec import structs
 from threadpoolctl import threadpool_limits
 
 from commoncurve.data.chunk import WholeSite
-from commoncurve.data.factors import used_only
+from commoncurve.data.columns.factors import used_only
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites

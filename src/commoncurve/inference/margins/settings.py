@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.data.factors import BITS, respell
-from commoncurve.data.values import label
+from commoncurve.data.columns.factors import BITS, respell
+from commoncurve.data.columns.values import label
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.linalg.arrays import Ints
 from commoncurve.model.design import Model

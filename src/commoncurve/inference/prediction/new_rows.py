@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.data.matching import match_rows
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema, prediction_schema
 from commoncurve.data.sources import Part, Source
 from commoncurve.data.whole import read_wide_rows, require_sparse
+from commoncurve.data.wide.matching import match_rows
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.rounds import Point, SiteValues
 from commoncurve.engine.messages.stacks import Directory

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from commoncurve.data.values import label
+from commoncurve.data.columns.values import label
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.inference.curve import named_curves, smooth_index
 from commoncurve.inference.site_scores import check_by_site

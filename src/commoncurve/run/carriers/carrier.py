@@ -10,10 +10,10 @@ from itertools import islice
 
 import numpy as np
 
-from commoncurve.data.matching import match_rows
 from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
 from commoncurve.data.whole import MEMORY_BUDGET
+from commoncurve.data.wide.matching import match_rows
 from commoncurve.engine.messages.rounds import Products, Residuals, Survey, SurveyRequest
 from commoncurve.engine.messages.stacks import Directory, Message, take
 from commoncurve.errors import CommonCurveError

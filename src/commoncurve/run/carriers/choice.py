@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from numbers import Integral
 from typing import Any
 
-from commoncurve.data.apart import with_apart
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
+from commoncurve.data.wide.apart import with_apart
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.options import Options
 from commoncurve.run.carriers.blas import one_blas_thread

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from commoncurve.data.columns.values import Column, Style, label
 from commoncurve.data.part import TILE_CELLS, Batch, Header, Part, Reader, Tile
-from commoncurve.data.values import Column, Style, label
 from commoncurve.errors import CommonCurveError
 
 PART_ROWS = 1 << 19

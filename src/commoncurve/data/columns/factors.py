@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from commoncurve.data.chunk import Factor
-from commoncurve.data.numbers import GROUPED
-from commoncurve.data.values import (
+from commoncurve.data.columns.numbers import GROUPED
+from commoncurve.data.columns.values import (
     COLUMN,
     ERROR_CELL,
     GAPS,

@@ -10,10 +10,9 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from commoncurve.data.factors import BITS, respell, to_factor
-from commoncurve.data.numbers import has_decimal_commas
-from commoncurve.data.part import Part
-from commoncurve.data.values import (
+from commoncurve.data.columns.factors import BITS, respell, to_factor
+from commoncurve.data.columns.numbers import has_decimal_commas
+from commoncurve.data.columns.values import (
     NUMBER,
     NUMBER_GAPS,
     PADDED,
@@ -25,6 +24,7 @@ from commoncurve.data.values import (
     is_text,
     plain,
 )
+from commoncurve.data.part import Part
 
 SAMPLE_ROWS = 10_000
 SAMPLE_PARTS = 20

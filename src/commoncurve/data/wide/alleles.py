@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from commoncurve.data.formats.plink import BedReader
 from commoncurve.data.part import Part
-from commoncurve.data.plink import BedReader
 from commoncurve.errors import CommonCurveError
 
 # PLINK writes these for an allele that nobody in the file carries.

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from commoncurve.data.numbers import AS_FACTOR, blank_codes, to_numbers
+from commoncurve.data.columns.numbers import AS_FACTOR, blank_codes, to_numbers
+from commoncurve.data.columns.values import BadValueError, Column, Rule
+from commoncurve.data.formats.plink import BedReader
 from commoncurve.data.part import Part
-from commoncurve.data.plink import BedReader
 from commoncurve.data.schema import Schema
-from commoncurve.data.values import BadValueError, Column, Rule
 from commoncurve.linalg.arrays import Ints
 
 

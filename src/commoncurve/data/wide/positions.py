@@ -7,12 +7,12 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from commoncurve.data.apart import is_plink_text, value_columns
-from commoncurve.data.frames import PandasReader
-from commoncurve.data.ids import Texts, data_ids, row_count, shown, sparse_ids
+from commoncurve.data.formats.frames import PandasReader
+from commoncurve.data.formats.plink import BedReader
 from commoncurve.data.part import Link, Part
-from commoncurve.data.plink import BedReader
 from commoncurve.data.sources import Source
+from commoncurve.data.wide.apart import is_plink_text, value_columns
+from commoncurve.data.wide.ids import Texts, data_ids, row_count, shown, sparse_ids
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Ints
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from commoncurve.data.factors import scalar_label
-from commoncurve.data.files import File, suffixes
-from commoncurve.data.packaged import contents, library, loaded_parts
+from commoncurve.data.columns.factors import scalar_label
+from commoncurve.data.columns.values import label
+from commoncurve.data.formats.packaged import contents, library, loaded_parts
+from commoncurve.data.locations.files import File, suffixes
 from commoncurve.data.part import Part
 from commoncurve.data.read_options import ReadOptions
-from commoncurve.data.values import label
 from commoncurve.errors import CommonCurveError
 
 DAY = 86_400

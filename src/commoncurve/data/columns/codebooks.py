@@ -8,9 +8,9 @@ from itertools import combinations
 
 import numpy as np
 
-from commoncurve.data.factors import to_factor
+from commoncurve.data.columns.factors import to_factor
+from commoncurve.data.columns.values import NUMBER, Rule, label
 from commoncurve.data.part import Part
-from commoncurve.data.values import NUMBER, Rule, label
 from commoncurve.errors import CommonCurveError
 
 Book = Mapping[str, str]

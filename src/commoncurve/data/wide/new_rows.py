@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from commoncurve.data.apart import is_apart, with_apart
-from commoncurve.data.matrices import MatrixReader, is_matrix, matrix_names
+from commoncurve.data.formats.matrices import MatrixReader, is_matrix, matrix_names
 from commoncurve.data.sources import Source
+from commoncurve.data.wide.apart import is_apart, with_apart
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.model.options import as_names
 from commoncurve.model.sparse import SparseFit

@@ -11,12 +11,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.feather
 
-from commoncurve.data.files import File, empty_part
-from commoncurve.data.frames import ArrowReader, arrow_parts
-from commoncurve.data.layout import header_row, written_style
+from commoncurve.data.columns.values import Style, label
+from commoncurve.data.formats.frames import ArrowReader, arrow_parts
+from commoncurve.data.formats.layout import header_row, written_style
+from commoncurve.data.locations.files import File, empty_part
 from commoncurve.data.part import Batch, Header, Part
 from commoncurve.data.read_options import ReadOptions
-from commoncurve.data.values import Style, label
 from commoncurve.errors import CommonCurveError, listing, nearest
 
 SAMPLE_ROWS = 200

@@ -10,14 +10,21 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from commoncurve.data.delimited import delimited_parts
-from commoncurve.data.files import EmptyReader, File, empty_part, public, reporting, suffixes
-from commoncurve.data.packaged import feather_parts, sheet_parts
-from commoncurve.data.parquet import parquet_parts
+from commoncurve.data.columns.values import label
+from commoncurve.data.formats.delimited import delimited_parts
+from commoncurve.data.formats.packaged import feather_parts, sheet_parts
+from commoncurve.data.formats.parquet import parquet_parts
+from commoncurve.data.formats.statistical import STATISTICAL, statistical_parts
+from commoncurve.data.locations.files import (
+    EmptyReader,
+    File,
+    empty_part,
+    public,
+    reporting,
+    suffixes,
+)
 from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import ReadOptions
-from commoncurve.data.statistical import STATISTICAL, statistical_parts
-from commoncurve.data.values import label
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 
 FORMATS: dict[str, Callable[[File, ReadOptions], list[Part]]] = {

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from commoncurve.data.files import File
-from commoncurve.data.frames import whole
-from commoncurve.data.layout import WORDING
+from commoncurve.data.columns.values import Column, Style
+from commoncurve.data.formats.frames import whole
+from commoncurve.data.formats.layout import WORDING
+from commoncurve.data.locations.files import File
 from commoncurve.data.part import TILE_CELLS, Batch, Header, Reader, Tile
-from commoncurve.data.values import Column, Style
 from commoncurve.errors import CommonCurveError
 
 MB = 1 << 20

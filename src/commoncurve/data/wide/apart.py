@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from commoncurve.data.files import File, suffixes
-from commoncurve.data.frames import frame_parts
-from commoncurve.data.matrices import MatrixReader, is_matrix, matrix_part
+from commoncurve.data.formats.frames import frame_parts
+from commoncurve.data.formats.matrices import MatrixReader, is_matrix, matrix_part
+from commoncurve.data.formats.plink import FAM, bed_part
+from commoncurve.data.locations.files import File, suffixes
+from commoncurve.data.locations.paths import FORMATS, file_parts, find
 from commoncurve.data.part import Part
-from commoncurve.data.paths import FORMATS, file_parts, find
-from commoncurve.data.plink import FAM, bed_part
 from commoncurve.data.read_options import ReadOptions
 from commoncurve.data.sources import Apart, Source, column_names, named_sites
 from commoncurve.errors import CommonCurveError

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from commoncurve.data.plink import NO_CALL
+from commoncurve.data.formats.plink import NO_CALL
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from commoncurve.data.values import (
+from commoncurve.data.columns.values import (
     COLUMN,
     ERROR_CELL,
     NUMBER_GAPS,

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from commoncurve.data.files import File, reporting, suffixes
+from commoncurve.data.locations.files import File, reporting, suffixes
 from commoncurve.data.part import Batch, Header, Part, Reader, Tile
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Bools, Ints

@@ -6,11 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-from commoncurve.data.files import File, empty_part, unknown_format
-from commoncurve.data.layout import has_row_names, header_row, written_style
+from commoncurve.data.formats.layout import has_row_names, header_row, written_style
+from commoncurve.data.formats.records import (
+    MB,
+    UNDECODED,
+    DelimitedReader,
+    decoded,
+    next_line,
+    undecodable,
+)
+from commoncurve.data.locations.files import File, empty_part, unknown_format
 from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import ReadOptions
-from commoncurve.data.records import MB, UNDECODED, DelimitedReader, decoded, next_line, undecodable
 from commoncurve.errors import CommonCurveError
 
 SAMPLE_LINES = 200

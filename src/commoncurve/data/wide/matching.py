@@ -7,13 +7,21 @@ from itertools import combinations, pairwise
 import numpy as np
 import pandas as pd
 
-from commoncurve.data.alleles import aligned
-from commoncurve.data.apart import value_columns
-from commoncurve.data.ids import Texts, data_ids, loosely, read_labels, row_count, shown, sparse_ids
 from commoncurve.data.part import Link, Match, Part
-from commoncurve.data.positions import by_position, check_order
 from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
+from commoncurve.data.wide.alleles import aligned
+from commoncurve.data.wide.apart import value_columns
+from commoncurve.data.wide.ids import (
+    Texts,
+    data_ids,
+    loosely,
+    read_labels,
+    row_count,
+    shown,
+    sparse_ids,
+)
+from commoncurve.data.wide.positions import by_position, check_order
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.linalg.arrays import Bools, Ints
 

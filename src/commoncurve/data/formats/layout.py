@@ -8,8 +8,8 @@ from itertools import takewhile, zip_longest
 
 import pyarrow as pa
 
-from commoncurve.data.numbers import decimal_mark
-from commoncurve.data.values import DOUBTFUL, NUMBER, NUMBER_GAPS, PADDED, Style
+from commoncurve.data.columns.numbers import decimal_mark
+from commoncurve.data.columns.values import DOUBTFUL, NUMBER, NUMBER_GAPS, PADDED, Style
 
 SAMPLE_CELLS = 20_000
 WORDING = "If rows of wording or units lie under the header, count them in skip_after_header=."

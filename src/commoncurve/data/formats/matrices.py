@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csc_array, issparse
 
 from commoncurve.data.part import TILE_CELLS, Batch, Header, Part, Reader, Tile
-from commoncurve.data.wide import as_slice
+from commoncurve.data.wide.panels import as_slice
 from commoncurve.errors import CommonCurveError
 
 

@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from commoncurve.data.files import File, suffixes
-from commoncurve.data.frames import is_declared
+from commoncurve.data.columns.values import Column, Style, is_text, plain
+from commoncurve.data.formats.frames import is_declared
+from commoncurve.data.locations.files import File, suffixes
 from commoncurve.data.part import TILE_CELLS, Batch, Header, Part, Reader, Tile
 from commoncurve.data.read_options import ReadOptions
-from commoncurve.data.values import Column, Style, is_text, plain
 
 PART_ROWS = 2_000_000
 LONG_GROUP = 10_000

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from commoncurve.data.apart import is_plink_text
-from commoncurve.data.factors import to_factor
-from commoncurve.data.frames import PandasReader
-from commoncurve.data.matrices import MatrixReader
+from commoncurve.data.columns.factors import to_factor
+from commoncurve.data.columns.values import BadValueError, Column, Rule, Style
+from commoncurve.data.formats.frames import PandasReader
+from commoncurve.data.formats.matrices import MatrixReader
+from commoncurve.data.formats.plink import BedReader
 from commoncurve.data.part import Header, Part
-from commoncurve.data.plink import BedReader
-from commoncurve.data.values import BadValueError, Column, Rule, Style
+from commoncurve.data.wide.apart import is_plink_text
 from commoncurve.errors import CommonCurveError
 
 # One text for each row, which is empty where the value is missing.

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 
+from commoncurve.data.formats.plink import BedReader, only_people
 from commoncurve.data.part import Part
-from commoncurve.data.plink import BedReader, only_people
 from commoncurve.data.schema import Schema
-from commoncurve.data.tiles import checked_tiles, held_columns
-from commoncurve.data.wide import BAND, Compressed, Panel, Piece, Spool, as_slice
+from commoncurve.data.wide.panels import BAND, Compressed, Panel, Piece, Spool, as_slice
+from commoncurve.data.wide.tiles import checked_tiles, held_columns
 from commoncurve.linalg.arrays import Ints
 
 # A file's pieces with fewer rows than this are joined, or a pass would be spent on fetching them.

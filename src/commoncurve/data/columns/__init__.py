@@ -1,0 +1,1 @@
+"""From a column as it is stored to numbers or labels."""

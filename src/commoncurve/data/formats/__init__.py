@@ -1,0 +1,1 @@
+"""A reader for each kind of file and of table in memory."""

@@ -1,0 +1,1 @@
+"""Paths, globs, folders and URLs, and the files that they name."""
