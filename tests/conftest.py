@@ -32,7 +32,7 @@ def no_wait_for_the_disk():
 @pytest.fixture
 def no_band(monkeypatch):
     """Skip the simulation of the simultaneous band, for a test that never reads it."""
-    monkeypatch.setattr("commoncurve.inference.curve.band_critical", lambda *_: float("nan"))
+    monkeypatch.setattr("commoncurve.inference.contrast.Contrast.band", lambda *_: float("nan"))
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from commoncurve.regressor import CommonCurveRegressor as CommonCurveRegressor
     from commoncurve.result import Fit, load
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "CommonCurveError",
     "CommonCurveWarning",

@@ -60,7 +60,7 @@ class Fit(Queries):
 
     def __repr__(self) -> str:
         formula, sites = self.estimate.model.options.formula, len(self.estimate.names)
-        edf = f", edf {self.edf:.1f}" if self.smooths else ""
+        edf = f", edf {self.edf:.1f}" if self.edfs else ""
         return f"<Fit {formula!r}: {self.n_used:,} rows at {sites:,} site(s){edf}>"
 
     def _repr_html_(self) -> str:

@@ -6,7 +6,8 @@ import pytest
 from msgspec import structs
 
 import commoncurve as cc
-from commoncurve.engine.sites import arrangement, products, rows
+from commoncurve.engine.sites import arrangement, rows
+from commoncurve.families.gaussian import sweeps as gaussian
 from commoncurve.run.carriers import carrier
 
 pytestmark = pytest.mark.usefixtures("no_band")
@@ -57,7 +58,7 @@ def spy_on(monkeypatch, module, name):
     ],
 )
 def test_a_sweep_gives_the_same_fit(data, monkeypatch, terms, options):
-    sweeps = spy_on(monkeypatch, products, "sweep_products")
+    sweeps = spy_on(monkeypatch, gaussian, "sweep_products")
     expected = cc.fit(f"y ~ s(w, k=12) {terms}", data, site="site", **options)
     assert not sweeps
     monkeypatch.setattr(carrier, "ROOMY_NUMBERS", 0)

@@ -165,7 +165,7 @@ def test_a_saved_fit_predicts_alike_and_holds_nobodys_time(rows, fit, tmp_path):
     assert_allclose(loaded.predict(rows, times=TIMES), fit.predict(rows, times=TIMES))
     json.loads((tmp_path / "fit.json").read_text(), parse_float=lambda x: numbers.append(float(x)))
     assert not np.isin(rows["time"].round(11), np.round(numbers, 11)).any()
-    assert np.histogram(rows["time"], loaded.estimate.survival.times[::2])[0].min() >= 5
+    assert np.histogram(rows["time"], loaded.estimate.extras.times[::2])[0].min() >= 5
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "cluster"}, {"weights": "weight"}])

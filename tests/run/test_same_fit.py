@@ -174,5 +174,5 @@ def test_two_fits_share_a_pool(frame, pool):
 def test_clusters_give_one_fit_in_blocks_and_batches_of_any_size(model, frame, monkeypatch):
     expected = in_memory(model)
     monkeypatch.setattr("commoncurve.engine.sites.rows.BLOCK_NUMBERS", 10_000)
-    monkeypatch.setattr("commoncurve.engine.messages.clustered.BATCH_NUMBERS", 10_000)
+    monkeypatch.setattr("commoncurve.engine.variance.clustered.BATCH_NUMBERS", 10_000)
     assert_same_fit(fitter(model)(frame), expected)

@@ -1,4 +1,4 @@
-"""A family is one class and one entry in `LIKELIHOODS`, whatever its link."""
+"""A family is one class and one entry in `FAMILIES`, whatever its link."""
 
 import numpy as np
 import pytest
@@ -8,14 +8,15 @@ from scipy.linalg import null_space
 from scipy.special import log_ndtr, ndtr, ndtri
 
 import commoncurve as cc
-from commoncurve.families import LIKELIHOODS, Likelihood
+from commoncurve.families import FAMILIES, Family
+from commoncurve.families.dispersion import Known
+from commoncurve.families.outcomes import Events
 from dense import assert_same_fit, by_site, own_columns, splines, visits
 
 
-class Probit(Likelihood):
-    dispersion = 1.0
-    counts_events = True
-    two_valued = True
+class Probit(Family):
+    dispersion = Known()
+    outcome = Events()
 
     def link(self, mean):
         return ndtri(mean)
@@ -33,7 +34,7 @@ class Probit(Likelihood):
         return -2 * (y * log_ndtr(eta) + (1 - y) * log_ndtr(-eta))
 
 
-class LogGamma(Likelihood):
+class LogGamma(Family):
     def link(self, mean):
         return np.log(mean)
 
@@ -60,7 +61,7 @@ TWINS = {
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
     for name, likelihood in ADDED.items():
-        monkeypatch.setitem(LIKELIHOODS, name, likelihood)
+        monkeypatch.setitem(FAMILIES, name, likelihood)
 
 
 @pytest.fixture(scope="module")
@@ -114,17 +115,19 @@ def test_an_added_family_is_tested_described_and_saved(data, family, tmp_path):
 
 def test_a_saved_fit_names_a_family_that_is_no_longer_registered(data, tmp_path, monkeypatch):
     cc.fit("event ~ s(w)", data, family="probit").save(tmp_path / "fit.json")
-    monkeypatch.delitem(LIKELIHOODS, "probit")
+    monkeypatch.delitem(FAMILIES, "probit")
     with pytest.raises(cc.CommonCurveError, match="probit"):
         cc.load(tmp_path / "fit.json").curve()
 
 
-@pytest.mark.parametrize("family", [*LIKELIHOODS, *ADDED])
+@pytest.mark.parametrize("family", [*FAMILIES, *ADDED])
 def test_a_familys_methods_agree_with_one_another(family):
-    likelihood, eta, step = LIKELIHOODS[family], np.linspace(-3, 3, 14), 1e-5
-    y = np.resize([0.0, 1.0] if likelihood.two_valued else [0.5, 1.0, 7.0], len(eta))
+    likelihood, eta, step = FAMILIES[family], np.linspace(-3, 3, 14), 1e-5
+    y = np.resize(
+        [0.0, 1.0] if isinstance(likelihood.outcome, Events) else [0.5, 1.0, 7.0], len(eta)
+    )
     y = y / 8 if family in ("quasibinomial", "gamma") else y  # A proportion, and no wild cost.
-    likelihood = likelihood.given(None, (0.7,)) if family == "negative_binomial" else likelihood
+    likelihood = likelihood.with_shape((0.7,)) if family == "negative_binomial" else likelihood
     mean, (score, information) = likelihood.mean(eta), likelihood.derivatives(y, eta)
 
     def derivative(function):

@@ -27,12 +27,11 @@ from commoncurve.data.formats.layout import WORDING
 from commoncurve.data.part import CHUNK_ROWS, TILE_CELLS, Part
 from commoncurve.data.schema import Schema
 from commoncurve.errors import CommonCurveError, listing, skeleton
-from commoncurve.families import LIKELIHOODS, Likelihood
-from commoncurve.families.cox import later
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.events import too_many_values
 from commoncurve.model.formula.expression import compared_with_text, evaluate
 from commoncurve.model.formula.syntax import Formula, Variable
+from commoncurve.model.options import family_named
 
 # How far a smooth's variable may stray from its range, as a share of the range's width.
 ROUNDING = 1e-6
@@ -90,20 +89,14 @@ def _chunk(
     checker.check_domains(schema, values, factors, weights)
     cluster = None if schema.cluster is None else labels[schema.cluster]
     chunk = Chunk(site, values, factors, rows, weights, cluster, dropped)
-    return _observed(chunk, schema.formula) if schema.formula else chunk
+    return _observed(chunk, schema)
 
 
-def _observed(chunk: Chunk, formula: Formula) -> Chunk:
+def _observed(chunk: Chunk, schema: Schema) -> Chunk:
     """Drop the rows that had no chance of an event."""
-    numbers = chunk.numbers
-    if formula.non_events:
-        trials = numbers[formula.response.label] + numbers[formula.non_events.label]
-        cause = "no trials", trials == 0
-    elif formula.start and formula.stop:
-        cause = "no time at risk", ~later(numbers[formula.stop.label], numbers[formula.start.label])
-    else:
-        return chunk
-    kept, dropped = _drop(chunk.site, [cause])
+    family = family_named(schema.family)
+    causes = family.unobserved(schema.formula, chunk.numbers) if schema.formula else []
+    kept, dropped = _drop(chunk.site, causes) if causes else (None, {})
     return chunk if kept is None else replace(chunk.take(kept), dropped=chunk.dropped | dropped)
 
 
@@ -286,7 +279,7 @@ class _Checker:
         if weights is not None:
             self._refuse(schema.weights, weights, weights < 0, "Weights cannot be negative.")
         if schema.formula is not None:
-            self._check_outcomes(schema.formula, LIKELIHOODS[schema.family], values, factors)
+            self._check_outcomes(schema.formula, schema.family, values, factors)
         for name, low, high in schema.ranges:
             w, slack = values[name], ROUNDING * (high - low)
             advice = f"That is outside the smooth's range=({low:.10g}, {high:.10g})."
@@ -295,24 +288,19 @@ class _Checker:
     def _check_outcomes(
         self,
         formula: Formula,
-        likelihood: Likelihood,
+        family: str,
         values: Mapping[str, Floats],
         factors: Mapping[str, Factor],
     ) -> None:
         response = formula.response.label
-        if formula.non_events:
-            for name in (response, formula.non_events.label):
-                self._refuse(name, values[name], values[name] < 0, "A count cannot be negative.")
-        elif (y := values.get(response)) is not None:
-            self._refuse(response, y, likelihood.impossible(y), likelihood.domain)
-        elif formula.stop and len(found := used_only(factors[response]).labels) > 2:
+        if (
+            formula.stop
+            and response in factors
+            and len(found := used_only(factors[response]).labels) > 2
+        ):
             raise too_many_values(response, sorted(found))
-        if formula.stop:
-            stop = values[formula.stop.label]
-            start = values[formula.start.label] if formula.start else np.zeros(1)
-            before = f"its start, {formula.start.label!r}" if formula.start else "0"
-            advice = f"A time cannot come before {before}."
-            self._refuse(formula.stop.label, stop, later(start, stop), advice)
+        for name, bad, advice in family_named(family).faults(formula, values):
+            self._refuse(name, values[name], bad, advice)
 
     def _refuse(self, name: str | None, values: Floats, bad: Bools, advice: str) -> None:
         if bad.any():

@@ -13,7 +13,6 @@ from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import missing_rule
 from commoncurve.data.sources import Apart, Source
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.families import LIKELIHOODS
 from commoncurve.model.formula.expression import compared_with_text, used_as_numbers
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula, Variable
@@ -88,7 +87,8 @@ def resolve_schema(source: Source, options: Options) -> Schema:
             f"The mapping names the sites already, so leave out site={options.site!r}."
         )
     response = formula.response
-    if response.factor and not LIKELIHOODS[options.family].two_valued:
+    labelled = options.outcome_family.outcome.labelled(formula)
+    if response.factor and response not in labelled:
         raise CommonCurveError(f"The response {response.label!r} needs family='binomial'.")
     variables = (*formula.outcomes, *formula.predictors)
     schema = Schema(
@@ -101,7 +101,7 @@ def resolve_schema(source: Source, options: Options) -> Schema:
         cluster=options.cluster,
         ranges=tuple(
             (smooth.variable.label, *smooth.range)
-            for smooth in formula.smooths
+            for smooth in formula.smoothed
             if smooth.range is not None and smooth.basis != "periodic"
         ),
     )
@@ -112,10 +112,10 @@ def resolve_schema(source: Source, options: Options) -> Schema:
         schema = replace(schema, sparse=_unused(source.apart, schema.narrow))
     _require_some((source.apart or source).parts, schema.sparse)
 
-    undecided = _undecided(formula, options.family)
-    schema, labelled = _with_rules(source, schema, undecided)
+    undecided = _undecided(formula, labelled)
+    schema, coded = _with_rules(source, schema, undecided)
     evidence = survey(source.parts, {n: schema.rule_for(n, "") for n in schema.narrow}, undecided)
-    factors = {name for name in undecided if labelled.get(name, evidence[name].is_factor)}
+    factors = {name for name in undecided if coded.get(name, evidence[name].is_factor)}
     factors |= {name for name in _lone_bys(formula) & undecided if evidence[name].is_two_codes}
     if response.label in factors and evidence[response.label].truthful:
         factors.remove(response.label)
@@ -227,12 +227,11 @@ def _require_some(parts: list[Part], sparse: tuple[str, ...]) -> None:
             )
 
 
-def _undecided(formula: Formula, family: str) -> set[str]:
+def _undecided(formula: Formula, labelled: tuple[Variable, ...]) -> set[str]:
     """The bare columns, whose kind follows from what they hold."""
     variables = [variable for term in formula.terms for variable in term.variables]
-    if LIKELIHOODS[family].two_valued:
-        variables.append(formula.response)
-    numbers = {v.label for v in (*formula.offsets, *(s.variable for s in formula.smooths))}
+    variables += labelled
+    numbers = {v.label for v in (*formula.offsets, *(s.variable for s in formula.smoothed))}
     return {v.label for v in variables if v.expression == v.label and not v.factor} - numbers
 
 

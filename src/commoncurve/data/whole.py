@@ -103,9 +103,10 @@ def joined_sites(sites: Sequence[WholeSite], schema: Schema) -> list[Chunk]:
 
 
 def _in_time(sites: Sequence[WholeSite], schema: Schema) -> Chunk:
-    assert schema.formula is not None and schema.formula.stop is not None
+    """The sites one after another, each in order of any time that the response has."""
+    stop = schema.formula and schema.formula.stop
     chunks, sizes = [site.chunk for site in sites], [len(site.chunk) for site in sites]
-    orders = (np.argsort(chunk.numbers[schema.formula.stop.label]) for chunk in chunks)
+    orders = (np.argsort(c.numbers[stop.label]) if stop else np.arange(len(c)) for c in chunks)
     codes = np.repeat(np.arange(len(sites)), sizes)
     order = np.concatenate(list(orders)) + (np.cumsum(sizes) - sizes)[codes]
     site = Factor(codes, [site.name for site in sites])

@@ -1,15 +1,18 @@
-"""The outcome's distributions, by the name that `family=` gives them."""
+"""The outcome's distributions, by the name that `family=` gives them.
 
-from commoncurve.families.base import Likelihood
+They are built on the engine, which knows only the methods of `Family` and finds them here.
+"""
+
+from commoncurve.families.base import Family
 from commoncurve.families.binomial import Binomial, QuasiBinomial
-from commoncurve.families.cox import Cox
+from commoncurve.families.cox.family import Cox
 from commoncurve.families.gamma import Gamma
-from commoncurve.families.gaussian import Gaussian
+from commoncurve.families.gaussian.family import Gaussian
 from commoncurve.families.negative_binomial import NegativeBinomial
 from commoncurve.families.poisson import Poisson
-from commoncurve.families.quantile import LeastSquaresStart
+from commoncurve.families.quantile.family import LeastSquaresStart
 
-LIKELIHOODS: dict[str, Likelihood] = {
+FAMILIES: dict[str, Family] = {
     "gaussian": Gaussian(),
     "binomial": Binomial(),
     "poisson": Poisson(),

@@ -1,178 +1,328 @@
-"""What the fit needs to know of an outcome: a link, a variance and a deviance."""
+"""All that the rest of the package may ask of a family, in the order in which a fit asks it.
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+The defaults suit independent rows with an estimated dispersion. Shapes are as in `engine.messages`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from commoncurve.engine.sites.expansion import Expansion, Predictors, expand_rows
+from commoncurve.errors import CommonCurveError
+from commoncurve.families.disclosure import Disclosure
+from commoncurve.families.dispersion import Dispersion
+from commoncurve.families.distribution import Distribution
+from commoncurve.families.outcomes import Outcome
+from commoncurve.families.wording import Wording
 from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.model.design import Design, Model
 
-# A trial step's linear predictor is held within this, so that the square of its exponential is
-# a finite number.
-LARGEST_PREDICTOR = 150.0
+if TYPE_CHECKING:
+    from msgspec import Struct
+    from numpy.typing import ArrayLike
+
+    from commoncurve.data.chunk import Chunk
+    from commoncurve.data.sources import Source
+    from commoncurve.engine.fitting.census import Census
+    from commoncurve.engine.fitting.estimate import Estimate
+    from commoncurve.engine.fitting.plan import Plan, Reshaping
+    from commoncurve.engine.fitting.solution import SitesSolved, Solution
+    from commoncurve.engine.fitting.working import Working
+    from commoncurve.engine.messages.exchange import Exchange
+    from commoncurve.engine.messages.rounds import (
+        BiasReduction,
+        ResidualTotals,
+        SiteResiduals,
+        SiteSetup,
+    )
+    from commoncurve.engine.messages.totals import WorkingTotals
+    from commoncurve.engine.sites.rows import Rows, Stretch
+    from commoncurve.inference.margins.measures import Mean
+    from commoncurve.inference.outcome import TestResult
+    from commoncurve.model.formula.syntax import Formula, Variable
+    from commoncurve.model.options import Options
+    from commoncurve.model.terms import AnyTerm
 
 
-@dataclass(frozen=True)
-class Wording:
-    """How a family is spoken of. `{response}` and `{event}` stand for the outcome and its event.
-
-    `model` goes before the word "model", `predictor` says what the linear predictor is, `scale`
-    gives its units, and `ratio` names the exponential of a difference in it, if that has a name.
-    `residual` is what the binned residuals are.
-    """
-
-    model: str = "generalised"
-    predictor: str = "a function of the mean of {response}"
-    scale: str = "linear predictor"
-    ratio: str | None = None
-    residual: str = "Pearson residual"
-
-
-@dataclass(frozen=True)
-class Reshaping:
-    """A better `shape`, and the `shift` of every row's predictor that it is expected to bring."""
-
-    shape: tuple[float, ...]
-    shift: float = 0.0
-
-
-class Likelihood(ABC):
-    """A quasi-likelihood for independent rows, with Var(y) = dispersion * variance(mean).
-
-    A subclass gives the five abstract methods. All methods work row by row, on arrays of one shape.
+class Family(Distribution):
+    """A new one gives the five abstract methods of `Distribution`, and enters `FAMILIES`.
 
     Attributes:
-        dispersion: Its value, or None where it is estimated.
-        quadratic: The loss is quadratic in the predictor, so one Newton step ends the fit.
-        shifts_alike: A shift of the predictor changes the sum of any rows' losses as it does that
-            of one row with their mean. Then an offset leaves the null deviance in closed form.
-        counts_events: The outcome's sum is a number of events, which a term can separate.
-        two_valued: The outcome is 0 or 1, and may be given as two labels.
-        whole_site: The loss does not add over rows, but only over sites.
-        even_scores: Every row's score has the variance `score_variance`, whatever its information.
-        unit: How far the predictor moves before a row's information changes by a factor of e.
+        outcome: What kind of value the outcome is: an amount, a count or an event.
+        dispersion: How the scale of the scores is known or estimated.
+        disclosure: What its sums show in a study.
+        methods: The estimators that can fit it.
+        quantile: The default of `quantile=`.
+        halvings: How often to halve the knots at first, where each costs much.
+        shape_sums: The number of sums from which `reshaped` estimates a shape.
         roughness: The squared coefficient of variation of a row's information, given its columns.
-        coarse: The outcome's rounding, more than its noise, sets how far the loss is smoothed.
-        density: Where the information is rough, its mean.
-        shape_sums: The number of sums from which `reshaped` estimates a shape, if there is one.
-        domain: A sentence on the values that `impossible` refuses.
+        precision: The slope of REML's criterion at which the variances of one step are good enough.
         small_site_bias: Sites of n rows and q coefficients inflate the curve by this * (q / n)**2.
+        most_leverage: The limit on sqrt(sites) times a row's leverage on random coefficients.
+        unreported: The names of a site's first own columns, if they are no part of the model.
+        extras: The type of what `finish` adds to a fit.
     """
 
-    dispersion: float | None = None
-    quadratic = False
-    shifts_alike = False
-    counts_events = False
-    two_valued = False
-    whole_site = False
-    even_scores = False
-    score_variance = 1.0
-    unit = 1.0
-    roughness = 0.0
-    coarse = False
-    density = 1.0
-    shape_sums = 0
-    domain = ""
-    small_site_bias = 0.0
+    outcome = Outcome()
+    dispersion = Dispersion()
+    disclosure = Disclosure()
     wording = Wording()
+    methods: tuple[str, ...] = ("pooled",)
+    quantile: float | None = None
+    halvings = 0
+    shape_sums = 0
+    roughness = 0.0
+    precision = 1e-4
+    small_site_bias = 0.0
+    most_leverage = np.inf
+    unreported: tuple[str, ...] = ()
+    extras: type[Struct] | None = None
 
-    @property
-    def bounded(self) -> bool:
-        """Whether the mean has 1 as an upper limit, which a term can drive it to."""
-        return self.two_valued
+    # The options and the data.
 
-    @property
-    def least_squares(self) -> bool:
-        """Whether this loss is a sum of squares, even if it only starts a fit that is not."""
-        return self.unit == np.inf
-
-    @property
-    def observed_information(self) -> bool:
-        """Whether the information depends on the outcomes themselves, and not only on the fit."""
-        return self.whole_site or self.even_scores
-
-    def given(self, quantile: float | None, shape: tuple[float, ...]) -> "Likelihood":
-        """This family at the user's `quantile` and the fit's `shape`, which is empty at first."""
+    def at_quantile(self, quantile: float | None) -> Family:
+        if quantile is not None:
+            raise CommonCurveError("quantile= goes with family='quantile', and with no other.")
         return self
 
-    @abstractmethod
-    def link(self, mean: Floats) -> Floats:
-        """The linear predictor eta that gives this mean."""
-
-    @abstractmethod
-    def mean(self, eta: Floats) -> Floats:
-        """The inverse of the link."""
-
-    @abstractmethod
-    def slope(self, eta: Floats) -> Floats:
-        """d mean / d eta."""
-
-    @abstractmethod
-    def variance(self, mean: Floats) -> Floats:
-        """The variance of y at a dispersion of 1."""
-
-    @abstractmethod
-    def deviance(self, y: Floats, eta: Floats) -> Floats:
-        """Twice the integral of (y - t) / variance(t) from the mean to y."""
-
-    def impossible(self, y: Floats) -> Bools:
-        """Mark the values that the outcome cannot take."""
-        return np.zeros(y.shape, bool)
-
-    def loss(self, y: Floats, eta: Floats) -> Floats:
-        """Half the deviance, up to a term that does not involve eta."""
-        return self.deviance(y, eta) / 2
-
-    def derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """The score -d loss / d eta = (y - mean) slope / variance, and the Fisher information."""
-        mean, slope = self.mean(eta), self.slope(eta)
-        ratio = slope / self.variance(mean)
-        return (y - mean) * ratio, slope * ratio
-
-    def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
-        """The loss and its `derivatives`, which a family may find more quickly together."""
-        return self.loss(y, eta), *self.derivatives(y, eta)
-
-    def pseudo_row(self, y: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats]:
-        """What a row's score and information gain, for each unit of leverage, to reduce bias.
-
-        Firth's (1993) adjustment to the score is mean'' / (2 mean'). By default there is none.
-        """
-        return np.zeros(1), np.zeros(1)
-
-    def for_rows(self, leverage: Floats | None) -> "Likelihood":
-        """The same for rows with this leverage, in least squares, on their site's own columns."""
+    def with_shape(self, shape: tuple[float, ...]) -> Family:
+        """This family at these further parameters, of which a fit has none at first."""
         return self
 
-    def sharpening(self, y: Floats, eta: Floats) -> Floats:
-        """What a row's score gains in a last step for theta, if the loss is a smoothed one."""
-        raise NotImplementedError
+    def check_options(self, options: Options) -> None:
+        """Refuse what does not go with this family."""
 
-    def residual(self, y: Floats, eta: Floats) -> Floats:
-        """Pearson's, whose variance is the dispersion."""
-        score, information = self.derivatives(y, eta)
-        return score / np.sqrt(information)
+    def faults(
+        self, formula: Formula, numbers: Mapping[str, Floats]
+    ) -> Iterator[tuple[str, Bools, str]]:
+        """For each rule on the outcome's columns: a column, the rows that break it, and advice."""
+        if (y := numbers.get(formula.response.label)) is not None:
+            yield formula.response.label, self.impossible(y), self.domain
 
-    def shape_terms(self, y: Floats, eta: Floats, leverage: Floats | float) -> list[Floats]:
-        """Each row's part in each of the `shape_sums`."""
+    def unobserved(
+        self, formula: Formula, numbers: Mapping[str, Floats]
+    ) -> list[tuple[str, Bools]]:
+        """The rows that had no chance of an outcome, under each cause."""
         return []
 
+    def tallied(self, formula: Formula) -> tuple[Variable, ...]:
+        """The outcome, if the start needs a histogram of it."""
+        return ()
+
+    # The plan and the start.
+
+    def idle_sites(self, census: Census) -> dict[str, str]:
+        """The sites whose intercept is infinite, which say nothing of the curve, and the cause."""
+        outcome, trials = census.sums(census.formula.response.label), census.trials()
+        if census.options.intercept != "site":
+            outcome, trials = (np.full(len(trials), each.sum()) for each in (outcome, trials))
+        with np.errstate(divide="ignore"):
+            intercepts = self.link(outcome / trials)
+        if np.isinf(intercepts).all():
+            raise never_varies(census.formula)
+        pairs = zip(census.survey.names, intercepts, strict=True)
+        return {name: census.idle_cause(value) for name, value in pairs if np.isinf(value)}
+
+    def design(self, terms: list[AnyTerm]) -> Design:
+        return Design(terms)
+
+    def first_shape(self, census: Census) -> tuple[float, ...]:
+        return ()
+
+    def start(self, census: Census) -> tuple[Floats, float]:
+        """Each site's predictor where all coefficients are zero, and the one that suits all rows."""
+        rows, trials, offsets = census.survey.counts.rows, census.trials(), census.offsets()
+        outcome = census.sums(census.formula.response.label)
+        level = float(
+            self.link(np.array(outcome.sum() / trials.sum())) - offsets.sum() / rows.sum()
+        )
+        if census.options.intercept == "site":
+            return self.link(outcome / trials) - offsets / rows, level
+        return np.full(len(rows), level), level
+
+    def start_from_totals(
+        self, model: Model, totals: WorkingTotals
+    ) -> tuple[float, tuple[float, ...]]:
+        """That one predictor and the first shape, where the survey had no sums."""
+        with np.errstate(divide="ignore"):
+            level = float(self.link(np.array(totals.outcome / totals.trials)))
+        if np.isinf(level) or not totals.information:
+            raise never_varies(model.formula)
+        return level - totals.offset / totals.rows, ()
+
+    # The sums at the sites.
+
+    def expand(self, rows: Rows, at: Predictors) -> Expansion:
+        """The loss of a block of rows, with its gradient and its information."""
+        return expand_rows(self.for_rows(rows), rows, at)
+
+    def for_rows(self, rows: Rows) -> Self:
+        """The formulas for these rows, if they differ from row to row."""
+        return self
+
+    def stretch(self, model: Model, setup: SiteSetup, chunk: Chunk) -> Stretch | None:
+        """The chunk's rows, if the family has compiled sweeps that give their sums."""
+        return None
+
+    def further_totals(self, working: Working) -> dict[str, float]:
+        """The fields of `WorkingTotals` that only this family fills."""
+        return {}
+
+    # Newton's method.
+
+    def left_after(self, step: float = np.inf, before: float = 0.0) -> float:
+        """A bound on the squared distance, in standard errors, that a step of this one leaves.
+
+        Where steps shrink tenfold or more from the one `before`, convergence is quadratic. What is
+        left then shrinks as much again, which is allowed a margin of ten.
+        """
+        return step * min(100 * step / before, 1.0) if before else step
+
+    def bias_reduction(self, proposed: BiasReduction) -> BiasReduction | None:
+        return proposed
+
     def reshaped(self, sums: Floats, rows: int, edf: float, explained: float) -> Reshaping | None:
-        """What the sums say of the shape, or None if the present one will do.
+        """What the `shape_sums` say of the shape, or None if the present one will do.
 
         The fit has `edf` coefficients, and least squares would have `explained` this sum of
         squares.
         """
         return None
 
-    def figures(self, dispersion: float) -> dict[str, float]:
+    def replanned(self, plan: Plan, shape: tuple[float, ...], totals: WorkingTotals) -> Plan:
+        """The plan for a new shape, given the `totals` of this one."""
+        return plan.with_shape(shape)
+
+    def next_setup(self, solution: SitesSolved) -> SiteSetup:
+        """What the sites need to know for a new shape, given the solution at this one."""
+        return solution.working.plan.setup
+
+    def bend_to_next(self, bend: Floats) -> Floats:
+        """How far the loss curves along a step to a new shape, given half the change in slope."""
+        return bend
+
+    # The errors.
+
+    def retunes(self, model: Model) -> bool:
+        """Whether the scores may be noisier than the dispersion says."""
+        return bool(model.options.cluster or model.options.weights)
+
+    def retunes_variances(self, model: Model) -> bool:
+        """Whether each site's may be, which random effects would take for variance."""
+        return self.retunes(model)
+
+    def borrowed(self, working: Working) -> Floats:
+        """The share of each site's information that its errors take from the other sites."""
+        return np.zeros(len(working.plan.names))
+
+    def own_inverse(self, solution: SitesSolved, sums: SiteResiduals) -> Floats:
+        """The (X'WX)^- on which the errors of the sites' own coefficients rest, (m, q, q)."""
+        return solution.working.informative.schur.sites.inverse
+
+    def modelled_degrees(self, residual: float, local: float) -> float:
+        """Those of a curve's model-based error, given those of all rows and of the rows nearby."""
+        return residual
+
+    def null_deviance(self, model: Model, total: ResidualTotals) -> float | None:
+        """That of one intercept and the offsets, if sums at the model's level can give it."""
+        return None if model.formula.offsets else self.shifted_deviance(total)
+
+    def shifted_deviance(self, total: ResidualTotals) -> float:
+        """The deviance at the model's level, less what one row with the mean outcome would gain."""
+        means = np.array([total.level_mean, total.outcome]) / total.trials
+        before, after = self.loss(means[[1, 1]], self.link(means))
+        return total.level_deviance - 2 * total.trials * float(before - after)
+
+    def exposure(self, model: Model, totals: WorkingTotals) -> float | None:
+        """The trials, or the time at risk, in which the events arose."""
+        return None
+
+    def finish(self, solution: Solution) -> Exchange[Struct | None]:
+        """Any further rounds once the fit stands, and the `extras` that they give."""
+        yield from ()
+        return None
+
+    # Sparse columns.
+
+    def row_offsets(self, model: Model, rows: Rows) -> Floats:
+        """The offsets at which independent rows stand for one site's loss."""
+        return rows.offset
+
+    def working_response(
+        self, y: Floats, offset: Floats, weights: Floats, basis: Callable[[], Floats]
+    ) -> tuple[Floats, Floats]:
+        """The response and the weights of least squares near one site's own fit in a `basis`."""
+        from commoncurve.families.own_fit import linearised
+
+        return linearised(self, y, offset, weights, basis())
+
+    # Questions to a fit.
+
+    def figures(self, estimate: Estimate) -> dict[str, float]:
         """What the family adds to a fit's statistics."""
         return {}
 
-    def saturated(self, y: Floats) -> Floats:
-        """-2 log likelihood where the mean is y itself, if `aic` needs it."""
-        return np.zeros(1)
+    def uninformed(self, estimate: Estimate) -> Bools:
+        """Marks the sites that can estimate nothing, for want of events."""
+        return np.zeros(len(estimate.names), bool)
 
-    def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
-        """Akaike's criterion, from the sums of `deviance` and `saturated`. By default NaN."""
-        return np.nan
+    def predict_at(
+        self, estimate: Estimate, source: Source, times: ArrayLike, **options: Any
+    ) -> Any:
+        """`Fit.predict` with `times=`."""
+        raise CommonCurveError(NEEDS_TIMES)
+
+    def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool) -> Mean:
+        """What margins average."""
+        from commoncurve.inference.margins.measures import Mean
+
+        if times is not None or risk:
+            raise CommonCurveError(NEEDS_TIMES if times is not None else MARGINS_NEED_TIMES)
+        return Mean(estimate)
+
+    def test_proportional(self, estimate: Estimate) -> TestResult:
+        raise CommonCurveError("test_proportional is for Cox models, as in Surv(time, event) ~ ...")
+
+    def check_separate_fits(self) -> None:
+        """Refuse a test that rests on a fit to each site alone."""
+
+    def check_site_curves(self, model: Model) -> None:
+        """Refuse a test of whether the sites' curves differ."""
+
+    def weighing(self, information: Floats, sizes: Floats) -> Floats:
+        """What each site's scores are weighed against in a sum of their squares, (m, d, d).
+
+        It is given their own `information`, and the sites' `sizes` in events or rows.
+        """
+        return information
+
+
+class ObservedInformation(Family):
+    """A family whose information depends on the outcomes themselves, and not only on the fit."""
+
+    def null_deviance(self, model: Model, total: ResidualTotals) -> None:
+        """No mean outcome gives its best level."""
+
+    def check_separate_fits(self) -> None:
+        raise CommonCurveError(
+            "statistic='mean' rejects too often in a Cox or quantile fit. Use statistic='combined'."
+        )
+
+    def weighing(self, information: Floats, sizes: Floats) -> Floats:
+        """A site's own is small just when its scores are large, so it takes its share of all."""
+        seen = np.einsum("uii->u", information) > 1e-9 * sizes / sizes.sum()
+        return np.asarray((sizes * seen / sizes.sum())[:, None, None] * information.sum(axis=0))
+
+
+NEEDS_TIMES = "times= is for Cox models, as in Surv(time, event) ~ ..."
+MARGINS_NEED_TIMES = (
+    "A Cox model's margins need times=, at which to give survival or, with risk=True, its "
+    "complement. Other models take neither."
+)
+
+
+def never_varies(formula: Formula) -> CommonCurveError:
+    return CommonCurveError(f"The outcome {formula.response.label!r} never varies at a site.")

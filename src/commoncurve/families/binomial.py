@@ -1,22 +1,35 @@
 """Events, and proportions of trials, with a logit link."""
 
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 from scipy.special import xlogy
 
-from commoncurve.families.base import LARGEST_PREDICTOR, Likelihood, Wording
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.messages.totals import WorkingTotals
+from commoncurve.families.base import Family
+from commoncurve.families.disclosure import Disclosure
+from commoncurve.families.dispersion import Dispersion, Known, OfCounts
+from commoncurve.families.distribution import LARGEST_PREDICTOR
+from commoncurve.families.outcomes import Events, Outcome, Shares
+from commoncurve.families.wording import Wording
 from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.model.design import Model
+from commoncurve.model.formula.syntax import Formula
 
 
-class Binomial(Likelihood):
-    dispersion: float | None = 1.0
-    counts_events = True
-    two_valued = True
+class Binomial(Family):
+    outcome: Outcome = Events()
+    dispersion: Dispersion = Known()
+    disclosure = Disclosure(averaged=0)
     domain = (
         "A binomial outcome must be 0 or 1, a boolean, or text with two values. For counts of "
         "trials, write cbind(events, non_events)."
     )
     # Matched pairs, where q / n is a half, inflate a small log odds ratio by a third.
     small_site_bias = 4 / 3
+    # In simulations of 100 to 2,000 sites, an SD was off by 0.7 to 1 of its standard error here.
+    most_leverage = 1.25
     wording = Wording(
         "logistic", "the log odds that {response} is {event}", "log odds", "odds ratio"
     )
@@ -69,14 +82,11 @@ class QuasiBinomial(Binomial):
     Trials of one row are seldom independent, so the dispersion is estimated.
     """
 
-    dispersion = None
-    two_valued = False
+    outcome = Shares()
+    dispersion = OfCounts()
+    disclosure = Disclosure(held="the numbers of events and of trials")
     domain = "A proportion must be from 0 to 1. For counts, write cbind(events, non_events)."
     wording = Wording("quasi-binomial", "the log odds of {response}", "log odds", "odds ratio")
-
-    @property
-    def bounded(self) -> bool:
-        return True
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         return 2 * (self.loss(y, eta) + xlogy(y, y) + xlogy(1 - y, 1 - y))
@@ -86,6 +96,34 @@ class QuasiBinomial(Binomial):
 
     def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
         return np.nan
+
+    def faults(
+        self, formula: Formula, numbers: Mapping[str, Floats]
+    ) -> Iterator[tuple[str, Bools, str]]:
+        if formula.non_events is None:
+            return super().faults(formula, numbers)
+        return (
+            (v.label, numbers[v.label] < 0, "A count cannot be negative.") for v in formula.outcomes
+        )
+
+    def unobserved(
+        self, formula: Formula, numbers: Mapping[str, Floats]
+    ) -> list[tuple[str, Bools]]:
+        if formula.non_events is None:
+            return []
+        return [
+            ("no trials", numbers[formula.response.label] + numbers[formula.non_events.label] == 0)
+        ]
+
+    def retunes(self, model: Model) -> bool:
+        """The trials of one row are often correlated in a way that one dispersion misses."""
+        return super().retunes(model) or model.formula.non_events is not None
+
+    def exposure(self, model: Model, totals: WorkingTotals) -> float | None:
+        return totals.trials if model.formula.non_events else None
+
+    def figures(self, estimate: Estimate) -> dict[str, float]:
+        return {} if estimate.exposure is None else {"trials": estimate.exposure}
 
 
 def _odds_against(eta: Floats) -> Floats:

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.special import gammaln
 
-from commoncurve.families.base import Wording
-from commoncurve.families.log_link import LogLink
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.families.links import LogLink
+from commoncurve.families.wording import Wording
 from commoncurve.linalg.arrays import Bools, Floats
 
 # No gamma law with a shape over a half gives this multiple of its mean once in ten million rows.
@@ -31,8 +32,8 @@ class Gamma(LogLink):
         ratio = y / self.mean(eta)
         return ratio - 1, np.maximum(ratio - WILD, 1.0)
 
-    def figures(self, dispersion: float) -> dict[str, float]:
-        return {"shape": 1 / dispersion}
+    def figures(self, estimate: Estimate) -> dict[str, float]:
+        return {"shape": 1 / estimate.dispersion}
 
     def saturated(self, y: Floats) -> Floats:
         """The part of it that does not involve the shape."""

@@ -3,9 +3,16 @@
 import numpy as np
 from scipy.special import digamma, gammaln, xlogy
 
-from commoncurve.families.base import Reshaping, Wording
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.plan import Reshaping
+from commoncurve.engine.messages.rounds import ResidualTotals
+from commoncurve.families.base import Family
+from commoncurve.families.disclosure import Disclosure
+from commoncurve.families.dispersion import Known
 from commoncurve.families.poisson import Poisson
+from commoncurve.families.wording import Wording
 from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.model.design import Model
 
 # Below this, differences of gamma functions lose their digits, and their limits serve instead.
 SMALL_ALPHA = 1e-5
@@ -18,8 +25,8 @@ SETTLED = 0.05
 class NegativeBinomial(Poisson):
     """The shape is (alpha,). It starts at zero, which is the Poisson."""
 
-    dispersion = 1.0
-    shifts_alike = False
+    dispersion = Known()
+    disclosure = Disclosure(shapes=(0, 1), held="the total count, and sums for the shape")
     shape_sums = 4
     domain = "A negative binomial outcome cannot be negative."
     wording = Wording(
@@ -29,7 +36,7 @@ class NegativeBinomial(Poisson):
     def __init__(self, alpha: float = 0.0) -> None:
         self.alpha = alpha
 
-    def given(self, quantile: float | None, shape: tuple[float, ...]) -> "NegativeBinomial":
+    def with_shape(self, shape: tuple[float, ...]) -> "NegativeBinomial":
         return NegativeBinomial(*shape)
 
     def variance(self, mean: Floats) -> Floats:
@@ -64,7 +71,10 @@ class NegativeBinomial(Poisson):
         settled = abs(alpha - self.alpha) * np.sqrt(sums[1]) < SETTLED
         return None if settled else Reshaping((float(alpha),))
 
-    def figures(self, dispersion: float) -> dict[str, float]:
+    def null_deviance(self, model: Model, total: ResidualTotals) -> float | None:
+        return Family.null_deviance(self, model, total)
+
+    def figures(self, estimate: Estimate) -> dict[str, float]:
         return {"shape": 1 / self.alpha if self.alpha else np.inf}
 
     def saturated(self, y: Floats) -> Floats:

@@ -3,14 +3,18 @@
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from commoncurve.families.base import Wording
-from commoncurve.families.log_link import LogLink
+from commoncurve.engine.messages.rounds import ResidualTotals
+from commoncurve.families.dispersion import Dispersion, OfCounts
+from commoncurve.families.links import LogLink
+from commoncurve.families.outcomes import Counts
+from commoncurve.families.wording import Wording
 from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.model.design import Model
 
 
 class Poisson(LogLink):
-    shifts_alike = True
-    counts_events = True
+    outcome = Counts()
+    dispersion: Dispersion = OfCounts()
     domain = "A Poisson outcome cannot be negative."
     wording = Wording("Poisson", "the log of the mean of {response}", "log rate", "rate ratio")
 
@@ -39,3 +43,7 @@ class Poisson(LogLink):
 
     def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
         return deviance + saturated + 2 * parameters
+
+    def null_deviance(self, model: Model, total: ResidualTotals) -> float | None:
+        """A shift changes the sum of any rows' losses as it does that of one with their mean."""
+        return self.shifted_deviance(total)

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from commoncurve.engine.fitting.estimate import Estimate
-from commoncurve.inference.coefficients import MAX_ASSUMED, ONE_CLUSTER
+from commoncurve.inference.coefficients import MAX_ASSUMED
+from commoncurve.inference.contrast import ONE_CLUSTER
 from commoncurve.linalg.arrays import Floats
 
 TINY = 1e-300
@@ -84,7 +85,7 @@ def between_sites(estimate: Estimate, own: Floats) -> Floats:
 def _site_degrees(estimate: Estimate, own: Floats) -> Floats:
     """Those of each h_j'xi_j, (G, m), from the coefficients that it involves."""
     sites = estimate.sites
-    degrees = sites.degrees[:, estimate.model.design.shared :]
+    degrees = sites.degrees[:, estimate.model.design.own_names]
     count = degrees.shape[1]
     shares = own[:, :, :count] ** 2 * np.einsum("jii->ji", sites.inverse)[:, :count]
     return _harmonic(degrees, shares, estimate.residual_degrees)
@@ -93,10 +94,13 @@ def _site_degrees(estimate: Estimate, own: Floats) -> Floats:
 def _theta_degrees(estimate: Estimate, loading: Floats) -> Floats:
     """Those of a'delta, (G,), from the curves and the shared coefficients that it involves."""
     design, covariance = estimate.model.design, estimate.covariance
-    shares = [np.vecdot(loading[:, c] @ covariance[c, c], loading[:, c]) for c in design.smooths]
-    linear = (loading**2 * np.diag(covariance))[:, design.linear :]
+    shares = [
+        np.vecdot(loading[:, c] @ covariance[c, c], loading[:, c])
+        for _, c in design.penalised_parts
+    ]
+    linear = (loading**2 * np.diag(covariance))[:, design.shared]
     degrees = np.r_[
-        [c.degrees for c in estimate.curves], estimate.sites.degrees[0, : design.shared]
+        [c.degrees for c in estimate.penalised], estimate.sites.degrees[0, design.shared_names]
     ]
     return _harmonic(degrees, np.column_stack([*shares, linear]), estimate.residual_degrees)
 

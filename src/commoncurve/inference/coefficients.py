@@ -8,12 +8,11 @@ import pandas as pd
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.variance_law import new_site_reach
 from commoncurve.engine.messages.stacks import Directory
-from commoncurve.inference.quantiles import check_level, t_critical, t_p_value
+from commoncurve.inference.contrast import ONE_CLUSTER, Contrast
+from commoncurve.inference.quantiles import check_level
 from commoncurve.linalg.arrays import Bools, Floats
-from commoncurve.model.terms.linear import INTERCEPT
+from commoncurve.model.design import width
 
-# With fewer degrees of freedom, a clustered coefficient rests on one cluster.
-ONE_CLUSTER = 0.9
 # The most of a variance that may be taken on trust, where no residuals can show it.
 MAX_ASSUMED = 0.2
 SEPARATED = "not finite: the outcome is separated"
@@ -50,18 +49,21 @@ def undetermined(contrasts: Floats, null: Floats) -> Bools:
 
 
 def reported(estimate: Estimate) -> Reported:
+    """Undo the centring, and give each site's coefficients the errors of theta and of its own."""
     design, sites = estimate.model.design, estimate.sites
     maps = design.uncentre(estimate.setup.shifts)
     if estimate.sparse and estimate.model.options.intercept != "common":
         first = maps.shape[2] - estimate.model.extra
         for site_map, made in zip(maps, estimate.sparse.sites, strict=True):
             zero = made.extra(np.zeros((1, len(made.columns))), estimate.model.extra)
-            site_map[design.shared, first:] = zero[0]  # The intercept holds at zero, as for terms.
-    shared_map, own_map = maps[:, :, : design.shared], maps[:, :, design.shared :]
-    values = shared_map @ estimate.theta[design.linear :]
+            site_map[design.own_names.start, first:] = zero[
+                0
+            ]  # The intercept holds at zero, as for terms.
+    shared_map, own_map = maps[:, :, design.shared_names], maps[:, :, design.own_names]
+    values = shared_map @ estimate.theta[design.shared]
     values += np.einsum("jnq,jq->jn", own_map, sites.values)
     loading = -own_map @ sites.z_on_x
-    loading[:, :, design.linear :] += shared_map
+    loading[:, :, design.shared] += shared_map
     crossed = own_map @ sites.cross @ loading.swapaxes(1, 2)
     covariance = own_map @ sites.covariance @ own_map.swapaxes(1, 2) + crossed
     covariance += crossed.swapaxes(1, 2) + loading @ estimate.covariance @ loading.swapaxes(1, 2)
@@ -73,7 +75,7 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
     """Shared terms, with no site, and then each site's own. Sites left out are all NaN."""
     check_level(level)
     design = estimate.model.design
-    names, shared = design.names, design.shared
+    names, shared = design.names, width(design.shared)
     notes = _notes(estimate, found)
     values = np.where(found.missing, np.nan, found.values)
     errors = np.where(found.missing | (found.degrees < ONE_CLUSTER), np.nan, found.errors)
@@ -93,33 +95,24 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
         for j in np.flatnonzero(places < 0)
     ]
     value, error, degrees = (column(array, np.nan) for array in (values, errors, found.degrees))
-    half = t_critical(level, degrees) * error
-    with np.errstate(divide="ignore", invalid="ignore"):
-        p_values = t_p_value(value / error, degrees)
-    if estimate.survival and estimate.survival.uncorrected is not None:
-        uncorrected = np.sqrt(np.diag(estimate.survival.uncorrected)[design.linear :])
-        error = np.r_[np.where(np.isnan(error[:shared]), np.nan, uncorrected), error[shared:]]
+    contrast = Contrast.with_errors(value, error, np.where(np.isnan(error), np.nan, degrees))
     table = pd.DataFrame(
         {
             "site": [None] * shared + [site for site in everyone for _ in names[shared:]],
             "term": names[:shared] + names[shared:] * len(everyone),
-            "estimate": value,
-            "se": error,
-            "lower": value - half,
-            "upper": value + half,
-            "p_value": p_values,
+            **contrast.columns(level),
+            "p_value": contrast.p_values,
             "note": column(notes, np.array(reasons, object)[:, None]),
         }
     )
+    table.insert(4, "df", contrast.df)
     if estimate.random and design.means:
         reach = np.full(len(table), np.nan)
         for (_, mean), variance in zip(design.means, estimate.random.linear, strict=True):
             reach[mean] = new_site_reach(error[[mean]], [variance], np.ones((1, 1)), level)[0]
-        table.insert(7, "new_lower", value - reach)
-        table.insert(8, "new_upper", value + reach)
-    if estimate.survival:  # A site's level belongs to its baseline hazard.
-        table = table[table["term"] != INTERCEPT].reset_index(drop=True)
-    return table
+        table.insert(8, "new_lower", value - reach)
+        table.insert(9, "new_upper", value + reach)
+    return table[~table["term"].isin(estimate.model.family.unreported)].reset_index(drop=True)
 
 
 def selected_table(estimate: Estimate) -> pd.DataFrame:
@@ -158,12 +151,13 @@ def with_selected(table: pd.DataFrame, estimate: Estimate) -> pd.DataFrame:
 
 
 def _notes(estimate: Estimate, found: Reported) -> np.ndarray:
+    """Why each coefficient lacks a value or an interval, (m, names). Later causes overrule."""
     design, sites, options = estimate.model.design, estimate.sites, estimate.model.options
     notes = np.full(found.values.shape, "", object)
-    own = notes[:, design.shared :]
+    own = notes[:, design.own_names]
     if options.cluster:
         notes[found.degrees < ONE_CLUSTER] = "no interval: it rests on a single cluster"
-    elif options.vcov == "robust":
+    elif options.robust:
         own[sites.exact > 0] = "a row is fitted exactly, so its noise is taken from the others"
     notes[np.isnan(found.errors)] = "no interval: see the fit's notes"
     notes[found.undetermined] = (
@@ -171,14 +165,12 @@ def _notes(estimate: Estimate, found: Reported) -> np.ndarray:
     )
     empty = np.einsum("jii->ji", sites.inverse)[:, : own.shape[1]] == 0
     factors = np.array([bool(t.factors) for t, _ in design.linear_terms for _ in t.names], bool)
-    absent = empty & factors[design.shared :] & found.undetermined[:, design.shared :]
+    absent = empty & factors[design.own_names] & found.undetermined[:, design.own_names]
     own[absent] = "not estimable: this level is absent, or has nothing that varies, at this site"
-    if estimate.survival and estimate.site_events is not None:
-        own[found.undetermined[:, design.shared :] & (estimate.site_events == 0)[:, None]] = (
-            "not estimable: the site has no events"
-        )
+    idle = estimate.model.family.uninformed(estimate)[:, None]
+    own[found.undetermined[:, design.own_names] & idle] = "not estimable: the site has no events"
     if estimate.tables is not None:
         notes[found.undetermined] = "withheld: too few people lie behind it, or the site chose so"
     notes[found.separated & ~found.undetermined] = f"{SEPARATED} at this site"
-    notes[:, : design.shared][found.separated[:, : design.shared]] = SEPARATED
+    notes[:, design.shared_names][found.separated[:, design.shared_names]] = SEPARATED
     return notes

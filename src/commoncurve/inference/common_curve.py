@@ -51,11 +51,7 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     label, name = model.smooths[s].label, model.smooths[s].name
     if len(estimate.names) < 2:
         raise CommonCurveError("test_common_curve compares sites, and this fit has one. Set site=.")
-    if model.likelihood.coarse:
-        raise CommonCurveError(
-            f"{model.formula.response.label!r} is rounded too coarsely for test_common_curve: "
-            "where a site's quantile lies between two values would pass for a curve of its own."
-        )
+    model.family.check_site_curves(model)
     if estimate.tables is not None:
         return _from_tables(estimate, estimate.tables.curve_p_values[:, s], name)
     units = make_units(estimate, summaries, by_piece=False)
@@ -127,9 +123,7 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
         }
     )
     typical = np.sqrt(max(np.average(excess[tested], weights=units.rows[tested]), 0.0))
-    unit = (
-        f"in {model.formula.response.label}" if model.likelihood.quadratic else "on the link scale"
-    )
+    unit = model.family.wording.units.format(response=model.formula.response.label)
     description = (
         f"Test that one curve s({name}) serves {tested.sum():,} site(s), which depart from it by "
         f"{typical:.3g} {unit} (root mean square)."
@@ -220,9 +214,9 @@ def _p_values(
     `parts` is as `cluster_parts` gives it.
     """
     model, sites = estimate.model, estimate.sites
-    robust, noise = model.options.vcov == "robust", sites.typical_weight
-    if robust and not model.likelihood.dispersion:
-        noise = noise * np.fmax(sites.dispersion, 1e-6 * estimate.dispersion)
+    noise = sites.typical_weight
+    if model.options.robust:
+        noise = noise * model.family.dispersion.site_scales(estimate)
     roots = roots / np.sqrt(noise)[:, None, None]  # So that the noisiest do not drown the others.
     squares = (np.einsum("uij,uj->ui", roots, scores.values) ** 2).sum(axis=1)
     covariance, degrees = scores.covariance.mapped(roots), scale_degrees(estimate)

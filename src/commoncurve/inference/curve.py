@@ -1,6 +1,7 @@
 """A curve with its pointwise intervals and its simultaneous band."""
 
 import warnings
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,12 @@ from numpy.typing import ArrayLike
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.variance_law import new_site_reach
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
+from commoncurve.inference.contrast import Contrast
 from commoncurve.inference.groups import spline_estimate
-from commoncurve.inference.quantiles import band_critical, check_level, t_critical
+from commoncurve.inference.quantiles import check_level
 from commoncurve.inference.random_effects import site_curve
-from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.linalg.arrow import batches
 from commoncurve.model.design import Model
 
 DEFAULT_POINTS = 101
@@ -48,7 +51,8 @@ def smooth_index(model: Model, smooth: str | int | None, by: str | None = None) 
 def named_curves(model: Model, smooth: str | int | None) -> list[int]:
     """Every curve that `smooth` could mean."""
     if not model.smooths:
-        raise CommonCurveError("The formula has no s() term, so the fit has no curve.")
+        advice = " surface() gives its te() term." * bool(model.joints)
+        raise CommonCurveError(f"The formula has no s() term, so the fit has no curve.{advice}")
     found = []
     for s, curve in enumerate(model.smooths):
         names = (curve.label, curve.name, model.smooth_terms[model.sources[s]].name)
@@ -63,15 +67,18 @@ def named_curves(model: Model, smooth: str | int | None) -> list[int]:
     return found
 
 
-def outside_range(model: Model, s: int, values: Floats) -> str | None:
-    """A sentence about the values that lie well outside a smooth's range, if any do."""
-    spline = model.smooths[s].spline
-    if count := np.count_nonzero(np.abs(spline.to_unit(values) - 0.5) > 0.5 + ROUNDING):
-        return (
-            f"{count:,} value(s) of {model.smooths[s].label!r} lie outside the "
-            f"fitted range, {spline.low:g} to {spline.high:g}, where the curve continues as a line."
-        )
-    return None
+def is_outside(values: Floats, low: float, high: float) -> Bools:
+    return np.abs((values - low) / (high - low) - 0.5) > 0.5 + ROUNDING
+
+
+def outside_ranges(ranges: Iterable[tuple[str, float, float]], values: Mapping[str, Floats]) -> str:
+    """A sentence for each variable with values that lie well outside its range."""
+    return " ".join(
+        f"{count:,} value(s) of {label!r} lie outside the fitted range, {low:g} to {high:g}, where "
+        "the curve continues as a line."
+        for label, low, high in ranges
+        if (count := np.count_nonzero(is_outside(values[label], low, high)))
+    )
 
 
 def curve_table(
@@ -89,7 +96,11 @@ def curve_table(
 
     With `ratio`, the estimate and limits are exponentiated, and `se` stays on the log scale.
     """
-    model, spline = estimate.model, estimate.model.smooths[s].spline
+    model, smooth, spline = (
+        estimate.model,
+        estimate.model.smooths[s],
+        estimate.model.smooths[s].spline,
+    )
     check_level(level)
     if derivative not in range(min(spline.degree, 2) + 1):
         raise CommonCurveError(
@@ -97,66 +108,48 @@ def curve_table(
         )
     if derivative and reference is not None:
         raise CommonCurveError("A derivative does not depend on reference=. Leave one of them out.")
-    at = np.linspace(spline.low, spline.high, DEFAULT_POINTS) if at is None else _numbers(at, "at")
-    anchor = np.zeros(0) if reference is None else _numbers(reference, "reference")
+    at = (
+        np.linspace(spline.low, spline.high, DEFAULT_POINTS) if at is None else as_numbers(at, "at")
+    )
+    anchor = np.zeros(0) if reference is None else as_numbers(reference, "reference")
     if reference is not None and (len(anchor) != 1 or np.isnan(anchor[0])):
         raise CommonCurveError(f"reference must be one number, not {reference!r}.")
-    if message := outside_range(model, s, np.concatenate([at, anchor])):
+    if message := outside_ranges(smooth.bounded, {smooth.label: np.concatenate([at, anchor])}):
         warnings.warn(message, CommonCurveWarning, stacklevel=3)
     origin = spline.matrix(anchor).sum(axis=0)
     found = spline_estimate(estimate, s, against, level_cancels=bool(derivative or len(anchor)))
-    theta, covariance, to_splines = found.values, found.covariance, found.loading
-    random = site_curve(estimate, s)
-    if site is not None:
-        theta, covariance = _at_site(estimate, s, site)
-    values, errors, reach = np.zeros((3, len(at)))
-    uncorrected, shown_errors = estimate.survival and estimate.survival.uncorrected, errors
-    if isinstance(uncorrected, np.ndarray):
-        uncorrected, shown_errors = to_splines @ uncorrected @ to_splines.T, errors.copy()
-    for start in range(0, len(at), 10_000):
-        part = slice(start, start + 10_000)
-        contrasts = spline.matrix(at[part], derivative) - origin
-        values[part] = contrasts @ theta
-        errors[part] = _errors(contrasts, covariance)
-        if isinstance(uncorrected, np.ndarray):
-            shown_errors[part] = _errors(contrasts, uncorrected)
-        if random and site is None:
+    degrees = min(estimate.curves[k].degrees for k in (s, against) if k is not None)
+    moments = (found.values, found.covariance) if site is None else _at_site(estimate, s, site)
+    fitted, random = Contrast(*moments, degrees), site_curve(estimate, s) if site is None else None
+    rows = spline.matrix(spline.from_unit(_band_grid(spline.breaks)), derivative) - origin
+    span = _span(estimate, s, found.loading) if site is None else np.eye(spline.size)
+    drawn = Contrast(fitted.estimate @ span, span.T @ fitted.covariance @ span, degrees)
+    band, back = drawn.band(rows @ span, level, model.options.seed), np.exp if ratio else np.asarray
+    tables = []
+    for part in batches(max(len(at), 1), spline.size):
+        along = fitted.each(rows := spline.matrix(at[part], derivative) - origin)
+        tables.append(along.columns(level, back, band))
+        if random:
             term, _, variances = random
-            squares = np.square(contrasts @ term.transform)
-            shares = np.column_stack([squares[:, each].sum(axis=1) for each in term.parts])
-            reach[part] = new_site_reach(errors[part], variances, shares, level)
-    degrees, band = min(estimate.curves[k].degrees for k in (s, against) if k is not None), np.nan
-    if np.isfinite(covariance).all():
-        grid = spline.from_unit(_band_grid(spline.breaks))
-        contrasts = spline.matrix(grid, derivative) - origin
-        if estimate.summaries and site is None:  # The fitted basis may be far quicker to draw in.
-            transform = to_splines @ estimate.summaries.transform
-            transform = transform[:, transform.any(axis=0)]
-            if model.smooths[s].by:  # The sites' own effects may add a constant.
-                transform = np.column_stack([transform, np.ones(len(transform))])
-            span = np.linalg.qr(transform)[0]
-            contrasts, covariance = contrasts @ span, span.T @ covariance @ span
-        band = band_critical(contrasts, covariance, level, degrees, model.options.seed)
-    pointwise, shown = t_critical(level, degrees), np.exp if ratio else np.asarray
-    table = pd.DataFrame(
-        {
-            "estimate": shown(values),
-            "se": shown_errors,
-            "lower": shown(values - pointwise * errors),
-            "upper": shown(values + pointwise * errors),
-            "band_lower": shown(values - band * errors),
-            "band_upper": shown(values + band * errors),
-        }
+            squares = np.square(rows @ term.transform)
+            shares = np.column_stack([squares[:, each].sum(axis=1) for each in term.strata])
+            reach = np.outer([-1, 1], new_site_reach(along.se, variances, shares, level))
+            tables[-1]["new_lower"], tables[-1]["new_upper"] = back(along.estimate + reach)
+    table = {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
+    return pd.DataFrame(
+        {f"s({smooth.label})" if smooth.label in table else smooth.label: at} | table
     )
-    if random and site is None:
-        table["new_lower"], table["new_upper"] = shown(values - reach), shown(values + reach)
-    label = model.smooths[s].label
-    table.insert(0, f"s({label})" if label in table else label, at)
-    return table
 
 
-def _errors(contrasts: Floats, covariance: Floats) -> Floats:
-    return np.sqrt(np.maximum(np.vecdot(contrasts @ covariance, contrasts), 0))
+def _span(estimate: Estimate, s: int, loading: Floats) -> Floats:
+    """An orthonormal basis of the fitted functions, which may be far quicker to draw in."""
+    if estimate.summaries is None:
+        return np.eye(len(loading))
+    transform = loading @ estimate.summaries.transform
+    transform = transform[:, transform.any(axis=0)]
+    if estimate.model.smooths[s].by:  # The sites' own effects may add a constant.
+        transform = np.column_stack([transform, np.ones(len(transform))])
+    return np.asarray(np.linalg.qr(transform)[0])
 
 
 def _at_site(estimate: Estimate, s: int, j: int) -> tuple[Floats, Floats]:
@@ -180,7 +173,7 @@ def _band_grid(breaks: Floats) -> Floats:
     return np.interp(np.linspace(0, 1, count), np.linspace(0, 1, len(breaks)), breaks)
 
 
-def _numbers(values: ArrayLike, name: str) -> Floats:
+def as_numbers(values: ArrayLike, name: str) -> Floats:
     try:
         numbers = np.asarray(values, dtype=float).ravel()
     except (TypeError, ValueError):

@@ -26,6 +26,7 @@ from commoncurve.inference.site_scores import (
     curve_basis,
     directions,
     make_units,
+    marked,
     nuisance,
     scale_degrees,
     site_clusters,
@@ -54,18 +55,14 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
     if statistic == "mean":
         check_by_site(estimate, "statistic='mean'")
         check_one_curve(estimate, "statistic='mean'")
-        if estimate.model.likelihood.observed_information:
-            raise CommonCurveError(
-                "statistic='mean' rejects too often in a Cox or quantile fit. Use "
-                "statistic='combined'."
-            )
+        estimate.model.family.check_separate_fits()
         estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_curve"), estimate.model
     smooth = model.smooths[s]
     base = estimate.theta - summaries.theta
     theta, free, claim = _hypothesis(estimate, null, s, base[model.design.smooths[s].start])
     units = make_units(estimate, summaries, by_piece=True, apart=statistic == "mean")
-    fitted = nuisance(units, [s], free)
+    fitted = nuisance(units, marked(summaries, [s]), free)
     fixed = None if smooth.penalty is None else float(summaries.lambdas[s])
     columns = directions(units, *curve_basis(summaries, s), fitted, fixed)
     if not columns.shape[1]:
@@ -74,7 +71,7 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
         )
     degrees = estimate.curves[s].degrees
     if len(units.rows) == 1 or (statistic == "combined" and model.options.method != "average"):
-        value, p_value = _at_pooled_fit(units, columns, fitted, theta, degrees)
+        value, p_value = at_pooled_fit(units, columns, fitted, theta, degrees)
     else:
         most = min(MAX_DIRECTIONS, int(np.sqrt(MAX_NUMBERS / len(units.rows))))
         scores = unit_scores(units, columns[:, :most], Fitted(units, fitted), theta)
@@ -119,13 +116,13 @@ def equality_test(estimate: Estimate, curves: list[int]) -> TestResult:
     each = np.zeros((len(curves), *functions.shape))
     for block, s in zip(each, curves, strict=True):
         block[design.smooths[s]] = functions[design.smooths[finest]]
-    fitted = nuisance(units, curves, each.sum(axis=0), penalty)
+    fitted = nuisance(units, marked(summaries, curves), each.sum(axis=0), penalty)
     shares = np.array([np.diag(units.matrix)[design.smooths[s]].sum() for s in curves])
     columns = np.hstack(list(np.tensordot(level_contrasts(shares).T, each, 1)))
     count, fixed = len(curves) - 1, 0.0 if model.smooths[finest].penalty == 0 else None
     columns = directions(units, columns, np.tile(penalty, count), fitted, fixed, count)
     degrees = min(estimate.curves[s].degrees for s in curves)
-    value, p_value = _at_pooled_fit(units, columns, fitted, np.zeros(design.common), degrees)
+    value, p_value = at_pooled_fit(units, columns, fitted, np.zeros(design.common), degrees)
     term = model.smooth_terms[model.sources[finest]]
     return TestResult(
         value / estimate.dispersion,
@@ -135,7 +132,7 @@ def equality_test(estimate: Estimate, curves: list[int]) -> TestResult:
     )
 
 
-def _at_pooled_fit(
+def at_pooled_fit(
     units: Units, columns: Floats, fitted: Floats, null: Floats, degrees: float
 ) -> tuple[float, float]:
     """The squared score for `columns`, once the `fitted` ones are added to the `null` theta."""

@@ -17,11 +17,6 @@ from commoncurve.inference.quantiles import square_root
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.arrow import BATCH_NUMBERS
 
-# In the weights, a site's variance leans on the pooled one as if that gave it this many rows.
-PRIOR_ROWS = 10
-# Of its degrees of freedom, a rare level that holds all the noise keeps about this share.
-LEAST_SHARE = 0.6
-
 
 @dataclass(frozen=True)
 class Deviations:
@@ -118,13 +113,14 @@ def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Boo
 
     degrees = np.where(used, found.degrees[cells], 1.0)
     options, alone = estimate.model.options, np.einsum("jii->ji", own)
-    if options.vcov == "robust" and not options.cluster and estimate.model.likelihood.quadratic:
+    if options.robust and not options.cluster:
         noise = (sites.dispersion * sites.typical_weight)[asked.sites, None]
         equal = np.vecdot(own_map @ sites.inverse[asked.sites], own_map) * noise
         ratios = np.divide(alone, equal, out=np.zeros_like(alone), where=used & (equal > 0))
         known = estimate.summaries.skewness if estimate.summaries else None
         skewness = np.ones(used.shape) if known is None else known[cells]
-        degrees = _tail_degrees(skewness, degrees, ratios.sum(axis=0) / np.maximum(used.sum(0), 1))
+        typical = ratios.sum(axis=0) / np.maximum(used.sum(0), 1)
+        degrees = estimate.model.family.dispersion.tail_degrees(degrees, skewness, typical)
     # Satterthwaite's degrees of freedom, but never more than the site's own: they would rise just
     # when its variance is too low by chance.
     parts, mine = centring**2 * alone, (1 - centring) ** 2 * alone
@@ -136,7 +132,7 @@ def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Boo
         used=used,
         values=np.where(used, estimates - (pooled if asked.values is None else asked.values), 0.0),
         variances=variances * used,
-        degrees=degrees if options.vcov == "model" else np.minimum(combined, degrees),
+        degrees=np.minimum(combined, degrees) if options.robust else degrees,
         weights=weights,
         centring=centring,
         pooled=pooled,
@@ -149,28 +145,13 @@ def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Boo
     )
 
 
-def _tail_degrees(skewness: Floats, degrees: Floats, ratios: Floats) -> Floats:
-    """The degrees of freedom for a test over many sites, which turns on a variance's lower tail.
-
-    Where rows have unequal influence, a robust variance is c times as skewed as a chi-square, and
-    so less often small. Matching the mean of its inverse adds 4 (c - 1) degrees.
-
-    Both assume equal noise. If a term's robust variances are on average `ratios` times those for
-    equal noise, the noise lies in the rows that decide it, and fewer of them count.
-    """
-    return (degrees + 4 * (skewness - 1)) / np.clip(ratios, 1, 1 / LEAST_SHARE)
-
-
 def _weights(estimate: Estimate, asked: Hypothesis, own_map: Floats, used: Bools) -> Floats:
     """Inverse model variances. Robust ones are too noisy to weight small sites by."""
     sites, model = estimate.sites, estimate.model
     variances = ((own_map @ sites.inverse[asked.sites]) * own_map).sum(axis=2)
     variances *= sites.typical_weight[asked.sites, None]
-    if model.likelihood.quadratic and model.options.vcov == "robust":
-        degrees = np.maximum(sites.residual_degrees[asked.sites], 0)
-        squares = degrees * np.nan_to_num(sites.dispersion[asked.sites])
-        squares += PRIOR_ROWS * estimate.dispersion
-        variances *= (squares / (degrees + PRIOR_ROWS))[:, None]
+    if model.options.robust:
+        variances *= model.family.dispersion.steady_scales(estimate)[asked.sites, None]
     weights = np.divide(1, variances, out=np.zeros_like(variances), where=used)
     return weights / np.where(used.any(axis=0), weights.sum(axis=0), 1.0)
 

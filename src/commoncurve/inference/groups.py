@@ -55,7 +55,7 @@ def _effect(estimate: Estimate, s: int, against: int | None) -> tuple[float, Flo
     for sign, k in ((1, s), (-1, against)):
         if k is not None and (place := model.effect_places[k]) is not None:
             contrast[place] = sign
-    if contrast[model.design.shared :].any() and (lost := found.missing @ (contrast != 0)).any():
+    if contrast[model.design.own_names].any() and (lost := found.missing @ (contrast != 0)).any():
         raise CommonCurveError(
             f"Each site has its own effect of {by!r}, and {lost.sum():,} cannot estimate it. "
             "Name it in shared= or random=, or give reference=."

@@ -166,10 +166,12 @@ def _biased(
     At the `pooled` point, d grows with the sites' true spread, and about half of that shows.
     """
     design, used = estimate.model.design, spread.used
-    if estimate.model.likelihood.quadratic:
+    arms = design.leverage_arms(_mean_squares(estimate, summaries))[
+        asked.terms - design.own_names.start
+    ]
+    arms /= estimate.model.family.unit
+    if not arms.any():  # No step changes the information.
         return np.zeros(used.shape[1], bool)
-    arms = design.leverage_arms(_mean_squares(estimate, summaries))[asked.terms - design.shared]
-    arms /= estimate.model.likelihood.unit
     variances = np.where(used, np.einsum("jii->ji", spread.own), np.inf)
     events, count = 1 / (variances * np.maximum(arms, 1e-150) ** 2), np.maximum(used.sum(axis=0), 1)
     distance = count - 1.0
@@ -197,7 +199,7 @@ def _reasons(
     """Why each site's coefficient cannot be tested, or an empty string."""
     options, cells = estimate.model.options, np.ix_(asked.sites, asked.terms)
     notes = np.full((len(asked.sites), len(asked.terms)), "", object)
-    if options.vcov == "robust":
+    if options.robust:
         few = found.degrees[cells] < MIN_DEGREES_TO_TEST
         if options.cluster:
             notes[few] = f"it rests on too few clusters of {options.cluster!r}"
@@ -232,7 +234,7 @@ def _assumed(estimate: Estimate, summaries: Summaries, found: Reported, asked: H
         noise, vectors = np.linalg.eigh(root.T @ meat @ root)
         axes = root @ vectors
         mixed, noisy = np.hstack([mixed, square]), np.hstack([noisy, meat])
-        spline = design.smooth_terms[0][1] if design.linear else slice(None)
+        spline = design.columns[0] if design.penalised_parts else slice(None)
         expected = noise[:, None] * (axes.T @ mixed[:, spline])
         gaps = np.abs(axes.T @ noisy[:, spline] - expected).sum(axis=1)
         exact = gaps <= 1e-5 * np.abs(expected).sum(axis=1)

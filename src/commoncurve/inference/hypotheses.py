@@ -37,11 +37,9 @@ class _Names:
         self.sites = {name: j for j, name in enumerate(estimate.names)}
         self.terms = {name: [i] for i, name in enumerate(design.names)}
         for term, columns in design.linear_terms:  # A random term is the sites', which comes last.
-            self.terms[term.label] = list(
-                range(columns.start - design.linear, columns.stop - design.linear)
-            )
-        if estimate.survival:  # A site's level belongs to its baseline hazard.
-            del self.terms[INTERCEPT]
+            self.terms[term.label] = list(range(len(design.names))[design.named(columns)])
+        for name in estimate.model.family.unreported:
+            del self.terms[name]
 
     def site(self, name: object) -> int:
         key = name if isinstance(name, str) else site_label(name)
@@ -56,7 +54,7 @@ class _Names:
             raise CommonCurveError(
                 f"The formula has no linear term {name!r}." + nearest(str(name), self.terms)
             )
-        if self.terms[name][0] < self._estimate.model.design.shared:
+        if self.terms[name][0] < self._estimate.model.design.own_names.start:
             raise CommonCurveError(
                 f"{name!r} is shared, so it has one coefficient for all sites. To test it, fit "
                 "without it in shared=."
@@ -77,7 +75,7 @@ def hypothesis(
     places = range(len(names.sites)) if sites is None else map(names.site, sites)
     rows = np.array(sorted(set(places)), int)
     if terms is None:
-        own = range(design.shared, len(design.names))
+        own = range(len(design.names))[design.own_names]
         columns = [i for i in own if design.names[i] != INTERCEPT] or [i for i, _ in design.means]
     else:
         listed = terms if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]

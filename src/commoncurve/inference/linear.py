@@ -4,13 +4,14 @@ import numpy as np
 
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.design import width
 
 
 def mean_errors(
     estimate: Estimate, site: int, common: Floats, own: Floats
 ) -> tuple[Floats, Floats]:
     """Standard errors and degrees of freedom for rows of one site, given their dense Z and X."""
-    sites, shared = estimate.sites, estimate.model.design.shared
+    sites, shared = estimate.sites, width(estimate.model.design.shared)
     loading = common - own @ sites.z_on_x[site]
     from_site = np.maximum(((own @ sites.covariance[site]) * own).sum(axis=1), 0)
     from_curve = np.maximum(((loading @ estimate.covariance) * loading).sum(axis=1), 0)

@@ -10,13 +10,13 @@ from commoncurve.inference.term_tests import named_terms, wald_test
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.terms import LinearTerm
 
-COLUMNS = ["term", "measure", "estimate", "lower", "upper", "p_value", "joint_p_value"]
+COLUMNS = ["term", "measure", "estimate", "se", "df", "lower", "upper", "p_value", "joint_p_value"]
 
 
 def paper_table(estimate: Estimate, found: Reported, level: float) -> pd.DataFrame:
     """A row for each column of the terms that have one value, or one mean, for all sites."""
     model, table = estimate.model, coefficient_table(estimate, found, level)
-    ratio, alone = model.likelihood.wording.ratio, len(estimate.names) == 1
+    ratio, alone = model.family.wording.ratio, len(estimate.names) == 1
     table = table[table["site"].isna() | (alone & (table["site"] == estimate.names[0]))]
     table = (as_ratios(table, model) if ratio else table).drop_duplicates("term").set_index("term")
     names, joint, notes, counts = [], [], [], [np.zeros((2, 0))]
@@ -43,7 +43,9 @@ def _totals(estimate: Estimate) -> Floats:
 
 
 def _by_level(estimate: Estimate, term: LinearTerm) -> bool:
-    return term.kind == "factors" and term.scope == "common" and estimate.level_counts is not None
+    """Whether the fit counted its levels."""
+    counted = 0 if estimate.level_counts is None else estimate.level_counts.shape[1]
+    return term.kind == "factors" and term.names[-1] in estimate.model.design.names[:counted]
 
 
 def _counts(estimate: Estimate, term: LinearTerm, columns: list[int]) -> Floats:

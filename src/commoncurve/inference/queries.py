@@ -68,7 +68,7 @@ class Queries:
             self._curve(smooth, by),
             None if against is None else self._curve(smooth, against),
         )
-        named = bool(model.likelihood.wording.ratio) and not derivative
+        named = bool(model.family.wording.ratio) and not derivative
         contrast = named and (reference is not None or other is not None)
         if scale == "ratio" and not (contrast or (named and model.smooths[s].multiplier)):
             raise CommonCurveError(
@@ -79,6 +79,36 @@ class Queries:
             None if site is None else self._place(site),
         )
         return curve_table(self.estimate, at, level, reference, derivative, s, ratio, j, other)
+
+    def surface(
+        self,
+        at: Mapping[str, ArrayLike] | None = None,
+        level: float = 0.95,
+        reference: Mapping[str, float] | None = None,
+        smooth: str | None = None,
+        *,
+        scale: str | None = None,
+    ) -> pd.DataFrame:
+        """A `te()` term at every combination of the values `at`, with the columns of `curve`.
+
+        A variable that `at` leaves out runs over its range. The band holds over both ranges at
+        once. `reference` gives a value of each variable, and the table is then the contrast with
+        that point: a ratio with a log or logit link, unless `scale="link"`. `rows_near` is about
+        how many rows lie near each point. Where it is under 1, the surface is a guess.
+        """
+        from commoncurve.inference.surface import joint_index, surface_table
+
+        place = joint_index(self.estimate.model, smooth)
+        contrast = bool(self.estimate.model.family.wording.ratio) and reference is not None
+        if scale not in (None, "link", "ratio"):
+            raise CommonCurveError(f"scale must be 'link' or 'ratio', not {scale!r}.")
+        if scale == "ratio" and not contrast:
+            raise CommonCurveError(
+                "scale='ratio' needs reference=, and a family with a log or logit link."
+            )
+        return surface_table(
+            self.estimate, place, at, reference, level, contrast and scale != "link"
+        )
 
     def minimum(
         self, smooth: str | None = None, level: float = 0.95, *, by: object = None
@@ -104,6 +134,8 @@ class Queries:
     ) -> pd.DataFrame:
         """The linear terms by site. What a site cannot identify is NaN, with a reason in `note`.
 
+        On the link scale, the limits are `estimate` less and plus t(`df`) times `se`.
+
         They borrow the curve from all sites. With `boosted=False`, each site fits its own.
         `scale="ratio"` gives odds, rate or hazard ratios, and leaves `se` on the link scale.
         """
@@ -122,7 +154,7 @@ class Queries:
         """For a paper: each shared term, as a ratio where the family has one, with its interval.
 
         It has the means of random terms too, and every term of a fit to one site. `joint_p_value`
-        is that of `test_terms`, and `rows` and `events` are those of a shared level, or else all.
+        is that of `test_terms`, and `rows` and `events` are those of a level, or else all.
         """
         from commoncurve.inference.paper_table import paper_table
 
@@ -144,10 +176,7 @@ class Queries:
         j, design = self._place(site), self.estimate.model.design
         missing = self._reported.missing[j]
         matrix, hidden = self._reported.covariance[j].copy(), [mean for _, mean in design.means]
-        if survival := self.estimate.survival:
-            hidden.append(design.shared)  # The site's level.
-            if survival.uncorrected is not None:
-                matrix[:-1, :-1] = survival.uncorrected[design.linear :, design.linear :]
+        hidden += map(design.names.index, self.estimate.model.family.unreported)
         matrix = np.where(missing | missing[:, None], np.nan, matrix)
         kept = np.delete(np.arange(len(matrix)), hidden)
         return pd.DataFrame(matrix, design.names, design.names).iloc[kept, kept]
@@ -177,14 +206,14 @@ class Queries:
         """
         from commoncurve.data.wide.new_rows import with_new_sparse
         from commoncurve.inference.prediction.means import predict
-        from commoncurve.inference.prediction.survival import predict_survival
 
         source = open_source(data, read or ReadOptions())
         source = with_new_sparse(source, sparse, id, self.estimate.sparse)
         if times is None:
             result = predict(self.estimate, source, interval, scale, level, unseen)
         else:
-            result = predict_survival(self.estimate, source, times, interval, scale, level, unseen)
+            options = {"interval": interval, "scale": scale, "level": level, "unseen": unseen}
+            result = self.estimate.model.family.predict_at(self.estimate, source, times, **options)
         if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
             result.index = data.index[result.index]
         return result
@@ -255,6 +284,12 @@ class Queries:
             return equality_test(self.estimate, named_curves(self.estimate.model, smooth))
         return curve_test(self.estimate, null, self._curve(smooth, by), statistic)
 
+    def test_surface(self, null: str = "additive", smooth: str | None = None) -> TestResult:
+        """Test that a `te()` term is `"additive"`, a sum of a curve in each variable, or `"flat"`."""
+        from commoncurve.inference.surface import joint_index, surface_test
+
+        return surface_test(self.estimate, joint_index(self.estimate.model, smooth), null)
+
     def test_heterogeneity(
         self,
         terms: str | Sequence[str] | None = None,
@@ -279,9 +314,7 @@ class Queries:
 
     def test_proportional(self) -> TestResult:
         """Test that no hazard ratio of a Cox model changes with time. `table` has each term."""
-        from commoncurve.inference.proportional import proportional_test
-
-        return proportional_test(self.estimate)
+        return self.estimate.model.family.test_proportional(self.estimate)
 
     @property
     def smooths(self) -> list[str]:
@@ -289,13 +322,19 @@ class Queries:
         return [smooth.name for smooth in self.estimate.model.smooths]
 
     @property
+    def surfaces(self) -> list[str]:
+        """The name of each surface, such as `te(age, bmi)`."""
+        return [term.title for term in self.estimate.model.joints]
+
+    @property
     def edf(self) -> float:
-        """The curve's effective degrees of freedom; with several curves, their total."""
+        """The curve's effective degrees of freedom; with several, or surfaces, their total."""
         return sum(self.edfs.values())
 
     @property
     def edfs(self) -> dict[str, float]:
-        return {name: c.edf for name, c in zip(self.smooths, self.estimate.curves, strict=True)}
+        names = [*self.smooths, *self.surfaces]
+        return {name: c.edf for name, c in zip(names, self.estimate.penalised, strict=True)}
 
     @property
     def statistics(self) -> pd.Series:

@@ -50,7 +50,7 @@ def components_table(estimate: Estimate, level: float) -> pd.DataFrame:
     infinite = estimate.sites.separated[0, [mean for _, mean in design.means]] > 0
     table.iloc[np.flatnonzero(infinite), 1:] = np.nan
     if len(names) > 1:
-        maps = design.uncentre(estimate.setup.shifts)[0][places, design.shared :]
+        maps = design.uncentre(estimate.setup.shifts)[0][places, design.own_names]
         covariance = maps @ random.covariance @ maps.T
         # A variance far under its sampling error is zero, and has no correlations.
         known = np.array([variance.value > 1e-6 * variance.floor for variance in random.linear])

@@ -11,7 +11,8 @@ EXPONENTIATED = ("estimate", "lower", "upper", "new_lower", "new_upper")
 
 def as_ratios(table: pd.DataFrame, model: Model) -> pd.DataFrame:
     """Exponentiate a table's estimates and limits. `se` stays on the link scale."""
-    if not model.likelihood.wording.ratio:
+    ratio = model.family.wording.ratio
+    if ratio is None:
         raise CommonCurveError(
             f"The coefficients of family={model.options.family!r} are differences, and have no "
             "scale='ratio'."

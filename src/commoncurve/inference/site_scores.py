@@ -12,11 +12,12 @@ from scipy.optimize import brentq
 
 from commoncurve.engine.fitting.estimate import Estimate, Summaries
 from commoncurve.engine.fitting.working import whole
-from commoncurve.engine.messages.clustered import group_sums
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank
-from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.arrow import BATCH_NUMBERS, Arrow, Schur, eliminate, inverse_root, whitened
+from commoncurve.linalg.groups import group_sums
+from commoncurve.linalg.penalties import Penalties, Penalty
 
 # Curves that are not under test take this share of their penalty, so that they leave no bias.
 UNDERSMOOTHING = 0.1
@@ -72,7 +73,9 @@ class Units:
     @cached_property
     def pooled(self) -> "Fitted":
         """The whole fitted basis, as `nuisance` scales it."""
-        return Fitted(self, nuisance(self, [], np.zeros((len(self.matrix), 0))))
+        return Fitted(
+            self, nuisance(self, marked(self.summaries, []), np.zeros((len(self.matrix), 0)))
+        )
 
     @property
     def matrix(self) -> Floats:
@@ -160,16 +163,9 @@ def unit_scores(units: Units, columns: Floats, pooled: Fitted, null: Floats) -> 
 
 
 def weighing(estimate: Estimate, units: Units, scores: UnitScores) -> Floats:
-    """What each unit's scores are weighed against in a sum of their squares: usually its own A.
-
-    Where A moves with the outcomes, it is small just when the scores are large, and over many sites
-    that adds up to a false alarm. There a site takes its share of the A of all, by events or rows.
-    """
-    if not estimate.model.likelihood.observed_information:
-        return scores.information
-    sizes = units.rows if estimate.site_events is None else estimate.site_events
-    seen = np.einsum("uii->u", scores.information) > 1e-9 * sizes / sizes.sum()
-    return (sizes * seen / sizes.sum())[:, None, None] * scores.information.sum(axis=0)
+    """What each unit's scores are weighed against in a sum of their squares: usually its own A."""
+    sizes = units.rows.astype(float) if estimate.site_events is None else estimate.site_events
+    return estimate.model.family.weighing(scores.information, sizes)
 
 
 def cluster_parts(
@@ -197,13 +193,15 @@ def scale_degrees(estimate: Estimate) -> float:
 
     A robust variance has none to allow for: it is each site's own, and moves with its score.
     """
-    estimated = estimate.model.options.vcov == "model" and not estimate.model.likelihood.dispersion
-    return estimate.residual_degrees if estimated else KNOWN
+    if estimate.model.options.robust:
+        return KNOWN
+    degrees = estimate.model.family.dispersion.degrees(estimate.residual_degrees)
+    return degrees if np.isfinite(degrees) else KNOWN
 
 
 def site_clusters(estimate: Estimate, covariance: Floats) -> Floats:
     """About how many clusters each site has, given the covariance of its scores."""
-    own = estimate.sites.degrees[:, estimate.model.design.shared :]
+    own = estimate.sites.degrees[:, estimate.model.design.own_names]
     if own.shape[1]:
         return own.max(axis=1) + 1
     values = np.linalg.eigvalsh(covariance)
@@ -211,40 +209,45 @@ def site_clusters(estimate: Estimate, covariance: Floats) -> Floats:
 
 
 def block(summaries: Summaries, s: int) -> slice:
-    """The columns of one smooth in the fitted basis."""
+    """The columns of one curve or joint term in the fitted basis."""
     start = sum(summaries.widths[:s])
     return slice(start, start + summaries.widths[s])
 
 
+def marked(summaries: Summaries, curves: Sequence[int]) -> Bools:
+    """Marks the fitted functions of these curves."""
+    marks = np.zeros(summaries.transform.shape[1], bool)
+    for s in curves:
+        marks[block(summaries, s)] = True
+    return marks
+
+
 def nuisance(
-    units: Units,
-    without: Sequence[int],
-    extra: Floats,
-    extra_penalty: Floats | None = None,
+    units: Units, without: Bools, extra: Floats, extra_penalty: Floats | None = None
 ) -> Floats:
-    """The fitted basis, less some curves and with `extra` columns, scaled so that H = I.
+    """The fitted basis, less the marked functions and with `extra` columns, scaled so that H = I.
 
     Those are free, or are a curve with the diagonal `extra_penalty`, at the least lambda of the
     curves that it replaces.
     """
-    summaries, kept = units.summaries, np.ones(len(units.reduced), bool)
-    for s in without:
-        kept[block(summaries, s)] = False
-    columns, lambdas = np.hstack([summaries.transform[:, kept], extra]), summaries.lambdas
-    penalties = np.pad(summaries.penalties[:, kept], ((0, 0), (0, extra.shape[1])))
+    summaries, size, more = units.summaries, len(without), extra.shape[1]
+    each, lambdas = list(summaries.penalties), summaries.lambdas
     if extra_penalty is not None:
-        penalties = np.vstack([penalties, np.pad(extra_penalty, (kept.sum(), 0))])
-        lambdas = np.append(lambdas, lambdas[list(without)].min())
-    crossed, old = columns.T @ (units.matrix @ extra), kept.sum()
-    matrix = np.block([[units.reduced[kept][:, kept], crossed[:old]], [crossed.T]])
+        lambdas = np.append(lambdas, lambdas[[without[p.start] for p in each]].min())
+        each.append(Penalty(extra_penalty, size))
+    penalties, kept = Penalties(each, size + more), np.append(~without, np.ones(more, bool))
+    columns = np.hstack([summaries.transform[:, ~without], extra])
+    crossed, old = columns.T @ (units.matrix @ extra), size - without.sum()
+    matrix = np.block([[units.reduced[~without][:, ~without], crossed[:old]], [crossed.T]])
     count = 2 * float(resolution(units.rows.sum()))
-    lambdas = np.minimum(lambdas, [_halving(np.diag(matrix), each, count) for each in penalties])
-    return whitened(columns, matrix + np.diag(UNDERSMOOTHING * lambdas @ penalties))
+    most = [_halving(np.diag(matrix), row, count) for row in penalties.diagonals()[:, kept]]
+    total = penalties.total(UNDERSMOOTHING * np.minimum(lambdas, most))
+    return whitened(columns, matrix + total[kept][:, kept])
 
 
 def curve_basis(summaries: Summaries, s: int) -> tuple[Floats, Floats]:
     """The fitted functions of one curve in the common columns, and their penalty."""
-    return summaries.transform[:, block(summaries, s)], summaries.penalties[s, block(summaries, s)]
+    return summaries.transform[:, block(summaries, s)], summaries.penalties[s].diagonal
 
 
 def directions(

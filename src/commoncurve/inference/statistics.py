@@ -15,9 +15,9 @@ def fit_statistics(estimate: Estimate) -> pd.Series:
     model, deviance = estimate.model, estimate.deviance
     rows = estimate.accounts.total_used
     edf, aic = rows - estimate.residual_degrees, np.nan
-    edf -= len(estimate.names) * model.likelihood.whole_site  # A baseline has no coefficient.
+    edf -= len(estimate.names) * len(model.family.unreported)
     if deviance and not (model.options.weights or model.options.cluster):
-        aic = model.likelihood.aic(deviance.fitted, deviance.saturated, rows, edf)
+        aic = model.family.aic(deviance.fitted, deviance.saturated, rows, edf)
     figures = {
         "rows": rows,
         "sites": len(estimate.names),
@@ -30,7 +30,5 @@ def fit_statistics(estimate: Estimate) -> pd.Series:
         else None,
         "aic": aic,
     }
-    if estimate.exposure is not None:
-        figures["person_time" if estimate.survival else "trials"] = estimate.exposure
-    figures |= model.likelihood.figures(estimate.dispersion)
+    figures |= model.family.figures(estimate)
     return pd.Series(figures, dtype=float)

@@ -4,21 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc
 
 from commoncurve.engine.fitting.assembly import REFUTED
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
-from commoncurve.inference.coefficients import ONE_CLUSTER, Reported
+from commoncurve.inference.coefficients import Reported
+from commoncurve.inference.contrast import Contrast
 from commoncurve.inference.curve_test import equality_test, flat_test
 from commoncurve.inference.heterogeneity import heterogeneity_test
-from commoncurve.inference.outcome import LEAST_P
 from commoncurve.inference.simultaneous import normal_scores, sidak
+from commoncurve.inference.surface import surface_test
 from commoncurve.model.design import Model
 from commoncurve.model.terms import LinearTerm
-
-# A correlation matrix with an eigenvalue under this is singular, but for rounding.
-SINGULAR = 1e-10
 
 
 class Joint(NamedTuple):
@@ -29,13 +26,15 @@ class Joint(NamedTuple):
 
 
 def term_tests(estimate: Estimate, found: Reported) -> pd.DataFrame:
-    """The curves, then the linear terms. A term that cannot be tested has NaN, and the reason."""
+    """Curves, surfaces and linear terms. A term that cannot be tested has NaN, and the reason."""
     model = estimate.model
     rows = []
     for place, grouped in enumerate(model.smooth_terms):
         curves = [s for s, source in enumerate(model.sources) if source == place]
         rows += [(f"s({model.smooths[s].name})", *_curve(estimate, s)) for s in curves]
         rows += [(f"s({grouped.name})", *_equality(estimate, curves))] if len(curves) > 1 else []
+    for place, joint in enumerate(model.joints):
+        rows.append((joint.title, *_surface(estimate, place)))
     for term, columns in named_terms(model):
         if term.scope == "common" or len(estimate.names) == 1:
             test = wald_test(estimate, found, term, columns)
@@ -48,24 +47,16 @@ def term_tests(estimate: Estimate, found: Reported) -> pd.DataFrame:
 
 def named_terms(model: Model) -> list[tuple[LinearTerm, list[int]]]:
     """The formula's linear terms, and their places among the names. A random one is its mean."""
-    start = model.design.linear
+    places = list(range(len(model.design.names)))
     return [
-        (term, list(range(columns.start - start, columns.stop - start)))
+        (term, places[model.design.named(columns)])
         for term, columns in model.design.linear_terms
         if term.variables and not (term.random and term.scope == "site")
     ]
 
 
 def wald_test(estimate: Estimate, found: Reported, term: LinearTerm, columns: list[int]) -> Joint:
-    """Test that q coefficients b, with the covariance V, are zero. The statistic is b'V^-1 b / q.
-
-    A V that is known up to one scale, on d degrees of freedom, makes that F(q, d). A robust V, or
-    one from the spread of sites, is uncertain in every entry. Taken as Wishart it gives Hotelling's
-
-        statistic * (d - q + 1) / d ~ F(q, d - q + 1),
-
-    where d is the harmonic mean of the coefficients' degrees of freedom.
-    """
+    """Test that a term's coefficients at the first site, or its shared ones, are all zero."""
     if found.separated[0, columns].any():
         return _untested("the outcome is separated, so a coefficient is infinite")
     if found.undetermined[0, columns].any():
@@ -73,17 +64,22 @@ def wald_test(estimate: Estimate, found: Reported, term: LinearTerm, columns: li
     errors, count = found.errors[0, columns], len(columns)
     if not (errors > 0).all():
         return _untested("the fit gives it no standard error")
-    degrees = 1 / np.mean(1 / np.maximum(found.degrees[0, columns], 1e-9))
-    modelled = estimate.model.options.vcov == "model" and REFUTED not in estimate.notes
-    left = degrees if modelled and not term.random else degrees - count + 1
-    correlation = found.covariance[0][np.ix_(columns, columns)] / np.outer(errors, errors)
-    if left < ONE_CLUSTER or np.linalg.eigvalsh(correlation)[0] < SINGULAR:
+    modelled = not estimate.model.options.robust and REFUTED not in estimate.notes
+    covariance = found.covariance[0][np.ix_(columns, columns)]
+    contrast = Contrast(found.values[0, columns], covariance, found.degrees[0, columns])
+    if (result := contrast.wald(known_shape=modelled and not term.random)) is None:
         units = "sites" if term.random else "clusters" if estimate.clusters else "rows"
         return _untested(f"it rests on too few {units} for {count:,} coefficient(s)")
-    scores = found.values[0, columns] / errors
-    statistic = float(scores @ np.linalg.solve(correlation, scores)) / count
-    p_value = max(float(fdtrc(count, left, statistic * left / degrees)), LEAST_P)
-    return Joint(count, statistic, p_value, "tests the mean over sites" if term.random else "")
+    return Joint(count, *result, "tests the mean over sites" if term.random else "")
+
+
+def _surface(estimate: Estimate, place: int) -> Joint:
+    try:
+        result = surface_test(estimate, place, "flat")
+    except CommonCurveError as error:
+        return _untested(str(error))
+    note = "tests that the surface is flat; df is its edf"
+    return Joint(estimate.joints[place].edf, result.statistic, result.p_value, note)
 
 
 def _curve(estimate: Estimate, s: int) -> Joint:

@@ -11,6 +11,8 @@ from commoncurve.inference.site_scores import check_by_site, summaries_of
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import batches, generalised_inverse
 from commoncurve.linalg.packed import Layout
+from commoncurve.linalg.penalties import Penalties
+from commoncurve.model.design import width
 
 
 def unboosted(estimate: Estimate) -> Reported:
@@ -24,14 +26,14 @@ def unboosted(estimate: Estimate) -> Reported:
         raise CommonCurveError("boosted=False fits each site alone, which random effects do not.")
     summaries, model = summaries_of(estimate, "boosted=False"), estimate.model
     design, transform = model.design, summaries.transform
-    pooled, own, size = reported(estimate), slice(design.shared, None), transform.shape[1]
+    pooled, own, size = reported(estimate), design.own_names, transform.shape[1]
     values, covariance = pooled.values.copy(), pooled.covariance.copy()
     lost = pooled.undetermined.copy()
-    covariance[:, own, : design.shared] = covariance[:, : design.shared, own] = np.nan
+    covariance[:, own, design.shared_names] = covariance[:, design.shared_names, own] = np.nan
     shares = summaries.rows.sum(axis=1) / summaries.rows.sum()
-    penalty = np.pad(summaries.lambdas @ summaries.penalties, (0, design.size - design.common))
+    penalty = Penalties(summaries.penalties, size + width(design.own)).total(summaries.lambdas)
     for part in batches(len(shares), design.size**2):
-        prior = shares[part, None, None] * np.diag(penalty)
+        prior = shares[part, None, None] * penalty
         gram = _joint(design.layout, summaries.gram[part].sum(axis=1), transform)
         meat = _joint(summaries.meat_layout, summaries.meat[part].sum(axis=1), transform)
         rhs = summaries.rhs[part].sum(axis=1)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csc_array
 
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.row_kernels import take_places
@@ -82,3 +83,12 @@ def gathered_places(codes: Ints) -> Ints:
     counts = np.bincount(codes)
     take_places(places, codes, counts.cumsum() - counts)
     return places
+
+
+def group_sums(
+    group: Ints, values: Floats, count: int = 0, weights: Floats | None = None
+) -> Floats:
+    """Sum the rows of `values`, times any `weights`, in each of `count` groups numbered from 0."""
+    weights = np.ones(len(group)) if weights is None else weights
+    shape = (count or group.max() + 1, len(group))
+    return np.asarray(csc_array((weights, group, np.arange(len(group) + 1)), shape) @ values)

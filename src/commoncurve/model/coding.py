@@ -12,7 +12,7 @@ from commoncurve.model.formula.parser import parse_formula, parse_terms
 from commoncurve.model.formula.syntax import Formula, Term
 from commoncurve.model.options import Options
 from commoncurve.model.smooths.spline import Spline
-from commoncurve.model.terms import AnyTerm, LinearTerm, SmoothTerm
+from commoncurve.model.terms import AnyTerm, JointTerm, LinearTerm, SmoothTerm
 from commoncurve.model.terms.linear import INTERCEPT
 
 MAX_COLUMNS = 2000
@@ -27,8 +27,9 @@ def make_terms(
     levels: dict[str, list[str]],
     splines: Sequence[Spline],
     bins: Sequence[Floats],
+    joints: Sequence[JointTerm] = (),
 ) -> list[AnyTerm]:
-    """The curves, the shared terms and the sites' own. A term with no columns is left out."""
+    """The curves, the `joints`, the shared terms and the sites' own, but for any with no columns."""
     formula, shared = parse_formula(options.formula), shared_terms(options)
     random = random_terms(options)[0]
     holder = next((s for s in formula.smooths if not s.by and options.intercept == "common"), None)
@@ -67,13 +68,13 @@ def make_terms(
             "pair has a covariance. Merge levels, or name some terms in shared=."
         )
     centred = [structs.replace(t, centred=_can_centre(t, linear)) for t in linear if t.width]
-    return [*smooths, *centred]
+    return [*smooths, *joints, *centred]
 
 
 def terms_like(model: Model, options: Options) -> list[AnyTerm]:
     """The terms for these options, with the levels and the knots of a model."""
     splines, bins = [t.spline for t in model.smooth_terms], [t.bins for t in model.smooth_terms]
-    return make_terms(options, model.levels, splines, bins)
+    return make_terms(options, model.levels, splines, bins, model.joints)
 
 
 def shared_terms(options: Options) -> list[Term]:
@@ -171,7 +172,7 @@ def _coded(
 ) -> LinearTerm:
     """Code a term as R does: a factor loses its baseline if the term without it is there too."""
     present = {frozenset[str]()} | {_labels(other) for other in formula.terms}
-    for smooth in formula.smooths:  # A curve holds a line, in each level or times its number.
+    for smooth in formula.smoothed:  # A curve holds a line, in each level or times its number.
         times = [smooth.by.label] if smooth.by and smooth.by.label not in levels else []
         present.add(frozenset([smooth.variable.label, *times]))
     labels = tuple(variable.label for variable in term.variables)

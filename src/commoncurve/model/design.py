@@ -1,30 +1,53 @@
-"""The agreed model, and the order of its design's columns.
+"""The agreed model, and the blocks of its design's columns.
 
-The columns are: each curve's B-splines, the shared terms, then a site's own columns, which are
-its intercept, its formula terms, its departures from random curves and its chosen sparse columns.
-All before a site's own are "common", and their coefficients are theta.
+The blocks come in this order, and each is a slice of `Design`:
+
+    penalised   the curves' B-splines, then the joint terms'
+    shared      the linear terms with one coefficient for all sites
+    own         a site's intercept, its linear terms, its departures from random curves and its
+                chosen sparse columns
+
+The first two are the common columns, whose coefficients are theta. The linear terms' columns have
+`names`, and arrays by name are cut by `shared_names` and `own_names`.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations, takewhile
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from msgspec import Struct, structs
 
-from commoncurve.families import LIKELIHOODS, Likelihood
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.sparse_rows import Slots
 from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import Options
-from commoncurve.model.terms import AnyTerm, LinearTerm, SelectedTerm, SiteCurveTerm, SmoothTerm
+from commoncurve.model.terms import (
+    AnyTerm,
+    JointTerm,
+    LinearTerm,
+    SelectedTerm,
+    SiteCurveTerm,
+    SmoothTerm,
+)
+from commoncurve.model.terms.base import Term
 from commoncurve.model.terms.linear import Key
+
+if TYPE_CHECKING:
+    from commoncurve.families import Family
+
+Kind = TypeVar("Kind", bound=Term)
 
 
 @dataclass(frozen=True)
 class Design:
-    """Where the columns of each of the `terms` lie. If `dense`, any two have a cross-product."""
+    """Where the columns of each of the `terms` lie.
+
+    In a `dense` one the loss ties a site's rows together. So its sums need the whole site at once,
+    and any two columns have a cross-product.
+    """
 
     terms: list[AnyTerm]
     dense: bool = False
@@ -34,25 +57,40 @@ class Design:
         edges = [0, *accumulate(term.width for term in self.terms)]
         return list(map(slice, edges[:-1], edges[1:]))
 
+    def blocks(self, kind: type[Kind]) -> list[tuple[Kind, slice]]:
+        """The terms of one kind, each with its columns."""
+        pairs = zip(self.terms, self.columns, strict=True)
+        return [(term, columns) for term, columns in pairs if isinstance(term, kind)]
+
     @cached_property
     def smooth_terms(self) -> list[tuple[SmoothTerm, slice]]:
         """One for each `s()` of the formula."""
-        pairs = zip(self.terms, self.columns, strict=True)
-        return [(term, columns) for term, columns in pairs if isinstance(term, SmoothTerm)]
+        return self.blocks(SmoothTerm)
+
+    @cached_property
+    def linear_terms(self) -> list[tuple[LinearTerm, slice]]:
+        return self.blocks(LinearTerm)
+
+    @cached_property
+    def site_curves(self) -> list[tuple[SiteCurveTerm, slice]]:
+        return self.blocks(SiteCurveTerm)
+
+    @cached_property
+    def common_parts(self) -> list[tuple[Term, slice]]:
+        """Each curve, joint term and shared term, with its columns."""
+        parts = [part for term in self.terms if term.scope == "common" for part in term.parts]
+        edges = [0, *accumulate(part.width for part in parts)]
+        return list(zip(parts, map(slice, edges[:-1], edges[1:]), strict=True))
+
+    @cached_property
+    def penalised_parts(self) -> list[tuple[Term, slice]]:
+        """Each curve, and then each joint term."""
+        return [pair for pair in self.common_parts if not isinstance(pair[0], LinearTerm)]
 
     @cached_property
     def smooths(self) -> list[slice]:
         """The columns of each curve, of which a term by a factor has several."""
-        return [
-            slice(start, start + term.spline.size)
-            for term, columns in self.smooth_terms
-            for start in range(columns.start, columns.stop, term.spline.size)
-        ]
-
-    @cached_property
-    def linear_terms(self) -> list[tuple[LinearTerm, slice]]:
-        pairs = zip(self.terms, self.columns, strict=True)
-        return [(term, columns) for term, columns in pairs if isinstance(term, LinearTerm)]
+        return [columns for part, columns in self.common_parts if isinstance(part, SmoothTerm)]
 
     @cached_property
     def common(self) -> int:
@@ -62,29 +100,52 @@ class Design:
     def size(self) -> int:
         return self.columns[-1].stop
 
-    @property
-    def linear(self) -> int:
-        """The first column that is not a B-spline."""
-        return sum(term.width for term, _ in self.smooth_terms)
+    @cached_property
+    def penalised(self) -> slice:
+        return slice(0, sum(part.width for part, _ in self.penalised_parts))
 
     @property
-    def shared(self) -> int:
-        return self.common - self.linear
+    def shared(self) -> slice:
+        return slice(self.penalised.stop, self.common)
+
+    @property
+    def own(self) -> slice:
+        return slice(self.common, self.size)
+
+    @property
+    def shared_names(self) -> slice:
+        return self.named(self.shared)
+
+    @property
+    def own_names(self) -> slice:
+        return self.named(self.own)
+
+    @property
+    def own_named(self) -> slice:
+        """Those among a site's own columns that have names."""
+        return slice(0, len(self.names) - width(self.shared))
+
+    def named(self, columns: slice) -> slice:
+        """The places among the `names` of some linear columns."""
+        return slice(columns.start - self.shared.start, columns.stop - self.shared.start)
 
     @cached_property
     def layout(self) -> Layout:
-        """A row's entries in the first term lie side by side, so its cross-products are banded."""
-        if self.dense or not self.linear:
+        """A row's entries in the first term lie close together, so its cross-products are banded."""
+        if self.dense or not self.penalised_parts:
             return Layout(self.size)
-        return Layout(self.size, self.terms[0].width, self.terms[0].slots)
+        return Layout(self.size, self.terms[0].width, self.terms[0].bandwidth)
 
     @cached_property
     def slots(self) -> Slots:
-        cubics = takewhile(
-            lambda term: isinstance(term, SmoothTerm) and term.slots == 4, self.terms
-        )
-        banded = 4 * len(list(cubics))
+        banded = 4 * sum(takewhile(bool, (term.bands for term in self.terms)))
         return Slots(banded, tuple(t.steady for t in self.terms for _ in range(t.slots))[banded:])
+
+    @cached_property
+    def linear_slots(self) -> slice:
+        """The one slot of each of the `linear_terms`."""
+        first = sum(term.slots for term in self.terms if isinstance(term, SmoothTerm | JointTerm))
+        return slice(first, first + len(self.linear_terms))
 
     @cached_property
     def common_slots(self) -> int:
@@ -109,13 +170,8 @@ class Design:
     @cached_property
     def means(self) -> list[tuple[int, int]]:
         """For each random linear column, its place among the `names`, and that of its mean."""
-        own = self.shared + np.flatnonzero(self.random[: len(self.names) - self.shared])
+        own = self.own_names.start + np.flatnonzero(self.random[self.own_named])
         return [(place, self.keys.index(self.keys[place])) for place in own.tolist()]
-
-    @cached_property
-    def site_curves(self) -> list[tuple[SiteCurveTerm, slice]]:
-        pairs = zip(self.terms, self.columns, strict=True)
-        return [(term, columns) for term, columns in pairs if isinstance(term, SiteCurveTerm)]
 
     @cached_property
     def shifted(self) -> list[str]:
@@ -148,11 +204,11 @@ class Design:
     def uncentre(self, shifts: Floats) -> Floats:
         """For each site, the map from fitted to reported coefficients.
 
-        Its columns are all after the B-splines, and its rows are those that have `names`. A
+        Its columns are the shared and the own, and its rows are those that have `names`. A
         random term is reported at a site as its mean plus the site's deviation.
         """
-        maps = np.tile(np.eye(len(self.names), self.size - self.linear), (len(shifts), 1, 1))
-        starts = {id(term): columns.start - self.linear for term, columns in self.linear_terms}
+        maps = np.tile(np.eye(len(self.names), self.size - self.shared.start), (len(shifts), 1, 1))
+        starts = {id(term): self.named(columns).start for term, columns in self.linear_terms}
         terms = [term for term, _ in self.linear_terms]
         for term in (term for term in terms if term.centred):
             rows = {
@@ -174,7 +230,7 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
 
     `levels` lists each factor's baseline first. `level` is the linear predictor of the mean
     outcome, less the mean offset. Weights are divided by `mean_weight`. `spanning` says that some
-    cluster lies in more than one site. `shape` holds the likelihood's further parameters.
+    cluster lies in more than one site. `shape` holds the family's further parameters.
     """
 
     options: Options
@@ -187,17 +243,17 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     shape: tuple[float, ...] = ()
 
     @cached_property
-    def likelihood(self) -> Likelihood:
-        return LIKELIHOODS[self.options.family].given(self.options.quantile, self.shape)
+    def family(self) -> "Family":
+        return self.options.outcome_family.with_shape(self.shape)
 
     @cached_property
     def design(self) -> Design:
-        return Design(self.terms, self.likelihood.whole_site)
+        return self.family.design(self.terms)
 
     @cached_property
     def smooths(self) -> list[SmoothTerm]:
         """Each curve, as a term of its own."""
-        return [curve for term in self.smooth_terms for curve in term.curves]
+        return [curve for term in self.smooth_terms for curve in term.parts]
 
     @cached_property
     def smooth_terms(self) -> list[SmoothTerm]:
@@ -206,13 +262,16 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     @cached_property
     def sources(self) -> list[int]:
         """For each curve, which `s()` of the formula it belongs to."""
-        return [place for place, term in enumerate(self.smooth_terms) for _ in term.curves]
+        return [place for place, term in enumerate(self.smooth_terms) for _ in term.parts]
 
     @cached_property
-    def common_parts(self) -> list[tuple[SmoothTerm | LinearTerm, slice]]:
-        """Each curve and each shared term, with its columns."""
-        shared = [pair for pair in self.design.linear_terms if pair[0].scope == "common"]
-        return [*zip(self.smooths, self.design.smooths, strict=True), *shared]
+    def joints(self) -> list[JointTerm]:
+        return [term for term, _ in self.design.blocks(JointTerm)]
+
+    @cached_property
+    def bounded(self) -> list[tuple[str, float, float]]:
+        """Each variable beyond whose range a term is extrapolated, with that range."""
+        return list(dict.fromkeys(ends for term in self.terms for ends in term.bounded))
 
     @cached_property
     def effect_places(self) -> list[int | None]:
@@ -238,12 +297,6 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
         return sum(term.room for term in self.terms if isinstance(term, SelectedTerm))
 
     @property
-    def plain(self) -> bool:
-        """Whether the fit is plain maximum likelihood, with no penalty and no bias reduction."""
-        own = self.design.size - self.design.common - self.likelihood.whole_site
-        return not own and all(smooth.penalty == 0 for smooth in self.smooths)
-
-    @property
     def pieces(self) -> int:
         """The random pieces of a site whose cross-products are kept apart."""
         return self.options.splits if self.options.method == "average" else 1
@@ -251,6 +304,10 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     def with_extra(self, room: int) -> "Model":
         selected = [SelectedTerm(label="sparse", scope="site", room=room)] if room else []
         return structs.replace(self, terms=[*self.terms, *selected])
+
+
+def width(block: slice) -> int:
+    return int(block.stop - block.start)
 
 
 def takers(term: LinearTerm, terms: list[LinearTerm]) -> list[LinearTerm]:

@@ -2,19 +2,19 @@
 
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from commoncurve.errors import CommonCurveError, nearest
-from commoncurve.families import LIKELIHOODS
 from commoncurve.model.formula.parser import parse_formula
+
+if TYPE_CHECKING:
+    from commoncurve.families import Family
 
 CHOICES: dict[str, Collection[str]] = {
     "intercept": ("site", "common", "random"),
     "method": ("pooled", "projected", "plugin", "naive", "average"),
-    "vcov": ("robust", "model"),
-    "family": LIKELIHOODS,
 }
 MAX_SPLITS = 100_000
 
@@ -45,32 +45,41 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """Whether anything is drawn at random for each site."""
         return self.intercept == "random" or bool(self.random)
 
+    @property
+    def robust(self) -> bool:
+        """Whether errors were asked for that rest on the residuals, and not on the model alone."""
+        return self.vcov != "model"
+
+    @property
+    def outcome_family(self) -> "Family":
+        """The family, before any shape is estimated."""
+        return family_named(self.family).at_quantile(self.quantile)
+
     def __post_init__(self) -> None:
+        """Refuse values that are out of range, or do not go together."""
         for name, choices in CHOICES.items():
-            value = getattr(self, name)
-            if value not in choices:
-                raise CommonCurveError(
-                    f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}."
-                    + nearest(str(value), choices)
-                )
+            check_choice(name, getattr(self, name), choices)
         if not 1 <= self.splits <= MAX_SPLITS:
             raise CommonCurveError(f"splits must be from 1 to {MAX_SPLITS:,}, not {self.splits}.")
         if not 0 <= self.seed < 2**63:
             raise CommonCurveError(f"seed must be from 0 to 2**63 - 1, not {self.seed}.")
-        if (self.quantile is None) == (self.family == "quantile"):
-            raise CommonCurveError("quantile= goes with family='quantile', and with no other.")
-        if self.quantile is not None and not 0 < self.quantile < 1:
-            raise CommonCurveError(
-                f"quantile must lie between 0 and 1, such as 0.9, not {self.quantile:g}."
-            )
-        if self.family == "cox" and self.intercept != "site":
-            raise CommonCurveError(
-                f"A Cox model cannot have intercept={self.intercept!r}: each site's baseline "
-                "hazard holds its level already. Leave out intercept=, or leave out site= for one "
-                "baseline."
-            )
-        if self.cluster is not None and self.vcov == "model":
-            raise CommonCurveError("cluster= needs vcov='robust': model errors ignore clusters.")
+        self.outcome_family.check_options(self)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in list(choices):
+        raise CommonCurveError(
+            f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}."
+            + nearest(str(value), choices)
+        )
+
+
+def family_named(name: str) -> "Family":
+    """The one way from the engine to the families, which are built on it."""
+    from commoncurve.families import FAMILIES
+
+    check_choice("family", name, FAMILIES)
+    return FAMILIES[name]
 
 
 def make_options(formula: str, **given: Any) -> Options:
@@ -99,7 +108,7 @@ def make_options(formula: str, **given: Any) -> Options:
                 f"random='s({smooth.variable.label})'."
             )
     if (quantile := given.get("quantile")) is None:
-        given["quantile"] = 0.5 if given["family"] == "quantile" else None
+        given["quantile"] = family_named(given["family"]).quantile
     elif isinstance(quantile, Real):
         given["quantile"] = float(quantile)
     else:

@@ -48,7 +48,7 @@ def average(census: Census) -> Exchange[Estimate]:
     for pieces in _pieces(solution):
         part = Arrow(design.layout, packed[pieces.index], design.common)
         middle = part.each(pieces.z_on_x, transform, transform)
-        middle += solution.noise * pieces.shares[:, None, None] * np.diag(solution.penalty)
+        middle += solution.noise * pieces.shares[:, None, None] * solution.fit.penalty
         covariance += (pieces.influence @ middle @ pieces.influence).sum(axis=0)
         site = pieces.index // census.options.splits
         np.add.at(crossed, site, part.crossed(pieces.z_on_x) @ transform @ pieces.influence)
@@ -69,7 +69,7 @@ def _pieces(solution: Solution) -> Iterator[Pieces]:
         matrices = gram.each(schur.sites.z_on_x, transform, transform)
         _check_supported(solution, index, matrices)
         # The inverse of H_u / s_u, scaled first because the penalty spans many magnitudes.
-        hessians = matrices / shares[index, None, None] + np.diag(solution.penalty)
+        hessians = matrices / shares[index, None, None] + solution.fit.penalty
         scale = np.einsum("uii->ui", hessians) ** -0.5
         outer = scale[:, :, None] * scale[:, None, :]
         influence = np.linalg.inv(hessians * outer) * outer
@@ -77,8 +77,8 @@ def _pieces(solution: Solution) -> Iterator[Pieces]:
 
 
 def _check_supported(solution: Solution, index: Ints, matrices: Floats) -> None:
-    plan, free = solution.plan, np.flatnonzero(solution.penalty == 0)
-    scale = np.diag(solution.problem.matrix)[free] ** -0.5
+    plan, free = solution.plan, np.flatnonzero(np.diag(solution.fit.penalty) == 0)
+    scale = np.diag(solution.fit.problem.matrix)[free] ** -0.5
     values = np.linalg.eigvalsh(matrices[:, free[:, None], free] * np.outer(scale, scale))
     if len(lacking := index[(values < 1e-11).any(axis=1)]):
         splits = plan.model.pieces

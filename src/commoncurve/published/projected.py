@@ -10,10 +10,10 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.fitting.census import Census
-from commoncurve.engine.fitting.curves import LOCAL_ROWS
 from commoncurve.engine.fitting.estimate import CurveFacts, Estimate, SiteEstimates
 from commoncurve.engine.fitting.plan import Plan, make_plan, with_extra
 from commoncurve.engine.messages.exchange import Exchange, ask, check_rows
+from commoncurve.engine.variance.base import LOCAL_ROWS
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.formula.syntax import Smooth

@@ -6,15 +6,16 @@ from pathlib import Path
 
 from msgspec import Raw, Struct
 
-from commoncurve.engine.fitting.consistency import first_fault
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.errors import CommonCurveError
 from commoncurve.storage.atomic import write_atomically
+from commoncurve.storage.first_format import first_fault
 from commoncurve.storage.migration import MIGRATIONS, Json
+from commoncurve.storage.schema import SavedFit, from_saved, to_saved
 
 FORMAT = "commoncurve fit"
-VERSION = 2
+VERSION = 3
 
 
 class _Saved(Struct):
@@ -25,7 +26,7 @@ class _Saved(Struct):
 
 
 def to_json(estimate: Estimate) -> bytes:
-    text = encode(estimate, compact=True)
+    text = encode(to_saved(estimate), compact=True)
     return encode(_Saved(FORMAT, VERSION, Raw(text), _checksum(text, "The fit")))
 
 
@@ -34,6 +35,7 @@ def save(estimate: Estimate, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Estimate:
+    """Read a fit of any version, if it is whole and unedited."""
     name = f"The fit {os.fspath(path)!r}"
     try:
         saved = decode(Path(path).read_bytes(), _Saved, name)
@@ -48,7 +50,7 @@ def load(path: str | os.PathLike[str]) -> Estimate:
         )
     if saved.version > 1 and saved.checksum != _checksum(bytes(saved.fit), name):
         raise CommonCurveError(f"{name} was edited or is damaged: its checksum does not match.")
-    estimate = decode(_migrated(saved, name), Estimate, name)
+    estimate = from_saved(decode(_migrated(saved, name), SavedFit, name), name)
     # A checksum vouches for later versions, whatever their methods put in them.
     if saved.version == 1 and (part := first_fault(estimate)):
         raise CommonCurveError(f"{name} was edited or is damaged: its {part} are impossible.")

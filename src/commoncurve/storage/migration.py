@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from commoncurve.model.design import Model
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
 from commoncurve.model.smooths.spline import Spline
+from commoncurve.storage.schema import term_kinds
 
 Json = dict[str, Any]
 
@@ -23,10 +26,7 @@ def _from_version_1(fit: Json, source: str) -> Json:
 
     Its estimates and covariances carry over as they are.
     """
-
-    def read(value: object, kind: Any) -> Any:
-        return decode(encode(value), kind, source)
-
+    read = partial(_read, source)
     old, sites, count = fit["model"], fit["sites"], len(fit["names"])
     options, levels = read(old["options"], Options), read(old["levels"], dict[str, list[str]])
     splines, bins = read(old["splines"], list[Spline]), read(old["bins"], list[Floats])
@@ -41,9 +41,9 @@ def _from_version_1(fit: Json, source: str) -> Json:
     )
     fit["model"] = model.with_extra(read(old["extra"], int))
     typical = read(fit["setup"].pop("typical"), Floats)
-    if model.likelihood.counts_events:  # It was (events + 1/2) / (rows + 1).
-        rows = np.array([fit["accounts"]["used"][name] for name in fit["names"]])
-        fit["events"] = float(f"{(typical * (rows + 1) - 0.5).sum():.12g}")
+    rows = np.array([fit["accounts"]["used"][name] for name in fit["names"]])
+    events = model.family.outcome.events(typical * (rows + 1) - 0.5)  # It had half an event more.
+    fit["events"] = None if events is None else float(f"{events.sum():.12g}")
     fit["dispersion"], fit["noise"] = fit.pop("scale"), fit.pop("prior_scale")
     sites["z_on_x"], sites["dispersion"] = sites.pop("gain"), sites.pop("variance")
     sites["recalibration"], sites["typical_weight"] = np.zeros(count), np.ones(count)
@@ -52,6 +52,45 @@ def _from_version_1(fit: Json, source: str) -> Json:
         summaries |= {name: products[name] for name in ("rows", "gram", "rhs")}
         summaries["kurtosis"] = np.zeros(count)
     return fit
+
+
+def _from_version_2(fit: Json, source: str) -> Json:
+    """Version 2 was the engine's types, with each field that version 1 lacked left to a default.
+
+    Its penalties were rows of diagonals, and a Cox fit's extras were called `survival`.
+    """
+    read, old = partial(_read, source), fit.pop("model")
+    model, extras = read(old, Model), fit.pop("survival", None)
+    kinds = {kind.__name__: name for name, kind in term_kinds().items()}
+    old["terms"] = [{"kind": kinds[term.pop("type")], "fields": term} for term in old["terms"]]
+    absent = ("site_events", "exposure", "level_counts", "deviance", "clusters", "summaries")
+    fit = dict.fromkeys((*absent, "comparison", "tables", "random", "sparse")) | fit
+    fit["setup"] = {name: fit["setup"].get(name) for name in ("shifts", "base", "selected")}
+    fit["accounts"].setdefault("unplaced", 0)
+    fit["curves"] = [{"residuals": None, "variant": ""} | curve for curve in fit["curves"]]
+    fit["sparse"] = (
+        fit["sparse"] and {"ids": [], "alleles": [], "common_error": None} | fit["sparse"]
+    )
+    for sums in filter(None, (fit["summaries"], (fit["comparison"] or {}).get("summaries"))):
+        starts = accumulate(sums["widths"], initial=0)
+        each = zip(read(sums["penalties"], Floats), starts, sums["widths"], strict=False)
+        sums["penalties"] = [{"values": row[at : at + size], "start": at} for row, at, size in each]
+        sums["spanning"] = sums.get("spanning") and {"scores": None} | sums["spanning"]
+        sums.setdefault("skewness", None)
+    if extras and (uncorrected := extras.pop("uncorrected")):
+        errors = np.sqrt(np.diag(read(uncorrected, Floats))[model.design.shared])
+        shown = ", ".join(f"{n} {e:.6g}" for n, e in zip(model.design.names, errors, strict=False))
+        fit["notes"].append(
+            "When this fit was saved, se held coxph's uncorrected errors, which its limits did not "
+            f"use. It now holds those of the limits.{f' The others were: {shown}.' if shown else ''}"
+        )
+    fixed = ~model.design.random[len(model.family.unreported) :]
+    fit |= {"joints": [], "bias_reduced": fit["events"] is not None and bool(fixed.any())}
+    return {"model": old, "numbers": fit, "extras": extras}
+
+
+def _read(source: str, value: object, kind: Any) -> Any:
+    return decode(encode(value), kind, source)
 
 
 def _with_periods(formula: str, splines: list[Spline]) -> str:
@@ -65,4 +104,4 @@ def _with_periods(formula: str, splines: list[Spline]) -> str:
 
 
 # Entry v takes a fit of version v, and the name of its file, to one of version v + 1.
-MIGRATIONS: dict[int, Callable[[Json, str], Json]] = {1: _from_version_1}
+MIGRATIONS: dict[int, Callable[[Json, str], Json]] = {1: _from_version_1, 2: _from_version_2}

@@ -33,13 +33,13 @@ def dithered(
 ) -> tuple[Working, Floats]:
     """The working model with noise in its sums, and the factor on each row's weight."""
     model, count, sums = working.plan.model, len(rows.site), working.sums
-    if model.likelihood.least_squares:
+    if working.at is None:  # Its weights follow no coefficient.
         return working, np.ones(count)
-    here = (expand := Expander(model, working.at))(rows)
+    here = Expander(model, working.at)(rows)
     changes = random.uniform(-WEIGHT_NOISE, WEIGHT_NOISE, count)
     scores = SCORE_NOISE * np.sqrt(noise * here.information) * random.standard_normal(count)
     gram, gradient = sums.gram.copy(), sums.gradient.copy()
-    expand.add_gram(gram[0], rows, here, changes)
+    here.add_gram(gram[0], changes)
     rows.design.add_to(gradient[0], scores)
     return replace(working, sums=structs.replace(sums, gram=gram, gradient=gradient)), 1 + changes
 
@@ -49,7 +49,7 @@ def coarse_totals(working: Working) -> WorkingTotals:
     totals = working.totals
     rough = {name: float(rounded(getattr(totals, name), 2)) for name in ROUGH}
     totals = structs.replace(totals, **rough)
-    if working.plan.model.likelihood.least_squares:
+    if working.at is None:
         return totals
     moments = {name: float(rounded(getattr(totals, name), DIGITS)) for name in MOMENTS}
     sums = rounded(totals.shape_sums, DIGITS)

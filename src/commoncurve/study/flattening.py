@@ -11,9 +11,10 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.fitting.estimate import Estimate
-from commoncurve.engine.fitting.reml import penalised_solve
 from commoncurve.engine.messages.rounds import Survey
+from commoncurve.engine.reml.criterion import penalised_solve
 from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.penalties import Penalties
 from commoncurve.study.brackets import Brackets
 from commoncurve.study.letters import Agreement, Reply
 
@@ -73,6 +74,7 @@ def _bias(estimate: Estimate, s: int, values: Floats, steps: Floats) -> Floats:
     change = (spline.matrix(values - steps) + spline.matrix(values + steps)) / 2 - basis
     shift[columns] = np.linalg.lstsq(basis, change @ estimate.theta[columns], rcond=1e-6)[0]
     fitted = sums.transform.any(axis=0)  # The means of random terms are not fitted to the totals.
-    transform, penalty = sums.transform[:, fitted], (sums.lambdas @ sums.penalties)[fitted]
+    transform = sums.transform[:, fitted]
+    penalty = Penalties(sums.penalties, len(fitted)).total(sums.lambdas)[fitted][:, fitted]
     reduced = transform.T @ sums.meat_layout.leading(sums.gram[0, 0], len(shift))
     return transform @ penalised_solve(reduced @ transform, reduced @ shift, penalty)

@@ -14,7 +14,6 @@ from commoncurve.data.chunk import Chunk
 from commoncurve.data.columns.factors import used_only
 from commoncurve.data.reading import ROUNDING
 from commoncurve.errors import CommonCurveError
-from commoncurve.families import LIKELIHOODS, Likelihood
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.design import Model
@@ -82,10 +81,6 @@ class Guard:
         return parse_formula(self.options.formula)
 
     @property
-    def likelihood(self) -> Likelihood:
-        return LIKELIHOODS[self.options.family]
-
-    @property
     def causes(self) -> list[str]:
         """Every cause under which rows may be counted in a masked total."""
         formula = self.formula
@@ -144,11 +139,8 @@ class Guard:
 
     def outcome_varies(self, chunk: Chunk) -> bool:
         """Whether a handful of people have another outcome than the commonest."""
-        y = self.outcome(chunk)
-        if self.likelihood.whole_site:  # Where nobody is censored, the times still vary.
-            return people(chunk, y != self._censored(chunk)) >= HANDFUL
-        values, counts = np.unique(y, return_counts=True)
-        return people(chunk, y != values[counts.argmax()]) >= HANDFUL
+        telling = self.options.outcome_family.disclosure.telling
+        return people(chunk, telling(self.outcome(chunk), lambda: self._censored(chunk))) >= HANDFUL
 
     def _censored(self, chunk: Chunk) -> int:
         """The value of `outcome` that is not an event, as far as the site alone can tell."""
@@ -177,7 +169,8 @@ class Guard:
             return
         shared: list[Term] = shared_terms(self.options)
         labels = [label for term in shared for label in covariates(formula, term)]
-        for label in labels + [formula.response.label] * (not self.likelihood.counts_events):
+        labels += [v.label for v in self.options.outcome_family.outcome.amounts(formula)]
+        for label in labels:
             if not is_discrete(chunk, label):
                 yield f"outlying {label}", _dominant(chunk.numbers[label])
 

@@ -9,13 +9,13 @@ from math import prod
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.fitting.sandwich import Meat
 from commoncurve.engine.fitting.working import Working
 from commoncurve.engine.messages.rounds import ResidualsRequest, ResidualTotals, Separation
-from commoncurve.engine.messages.survival import TrendTotals
-from commoncurve.engine.messages.totals import ErrorsRequest, ErrorTotals
+from commoncurve.engine.messages.totals import ErrorsRequest, ErrorTotals, TrendTotals
+from commoncurve.engine.sites.expansion import Expander
 from commoncurve.engine.sites.rows import Rows
-from commoncurve.engine.sites.variances import RowVariances
+from commoncurve.engine.variance.base import Meat
+from commoncurve.engine.variance.rows import RowVariances
 from commoncurve.inference.quantiles import square_root
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import Arrow
@@ -40,10 +40,11 @@ def averaged_meat(
     request: ResidualsRequest, rows: Rows, noisy: Working, factors: Floats, sites: int
 ) -> Floats:
     """R'DR, for the dithered working model and its `factors`."""
-    model, (_, scores, found) = request.model, RowVariances(request)(rows)
+    model, here = request.model, Expander(request.model, request.at)(rows)
+    scores, found = RowVariances(request)(here)
     variances = found.modelled.copy()
-    # The mean of an event decides its variance, so its residuals add only what weights do.
-    if not request.modelled and (model.options.weights or not model.likelihood.two_valued):
+    passes = 1 if model.options.weights else model.family.disclosure.averaged
+    for _ in range(0 if request.modelled else passes):
         runs = [_runs(model, rows, smooth, run_length(sites)) for smooth in model.formula.smooths]
         runs = runs or [np.zeros(len(variances), np.int64)]
         for run in runs * (RAKES if len(runs) > 1 else 1):
@@ -87,14 +88,14 @@ def error_totals(
 ) -> ErrorTotals:
     """`hidden` is what stands for the site's Cov(b)."""
     design, local = request.model.design, meat.reply.local
-    influence = request.inverse[design.linear :]
-    unit = request.noise * np.diag(request.inverse)[design.linear :]
+    influence = request.inverse[design.shared]
+    unit = request.noise * np.diag(request.inverse)[design.shared]
     totals = structs.replace(
         blank,
         meat=hidden,
         shared_variances=rounded(((influence @ meat.common) * influence).sum(axis=1) / unit, 12),
-        df_numerator=rounded(local.df_numerator[0, : design.shared] / unit, 12),
-        df_denominator=rounded(local.df_denominator[0, : design.shared] / unit / unit, 12),
+        df_numerator=rounded(local.df_numerator[0, design.shared_names] / unit, 12),
+        df_denominator=rounded(local.df_denominator[0, design.shared_names] / unit / unit, 12),
         own_squares=np.diag(noisy.informative.gram.blocks[1][0]),
     )
     if (gained := meat.sharpening(noisy.informative.schur.sites.z_on_x)) is not None:
@@ -109,9 +110,10 @@ def error_totals(
 
 def coarse_residuals(model: Model, total: ResidualTotals) -> ResidualTotals:
     """For events and counts, each bin's sums would be further equations in its outcomes."""
-    if model.likelihood.quadratic:
-        return total
-    bins = np.concatenate([total.bins[..., :1], rounded(total.bins[..., 1:], 3)], axis=-1)
+    bins = np.concatenate(
+        [total.bins[..., :1], rounded(total.bins[..., 1:], model.family.disclosure.bin_digits)],
+        axis=-1,
+    )
     return structs.replace(total, bins=bins)
 
 

@@ -33,11 +33,11 @@ def annotated(
             "The curve's errors use sums over clusters that were blurred at random, with wider "
             "intervals to match."
         )
-    elif model.options.vcov == "robust" and not model.likelihood.two_valued:
-        notes.append(
+    elif model.options.robust:
+        notes += model.family.disclosure.averaged * [
             f"The curve's errors use squared residuals averaged over {run_length(len(names))} or "
             "more neighbouring rows."
-        )
+        ]
     used = accounts.used | dict.fromkeys([*ledger.declined, *ledger.dropped], 0)
     accounts = Accounts(used, dropped, accounts.unplaced)
     estimate = structs.replace(estimate, accounts=accounts, notes=[*estimate.notes, *notes])

@@ -1,6 +1,6 @@
 """A site's fit of its own coefficients, at the theta that a request gives.
 
-The site plays coordinator to itself: it takes the steps of `fitting.newton` on its own sums, with
+The site plays coordinator to itself: it takes the steps of `fitting.steps` on its own sums, with
 theta held, until the leverages that reduce bias are those of the point that it has reached.
 """
 
@@ -14,16 +14,15 @@ from scipy.linalg import block_diag
 
 from commoncurve.data.chunk import Chunk
 from commoncurve.engine.fitting.census import Census
-from commoncurve.engine.fitting.density import with_leverages
 from commoncurve.engine.fitting.estimate import Accounts
-from commoncurve.engine.fitting.newton import (
+from commoncurve.engine.fitting.noise import SiteNoise, site_noise
+from commoncurve.engine.fitting.plan import Plan, site_setup
+from commoncurve.engine.fitting.steps import (
     line_search,
     newton_step,
     recalibrated,
     squared_lengths,
 )
-from commoncurve.engine.fitting.noise import SiteNoise, score_dispersion, site_noise
-from commoncurve.engine.fitting.plan import Plan, site_setup
 from commoncurve.engine.fitting.working import Working, expand
 from commoncurve.engine.messages.exchange import Exchange
 from commoncurve.engine.messages.rounds import (
@@ -118,16 +117,14 @@ def _spread(values: Floats) -> float:
 
 
 def _settle(plan: Plan, request: TotalsRequest | ErrorsRequest) -> Exchange[OwnFit]:
-    if (model := plan.model).likelihood.roughness:
-        even = yield from expand(plan.with_shape(()))
-        assert even.sums.moments is not None
-        typical = even.sums.moments.weighted_expected / even.sums.moments.expected
-        plan = with_leverages(plan, even, typical)
+    """Newton steps for the site's coefficients at the request's theta, or at a rough one."""
+    model, plan = plan.model, (yield from plan.model.family.disclosure.prepared(plan))
     working = yield from expand(plan)
     spare = request.spare if isinstance(request, ErrorsRequest) else 1.0
+    if model.family.left_after() == 0:
+        theta = np.zeros(model.design.common) if request.theta is None else request.theta
+        return OwnFit(working, theta, request.dispersion or 1.0, spare)
     start = _start(working, request.theta)
-    if model.likelihood.least_squares:
-        return OwnFit(working, start.theta, request.dispersion or 1.0, spare)
     working = yield from expand(plan, Linearisation(start, start), working)
     rough, last = request.theta is None, np.inf
     for count in range(MAX_STEPS):
@@ -135,15 +132,15 @@ def _settle(plan: Plan, request: TotalsRequest | ErrorsRequest) -> Exchange[OwnF
         if rough:
             fit = replace(fit, theta=_rough_theta(working, fit.noise))
         step = newton_step(fit)
-        theta, (own,) = squared_lengths(fit, step.point)
+        common, (own,) = squared_lengths(fit, step.point)
         if model.options.intercept == "common":  # One shift serves all sites, so none is pending.
             step = recalibrated(step, np.array([request.recalibration]))
             own = _own_length(fit)
         # The leverages are those of the point before, so the last step must be short too.
-        settled = max(theta + own, last) < (ROUGH_TOLERANCE if rough else TOLERANCE)
+        settled = max(common + own, last) < (ROUGH_TOLERANCE if rough else TOLERANCE)
         if settled or (rough and count == ROUGH_STEPS):
             return fit
-        working, last = (yield from line_search(fit, step)), theta + own
+        working, last = (yield from line_search(fit, step)), common + own
     raise CommonCurveError(
         f"The site's own coefficients did not settle in {MAX_STEPS} steps. Nothing was written."
     )
@@ -161,17 +158,17 @@ def _start(flat: Working, theta: Floats | None) -> Point:
     constant, own = design.constant[: design.common], design.constant[design.common :]
     if theta is None:
         theta = np.zeros(design.common)
-        if constant.any() and not plan.model.likelihood.least_squares:
+        if constant.any():
             totals = flat.totals  # Half an event more keeps the level finite.
             mean = np.array((totals.outcome + 0.5) / (totals.trials + 1))
-            level = plan.model.likelihood.link(mean) - totals.offset / totals.rows
+            level = plan.model.family.link(mean) - totals.offset / totals.rows
             theta = constant * (level - plan.setup.base[0])
     return Point(theta, SiteValues(values=-(flat.means @ theta) * own[None]))
 
 
 def _dispersion(working: Working) -> float:
     """The site's own or, where its rows leave none to measure, that of a count."""
-    found = score_dispersion(working.plan.model, working.totals)
+    found = working.plan.model.family.dispersion.at_point(working.totals)
     return found if 0 < found < np.inf else 1.0
 
 
@@ -186,11 +183,11 @@ def _rough_theta(working: Working, noise: float) -> Floats:
     for columns in design.smooths:
         differences = np.diff(np.eye(columns.stop - columns.start), axis=0)
         blocks.append(len(differences) * differences.T @ differences)
-    shared = slice(design.linear, design.common)
+    shared = design.shared
     means = working.column_sums[0, shared] / information
     variances = np.maximum(working.totals.shared_squares / information - means**2, 0)
     # An indicator's effect is that of one unit, and a number's that of two SDs.
     indicator = [t.kind == "factors" for t, _ in design.linear_terms for _ in t.names]
-    blocks.append(np.diag(np.where(indicator[: design.shared], 1.0, 4 * variances)))
+    blocks.append(np.diag(np.where(indicator[design.shared_names], 1.0, 4 * variances)))
     inverse = generalised_inverse(schur.matrix + block_diag(*blocks) * noise / ROUGH_SD**2)[0]
     return inverse @ schur.vector

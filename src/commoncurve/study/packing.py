@@ -7,18 +7,18 @@ from typing import Any, TypeVar, get_type_hints
 import numpy as np
 from msgspec import structs
 
+from commoncurve.engine.fitting.driver import solved_at_once
 from commoncurve.engine.messages.rounds import ResidualTotals
 from commoncurve.engine.messages.stacks import Total
-from commoncurve.engine.messages.survival import TrendTotals
 from commoncurve.engine.messages.totals import (
     ErrorsRequest,
     ErrorTotals,
     TotalsRequest,
+    TrendTotals,
     WorkingTotals,
 )
 from commoncurve.linalg.arrays import Floats
-from commoncurve.model.design import Model
-from commoncurve.model.trends import trends_of
+from commoncurve.model.design import Model, width
 
 # Only the lower triangles of these travel.
 SYMMETRIC = ("working.matrix", "errors.meat")
@@ -45,15 +45,15 @@ PARTS: dict[str, type[Total]] = {
 def blank(request: TotalsRequest | ErrorsRequest, causes: int) -> dict[str, Any]:
     """The parts that answer a request, with every number zero."""
     model, design, parts = request.model, request.model.design, dict[str, Any]()
-    common, shared = design.common, design.shared
-    if isinstance(request, TotalsRequest) or not model.likelihood.quadratic:
+    common, shared = design.common, width(design.shared)
+    if isinstance(request, TotalsRequest) or not solved_at_once(model):
         parts["working"] = _zeros(
             WorkingTotals,
             matrix=(common, common),
             vector=common,
             columns=common,
             shared_squares=shared,
-            shape_sums=model.likelihood.shape_sums,
+            shape_sums=model.family.shape_sums,
         )
     if isinstance(request, ErrorsRequest):
         cells, orders = _separation_sizes(model)
@@ -68,8 +68,8 @@ def blank(request: TotalsRequest | ErrorsRequest, causes: int) -> dict[str, Any]
             orders=(4, orders),
             sharpening=common,
         )
-        if model.likelihood.whole_site:
-            size = trends_of(model).size
+        size = model.family.disclosure.trend_columns(model)
+        if size:
             squares = dict.fromkeys(("information", "meat"), (size, size))
             parts["trends"] = _zeros(TrendTotals, score=size, buckets=(0, size), **squares)
         parts["residuals"] = _zeros(ResidualTotals, bins=model.bin_shape)
@@ -131,7 +131,8 @@ def _zeros(kind: type[T], **shapes: int | tuple[int, ...]) -> T:
 
 
 def _separation_sizes(model: Model) -> tuple[int, int]:
-    if not model.likelihood.counts_events:
+    events = model.family.outcome.events(np.zeros(0))
+    if events is None:
         return 0, 0
     terms = [term for term, _ in model.design.linear_terms]
     cells = sum(prod(term.shape) for term in terms if term.kind == "factors")

@@ -9,15 +9,15 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, WholeSite
-from commoncurve.engine.fitting.newton import recalibration
 from commoncurve.engine.fitting.plan import Plan
-from commoncurve.engine.fitting.sandwich import meat_of, residuals_request
+from commoncurve.engine.fitting.sandwich import residuals_request
+from commoncurve.engine.fitting.steps import recalibration
 from commoncurve.engine.messages.rounds import ModelRequest, Residuals, Survey, SurveyRequest
 from commoncurve.engine.messages.stacks import Message, for_sites
-from commoncurve.engine.messages.survival import HazardsRequest, SiteHazards
 from commoncurve.engine.messages.totals import ErrorsRequest, SiteTables, TotalsRequest
 from commoncurve.engine.messages.wire import encode
 from commoncurve.engine.sites.rows import outcome, site_rows
+from commoncurve.engine.variance import requested
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.options import Options
@@ -142,7 +142,7 @@ def release(
     own = residuals_request(fit, fit.point, shift, request.inverse, request.information, assumed)
     reply = finish(own, answer_part(own, [chunk]))
     assert isinstance(reply, Residuals)
-    meat, total = meat_of(own, reply, fit.point), reply.total
+    meat, total = requested(own).meat(own, reply, fit.point), reply.total
     if model.options.cluster:
         hidden, total = meats.blurred_meat(meat, random)
     else:
@@ -150,12 +150,7 @@ def release(
     parts["errors"] = meats.error_totals(parts["errors"], request, meat, noisy, hidden)
     parts["residuals"] = meats.coarse_residuals(model, total)
     if "trends" in parts:
-        trends = HazardsRequest(
-            names=own.names, model=model, setup=own.setup, point=fit.point, times=np.zeros(0)
-        )
-        found = answer_part(trends, [chunk])
-        assert isinstance(found, SiteHazards)
-        parts["trends"] = meats.coarse_trends(found.total)
+        parts["trends"] = meats.coarse_trends(model.family.disclosure.trends(own, fit.point, chunk))
     if not (table and guard.outcome_varies(chunk)):
         return Release(table=no_table(model), totals=parts)
     means = _spline_means(request, surveyed.chunk, agreement)
@@ -193,7 +188,7 @@ def _idle(parts: dict[str, Any], plan: Plan, chunk: Chunk) -> dict[str, Any]:
     """The totals of a site whose intercept is infinite. It fits every row, and informs nothing."""
     if "errors" in parts:  # No term varies there, and it stands in the way of no separation.
         parts["errors"].orders[1:] = 1.0
-    model, likelihood = plan.model, plan.model.likelihood
+    model, family = plan.model, plan.model.family
     setup = structs.replace(plan.setup, base=np.full(1, model.level))
     rows = site_rows(ModelRequest(names=plan.names, model=model, setup=setup), chunk)
     y, sums = outcome(model, rows.chunk), np.zeros(model.design.size)
@@ -212,7 +207,7 @@ def _idle(parts: dict[str, Any], plan: Plan, chunk: Chunk) -> dict[str, Any]:
             parts["residuals"],
             trials=float(rows.counted(np.ones(len(y))).sum()),
             outcome=float(rows.counted(y).sum()),
-            level_deviance=float(rows.counted(likelihood.deviance(y, rows.offset)).sum()),
-            level_mean=float(rows.counted(likelihood.mean(rows.offset)).sum()),
+            level_deviance=float(rows.counted(family.deviance(y, rows.offset)).sum()),
+            level_mean=float(rows.counted(family.mean(rows.offset)).sum()),
         )
     return parts

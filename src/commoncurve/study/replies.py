@@ -6,7 +6,6 @@ from msgspec import structs
 from commoncurve.engine.messages.rounds import Survey, SurveyRequest
 from commoncurve.engine.messages.stacks import Message, for_sites
 from commoncurve.engine.messages.totals import ErrorsRequest, SiteTables, TotalsRequest
-from commoncurve.families import LIKELIHOODS
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.smooths.histogram import Histogram
 from commoncurve.study import masks, packing
@@ -50,7 +49,7 @@ def _check_survey(check: Checker, request: SurveyRequest, survey: Survey, openin
     formula = parse_formula(options.formula)
     check.shapes(counts, rows=(1,), sums=(1, 0), weights=(1,))
     check.shapes(survey, clusters=(0,), cells=(0,))
-    rows, likelihood = int(counts.rows[0]), LIKELIHOODS[options.family]
+    rows, labelled = int(counts.rows[0]), options.outcome_family.outcome.labelled(formula)
     check.require(MIN_ROWS_AMONG_MANY <= rows < 2**40, f"it counts {rows:,} rows")
     check.require(counts.weights[0] > 1e-60, "its weights are not positive")
     response = formula.response.label
@@ -60,7 +59,7 @@ def _check_survey(check: Checker, request: SurveyRequest, survey: Survey, openin
         sorted([*survey.variables, *survey.levels]) == sorted(labels)
         and survey.variables == sorted(survey.variables)
         and numeric <= set(survey.variables)
-        and (likelihood.two_valued or response in survey.variables)
+        and (formula.response in labelled or response in survey.variables)
         and bool(survey.sparse) == bool(options.sparse),
         "its variables are not those of the model",
     )

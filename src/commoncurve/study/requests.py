@@ -4,15 +4,15 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk
+from commoncurve.engine.fitting.driver import solved_at_once
 from commoncurve.engine.fitting.plan import RESIDUAL_BINS
 from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.messages.totals import ErrorsRequest, TotalsRequest
 from commoncurve.engine.messages.wire import encode
 from commoncurve.engine.sites.survey import MAX_LEVELS
-from commoncurve.families import LIKELIHOODS
 from commoncurve.model.coding import MAX_COLUMNS as MAX_OWN_COLUMNS
 from commoncurve.model.coding import terms_like
-from commoncurve.model.design import Model
+from commoncurve.model.design import Model, width
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
 from commoncurve.study.checks import Checker, numbers
@@ -42,12 +42,14 @@ def check_request(
         check.shapes(request, theta=(common,))
         check.require((request.dispersion or 0) > 0, "its dispersion is impossible")
     if isinstance(request, TotalsRequest) and request.theta is not None:
-        check.require(not model.likelihood.quadratic, "least squares takes no further step")
+        check.require(not solved_at_once(model), "least squares takes no further step")
     if isinstance(request, ErrorsRequest):
-        check.shapes(request, inverse=(common, common), level_shares=(model.design.linear,))
+        check.shapes(
+            request, inverse=(common, common), level_shares=(width(model.design.penalised),)
+        )
         least = min(request.noise, request.information, request.spare)
         check.require(least > 0 and request.spare <= 1, "its noise is impossible")
-        modelled = options.vcov == "model"
+        modelled = not options.robust
         allowed = request.modelled == modelled or (modelled and options.weights)
         check.require(allowed, "it asks for another kind of standard error")
 
@@ -78,8 +80,7 @@ def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
     smooths = model.formula.smooths
     check.require(model.formula == parse_formula(model.options.formula), "it has another formula")
     check.require(not model.spanning, "a study's clusters lie inside a site")
-    sizes = [0, 3] if LIKELIHOODS[model.options.family].even_scores else [0]
-    sizes += [1] * bool(LIKELIHOODS[model.options.family].shape_sums)
+    sizes = model.options.outcome_family.disclosure.shapes
     possible = all(0 <= value < 1e100 for value in model.shape) and all(model.shape[1:])
     check.require(len(model.shape) in sizes and possible, "its family's shape is impossible")
     weighted = chunk.weights is not None

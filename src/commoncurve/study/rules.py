@@ -3,7 +3,6 @@
 from commoncurve.data.columns.values import label
 from commoncurve.engine.fitting.noise import MAX_RETUNINGS
 from commoncurve.errors import CommonCurveError
-from commoncurve.families import LIKELIHOODS
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula, Variable
 from commoncurve.model.options import Options
@@ -31,16 +30,12 @@ MAX_SITES = 1000
 # A reply holds up to two triangles of this many common columns, at 43 bytes a number.
 MAX_COLUMNS = 1000
 MAX_NAME = 200
-_NEWTON_ROUNDS = (4, 8)
-_QUANTILE_ROUNDS = (5, 12)
 _SPARSE_ROUNDS = (2, 16)
 
 
 def rounds(options: Options) -> tuple[int, int]:
     """The fewest and the most rounds to expect, if no site is dropped after it has answered."""
-    likelihood = LIKELIHOODS[options.family]
-    fewest, most = _QUANTILE_ROUNDS if likelihood.even_scores else _NEWTON_ROUNDS
-    fewest, most = (3, 3) if likelihood.quadratic else (fewest, most)
+    fewest, most = options.outcome_family.disclosure.rounds
     if options.cluster or options.weights:  # The smoothness may be chosen again.
         most += MAX_RETUNINGS + (options.intercept == "common")
     more = _SPARSE_ROUNDS if options.sparse else (0, 0)
@@ -75,7 +70,12 @@ def check_options(options: Options) -> None:
             "its share of a total. Use method='pooled'."
         )
     formula = parse_formula(options.formula)
-    if len(formula.smooths) > 1 and options.family in ("cox", "quantile"):
+    if formula.joints:
+        raise CommonCurveError(
+            f"A study cannot fit {formula.joints[0].label}, whose totals would describe cells of one "
+            "or two people. Give each variable an s()."
+        )
+    if len(formula.smooths) > options.outcome_family.disclosure.most_curves:
         raise CommonCurveError(
             f"A study with family={options.family!r} can have only one s(), since the totals for "
             "two would give away some people's outcomes. Make the others linear terms."

@@ -3,18 +3,18 @@
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.fitting.assembly import degrees_from, skewness
-from commoncurve.engine.fitting.newton import recalibration
-from commoncurve.engine.fitting.sandwich import Meat, own_covariance
-from commoncurve.engine.fitting.separation import separated
+from commoncurve.engine.fitting.assembly import skewness
+from commoncurve.engine.fitting.sandwich import own_covariance
+from commoncurve.engine.fitting.steps import recalibration
 from commoncurve.engine.messages.totals import ErrorsRequest, SiteTables
 from commoncurve.engine.sites.rows import Rows, outcome
+from commoncurve.engine.variance.base import Meat
 from commoncurve.inference.common_curve import MAX_FUNCTIONS, MIN_OVERLAP, ROWS_PER_FUNCTION
 from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank, squared_length_tail
 from commoncurve.inference.quantiles import square_root
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.arrow import generalised_inverse, inverse_root
-from commoncurve.model.design import Model
+from commoncurve.model.design import Model, width
 from commoncurve.study.classes import classify, covariates, people_by_class
 from commoncurve.study.own_fit import OwnFit
 from commoncurve.study.rounding import on_grid, rounded
@@ -31,7 +31,7 @@ MAX_SHARE = 0.9
 
 def no_table(model: Model) -> SiteTables:
     design = model.design
-    own, named = design.size - design.common, len(design.names) - design.shared
+    own, named = design.size - design.common, width(design.own_named)
     return SiteTables(
         withheld=np.ones((1, own), np.int64),
         shifts=np.zeros((1, len(design.shifted))),
@@ -58,7 +58,7 @@ def site_table(
     if count < max(MIN_ROWS, ROWS_PER_PARAMETER * sites.rank[0]) or thin.all():
         return no_table(model)
     withheld = _withheld(fit, meat, rows, thin)
-    shown, named = ~withheld, ~withheld[: len(design.names) - design.shared]
+    shown, named = ~withheld, ~withheld[design.own_named]
     theta_covariance, z_on_x = request.noise * request.inverse, sites.z_on_x[0]
     covariance = own_covariance(fit, meat)[0] + z_on_x @ theta_covariance @ z_on_x.T
     crossed = sites.inverse[0] @ meat.crossed[0] @ request.inverse @ z_on_x.T
@@ -68,8 +68,8 @@ def site_table(
     squares = np.diag(fit.working.informative.gram.blocks[1][0])
     errors = np.sqrt(fit.noise / np.where(shown, squares, np.inf))  # Were all the others known.
     base = fit.working.plan.setup.base[0] * design.constant[design.common :]
-    sums = (local.df_numerator[:, design.shared :], local.df_denominator[:, design.shared :])
-    degrees = degrees_from(model, *sums, KNOWN if meat.modelled else count, meat.modelled)
+    sums = (local.df_numerator[:, design.own_names], local.df_denominator[:, design.own_names])
+    degrees = meat.variance.degrees(*sums, KNOWN if request.modelled else count)
     own_shift = recalibration(fit) * (model.options.intercept == "site" and shown[0])
     return SiteTables(
         withheld=withheld[None].astype(np.int64),
@@ -79,7 +79,7 @@ def site_table(
         root=rounded(_root(covariance * np.outer(shown, shown)), DIGITS)[None],
         inverse=rounded(np.diag(sites.inverse[0]) * shown, 2)[None],
         degrees=np.where(named, rounded(degrees, 2), 1.0),
-        skewness=np.where(named, rounded(skewness(local)[:, design.shared :], 2), 1.0),
+        skewness=np.where(named, rounded(skewness(local)[:, design.own_names], 2), 1.0),
         recalibration=on_grid(own_shift, np.full(1, 0.002)),
         dispersion=rounded(noise.measured, DIGITS),
         typical_weight=rounded(noise.typical_weight, DIGITS),
@@ -97,10 +97,8 @@ def _thin_rows(model: Model, rows: Rows) -> Bools:
     for labels in [[], *(covariates(formula, t) for t in formula.terms if t.label in own)]:
         member = classify(chunk, labels)[0]
         few = people_by_class(chunk, member) < TABLE_PEOPLE
-        if model.likelihood.counts_events:
-            few |= people_by_class(chunk, member, y > 0) < HANDFUL
-        if model.likelihood.bounded:
-            few |= people_by_class(chunk, member, y < 1) < HANDFUL
+        for side in model.family.outcome.sides(y):
+            few |= people_by_class(chunk, member, side) < HANDFUL
         thin |= few[member]
     return thin
 
@@ -120,7 +118,9 @@ def _withheld(fit: OwnFit, meat: Meat, rows: Rows, thin: Bools) -> Bools:
         assert found.orders is not None
         orders = found.orders.copy()
         orders[..., -1] = 0  # Whether theta separates is for all sites to say.
-        flags = separated(model, structs.replace(found, orders=orders))[0, design.shared :]
+        flags = model.family.outcome.separated(model, structs.replace(found, orders=orders))[
+            0, design.own_names
+        ]
         withheld[: len(flags)] |= flags > 0
     return withheld
 
@@ -134,9 +134,9 @@ def _coarse_loading(
     by their `means`. What a shared term holds of it is rounded alike, since their errors offset.
     """
     model, design = request.model, request.model.design
-    shared_errors = np.sqrt(request.noise * np.diag(request.inverse)[design.linear :])
+    shared_errors = np.sqrt(request.noise * np.diag(request.inverse)[design.shared])
     steps = LOADING_PRECISION * errors[:, None] / shared_errors
-    exact = z_on_x[:, design.linear :]
+    exact = z_on_x[:, design.shared]
     shared, blocks = on_grid(exact, steps, base=2.0), []
     for s, columns in enumerate(design.smooths):
         held = _shared_part(model, s)
@@ -155,7 +155,7 @@ def _shared_part(model: Model, s: int) -> Floats:
     else:  # A baseline is what the other levels leave.
         others = zip(places, model.sources, strict=True)
         found[[k for k, source in others if source == model.sources[s] and k is not None]] = -1.0
-    return found[: model.design.shared]
+    return found[model.design.shared_names]
 
 
 def _root(covariance: Floats) -> Floats:
@@ -187,9 +187,7 @@ def _curve_p_value(request: ErrorsRequest, fit: OwnFit, meat: Meat, s: int) -> f
     seen = columns.T @ schur.matrix @ columns
     if np.trace(seen) < 1e-8 * totals.information:
         return np.nan
-    if model.likelihood.observed_information:  # It moves with the scores: see `weighing`.
-        seen = np.eye(count) * np.trace(seen) / count
-    columns = columns @ inverse_root(seen)
+    columns = columns @ inverse_root(model.family.disclosure.weighing(seen))
     pull = request.inverse @ schur.matrix @ columns
     kept = columns - pull
     if np.vdot(kept, schur.matrix @ columns) < MIN_OVERLAP * columns.shape[1]:

@@ -97,25 +97,8 @@ def _masked(options: Options, masked: Masked | None, agreement: Agreement) -> li
         f"It also holds {length(masked.shapes):,} masked sums, for {curves}the shared terms"
         f"{errors}. Only their total over the {len(keys):,} site(s) can be read."
     )
-    return [sums, *_of_family(options, masked), *lines, *_unhidden(options, len(keys))]
-
-
-def _of_family(options: Options, masked: Masked) -> list[str]:
-    """What the masked sums hold for this family beyond its scores and their variances."""
-    if options.family == "cox":
-        trends = any(name.startswith("trends") for name in masked.shapes)
-        more = " and sums by the rank of time that test for proportional hazards," if trends else ""
-        return [
-            f"Among them are the number of events, the total time at risk,{more} but no list of "
-            "times and no baseline hazard."
-        ]
-    held = {
-        "quasibinomial": "the numbers of events and of trials",
-        "negative_binomial": "the total count, and sums for the shape",
-        "quantile": "the outcome's total, any step to which it is rounded, the number of rows "
-        "heaped on its quantile, and sums for its density there",
-    }
-    return [f"Among them are {held[options.family]}."] if options.family in held else []
+    further = options.outcome_family.disclosure.sums({name.split(".")[0] for name in masked.shapes})
+    return [sums, *further, *lines, *_unhidden(options, len(keys))]
 
 
 def _unhidden(options: Options, sites: int) -> list[str]:
@@ -127,9 +110,7 @@ def _unhidden(options: Options, sites: int) -> list[str]:
         else "With two sites, the other can take its own sums from the total, and read this one's."
     )
     smooths = parse_formula(options.formula).smooths
-    outcome = (
-        "the events against those expected," if options.family == "cox" else "the mean outcome"
-    )
+    outcome = options.outcome_family.disclosure.shown
     if not smooths:
         return [f"{reader} They give {outcome} and the count of rows, for each shared level."]
     by = list(dict.fromkeys(smooth.by.label for smooth in smooths if smooth.by))
@@ -147,15 +128,11 @@ def _tabled(options: Options, table: SiteTables) -> list[str]:
             f"{shown:,} of the site's {table.withheld.size:,} own coefficients and their "
             "covariance, rounded, with the round numbers that its variables are centred on"
         )
-    if options.family == "cox" and not table.withheld[:, 0].any():
-        lines.append(
-            "Among those, one that stands in for its baseline hazard, and whose variance gives "
-            "its number of events, roughly"
-        )
+    disclosure = options.outcome_family.disclosure
+    if not table.withheld[:, :1].any():
+        lines += disclosure.level
     if not np.isnan(table.dispersion).all():
-        spread = "Its residual variance"
-        if options.family != "gaussian":
-            spread = "One number for how far its outcomes scatter about the fit"
+        spread = disclosure.spread
         curves = ", and a p-value for each curve's fit to the site"
         lines.append(spread + (curves if table.curve_p_values.size else ""))
     return lines

@@ -39,13 +39,13 @@ class Choice:
 def allot(
     plan: Plan, described: SiteDescriptions, steps: list[Step], shortlist: Ints
 ) -> list[Choice]:
-    # Odds and hazard ratios shrink when any cause of the outcome is left out, related or not.
-    odds = plan.model.likelihood.bounded or plan.model.likelihood.whole_site
+    """Give each site the columns that it must have, then those that guard it, then the rest."""
+    omission = plan.model.family.outcome.omission
 
     def rank(step: Step) -> int:
         """0 for a column that a site must have, 1 if it guards against bias, and else 2."""
         if step.group.kind == "outcome":
-            return 0 if odds and step.joint else 2
+            return omission if step.joint else 2
         return 0 if step.confounds else 1
 
     steps, choices = sorted(steps, key=rank), []

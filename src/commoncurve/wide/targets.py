@@ -7,11 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
-from scipy.optimize import minimize
 
 from commoncurve.data.chunk import Chunk
 from commoncurve.engine.messages.rounds import ModelRequest
-from commoncurve.engine.sites.hazards import Hazards, risk_sets_of
 from commoncurve.engine.sites.rows import outcome, site_rows
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.design import Model
@@ -20,8 +18,6 @@ from commoncurve.wide.messages import CURVE_DIRECTIONS, target_groups
 # The outcome is adjusted for one direction of the curves for this many rows, up to a limit.
 ROWS_PER_DIRECTION = 16
 MAX_DIRECTIONS = 20
-# A row with the rarer outcome supports as many columns as this many Gaussian rows.
-ROWS_PER_EVENT = 3
 # A target with more than this share of its squares in one row would describe that row.
 MAX_ROW_SHARE = 0.6
 REPEAT_DEGREE = 5
@@ -45,15 +41,12 @@ class Table:
 
     @property
     def own(self) -> Floats:
-        return self.terms[:, self.model.design.shared :]
+        return self.terms[:, self.model.design.own_names]
 
     @property
     def room(self) -> int:
         """How many more columns would use up the site's information."""
-        likelihood, spare = self.model.likelihood, len(self.y) - span(self.own).shape[1]
-        events = int(np.count_nonzero(self.y))
-        rarer = min(events, int(np.count_nonzero(self.y < 1))) if likelihood.bounded else events
-        return int(min(spare, ROWS_PER_EVENT * rarer) if likelihood.counts_events else spare)
+        return self.model.family.outcome.room(self.y, len(self.y) - span(self.own).shape[1])
 
     def cosines(self, smooth: int, count: int) -> Floats:
         """Slow waves in the pooled rank of a smooth variable, so alike at every site."""
@@ -85,17 +78,15 @@ def read_table(request: ModelRequest, chunk: Chunk) -> Table:
     model, design = request.model, request.model.design
     rows = site_rows(request, chunk)
     terms = np.zeros((len(chunk), len(design.names)))
-    first = sum(smooth.slots for smooth in model.smooth_terms)
-    linear = slice(first, first + len(design.linear_terms))
-    np.put_along_axis(terms, rows.index[linear].T - design.linear, rows.value[linear].T, axis=1)
+    linear = design.linear_slots
+    np.put_along_axis(
+        terms, rows.index[linear].T - design.shared.start, rows.value[linear].T, axis=1
+    )
     units = [np.clip(s.spline.to_unit(chunk.numbers[s.label]), 0, 1) for s in model.smooth_terms]
     multipliers = [
         chunk.numbers.get(s.multiplier or "", np.ones(len(chunk))) for s in model.smooth_terms
     ]
-    weights, offset = rows.counted(np.ones(len(chunk))), rows.offset
-    if model.likelihood.whole_site:  # Events are then Poisson, over the hazard that each row ran.
-        expected = Hazards.at(rows, risk_sets_of(model, rows), design.size, offset).information
-        offset = np.log(np.maximum(expected / weights, 1e-12))
+    weights, offset = rows.counted(np.ones(len(chunk))), model.family.row_offsets(model, rows)
     return Table(model, outcome(model, rows.chunk), offset, weights, terms, units, multipliers)
 
 
@@ -127,7 +118,7 @@ def make_targets(table: Table, given: Floats, fitted: Floats) -> Targets:
             left = len(root) - others.shape[1]
         elif group.kind == "shared":
             block = design.linear_terms[group.source][1]
-            inside = np.arange(block.start, block.stop) - design.linear
+            inside = np.arange(block.start, block.stop) - design.shared.start
             part = _whitened(root * table.terms[:, inside], own, 1e-12)
         elif group.kind == "curve":
             part = _whitened(root * table.cosines(group.source, CURVE_DIRECTIONS), own, 1e-6)
@@ -158,10 +149,12 @@ def _working(table: Table, fitted: Floats) -> tuple[Floats, Floats, Floats]:
     """A coarse curve with the shared terms, and the working response and weights."""
     count = min(table.room // (ROWS_PER_DIRECTION * max(len(table.units), 1)), MAX_DIRECTIONS)
     waves = [table.cosines(s, count) for s in range(len(table.units))]
-    common = np.hstack([*waves, table.terms[:, : table.model.design.shared]])
-    if table.model.likelihood.least_squares:
-        return common, table.y - table.offset, table.weights
-    return common, *_linearised(table, span(np.hstack([table.own, fitted, common])))
+    common = np.hstack([*waves, table.terms[:, table.model.design.shared_names]])
+
+    def basis() -> Floats:
+        return span(np.hstack([table.own, fitted, common]))
+
+    return common, *table.model.family.working_response(table.y, table.offset, table.weights, basis)
 
 
 def left_by_polynomials(table: Table, columns: Floats) -> Floats:
@@ -188,28 +181,3 @@ def _whitened(columns: Floats, less: Floats, tolerance: float) -> Floats:
     values, vectors = np.linalg.eigh(columns.T @ columns)
     vectors, values = vectors[:, values > tolerance], values[values > tolerance]
     return columns @ (vectors / np.sqrt(values)) @ vectors.T
-
-
-def _linearised(table: Table, basis: Floats) -> tuple[Floats, Floats]:
-    """The working response and weights of the site's own fit.
-
-    The outcomes are drawn towards the site's starting mean by one row for each column, which
-    keeps the fit finite.
-    """
-    likelihood, share = table.model.likelihood, basis.shape[1] / sum(basis.shape)
-    y = table.y + (likelihood.mean(table.offset) - table.y) * share
-    scale = table.weights @ likelihood.derivatives(y, table.offset)[1] / len(y)
-
-    def loss(coefficients: Floats) -> tuple[float, Floats]:
-        eta = table.offset + basis @ coefficients
-        gradient = basis.T @ (table.weights * likelihood.derivatives(y, eta)[0])
-        return float(table.weights @ likelihood.loss(y, eta) / scale), -gradient / scale
-
-    def hessian(coefficients: Floats) -> Floats:
-        information = likelihood.derivatives(y, table.offset + basis @ coefficients)[1]
-        return (basis.T * (table.weights * information / scale)) @ basis
-
-    start = np.zeros(basis.shape[1])
-    fitted = basis @ minimize(loss, start, jac=True, hess=hessian, method="trust-exact").x
-    score, information = likelihood.derivatives(table.y, table.offset + fitted)
-    return fitted + score / information, table.weights * information

@@ -41,7 +41,7 @@ def guarded(plan: Plan) -> Guarded:
         ranks = np.interp(smooth.spline.abscissae, unit[order], ranks)
         maps.append(np.zeros((design.size, WAVES)))
         waves = np.column_stack([ndtri(ranks), legvander(2 * ranks - 1, WAVES)[:, 2:]])
-        maps[-1][columns] = np.tile(waves, (len(smooth.curves), 1))
+        maps[-1][columns] = np.tile(waves, (len(smooth.parts), 1))
         labels += [smooth.name] * WAVES
         weights += [1.0] + [LATER_SHARE / (WAVES - 1)] * (WAVES - 1)
     for term, columns in design.linear_terms:

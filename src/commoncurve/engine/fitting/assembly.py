@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.fitting.curves import curve_facts, curve_notes
+from commoncurve.engine.fitting.curves import curve_facts, joint_facts, term_notes
 from commoncurve.engine.fitting.estimate import (
     Deviance,
     Estimate,
@@ -11,14 +11,14 @@ from commoncurve.engine.fitting.estimate import (
     Spanning,
     Summaries,
 )
-from commoncurve.engine.fitting.newton import recalibration
-from commoncurve.engine.fitting.plan import Plan
-from commoncurve.engine.fitting.sandwich import Meat, own_covariance, tuning_allowance
-from commoncurve.engine.fitting.separation import separated
-from commoncurve.engine.fitting.solution import Solution, Solved
-from commoncurve.engine.messages.clustered import CellScores
+from commoncurve.engine.fitting.sandwich import own_covariance
+from commoncurve.engine.fitting.solution import Solution
+from commoncurve.engine.fitting.steps import recalibration
 from commoncurve.engine.messages.rounds import Point, ResidualTotals, SiteResiduals, SiteValues
-from commoncurve.linalg.arrays import Floats
+from commoncurve.engine.variance import variance_of
+from commoncurve.engine.variance.base import Meat
+from commoncurve.engine.variance.clustered import CellScores
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import BATCH_NUMBERS, SitePrior, shrunken_inverse
 from commoncurve.model.design import Model
 
@@ -30,18 +30,19 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
     plan, working, local = solution.plan, solution.working, meat.reply.local
     model, design, equations = plan.model, plan.model.design, working.informative
     sites, noise = equations.schur.sites, solution.site_noise
-    if model.options.vcov == "robust":
-        covariance = covariance + tuning_allowance(solution)
+    covariance = covariance + variance_of(model.options).allowance(solution)
     point, rhs = meat.point, equations.rhs
     if (gained := meat.sharpening(sites.z_on_x)) is not None:
         step, rhs = solution.inverse @ gained.sum(axis=0), rhs.copy()
         point = Point(point.theta + step, SiteValues(values=point.own.values - sites.z_on_x @ step))
         rhs[:, : design.common] += gained
     fitted = point.stacked() + np.outer(plan.setup.base, design.constant)
-    flags = np.zeros(local.df_numerator.shape, np.int64)
+    flags: Ints = np.zeros(local.df_numerator.shape, np.int64)
     curves = curve_facts(solution, meat.reply.total)
-    refuted = [REFUTED] if model.options.vcov == "model" and not meat.modelled else []
-    by_piece, outcomes = model.pieces > 1, plan.census.sums(model.formula.response.label)
+    refuted = [] if model.options.robust or meat.variance.model_share else [REFUTED]
+    by_piece, events = model.pieces > 1, plan.events
+    if local.separation:
+        flags = model.family.outcome.separated(model, local.separation)
     return Estimate(
         model=model,
         names=plan.names,
@@ -50,6 +51,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
         theta=fitted[0, : design.common],
         covariance=(covariance + covariance.T) / 2,
         curves=curves,
+        joints=joint_facts(solution, meat.reply.total),
         sites=SiteEstimates(
             values=fitted[:, design.common :],
             recalibration=recalibration(solution),
@@ -59,7 +61,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             cross=sites.inverse @ crossed,
             null=_undetermined(solution),
             degrees=_coefficient_degrees(solution, meat),
-            separated=separated(model, local.separation) if local.separation else flags,
+            separated=flags,
             exact=local.exact,
             dispersion=noise.measured,
             typical_weight=noise.typical_weight,
@@ -70,11 +72,12 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
         residual_degrees=max(
             solution.residual_degrees - float((sites.edf - sites.rank).sum()), 1.0
         ),
-        events=events(plan),
-        site_events=outcomes if model.likelihood.counts_events else None,
-        exposure=exposure(solution),
+        events=None if events is None else float(events.sum()),
+        site_events=events,
+        exposure=model.family.exposure(model, solution.totals),
+        bias_reduced=events is not None and plan.reduces_bias,
         level_counts=None if local.levels is None else local.levels.sum(axis=0),
-        deviance=deviance(solution, meat.reply.total),
+        deviance=deviance(model, meat.reply.total),
         clusters=meat.reply.total.clusters or None,
         summaries=Summaries(
             rows=working.sums.rows,
@@ -85,14 +88,14 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             kurtosis=local.excess / np.where(local.variance > 0, local.variance, np.inf) ** 2,
             score_covariance=meat.common,
             transform=solution.basis.transform,
-            widths=[b.stop - b.start for b in solution.basis.blocks[: len(curves)]],
-            penalties=solution.basis.penalties,
+            widths=[b.stop - b.start for b in solution.basis.blocks[: len(design.penalised_parts)]],
+            penalties=list(solution.basis.penalties.each),
             lambdas=solution.fit.lambdas,
             theta=point.theta,
             skewness=None if model.options.cluster else skewness(local),
             spanning=_spanning(solution, meat.cells) if meat.cells else None,
         ),
-        notes=[*plan.notes, *refuted, *curve_notes(plan, curves, solution.dispersion)],
+        notes=[*plan.notes, *refuted, *term_notes(solution, curves)],
     )
 
 
@@ -109,53 +112,16 @@ def _undetermined(solution: Solution) -> Floats:
     return shrunken_inverse(equations.gram.blocks[1], SitePrior(columns, columns[:, :0]))[1]
 
 
-def events(plan: Plan) -> float | None:
-    model = plan.model
-    total = float(plan.census.sums(model.formula.response.label).sum())
-    return total if model.likelihood.counts_events else None
-
-
-def exposure(solution: Solved) -> float | None:
-    formula, totals = solution.plan.model.formula, solution.totals
-    return totals.time_at_risk if formula.stop else totals.trials if formula.non_events else None
-
-
-def deviance(solution: Solved, total: ResidualTotals) -> Deviance:
-    """The null deviance is that at the model's level, less what moving to the best level gains.
-
-    The gain is that of one row with the mean outcome. With an offset that holds for only some
-    families, and the others have no null deviance.
-    """
-    plan, rows = solution.plan, total.trials
-    likelihood = plan.model.likelihood
-    if likelihood.whole_site or likelihood.even_scores:  # No mean outcome gives their best level.
-        return Deviance(total.deviance, None, total.saturated)
-    means = np.array([total.level_mean, total.outcome]) / rows
-    before, after = likelihood.loss(means[[1, 1]], likelihood.link(means))
-    null = total.level_deviance - 2 * rows * float(before - after)
-    exact = likelihood.shifts_alike or not plan.model.formula.offsets
-    return Deviance(total.deviance, null if exact else None, total.saturated)
+def deviance(model: Model, total: ResidualTotals) -> Deviance:
+    return Deviance(total.deviance, model.family.null_deviance(model, total), total.saturated)
 
 
 def _coefficient_degrees(solution: Solution, meat: Meat) -> Floats:
-    model, local = solution.plan.model, meat.reply.local
-    shared = model.design.shared
+    shared, local = solution.plan.model.design.shared_names, meat.reply.local
     numerator, denominator = local.df_numerator.copy(), local.df_denominator.copy()
     for array in (numerator, denominator):
-        array[:, :shared] = array[:, :shared].sum(axis=0)
-    return degrees_from(model, numerator, denominator, solution.residual_degrees, meat.modelled)
-
-
-def degrees_from(
-    model: Model, numerator: Floats, denominator: Floats, most: float, modelled: bool
-) -> Floats:
-    """Coefficients' degrees of freedom, from the sums in `SiteResiduals`."""
-    if model.options.cluster:
-        return np.maximum(numerator**2 / np.where(denominator > 0, denominator, np.inf) - 1, 0.0)
-    if modelled:
-        return np.full(numerator.shape, most)
-    degrees = numerator**2 / np.where(denominator > 0, denominator, np.inf)
-    return np.clip(degrees, 1.0, most)
+        array[:, shared] = array[:, shared].sum(axis=0)
+    return meat.variance.degrees(numerator, denominator, solution.residual_degrees)
 
 
 def skewness(local: SiteResiduals) -> Floats:

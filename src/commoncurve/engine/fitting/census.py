@@ -10,7 +10,6 @@ from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.engine.messages.rounds import Survey, SurveyRequest
 from commoncurve.engine.messages.stacks import for_sites
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.families import LIKELIHOODS
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula
@@ -54,23 +53,18 @@ class Census:
             return self.survey.counts.rows.astype(float)
         return self.sums(formula.response.label) + self.sums(formula.non_events.label)
 
-    def time_at_risk(self) -> float:
-        start, stop = self.formula.start, self.formula.stop
-        start_sum, stop_sum = (self.sums(v.label).sum() if v else 0.0 for v in (start, stop))
-        return float(stop_sum - start_sum)
-
     def offsets(self) -> Floats:
         """Each site's sum of the offsets."""
         sums = (self.sums(variable.label) for variable in self.formula.offsets)
         return sum(sums, np.zeros(len(self.survey.names)))
 
+    def idle_cause(self, intercept: float) -> str:
+        """Why a site with this infinite intercept is left out."""
+        return NO_EVENTS if intercept < 0 else ONLY_EVENTS
+
 
 def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
-    """Survey the sites. Leave out those with no rows, and those whose intercept is infinite.
-
-    The likelihood of such a site says nothing about the curve. In a Cox model it stays, since it
-    has no intercept to fit, and its baseline hazard of zero counts in any average risk.
-    """
+    """Survey the sites. Leave out those with no rows, and those that the family finds idle."""
     survey = yield from ask(SurveyRequest(names=[], options=options), Survey)
     if not survey.counts.rows.any():
         causes = listing(sorted({cause for _, cause, _ in survey.dropped}))
@@ -84,28 +78,7 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     census = Census(options, survey, levels, accounts, few_rounds)
     if few_rounds:  # A site with no events keeps that to itself, and adds nothing to the totals.
         return census
-    response, rows = census.formula.response.label, census.trials()
-    outcome, link = census.sums(response), LIKELIHOODS[options.family].link
-    if LIKELIHOODS[options.family].whole_site:
-        if not outcome.any():
-            raise no_events(response, levels)
-        return (yield from without(census, {}))
-    with np.errstate(divide="ignore"):
-        overall = link(np.array(outcome.sum() / rows.sum()))
-        intercepts = link(outcome / rows) if options.intercept == "site" else overall + 0 * rows
-    if np.isinf(intercepts).all():
-        raise CommonCurveError(f"The outcome {response!r} never varies at a site.")
-    causes_by_site = {
-        name: NO_EVENTS if value < 0 else ONLY_EVENTS
-        for name, value in zip(survey.names, intercepts, strict=True)
-        if np.isinf(value)
-    }
-    return (yield from without(census, causes_by_site))
-
-
-def no_events(response: str, levels: dict[str, list[str]]) -> CommonCurveError:
-    censored = levels.get(response, ["false"])[0]
-    return CommonCurveError(f"There are no events: {response!r} is {censored} in every row used.")
+    return (yield from without(census, options.outcome_family.idle_sites(census)))
 
 
 def without(census: Census, causes: dict[str, str]) -> Exchange[Census]:

@@ -1,44 +1,71 @@
-"""What a fit says of each curve, and the signs that its basis is too stiff."""
+"""What a fit says of each curve and joint term, and the signs that a basis is too stiff."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import chdtrc
 
-from commoncurve.engine.fitting.estimate import CurveFacts
-from commoncurve.engine.fitting.noise import design_effect
-from commoncurve.engine.fitting.plan import Plan
+from commoncurve.engine.fitting.estimate import CurveFacts, JointFacts
 from commoncurve.engine.fitting.solution import Solved
 from commoncurve.engine.messages.rounds import ResidualTotals
+from commoncurve.engine.variance import variance_of
 
-# A robust error at one point rests on about this multiple of rows / edf residuals.
-LOCAL_ROWS = 1.5
 NEARLY_ALL = 0.8
 TREND_LEVEL = 1e-4
 
 
 def curve_facts(solution: Solved, total: ResidualTotals) -> list[CurveFacts]:
-    plan = solution.plan
+    """Curve s has penalty s, since the curves come first and have one each."""
+    plan, rows, variance = (
+        solution.plan,
+        solution.totals.rows,
+        variance_of(solution.plan.model.options),
+    )
+    each = zip(plan.model.smooths, solution.basis.bases, solution.edfs, strict=False)
     return [
         CurveFacts(
             edf=edf,
-            functions=basis.size,
-            penalty=float(solution.fit.lambdas[s] / solution.totals.rows),
-            degrees=_degrees(
-                solution, total, edf, total.bins[s, :, 0].sum() / solution.totals.rows
-            ),
+            functions=bases[0].size,
+            penalty=float(solution.fit.lambdas[s] / rows),
+            degrees=variance.curve_degrees(solution, total, edf, total.bins[s, :, 0].sum() / rows),
             density=plan.density(s),
-            residuals=total.bins[s, : len(plan.model.smooths[s].bins) + 1],
-            variant=basis.variant,
+            residuals=total.bins[s, : len(smooth.bins) + 1],
+            variant=bases[0].variant,
         )
-        for s, (basis, edf) in enumerate(zip(solution.basis.bases, solution.edfs, strict=True))
+        for s, (smooth, bases, edf) in enumerate(each)
     ]
 
 
-def curve_notes(plan: Plan, curves: list[CurveFacts], dispersion: float) -> Iterator[str]:
-    options, smooths = plan.model.options, plan.model.smooths
-    dispersion = 1.0 if plan.model.likelihood.even_scores else dispersion
-    for smooth, curve, counts in zip(smooths, curves, plan.histograms, strict=True):
+def joint_facts(solution: Solved, total: ResidualTotals) -> list[JointFacts]:
+    """The same for the joint terms, each of which has all the rows."""
+    model, basis, rows, found = solution.plan.model, solution.basis, solution.totals.rows, []
+    for place, (_, columns) in list(enumerate(model.design.penalised_parts))[len(model.smooths) :]:
+        edf, start = solution.edfs[place], basis.blocks[place].start
+        own = [penalty.start == start for penalty in basis.penalties.each]
+        facts = JointFacts(
+            edf=edf,
+            functions=[margin.size for margin in basis.bases[place]],
+            penalties=(solution.fit.lambdas[own] / rows).tolist(),
+            degrees=variance_of(model.options).curve_degrees(solution, total, edf, 1.0),
+            totals=solution.totals.columns[columns],
+        )
+        found.append(facts)
+    return found
+
+
+def term_notes(solution: Solved, curves: list[CurveFacts]) -> Iterator[str]:
+    """A sentence for each curve or joint term that may miss detail."""
+    plan, model, options = solution.plan, solution.plan.model, solution.plan.model.options
+    dispersion = model.family.dispersion.of_residuals(solution.dispersion)
+    for term, shares in zip(model.joints, solution.shares_used[len(curves) :], strict=False):
+        for label in (
+            v for v, share in zip(term.variables, shares, strict=False) if share > NEARLY_ALL
+        ):
+            yield (
+                f"{term.title} uses nearly all its functions of {label}, so finer detail may be "
+                "missed. A larger k= allows it."
+            )
+    for smooth, curve, counts in zip(model.smooths, curves, plan.histograms, strict=True):
         name = f"s({smooth.name})"
         if not (options.cluster or options.weights) and _trend(curve, dispersion) < TREND_LEVEL:
             yield (
@@ -50,21 +77,6 @@ def curve_notes(plan: Plan, curves: list[CurveFacts], dispersion: float) -> Iter
                 f"{name} uses {curve.edf:.0f} of its {curve.functions} functions, so finer detail "
                 "may be missed. A larger k= or another basis allows it."
             )
-
-
-def _degrees(solution: Solved, total: ResidualTotals, edf: float, share: float) -> float:
-    """The degrees of freedom of the error at one point, for a curve with this share of the rows."""
-    degrees = solution.residual_degrees
-    roughness = solution.plan.model.likelihood.roughness
-    if solution.plan.model.options.vcov == "model" and not roughness:
-        return degrees
-    effect = design_effect(solution.plan.model, solution.totals) * (1 + 2 * roughness)
-    local = min(degrees, LOCAL_ROWS * degrees * share / effect / max(edf, 1.0))
-    if total.clusters:  # Where w is constant within them, their leverages add up to the edf.
-        clusters = share * total.cluster_sizes**2 / total.cluster_squared_sizes - 1
-        own = total.cluster_leverage * (edf / sum(solution.edfs) if share < 1 else 1.0)
-        local = min(local, clusters / max(own / LOCAL_ROWS, 1.0))
-    return max(local, 1.0)
 
 
 def _trend(curve: CurveFacts, dispersion: float) -> float:

@@ -1,4 +1,4 @@
-"""Everything that a fit keeps. It holds no rows, and is what `Fit.save` writes.
+"""Everything that a fit keeps. It holds no rows. `storage.schema` says what of it is saved, and how.
 
 Coefficients of the common columns are in the B-splines that the sites evaluated, and a site's
 own are for its centred columns. Shapes are as in `messages`.
@@ -11,10 +11,10 @@ from msgspec import Struct, structs
 
 from commoncurve.engine.messages.rounds import SiteSetup
 from commoncurve.engine.messages.stacks import PerSite
-from commoncurve.engine.messages.survival import Baselines
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import SitePrior
 from commoncurve.linalg.packed import Layout
+from commoncurve.linalg.penalties import Penalty
 from commoncurve.model.design import Model
 from commoncurve.model.sparse import SparseFit
 
@@ -33,6 +33,16 @@ class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     density: Floats
     residuals: Floats | None = None
     variant: str = ""
+
+
+class JointFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The same of a joint term, with the `functions` of each margin, and its columns' `totals`."""
+
+    edf: float
+    functions: list[int]
+    penalties: list[float]
+    degrees: float
+    totals: Floats
 
 
 class SiteEstimates(PerSite, frozen=True, kw_only=True):
@@ -79,8 +89,8 @@ class Summaries(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fie
     `gram` is U'WU packed and `rhs` its right-hand side. `meat` is as in `SiteResiduals`, packed by
     `meat_layout`, and `kurtosis` (m,) is its `excess` over the squared `variance`.
     `score_covariance` is Cov(b) over all sites. `transform` maps the fitted basis to the common
-    columns. Each curve has `widths[s]` of its columns, in order, and the shared terms the rest.
-    Row s of `penalties` is the diagonal of S_s there, and `lambdas` multiplies it. `theta` is the
+    columns. Each curve and joint term has `widths[s]` of its columns, in order, and the shared terms
+    the rest. The `penalties` are in that basis, and `lambdas` multiplies them. `theta` is the
     fit to these sums, before the model's level is added back. `skewness` (m, names) is that of
     each coefficient's robust variance, over that of a chi-square with its degrees of freedom.
 
@@ -97,7 +107,7 @@ class Summaries(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fie
     score_covariance: Floats
     transform: Floats
     widths: list[int]
-    penalties: Floats
+    penalties: list[Penalty]
     lambdas: Floats
     theta: Floats
     skewness: Floats | None = None
@@ -179,32 +189,14 @@ class RandomEffects(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     principal: list[Variance]
 
 
-class Survival(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What a Cox fit adds. A study has no `times` or `baselines`, since those stay at its sites.
-
-    The test of proportional hazards has a `score` for each trend in time, of one of the `terms`.
-    Their `covariance` is the model's, or a sum over this many `units`.
-
-    A fit that `coxph` could make has theta's `uncorrected` robust covariance, which is what that
-    reports. Tables show it as `se`, but intervals and tests keep the correction for leverage.
-    """
-
-    terms: list[str]
-    score: Floats
-    covariance: Floats
-    units: float
-    times: Floats | None = None
-    baselines: Baselines | None = None
-    uncorrected: Floats | None = None
-
-
 class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A fit to the sites in `names`. The covariance is NaN where no intervals would be valid.
 
     `noise` is Cov(b) over A as REML took it to be: the `dispersion`, times what weights and
     clusters add. A study has no `site_events`. `exposure` is the time at risk, or the trials, in
-    which the `events` arose. `level_counts` (2, shared) has the rows and the events that each
-    shared indicator marks, except in a study. `notes` are sentences for the summary.
+    which the `events` arose. `level_counts` has the rows and the events that each shared indicator
+    marks or, at one site, each indicator. A study has none. `extras` are the family's own, and
+    `notes` are sentences for the summary.
     """
 
     model: Model
@@ -218,6 +210,8 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     dispersion: float
     noise: float
     residual_degrees: float
+    joints: list[JointFacts] = []
+    bias_reduced: bool = False
     events: float | None = None
     site_events: Floats | None = None
     exposure: float | None = None
@@ -229,14 +223,19 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tables: Tables | None = None
     random: RandomEffects | None = None
     sparse: SparseFit | None = None
-    survival: Survival | None = None
+    extras: Any = None
     notes: list[str] = []
+
+    @property
+    def penalised(self) -> list[CurveFacts | JointFacts]:
+        """The facts of each of the design's `penalised_parts`."""
+        return [*self.curves, *self.joints]
 
     @property
     def theta_degrees(self) -> float:
         """The fewest degrees of freedom of any curve's error or, with no curve, a shared term's."""
-        shared = self.sites.degrees[0, : self.model.design.shared].tolist()
-        found = [curve.degrees for curve in self.curves] or shared or [self.residual_degrees]
+        shared = self.sites.degrees[0, self.model.design.shared_names].tolist()
+        found = [curve.degrees for curve in self.penalised] or shared or [self.residual_degrees]
         return max(min(found), 1.0)
 
     def for_comparing_sites(self) -> "Estimate":

@@ -11,9 +11,8 @@ from commoncurve.model.options import Options
 MIN_CLUSTERS = 4
 # The most bias from small sites to accept, in standard errors of the curve.
 MAX_BIAS = 0.5
-# Limits on sqrt(m) h and sqrt(m) v**2 in `check_shrinkage`. In simulations of 100 to 2,000 sites,
-# a standard deviation was off by 0.7 to 1 of its standard error there.
-MAX_LEVERAGE = 1.25
+# The limit on sqrt(m) v**2 in `check_shrinkage`. In simulations of 100 to 2,000 sites, a standard
+# deviation was off by 0.7 to 1 of its standard error there.
 MAX_VAGUENESS = 12.0
 
 
@@ -38,9 +37,9 @@ def check_lone_sites(plan: Plan, lone: Bools) -> None:
 def check_site_sizes(solution: Solved) -> None:
     """Refuse where sites are so small that even the reduced bias would show."""
     totals, fit = solution.totals, solution.fit
-    inflation = solution.plan.model.likelihood.small_site_bias * totals.crowding / totals.trials
+    inflation = solution.plan.model.family.small_site_bias * totals.crowding / totals.trials
     inflation *= solution.dispersion * totals.rows / totals.trials
-    signal = fit.theta @ solution.problem.matrix @ fit.theta / solution.noise
+    signal = fit.theta @ solution.chosen.problem.matrix @ fit.theta / solution.noise
     if inflation**2 * signal > MAX_BIAS**2 * fit.influence.sum():
         raise CommonCurveError(
             "The sites have too few rows for coefficients of their own: effects would be about "
@@ -59,9 +58,9 @@ def check_shrinkage(solution: Solution) -> None:
     working, model, rows = solution.working, solution.plan.model, solution.plan.rows
     sites, root = working.informative.schur.sites, np.sqrt(len(rows))
     edf = np.maximum(sites.edf - sites.rank, 1e-12)
-    variances = solution.noise * edf / working.information / model.likelihood.unit**2
+    variances = solution.noise * edf / working.information / model.family.unit**2
     leverage = root * edf.sum() / solution.totals.trials
-    crowded = model.likelihood.small_site_bias > 0 and leverage > MAX_LEVERAGE
+    crowded = leverage > model.family.most_leverage
     if crowded or root * np.average(variances**2, weights=edf) > MAX_VAGUENESS:
         raise CommonCurveError(
             f"The {len(rows):,} sites have too few {'rows' if crowded else 'events'} each for "

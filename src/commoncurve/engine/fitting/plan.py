@@ -9,38 +9,40 @@ from msgspec import structs
 from commoncurve.engine.fitting.census import Census, small_sites_advice
 from commoncurve.engine.fitting.sizes import check_size, is_small, too_large
 from commoncurve.engine.messages.rounds import SiteSetup, Survey
-from commoncurve.engine.messages.totals import WorkingTotals
 from commoncurve.errors import CommonCurveError
-from commoncurve.families import LIKELIHOODS
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.coding import make_terms, random_terms
-from commoncurve.model.design import Model
+from commoncurve.model.design import Model, width
 from commoncurve.model.formula.syntax import Smooth
 from commoncurve.model.names import check_names
-from commoncurve.model.options import Options
 from commoncurve.model.smooths.basis import Candidates, Setting
 from commoncurve.model.smooths.histogram import Histogram
 from commoncurve.model.smooths.kinds import KINDS
 from commoncurve.model.smooths.knots import at_most_breaks
-from commoncurve.model.terms import SiteCurveTerm, SmoothTerm
+from commoncurve.model.terms import JOINT_TERMS, AnyTerm, SiteCurveTerm, SmoothTerm
 
 MAX_KNOT_HALVINGS = 5
-# Cox models and curves by group start from fewer knots, since each knot costs far more.
+# Surfaces and curves by group start from fewer knots, since each knot costs far more.
 COSTLY_HALVINGS = 2
 MIN_RANDOM_SITES = 3
-MAX_HEAP = 0.1
-MIN_TAIL = 10
-# A quantile fit starts from outcomes within this many times the range of their middle 90%.
-WILD_RANGES = 10.0
 RESIDUAL_BINS = 12
 DENSITY_BINS = 60
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The model, the sites that take part, and the bases that each curve may choose among.
+class Reshaping:
+    """A better `shape`, and the `shift` of every row's predictor that it is expected to bring."""
 
-    For a quantile, `even_matrix` is A where every row has the same information, 1 in all.
+    shape: tuple[float, ...]
+    shift: float = 0.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The model, the sites that take part, and the bases that each margin may choose among.
+
+    Rows that are `undivided` into sites take the plain estimator, with none of the devices for many
+    small sites. If there is an `even_matrix`, REML is shown that times the information, and not A.
     """
 
     census: Census
@@ -48,6 +50,7 @@ class Plan:
     setup: SiteSetup
     candidates: list[Candidates]
     notes: tuple[str, ...] = ()
+    undivided: bool = False
     even_matrix: Floats | None = None
 
     @property
@@ -63,6 +66,23 @@ class Plan:
         return self.survey.counts.rows
 
     @property
+    def events(self) -> Floats | None:
+        """Each site's, if the outcome counts any."""
+        return self.model.family.outcome.events(self.census.sums(self.model.formula.response.label))
+
+    @property
+    def reduces_bias(self) -> bool:
+        """Whether any site has a fixed coefficient of its own whose bias is to be reduced."""
+        fixed = ~self.model.design.random[len(self.model.family.unreported) :]
+        return bool(fixed.any()) and not self.undivided
+
+    @property
+    def plain(self) -> bool:
+        """Whether the fit is plain maximum likelihood, with no penalty and no bias reduction."""
+        unpenalised = all(smooth.penalty == 0 for smooth in self.model.formula.smoothed)
+        return unpenalised and not (self.reduces_bias or self.model.options.mixed)
+
+    @property
     def histograms(self) -> list[Histogram]:
         """That of each curve's variable, over all rows."""
         return [self.survey.histograms[place] for place in self.model.sources]
@@ -75,7 +95,7 @@ class Plan:
         """
         totals = totals.copy()
         for (term, columns), counts in zip(
-            self.model.design.smooth_terms, self.survey.histograms, strict=True
+            self.model.design.smooth_terms, self.survey.histograms, strict=False
         ):
             if term.multiplier:
                 totals[columns] = term.spline.totals(counts.centres, counts.counts)
@@ -85,21 +105,18 @@ class Plan:
 
     def level_shares(self, totals: Floats) -> Floats:
         """Each level's share of the rows under each of its B-splines, and 1 for other curves."""
-        shares, whole = np.ones(self.model.design.linear), self.column_totals(totals)
+        shares, whole = np.ones(width(self.model.design.penalised)), self.column_totals(totals)
         for term, columns in self.model.design.smooth_terms:
             if term.levels:
                 filled = whole[columns] > 0
                 np.divide(totals[columns], whole[columns], out=shares[columns], where=filled)
         return shares
 
-    def with_shape(self, shape: tuple[float, ...], totals: WorkingTotals | None = None) -> "Plan":
-        """`totals` are those of the present shape."""
-        found = replace(self, model=structs.replace(self.model, shape=shape))
-        if totals is not None and self.model.likelihood.least_squares:
-            return replace(found, even_matrix=totals.matrix / totals.information)
-        return found
+    def with_shape(self, shape: tuple[float, ...]) -> "Plan":
+        return replace(self, model=structs.replace(self.model, shape=shape))
 
     def density(self, smooth: int) -> Floats:
+        """The rows in equal bins of a curve's range."""
         counts, spline = self.histograms[smooth], self.model.smooths[smooth].spline
         unit = np.clip(spline.to_unit(counts.centres), 0, 1)
         if len(unit) > DENSITY_BINS / 3 and not spline.periodic:
@@ -119,32 +136,22 @@ def make_plan(
     basis: Callable[[Smooth, Setting], Candidates] = default_basis,
     all_knots: bool = False,
 ) -> Plan:
-    options, survey, formula = census.options, census.survey, census.formula
-    _check_tail(options, int(survey.counts.rows.sum()))
-    if survey.responses and options.quantile:
-        check_heaping(options, survey.responses.heap(options.quantile))
-    settings = [_setting(*pair) for pair in zip(formula.smooths, survey.histograms, strict=True)]
-    bins = [at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for s in settings]
-    costly = LIKELIHOODS[options.family].whole_site or any(s.by for s in formula.smooths)
-    for halvings in range(COSTLY_HALVINGS * (costly and not all_knots), MAX_KNOT_HALVINGS + 1):
-        candidates = [
-            basis(smooth, replace(setting, halvings=halvings))
-            for smooth, setting in zip(formula.smooths, settings, strict=True)
-        ]
-        terms = make_terms(options, census.levels, [found.spline for found in candidates], bins)
-        terms += [
-            SiteCurveTerm.smoothest(term.label, found.spline, found.ladders[0][0](), setting.counts)
-            for term, found, setting in zip(terms, candidates, settings, strict=False)
-            if isinstance(term, SmoothTerm) and term.name in random_terms(options)[1]
-        ]
+    """The plan with the most knots that keep its sums small or, with `all_knots`, that fit at all."""
+    survey, formula, family = census.survey, census.formula, census.options.outcome_family
+    shape = family.first_shape(census)
+    settings = [_setting(*pair) for pair in zip(formula.smoothed, survey.histograms, strict=True)]
+    costly = bool(formula.joints) or any(smooth.by for smooth in formula.smooths)
+    first = 0 if all_knots else max(family.halvings, COSTLY_HALVINGS * costly)
+    for halvings in range(first, MAX_KNOT_HALVINGS + 1):
+        terms, candidates = _terms(census, basis, [replace(s, halvings=halvings) for s in settings])
         model = Model(
-            options=options,
+            options=census.options,
             formula=formula,
             levels=census.levels,
             terms=terms,
             mean_weight=float(survey.counts.weights.sum() / survey.counts.rows.sum()),
             spanning=len(survey.cells) > len(survey.clusters),
-            shape=_first_shape(survey.responses) if survey.responses else (),
+            shape=shape,
         )
         if (all_knots or is_small(model, survey)) and not too_large(model, survey):
             break
@@ -161,8 +168,34 @@ def make_plan(
         if len(found) == 1
     )
     notes += tuple(filter(None, [small_sites_advice(census.accounts)]))
-    candidates = [candidates[place] for place in model.sources]
-    return Plan(census, structs.replace(model, level=level), setup, candidates, notes)
+    # Sparse columns may be nearly as many as the events, so they need bias reduction anywhere.
+    whole = not (census.options.site or census.few_rounds or survey.sparse)
+    undivided = whole and len(census.accounts.used) == 1
+    return Plan(census, structs.replace(model, level=level), setup, candidates, notes, undivided)
+
+
+def _terms(
+    census: Census, basis: Callable[[Smooth, Setting], Candidates], settings: list[Setting]
+) -> tuple[list[AnyTerm], list[Candidates]]:
+    """The terms for these settings of the `smoothed` variables, and each margin's bases."""
+    options, formula, remaining = census.options, census.formula, iter(settings)
+    curves = [(basis(smooth, setting := next(remaining)), setting) for smooth in formula.smooths]
+    joints = [
+        JOINT_TERMS[call.function].planned(call, [next(remaining) for _ in call.margins])
+        for call in formula.joints
+    ]
+    splines = [found.spline for found, _ in curves]
+    bins = [at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for _, s in curves]
+    terms = make_terms(options, census.levels, splines, bins, [term for term, _ in joints])
+    candidates, random = list[Candidates](), random_terms(options)[1]
+    for term, (found, setting) in zip(terms[: len(curves)], curves, strict=True):
+        candidates += [found] * len(term.parts)
+        if isinstance(term, SmoothTerm) and term.name in random:
+            coarsest = found.ladders[0][0]()
+            terms.append(
+                SiteCurveTerm.smoothest(term.label, found.spline, coarsest, setting.counts)
+            )
+    return terms, candidates + [found for _, margins in joints for found in margins]
 
 
 def with_extra(plan: Plan, selected: Ints) -> Plan:
@@ -172,33 +205,8 @@ def with_extra(plan: Plan, selected: Ints) -> Plan:
     return replace(plan, model=model, setup=structs.replace(plan.setup, selected=selected))
 
 
-def _first_shape(responses: Histogram) -> tuple[float, ...]:
-    """A quantile fit's `step` and `reach`."""
-    return responses.step, WILD_RANGES * float(np.ptp(responses.quantiles([0.05, 0.95])))
-
-
-def _check_tail(options: Options, rows: int) -> None:
-    if (
-        options.quantile
-        and (beyond := rows * min(options.quantile, 1 - options.quantile)) < MIN_TAIL
-    ):
-        raise CommonCurveError(
-            f"Only {beyond:.2g} of the {rows:,} rows would lie beyond the {options.quantile:g} "
-            f"quantile, and it needs {MIN_TAIL}. Choose one nearer the median."
-        )
-
-
-def check_heaping(options: Options, share: float) -> None:
-    """`share` of the outcomes have the one value at which the quantile lies."""
-    if share >= MAX_HEAP:
-        raise CommonCurveError(
-            f"{share:.0%} of the outcomes have one value, such as a cost of 0, and it is the "
-            f"{options.quantile:g} quantile. So that quantile has no curve to fit. Model whether "
-            "the outcome has that value with family='binomial', or choose another quantile."
-        )
-
-
 def _check_sites(model: Model, rows: Ints) -> None:
+    """Refuse random effects that the sites could not tell from the noise."""
     if model.options.mixed and len(rows) < MIN_RANDOM_SITES:
         raise CommonCurveError(
             f"Random effects need at least {MIN_RANDOM_SITES} sites, and there are {len(rows)}. "
@@ -215,6 +223,7 @@ def _check_sites(model: Model, rows: Ints) -> None:
 
 
 def _setting(smooth: Smooth, counts: Histogram) -> Setting:
+    """What a basis is built from, if the variable has enough values, in a range not far too wide."""
     label = smooth.variable.label
     if len(counts.values) < 3:
         raise CommonCurveError(
@@ -240,7 +249,7 @@ def _setting(smooth: Smooth, counts: Histogram) -> Setting:
 
 def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
     """Each site's centring and starting predictor, and the one predictor that suits all rows."""
-    rows, formula, link = census.survey.counts.rows, model.formula, model.likelihood.link
+    rows = census.survey.counts.rows
     shifts = np.zeros((len(rows), len(model.design.shifted)))
     if census.few_rounds:  # Each site finds its own.
         return SiteSetup(shifts=shifts, base=np.zeros(len(rows))), 0.0
@@ -248,17 +257,5 @@ def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
         shifts[:, place] = census.sums(label) / rows
     if model.options.intercept == "random":  # Centring each site apart would change the model.
         shifts[:] = np.average(shifts, axis=0, weights=rows)
-    if model.likelihood.whole_site:
-        return SiteSetup(shifts=shifts, base=np.zeros(len(rows))), 0.0
-    outcome, trials, offsets = (
-        census.sums(formula.response.label),
-        census.trials(),
-        census.offsets(),
-    )
-    level = float(link(np.array(outcome.sum() / trials.sum())) - offsets.sum() / rows.sum())
-    if responses := census.survey.responses:  # One wild outcome could move any mean.
-        level = float(responses.quantiles([0.5])[0] - offsets.sum() / rows.sum())
-    base = np.full(len(rows), level)
-    if model.options.intercept == "site" and not responses:
-        base = link(outcome / trials) - offsets / rows
+    base, level = model.family.start(census)
     return SiteSetup(shifts=shifts, base=base), level

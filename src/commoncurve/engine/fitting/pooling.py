@@ -6,14 +6,13 @@ bias, while large sites that truly differ must be expanded at their own values. 
 each site's deviations from a common mean gives both.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from commoncurve.engine.fitting.newton import minimise, step_to
-from commoncurve.engine.fitting.solution import Solution, solve
-from commoncurve.engine.fitting.working import expand
-from commoncurve.engine.messages.exchange import Exchange
+from commoncurve.engine.fitting.solution import Solution
+from commoncurve.engine.fitting.steps import step_to
 from commoncurve.engine.messages.rounds import Linearisation
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import eliminate, generalised_inverse
@@ -31,32 +30,27 @@ def needs_pooling(solution: Solution) -> bool:
     q / I. Its score is then off by at most half of that times I, beside an SD of sqrt(I).
     """
     working, model = solution.working, solution.plan.model
-    if model.likelihood.quadratic or model.extra or len(solution.plan.names) < 2:
+    if model.extra or len(solution.plan.names) < 2:
         return False
     slopes = (model.design.constant[model.design.common :] == 0).any()
-    if not slopes and model.options.vcov == "robust":  # The same sums would come again.
+    if not slopes and model.options.robust:  # The same sums would come again.
         return False
     events = working.information * working.discount / solution.site_noise.noise
-    events *= model.likelihood.unit**2
+    events *= model.family.unit**2
     return np.sqrt((working.newton.schur.sites.rank**2 / events).sum()) / 2 > NEGLIGIBLE_BIAS
 
 
-def pool(solution: Solution) -> Exchange[Solution]:
-    """The unpenalised solution of the working model at the pooled point.
-
-    Where events can be separated it starts afresh, since a site's own estimate is then no guide.
-    """
+def pooled_steps(solution: Solution) -> Callable[[Solution], Linearisation]:
+    """What proposes each step towards the pooled point."""
     plan, working = solution.plan, solution.working
     design = plan.model.design
-    own = np.s_[:, design.shared :, design.shared :]
+    own = np.s_[:, design.own_names, design.own_names]
     slopes = design.constant[design.common :] == 0
     maps = design.uncentre(plan.setup.shifts)[own][:, slopes]
     squares = np.einsum("jii->i", working.newton.gram.blocks[1]) / working.information.sum()
     precision = POOLING_EVENTS * design.leverage_arms(squares)[slopes] ** 2
-    precision = precision * solution.site_noise.noise[:, None] / plan.model.likelihood.unit**2
-    if plan.model.likelihood.counts_events:
-        solution = solve((yield from expand(plan)), solution.noise_factor, like=solution)
-    return (yield from minimise(solution, False, partial(_pooled_step, maps, precision)))
+    precision = precision * solution.site_noise.noise[:, None] / plan.model.family.unit**2
+    return partial(_pooled_step, maps, precision)
 
 
 def _pooled_step(maps: Floats, precision: Floats, solution: Solution) -> Linearisation:

@@ -1,4 +1,4 @@
-"""The pooled fit from totals alone, where each site solves for its own coefficients.
+"""`Sites` that each solve for their own coefficients, and send only totals.
 
 Newton's method then moves theta only, on the loss with the sites' coefficients profiled out.
 """
@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.fitting.census import no_events
+from commoncurve.engine.fitting.driver import solved_at_once
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.limits import check_clusters, check_site_sizes
-from commoncurve.engine.fitting.newton import unsettled_advice
-from commoncurve.engine.fitting.noise import MAX_RETUNINGS, NOISE_TOLERANCE, may_retune
-from commoncurve.engine.fitting.plan import Plan, check_heaping
+from commoncurve.engine.fitting.noise import MAX_RETUNINGS, is_off
+from commoncurve.engine.fitting.plan import Plan, Reshaping
 from commoncurve.engine.fitting.sandwich import excess_noise
 from commoncurve.engine.fitting.solution import Solved, solve_totals
 from commoncurve.engine.fitting.tabled import assemble_tables
@@ -28,52 +27,72 @@ from commoncurve.engine.messages.totals import (
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 
-MAX_STEPS = 18
 # The last round comes once a step moves no coefficient by this many standard errors.
 SETTLED = 0.5
 # Sums of squares about zero keep 10 digits of a variance if they are within this multiple of it.
 CANCELLATION = 1e6
 
 
-def fit_totals(plan: Plan) -> Exchange[Solved]:
-    totals = yield from _ask_totals(plan)
-    plan, model = _with_level(plan, totals), plan.model
-    if model.likelihood.quadratic and model.options.intercept == "common":
-        about_level = 2 * totals.loss - totals.rows * plan.model.level**2
-        # Weights act through the residuals about the level, which the sites did not yet know.
-        if model.options.weights or 2 * totals.loss > CANCELLATION * about_level:
-            base = np.full(len(plan.names), plan.model.level)
-            plan = replace(plan, setup=structs.replace(plan.setup, base=base))
-            totals = yield from _ask_totals(plan)
-    solved = solve_totals(plan, totals, None)
-    if model.likelihood.quadratic:
-        return solved
-    origin, theta, shift, count = None, solved.theta, 0.0, 0
-    constant = model.design.constant[: model.design.common]
-    reshaping = solved.reshaping
-    for _ in range(MAX_STEPS):
+class Summed:
+    """Each step is a round of a study, so they are few."""
+
+    most_steps = 18
+
+    def __init__(self) -> None:
+        self._origin: Floats | None = None
+
+    def start(self, plan: Plan) -> Exchange[Solved]:
+        """The first totals also give what a survey with sums would have told."""
+        totals, model = (yield from _ask_totals(plan)), plan.model
+        level, shape = model.family.start_from_totals(model, totals)
+        plan = replace(plan, model=structs.replace(model, level=level, shape=shape))
+        if model.options.intercept == "common" and solved_at_once(model):
+            about_level = 2 * totals.loss - totals.rows * level**2
+            # Weights act through the residuals about the level, which the sites did not yet know.
+            if model.options.weights or 2 * totals.loss > CANCELLATION * about_level:
+                base = np.full(len(plan.names), level)
+                plan = replace(plan, setup=structs.replace(plan.setup, base=base))
+                totals = yield from _ask_totals(plan)
+        return solve_totals(plan, totals, None)
+
+    def totals(
+        self, solved: Solved, reshaping: Reshaping | None
+    ) -> Exchange[tuple[Plan, WorkingTotals]]:
+        """A step that overshoots is halved, at the cost of a round."""
+        plan, theta, model = solved.plan, solved.theta, solved.plan.model
         if reshaping is not None:
-            plan, theta = (
-                plan.with_shape(reshaping.shape, solved.totals),
-                theta + reshaping.shift * constant,
-            )
-        reshaping, totals = None, (yield from _ask_totals(plan, theta, solved.dispersion, shift))
-        if origin is not None and _overshoots(solved, origin, plan, totals, theta):
-            theta = (origin + theta) / 2
-            continue
-        # Choosing the smoothness anew could go round in circles, so in the end it stands.
-        solved = solve_totals(plan, totals, theta, like=None if count < MAX_STEPS // 2 else solved)
-        count += 1
-        origin, theta, shift = theta, solved.theta, _recalibrated(plan, totals, shift)
-        reshaping = solved.reshaping if count < MAX_STEPS // 2 else None
-        if _distance(solved, origin) < SETTLED and reshaping is None:
-            return replace(solved, recalibration=shift)
-    raise CommonCurveError(
-        f"The fit did not settle in {MAX_STEPS} steps. {unsettled_advice(model)}"
-    )
+            plan = model.family.replanned(plan, reshaping.shape, solved.totals)
+            theta = theta + reshaping.shift * model.design.constant[: model.design.common]
+        for _ in range(self.most_steps):
+            totals = yield from _ask_totals(plan, theta, solved.dispersion, solved.recalibration)
+            if self._origin is None or not _overshoots(solved, self._origin, plan, totals, theta):
+                self._origin = theta
+                return plan, totals
+            theta = (self._origin + theta) / 2
+        raise CommonCurveError(f"No step lowers the loss. {model.family.outcome.advice}")
+
+    def moved_far(self) -> bool:
+        """A study ends before its steps are short."""
+        return True
+
+    def solve(
+        self, sums: tuple[Plan, WorkingTotals], last: Solved, tune: bool, hold: bool
+    ) -> Solved:
+        solved = solve_totals(*sums, self._origin, like=None if tune else last)
+        return replace(solved, recalibration=_recalibrated(*sums, last.recalibration))
+
+    def settled(self, solved: Solved, late: bool) -> bool:
+        assert self._origin is not None
+        return _distance(solved, self._origin) < SETTLED
+
+    def unsettled(self, plan: Plan) -> str:
+        return ""
+
+    def errors(self, solved: Solved) -> Exchange[Estimate]:
+        return _conclude(solved)
 
 
-def conclude_totals(solved: Solved) -> Exchange[Estimate]:
+def _conclude(solved: Solved) -> Exchange[Estimate]:
     """Ask for the errors and the tables, and take the last step.
 
     They are asked for again only if the noise is not what REML assumed, or that step was long.
@@ -103,20 +122,21 @@ def conclude_totals(solved: Solved) -> Exchange[Estimate]:
                 plan, reply.working, request.theta, solved.noise_factor, like=solved
             )
             shift = _recalibrated(plan, reply.working, shift)
-        retunable = left > 1 and may_retune(plan.model)
+        retunable = left > 1 and plan.model.family.retunes(plan.model)
         excess = excess_noise(solved, reply.errors.meat) if retunable else 1.0
-        if not 1 / NOISE_TOLERANCE < excess < NOISE_TOLERANCE:
+        if is_off(excess):
             solved = solve_totals(plan, solved.totals, request.theta, solved.noise_factor * excess)
         elif _distance(solved, request.theta) < SETTLED:
             return assemble_tables(solved, request, reply, shift)
     raise CommonCurveError(
-        f"The fit still moved in its last rounds. {unsettled_advice(plan.model)}"
+        f"The fit still moved in its last rounds. {plan.model.family.outcome.advice}"
     )
 
 
 def _ask_totals(
     plan: Plan, theta: Floats | None = None, dispersion: float | None = None, shift: float = 0.0
 ) -> Exchange[WorkingTotals]:
+    """One round, at `theta` or at each site's own rough fit."""
     request = TotalsRequest(
         names=plan.names,
         model=plan.model,
@@ -126,23 +146,6 @@ def _ask_totals(
         recalibration=shift,
     )
     return (yield from ask(request, Totals)).working
-
-
-def _with_level(plan: Plan, totals: WorkingTotals) -> Plan:
-    """Add to the model what a survey with sums would have told."""
-    likelihood, response = plan.model.likelihood, plan.model.formula.response.label
-    if likelihood.whole_site:
-        if totals.outcome < 0.5:
-            raise no_events(response, plan.model.levels)
-        return plan
-    with np.errstate(divide="ignore"):
-        level = float(likelihood.link(np.array(totals.outcome / totals.trials)))
-    if np.isinf(level) or not totals.information:
-        raise CommonCurveError(f"The outcome {response!r} never varies at a site.")
-    check_heaping(plan.model.options, totals.heaped / totals.rows)
-    shape = (totals.steps / totals.rows,) if likelihood.even_scores else ()
-    model = structs.replace(plan.model, level=level - totals.offset / totals.rows, shape=shape)
-    return replace(plan, model=model)
 
 
 def _recalibrated(plan: Plan, totals: WorkingTotals, shift: float) -> float:
@@ -161,7 +164,7 @@ def _distance(solved: Solved, theta: Floats) -> float:
 def _overshoots(
     solved: Solved, origin: Floats, plan: Plan, trial: WorkingTotals, theta: Floats
 ) -> bool:
-    """The test of `newton`, for all sites at once. `solved` was expanded at `origin`."""
+    """The test of `steps`, for all sites at once. `solved` was expanded at `origin`."""
     start, move = solved.totals, theta - origin
     gradient = start.vector - start.matrix @ origin
     bend = trial.loss - start.loss + gradient @ move

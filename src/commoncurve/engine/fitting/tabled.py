@@ -3,17 +3,17 @@
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.fitting.assembly import REFUTED, degrees_from, deviance, exposure
-from commoncurve.engine.fitting.curves import curve_facts, curve_notes
+from commoncurve.engine.fitting.assembly import REFUTED, deviance
+from commoncurve.engine.fitting.curves import curve_facts, term_notes
 from commoncurve.engine.fitting.estimate import Estimate, SiteEstimates, Summaries, Tables
-from commoncurve.engine.fitting.sandwich import theta_covariance, tuning_allowance
-from commoncurve.engine.fitting.separation import separated
+from commoncurve.engine.fitting.sandwich import theta_covariance
 from commoncurve.engine.fitting.solution import Solved
-from commoncurve.engine.fitting.survival import with_trends
 from commoncurve.engine.messages.rounds import Separation
 from commoncurve.engine.messages.totals import Errors, ErrorsRequest, ErrorTotals
+from commoncurve.engine.variance import variance_of
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.packed import Layout
+from commoncurve.model.design import width
 
 
 def assemble_tables(
@@ -23,8 +23,9 @@ def assemble_tables(
     plan, totals, errors, tables = solved.plan, solved.totals, reply.errors, reply.tables
     model, design, count = plan.model, plan.model.design, len(plan.names)
     curves, layout = curve_facts(solved, reply.residuals), Layout(design.common)
-    refuted = [REFUTED] if model.options.vcov == "model" and not request.modelled else []
-    skewness = np.hstack([np.ones((count, design.shared)), tables.skewness])
+    refuted = [] if model.options.robust or request.modelled else [REFUTED]
+    events = model.family.outcome.events(np.array(totals.outcome))
+    skewness = np.hstack([np.ones((count, width(design.shared))), tables.skewness])
     theta = solved.theta + solved.inverse @ errors.sharpening
     return Estimate(
         model=model,
@@ -38,10 +39,11 @@ def assemble_tables(
         dispersion=solved.dispersion,
         noise=solved.noise,
         residual_degrees=solved.residual_degrees,
-        events=float(f"{totals.outcome:.12g}") if model.likelihood.counts_events else None,
-        exposure=exposure(solved),
-        survival=with_trends(model, reply.trends) if reply.trends else None,
-        deviance=deviance(solved, reply.residuals),
+        events=None if events is None else float(f"{events:.12g}"),
+        exposure=model.family.exposure(model, totals),
+        bias_reduced=events is not None and plan.reduces_bias,
+        extras=model.family.disclosure.extras(model, reply.trends),
+        deviance=deviance(model, reply.residuals),
         clusters=reply.residuals.clusters or None,
         summaries=Summaries(
             rows=np.array([[totals.rows]]),
@@ -53,7 +55,7 @@ def assemble_tables(
             score_covariance=errors.meat,
             transform=solved.basis.transform,
             widths=[b.stop - b.start for b in solved.basis.blocks[: len(curves)]],
-            penalties=solved.basis.penalties,
+            penalties=list(solved.basis.penalties.each),
             lambdas=solved.fit.lambdas,
             theta=theta,
             skewness=None if model.options.cluster else skewness,
@@ -61,21 +63,20 @@ def assemble_tables(
         tables=Tables(
             tables.withheld, tables.curve_p_values, errors.own_squares / totals.information
         ),
-        notes=[*plan.notes, *refuted, *curve_notes(plan, curves, solved.dispersion)],
+        notes=[*plan.notes, *refuted, *term_notes(solved, curves)],
     )
 
 
 def _covariance(solved: Solved, request: ErrorsRequest, errors: ErrorTotals) -> Floats:
     """The sandwich, with each shared coefficient scaled to the variance that its own rows give."""
-    model, shared = solved.plan.model, slice(solved.plan.model.design.linear, None)
+    model, shared = solved.plan.model, solved.plan.model.design.shared
     influence = request.inverse[shared]
     exact = errors.shared_variances * request.noise * np.diag(request.inverse)[shared]
     averaged = ((influence @ errors.meat) * influence).sum(axis=1)
     scale = np.ones(model.design.common)
     scale[shared] = np.sqrt(np.divide(exact, averaged, out=scale[shared], where=averaged > 0))
     covariance = theta_covariance(solved, errors.meat) * np.outer(scale, scale)
-    if model.options.vcov == "robust":
-        covariance = covariance + tuning_allowance(solved)
+    covariance = covariance + variance_of(model.options).allowance(solved)
     return (covariance + covariance.T) / 2
 
 
@@ -86,7 +87,10 @@ def _site_estimates(
     plan, errors, tables = solved.plan, reply.errors, reply.tables
     count, identity = len(plan.names), np.eye(tables.values.shape[1])
     most, sums = solved.residual_degrees, (errors.df_numerator, errors.df_denominator)
-    degrees = np.tile(degrees_from(plan.model, *sums, most, request.modelled), (count, 1))
+    asked = variance_of(plan.model.options)
+    degrees = np.tile(
+        (asked if request.modelled else asked.empirical()).degrees(*sums, most), (count, 1)
+    )
     return SiteEstimates(
         values=tables.values - tables.z_on_x @ step,
         recalibration=tables.recalibration + shift,
@@ -108,9 +112,11 @@ def _separated(solved: Solved, errors: ErrorTotals) -> Ints:
     """Mark the shared coefficients that are infinite. A site withholds any such of its own."""
     model, count = solved.plan.model, len(solved.plan.names)
     flags = np.zeros(len(model.design.names), np.int64)
-    if model.likelihood.counts_events:
+    if errors.orders.size:
         # A variable varies if it does at any site. The other orders must hold at every one.
         orders = (errors.orders > np.array([0, 1, 1, 1])[:, None] * (count - 1)).astype(np.int64)
         found = Separation(cells=errors.cells[None], extremes=None, orders=orders[None])
-        flags[: model.design.shared] = separated(model, found)[0, : model.design.shared]
+        flags[model.design.shared_names] = model.family.outcome.separated(model, found)[
+            0, model.design.shared_names
+        ]
     return flags

@@ -11,19 +11,20 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.fitting import reml
 from commoncurve.engine.fitting.estimate import Estimate, SiteEstimates, Summaries
 from commoncurve.engine.fitting.limits import MAX_BIAS
-from commoncurve.engine.fitting.mixed import Evaluation, Mixed, best_prior, coordinates
 from commoncurve.engine.fitting.plan import MIN_RANDOM_SITES
 from commoncurve.engine.fitting.variance_errors import Information, random_effects
 from commoncurve.engine.fitting.variance_law import KNOWN, shrinkage_error
+from commoncurve.engine.reml.criterion import Problem
+from commoncurve.engine.reml.mixed import Evaluation, Mixed, best_prior, coordinates
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.arrow import SitePrior, generalised_inverse, shrunken_inverse
 from commoncurve.linalg.packed import Layout
+from commoncurve.linalg.penalties import Penalties
 from commoncurve.model.coding import random_terms, shared_terms, terms_like
-from commoncurve.model.design import Model
+from commoncurve.model.design import Model, width
 from commoncurve.model.options import Options
 
 NOTE = (
@@ -70,12 +71,12 @@ def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
     design, tables = model.design, _tables(fixed, model, shifts, kept)
     _check_tables(model, tables)
     mixed = _as_mixed(model, tables)
-    prior = best_prior(mixed, SitePrior(mixed.fixed, mixed.axes), 1e-7)
+    prior = best_prior(mixed, SitePrior(mixed.fixed, mixed.axes), 1e-7)[0]
     at = Evaluation(mixed, mixed.root_of(prior))
     information = Information(at)
 
     # The means are weighted averages of the tables, so theta's error reaches them too.
-    means, count = [design.linear + mean for _, mean in design.means], len(design.means)
+    means, count = [design.shared.start + mean for _, mean in design.means], len(design.means)
     to_means = mixed.axes[design.random] @ at.inverse
     weights = to_means @ at.left @ mixed.to_random @ tables.precision
     carry = np.eye(design.common)[:, kept]
@@ -91,15 +92,15 @@ def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
     arms = np.zeros((*tables.values.shape, design.common))
     arms[:, :, kept], arms[:, :, means] = -tables.loading, place
     degrees = np.ones((len(arms), len(design.names)))
-    degrees[:, np.setdiff1d(range(len(design.names)), np.array(means) - design.linear)] = (
+    degrees[:, np.setdiff1d(range(len(design.names)), np.array(means) - design.shared.start)] = (
         fixed.sites.degrees
     )
     for (own, mean), row in zip(design.means, mixed.axes[design.random], strict=True):
         degrees[:, mean] = information.degrees(row[None])
-        degrees[~tables.known[:, own - design.shared], own] = KNOWN
+        degrees[~tables.known[:, own - design.own_names.start], own] = KNOWN
     separated = np.zeros(degrees.shape, np.int64)
-    separated[:, kept[design.linear :] - design.linear] = fixed.sites.separated[
-        :, : design.shared - count
+    separated[:, kept[design.shared] - design.shared.start] = fixed.sites.separated[
+        :, : width(design.shared) - count
     ]
     random = random_effects(information, design, design.uncentre(shifts)[0], 1.0)
     scores = np.einsum("jik,jk->ji", tables.precision, tables.values - place @ theta[means])
@@ -142,23 +143,25 @@ def _mixed_model(fixed: Estimate, options: Options) -> tuple[Model, Floats, Ints
     return (
         model,
         shifts,
-        np.delete(np.arange(design.common), [design.linear + mean for _, mean in design.means]),
+        np.delete(
+            np.arange(design.common), [design.shared.start + mean for _, mean in design.means]
+        ),
     )
 
 
 def _tables(fixed: Estimate, model: Model, shifts: Floats, kept: Ints) -> _Tables:
     """Move each site's coefficients from its own centring to the model's."""
     before, after, sites = fixed.model.design, model.design, fixed.sites
-    old = before.uncentre(fixed.setup.shifts)[:, before.shared :]
-    new, named = after.uncentre(shifts)[:, after.shared :], len(after.names) - after.shared
-    undo = np.linalg.inv(new[:, :, after.shared : after.shared + named])
+    old = before.uncentre(fixed.setup.shifts)[:, before.own_names]
+    new, named = after.uncentre(shifts)[:, after.own_names], width(after.own_named)
+    undo = np.linalg.inv(new[:, :, width(after.shared) : width(after.shared) + named])
     maps, on_theta = (
         np.tile(np.eye(len(after.random)), (len(old), 1, 1)),
         np.zeros_like(sites.z_on_x),
     )
-    maps[:, :named] = undo @ old[:, :, before.shared :]
-    shared = new[:, :, kept[after.linear :] - after.linear]
-    on_theta[:, :named, before.linear :] = undo @ (old[:, :, : before.shared] - shared)
+    maps[:, :named] = undo @ old[:, :, before.own_names]
+    shared = new[:, :, kept[after.shared] - after.shared.start]
+    on_theta[:, :named, before.shared] = undo @ (old[:, :, before.shared_names] - shared)
     known = ~((maps != 0) @ sites.null.any(axis=2, keepdims=True))[:, :, 0]
     both = known[:, :, None] * known[:, None]
     precision = generalised_inverse(maps @ _steady(sites) @ maps.swapaxes(1, 2) * both)[0]
@@ -189,15 +192,14 @@ def _as_mixed(model: Model, tables: _Tables) -> Mixed:
     to_random, count = axes.T @ left, axes.shape[1]
     reduced, rhs = to_random @ gram @ axes, np.einsum("jrq,jq->jr", to_random @ gram, tables.values)
     excess = to_random @ (tables.meat - gram) @ to_random.swapaxes(1, 2)
-    problem = reml.Problem(
-        reduced.sum(axis=0), rhs.sum(axis=0), 0.0, np.zeros((0, count)), 0.0, 1.0
-    )
+    problem = Problem(reduced.sum(axis=0), rhs.sum(axis=0), 0.0, Penalties([], count), 0.0, 1.0)
     return Mixed(
-        fixed, axes, slots, to_random, reduced, reduced, rhs, problem, np.zeros(count), excess
+        fixed, axes, slots, to_random, reduced, reduced, rhs, problem, np.zeros(0), {}, excess
     )
 
 
 def _check_tables(model: Model, tables: _Tables) -> None:
+    """Refuse a random term that too few sites have released."""
     few = tables.known[:, model.design.random].sum(axis=0) < MIN_RANDOM_SITES
     if few.any():
         names = np.array([model.design.names[own] for own, _ in model.design.means])
@@ -220,8 +222,6 @@ def _check_bias(
     An estimate with the variance V moves with its weight, which biases a mean by up to V / 2. And
     a site withholds for want of events, so those rows' effects may lie a standard deviation off.
     """
-    if model.likelihood.quadratic:
-        return
     assert fixed.tables is not None
     random, rows = (
         model.design.random,
@@ -232,7 +232,7 @@ def _check_bias(
     arms = model.design.leverage_arms(fixed.tables.mean_squares)[random]
     spread = np.sqrt(typical + np.square(prior.root[random]).sum(axis=1))
     bias = typical * arms / 2 + rows @ ~tables.known[:, random] / rows.sum() * spread
-    if (biased := bias > 2 * MAX_BIAS * errors).any():
+    if (biased := bias * model.family.disclosure.table_bias > 2 * MAX_BIAS * errors).any():
         names = np.array([model.design.names[own] for own, _ in model.design.means])
         raise CommonCurveError(
             f"The sites have too few events for their tables to give the mean of "
@@ -257,7 +257,6 @@ def _widened(summaries: Summaries, common: int, kept: Ints) -> Summaries:
         meat_layout=Layout(common),
         score_covariance=place @ summaries.score_covariance @ place.T,
         transform=np.pad(place @ summaries.transform, more),
-        penalties=np.pad(summaries.penalties, more),
         theta=place @ summaries.theta,
         skewness=None,
     )

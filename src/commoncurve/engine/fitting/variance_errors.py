@@ -21,12 +21,13 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.fitting.estimate import Estimate, RandomEffects, Variance
-from commoncurve.engine.fitting.mixed import Evaluation, as_mixed
 from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.fitting.variance_law import KNOWN, shrinkage_error
+from commoncurve.engine.reml.mixed import Evaluation, as_mixed
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.design import Design
+from commoncurve.model.terms import JointTerm
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Information:
 
     @cached_property
     def covariance(self) -> Floats:
+        """The inverse of the information, tr(P E_a P E_b) / 2 summed over the sites."""
         at, entries, size = self.at, self._entries, len(self.at.root)
         flat, spent = (each.reshape(len(each), -1) for each in (at.precision, at.spent))
         products = (flat - spent).T @ flat
@@ -94,19 +96,25 @@ def with_variance_errors(solution: Solution, estimate: Estimate) -> Estimate:
     """Add the random effects' variances to an estimate, and what their errors do to the rest."""
     prior, transform, noise = solution.working.prior, solution.basis.transform, solution.noise
     assert prior is not None
-    mixed = as_mixed(solution.working, transform, solution.problem, solution.penalty)
+    mixed = as_mixed(solution.working, transform, solution.chosen, {})
     information = Information(Evaluation(mixed, mixed.root_of(prior)))
     model, design = estimate.model, estimate.model.design
     maps = design.uncentre(estimate.setup.shifts)[0]
     degrees = estimate.sites.degrees.copy()
-    for place, row in enumerate(maps[: design.shared, : design.shared]):
-        between = information.degrees(row[None] @ transform[design.linear :])
+    for place, row in enumerate(maps[design.shared_names, design.shared_names]):
+        between = information.degrees(row[None] @ transform[design.shared])
         degrees[:, place] = _joined(degrees[0, place], between)
     curves = []
     for curve, smooth, columns in zip(estimate.curves, model.smooths, design.smooths, strict=True):
         contrasts = smooth.spline.unit_matrix(np.r_[smooth.bins, 0.5]) @ transform[columns]
         both = _joined(curve.degrees, information.degrees(contrasts))
         curves.append(structs.replace(curve, degrees=max(both, 1.0)))
+    joints = []
+    for facts, (term, columns) in zip(estimate.joints, design.blocks(JointTerm), strict=True):
+        both = _joined(
+            facts.degrees, information.degrees(term.contrast(term.grid(5)) @ transform[columns])
+        )
+        joints.append(structs.replace(facts, degrees=max(both, 1.0)))
     random, inverse = random_effects(information, design, maps, noise), estimate.sites.inverse
     equations = solution.working.informative
     arms, gram = equations.gram.blocks
@@ -114,7 +122,7 @@ def with_variance_errors(solution: Solution, estimate: Estimate) -> Estimate:
     covariance = estimate.sites.covariance + shrinkage_error(random, design, gram, scores, noise)
     # Only the part of a site's variance that comes from its rows has their degrees of freedom.
     places = [place for place, _ in design.means]
-    own = maps[places, design.shared :]
+    own = maps[places, design.own_names]
     modelled, whole = (
         np.vecdot(own @ each, own) for each in (noise * inverse @ gram @ inverse, covariance)
     )
@@ -122,7 +130,7 @@ def with_variance_errors(solution: Solution, estimate: Estimate) -> Estimate:
     lone = degrees[:, places] < 1  # A site in one cluster has the model's errors.
     degrees[:, places] = np.where(lone, KNOWN, degrees[:, places] / shares**2)
     sites = structs.replace(estimate.sites, covariance=covariance, degrees=degrees)
-    return structs.replace(estimate, sites=sites, curves=curves, random=random)
+    return structs.replace(estimate, sites=sites, curves=curves, joints=joints, random=random)
 
 
 def random_effects(
@@ -130,12 +138,12 @@ def random_effects(
 ) -> RandomEffects:
     """`maps` is any site's from `Design.uncentre`."""
     mixed, root, count = information.at.mixed, information.at.root, len(design.means)
-    reported = maps[[place for place, _ in design.means], design.shared :] @ mixed.axes
+    reported = maps[[place for place, _ in design.means], design.own_names] @ mixed.axes
     principal = np.linalg.eigh((root @ root.T)[:count, :count])[1].T @ np.eye(count, len(root))
     curves = []
     for term, columns in design.site_curves:
         rows = mixed.axes[columns.start - design.common : columns.stop - design.common]
-        parts = [rows[part] / np.sqrt(part.stop - part.start) for part in term.parts]
+        parts = [rows[part] / np.sqrt(part.stop - part.start) for part in term.strata]
         curves.append([information.variance(each, noise) for each in (np.vstack(parts), *parts)])
     prior = mixed.prior(root)
     return RandomEffects(

@@ -41,7 +41,7 @@ class NormalEquations:
 class Working:
     """The sites' `sums` for the loss expanded `at` a point. `means` are the common columns'.
 
-    `shape_sums` are the likelihood's. With random effects, `own_means` are those of the own columns
+    `shape_sums` are the family's. With random effects, `own_means` are those of the own columns
     over all sites, and `prior` and `excess` (m, q, q) are as in `mixed`.
     """
 
@@ -108,20 +108,14 @@ class Working:
         """Each site's sum of the sampling weights s."""
         return self.plan.survey.counts.weights / self.plan.model.mean_weight
 
-    @property
-    def sharpness(self) -> Floats:
-        """One over each site's mean loss, for a quantile. Its density there is in proportion."""
-        if not self.plan.model.likelihood.roughness:
-            return np.zeros(len(self.plan.names))
-        return self.weights / whole(self.sums.loss)
-
     @cached_property
     def totals(self) -> WorkingTotals:
+        """All that adds over the sites."""
         plan, moments, schur = self.plan, self.sums.moments, self.informative.schur
         design, rows, rank = plan.model.design, plan.rows, self.newton.schur.sites.rank
         outcome = plan.census.sums(plan.model.formula.response.label)
-        responses, quantile = plan.survey.responses, plan.model.options.quantile
-        squares = design.layout.diagonal(self.newton.gram.values)[:, design.linear : design.common]
+        further = dict.fromkeys(("time_at_risk", "steps", "heaped", "sharpness"), 0.0)
+        squares = design.layout.diagonal(self.newton.gram.values)[:, design.shared]
         names = ("observed", "expected", "weighted_observed", "weighted_expected")
         noise = {name: float(getattr(moments, name).sum()) if moments else 0.0 for name in names}
         surplus = moments.recalibrated_score - self.gradient @ design.constant if moments else 0.0
@@ -140,14 +134,11 @@ class Working:
             surplus=float(np.sum(surplus)),
             outcome=float(outcome.sum()),
             trials=float(plan.census.trials().sum()),
-            time_at_risk=plan.census.time_at_risk(),
-            steps=float(responses.step * rows.sum()) if responses else 0.0,
-            heaped=float(responses.heap(quantile) * rows.sum()) if responses and quantile else 0.0,
             shape_sums=self.shape_sums,
-            sharpness=float(self.weights @ self.sharpness),
             offset=float(plan.census.offsets().sum()),
             outcome_squares=float((outcome**2 / rows).sum()),
             **noise,
+            **further | plan.model.family.further_totals(self),
         )
 
     def with_theta(self, theta: Floats) -> Point:

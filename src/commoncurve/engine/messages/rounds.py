@@ -6,7 +6,8 @@ and the information w, and W = diag(s w). A reply's `total` only adds over sites
 part belongs to each.
 """
 
-from typing import ClassVar
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
 import numpy as np
 from msgspec import Struct
@@ -95,6 +96,14 @@ class ModelRequest(Message, frozen=True, kw_only=True):
     setup: SiteSetup
 
 
+class FamilyRequest(ModelRequest, frozen=True, kw_only=True):
+    """A round of a family's own, which knows how to answer itself."""
+
+    def answer(self, chunks: Iterable[Any], blocks: Iterable[Any]) -> Message:
+        """The reply for some whole sites, from either their `chunks` or their design rows."""
+        raise NotImplementedError
+
+
 class SiteValues(PerSite, frozen=True, kw_only=True):
     values: Floats
 
@@ -121,7 +130,7 @@ class Posterior(PerSite, frozen=True, kw_only=True):
 
 
 class BiasReduction(PerSite, frozen=True, kw_only=True):
-    """Each row gains `noise` times its leverage of the likelihood's pseudo-row.
+    """Each row gains `noise` times its leverage of the family's pseudo-row.
 
     The leverage is on the site's own columns, whose (X'WX)^- was `inverse` at the previous point.
     `recalibration` is the shift of the linear predictor that undoes the gain in the site's total.
@@ -190,7 +199,7 @@ class SiteProducts(PerSite, frozen=True, kw_only=True):
 class ProductTotals(Total, frozen=True, kw_only=True):
     """`columns` is U's, which centres the curves, and is zero after the first round.
 
-    The likelihood estimates its shape from the `shape_sums`.
+    The family estimates its shape from the `shape_sums`.
     """
 
     columns: Floats
@@ -227,9 +236,8 @@ class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
     """Asks for the sums behind standard errors, for the fit that lies one `step` from `at`.
 
     `inverse` is H^-1 in the common columns, and `information` the sum of W over all sites. With
-    `modelled`, every row is given the model's variance and not its own squared residual. With
-    `uncorrected`, that square stands as it is, whatever the row's leverage. A quantile's scores
-    may be `sharpened`.
+    `modelled`, every row is given the model's variance and not its own squared residual. The `final`
+    round lets the family sharpen its scores. The first `counted` names have their levels counted.
     """
 
     at: Linearisation | None
@@ -238,8 +246,13 @@ class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
     sites: SiteFit
     information: float
     modelled: bool
-    uncorrected: bool = False
-    sharpened: bool = False
+    final: bool
+    counted: int
+
+    @property
+    def sharpened(self) -> bool:
+        """Only a loss that was smoothed has rough information, and a bias to take out."""
+        return self.final and self.model.family.roughness != 0
 
 
 class Separation(PerSite, frozen=True, kw_only=True):
@@ -248,7 +261,7 @@ class Separation(PerSite, frozen=True, kw_only=True):
     `cells` (m, 2, cells) counts them in each cell of each term made of factors. `extremes`
     (m, 2, 2, numerics + 2) has the maximum of each numeric term, of the site's own part of the
     predictor and of the common part, then of their negatives. Finishing a site cuts the counts to
-    0 or 1, and replaces the extremes by `orders` (m, 4, numerics + 2): see `sites.separation`.
+    0 or 1, and replaces the extremes by `orders` (m, 4, numerics + 2): see `families.classes`.
     """
 
     MAXIMA: ClassVar[tuple[str, ...]] = ("extremes",)
@@ -262,10 +275,10 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     """`meat` (m, pieces, packed) is the covariance of the site's scores U'(s r).
 
     With clusters it is dense once the site is finished. `own_meat` (m, q, q) is the lower triangle
-    of its block for X, where that takes more from the model: see `sites.variances`. Where a site
+    of its block for X, where that takes more from the model: see `variance.rows`. Where a site
     borrows information, `own_squares` is the same triangle of X'X, weighted by s. `sharpening` (m,
-    P) is what the scores gained, if they were sharpened. `levels` (m, 2, shared) counts the rows
-    and the events that each shared indicator marks.
+    P) is what the scores gained, if they were sharpened. `levels` (m, 2, counted) has the rows
+    and the events that each indicator marks.
 
     A named coefficient has `df_numerator`**2
     / `df_denominator` degrees of freedom, and `df_cubes` is the next sum in that series.
@@ -293,7 +306,7 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
 class ResidualTotals(Total, frozen=True, kw_only=True):
     """`bins` (curves, bins, 3) holds the count, sum and sum of squares of Pearson residuals.
 
-    The next six are weighted sums over trials: of the likelihood's `deviance` and `saturated`, of
+    The next six are weighted sums over trials: of the family's `deviance` and `saturated`, of
     1, of the outcome, and of the deviance and the mean at the model's `level`. The last four are
     over clusters: their number, their sums of W and the squares of those, and their leverage on
     theta.

@@ -174,6 +174,9 @@ class Fold(Generic[T]):
         self._merge = merge
         self._stack: list[tuple[int, T]] = []
 
+    def __bool__(self) -> bool:
+        return bool(self._stack)
+
     def push(self, item: T) -> None:
         height = 0
         while self._stack and self._stack[-1][0] == height:

@@ -6,7 +6,6 @@ request's `setup` has no shifts, and no base unless the intercept is common: a s
 
 from commoncurve.engine.messages.rounds import ModelRequest, ResidualTotals
 from commoncurve.engine.messages.stacks import Message, PerSite, Total
-from commoncurve.engine.messages.survival import TrendTotals
 from commoncurve.linalg.arrays import Floats, Ints
 
 
@@ -129,6 +128,21 @@ class SiteTables(PerSite, frozen=True, kw_only=True):
     dispersion: Floats
     typical_weight: Floats
     curve_p_values: Floats
+
+
+class TrendTotals(Total, frozen=True, kw_only=True):
+    """Sums for columns whose effects may drift in time, once each site's own columns are eliminated.
+
+    `score` is their gradient, and `information` their block of the Hessian. With weights or
+    clusters, `meat` sums the squared scores of `units` rows or clusters. Clusters that span sites
+    are summed in `buckets` instead.
+    """
+
+    score: Floats
+    information: Floats
+    meat: Floats
+    units: float
+    buckets: Floats
 
 
 class Errors(Message, frozen=True, kw_only=True):

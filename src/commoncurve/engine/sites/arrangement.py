@@ -76,7 +76,7 @@ def _hashes(model: Model, chunk: Chunk) -> Ints:
 
 def _columns(model: Model, chunk: Chunk) -> list[np.ndarray]:
     variables = [v for term in model.formula.terms for v in term.variables]
-    variables += [v for smooth in model.formula.smooths for v in (smooth.variable, smooth.by) if v]
+    variables += [v for smooth in model.formula.smoothed for v in (smooth.variable, smooth.by) if v]
     labels = dict.fromkeys(variable.label for variable in variables)
     numbers = [chunk.numbers[label] for label in labels if label in chunk.numbers]
     codes = [chunk.factors[label].codes for label in labels if label in chunk.factors]

@@ -1,113 +1,125 @@
-"""The loss of each row, expanded to second order about a point."""
+"""The loss of a block of rows, expanded to second order about a point."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from commoncurve.engine.messages.rounds import Linearisation
-from commoncurve.engine.sites.hazards import Hazards, risk_sets_of
+import numpy as np
+
+from commoncurve.engine.messages.rounds import BiasReduction, Linearisation
 from commoncurve.engine.sites.rows import Rows, outcome
+from commoncurve.engine.sites.scores import RowScores
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.design import Model
+
+if TYPE_CHECKING:
+    from commoncurve.families.distribution import Distribution
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """Each row's outcome, and its linear predictor at the point and at the `previous` one."""
+
+    model: Model
+    y: Floats
+    eta: Floats
+    previous: Floats
+    reduction: BiasReduction | None
 
 
 @dataclass(frozen=True)
 class Expansion:
-    """Arrays by row. `score` is s r and `information` is s w, each with the row's pseudo-row.
+    """Arrays by row. With the design U of `rows`, the gradient is U'`score`, and the information is
+    U' diag(`information`) U. So they are s r and s w, each with the row's pseudo-row.
 
     The `loss` and the two that are `plain` have none. `leverage` is on the site's own columns where
-    bias is reduced, and else 0. `previous` is the linear predictor at the earlier point. A Cox
-    model has its `hazards`, with their pseudo-events, and the `plain_hazards` without.
+    bias is reduced, and else 0.
     """
 
-    y: Floats
-    eta: Floats
-    previous: Floats
+    rows: Rows
+    at: Predictors
     loss: Floats
     score: Floats
     information: Floats
     plain_score: Floats
     plain_information: Floats
-    leverage: Floats | float = 0.0
-    hazards: Hazards | None = None
-    plain_hazards: Hazards | None = None
+    leverage: Floats | float
+
+    def add_gram(self, out: Floats, factors: Floats | None = None) -> None:
+        """Add the information to each group's packed matrix, with any `factors` on the rows'."""
+        weights = self.information if factors is None else factors * self.information
+        self.rows.by_piece.add_outer(out, self.at.model.design.layout.offsets, weights)
+
+    def recalibrated(self) -> tuple[Floats, Floats]:
+        """The score and information once the site's level is fitted with no pseudo-rows."""
+        at, rows = self.at, self.rows
+        if at.reduction is None or not at.reduction.recalibration.any():
+            return self.plain_score, self.plain_information
+        shifted = at.eta + rows.at_site(at.reduction.recalibration)
+        score, information = at.model.family.derivatives(at.y, shifted)
+        return rows.counted(score), rows.counted(information)
+
+    def scores(self, information: Floats, corrected: bool) -> RowScores:
+        """What a sandwich sums, where the rows have this `information` at the fit."""
+        return RowScores(self, information)
+
+    def residuals(self, eta: Floats) -> Floats:
+        """Those to bin along each curve, at the fit that predicts `eta`."""
+        found = self.at.model.family.for_rows(self.rows).residual(self.at.y, eta)
+        return found if self.rows.trials is None else found * np.sqrt(self.rows.trials)
+
+    def totals(self, eta: Floats) -> dict[str, float]:
+        """These rows' part in the `ResidualTotals` of that fit."""
+        model, y, rows = self.at.model, self.at.y, self.rows
+        offsets = (rows.chunk.numbers[variable.label] for variable in model.formula.offsets)
+        level = sum(offsets, np.full(1, model.level))
+        values = {
+            "deviance": model.family.deviance(y, eta),
+            "saturated": model.family.saturated(y),
+            "trials": np.ones(1),
+            "outcome": y,
+            "level_deviance": model.family.deviance(y, level),
+            "level_mean": model.family.mean(level),
+        }
+        # One number stands for a value that all rows share.
+        return {name: float(rows.counted(v).mean() * len(y)) for name, v in values.items()}
 
 
 class Expander:
-    """Expands blocks of rows `at` one point or, if that is None, where all coefficients are 0.
-
-    Bias reduction (Firth, 1993) adds to each row the likelihood's pseudo-row, times the site's
-    noise and the row's leverage h = s w x'(X'WX)^- x on the site's own columns. That keeps
-    separated coefficients finite, and removes the bias that many small sites would put in theta.
-    """
+    """Expands blocks of rows `at` one point or, if that is None, where all coefficients are 0."""
 
     def __init__(self, model: Model, at: Linearisation | None) -> None:
         self._model, self._at = model, at
-        self._reduction = at.bias_reduction if at else None
         if at is not None:
             self._point, self._previous = at.point.stacked(), at.previous.stacked()
 
     def __call__(self, rows: Rows) -> Expansion:
-        eta = previous = rows.offset
+        model, eta, previous = self._model, rows.offset, rows.offset
         if self._at is not None:
             eta = eta + rows.times(self._point)
             previous = previous + rows.times(self._previous) if self._previous.any() else previous
-        expand = self._by_risk_set if self._model.likelihood.whole_site else self._by_row
-        return expand(rows, outcome(self._model, rows.chunk), eta, previous)
+        reduction = self._at.bias_reduction if self._at else None
+        at = Predictors(model, outcome(model, rows.chunk), eta, previous, reduction)
+        return model.family.expand(rows, at)
 
-    def add_gram(
-        self, out: Floats, rows: Rows, here: Expansion, factors: Floats | None = None
-    ) -> None:
-        """Add U'WU to each group's packed matrix, with any `factors` on the rows' W."""
-        if here.hazards is None:
-            weights = here.information if factors is None else factors * here.information
-            rows.by_piece.add_outer(out, self._model.design.layout.offsets, weights)
-        elif factors is None:
-            here.hazards.add_hessian(out)
-        else:
-            here.hazards.add_spread(out, factors)
 
-    def recalibrated(self, rows: Rows, here: Expansion) -> tuple[Floats, Floats]:
-        """The score and information once the site's level is fitted with no pseudo-rows."""
-        if here.plain_hazards is not None:
-            return here.plain_score, here.plain_hazards.information
-        if self._reduction is None or not self._reduction.recalibration.any():
-            return here.plain_score, here.plain_information
-        shifted = here.eta + rows.at_site(self._reduction.recalibration)
-        score, information = self._model.likelihood.derivatives(here.y, shifted)
-        return rows.counted(score), rows.counted(information)
+def expand_rows(law: "Distribution", rows: Rows, at: Predictors) -> Expansion:
+    """The expansion of a loss that adds over rows.
 
-    def _by_row(self, rows: Rows, y: Floats, eta: Floats, previous: Floats) -> Expansion:
-        likelihood, reduction = self._model.likelihood.for_rows(rows.leverage), self._reduction
-        loss, r, w = likelihood.expansion(y, eta)
-        loss, score, information = map(rows.counted, (loss, r, w))
-        if reduction is None:
-            return Expansion(y, eta, previous, loss, score, information, score, information)
-        weights = rows.counted(likelihood.derivatives(y, previous)[1])
-        leverage, noise = rows.own_forms(reduction.inverse) * weights, rows.at_site(reduction.noise)
-        gained = net = leverage * noise
-        if reduction.random is not None:
-            random = rows.own_forms(reduction.random.inverse) * weights
-            gained = gained - random * noise
-            net = gained - random * rows.at_site(reduction.random.noise)
-        more_score, more_information = likelihood.pseudo_row(y, r, w)
-        augmented = (score + net * more_score, information + gained * more_information)
-        return Expansion(y, eta, previous, loss, *augmented, score, information, leverage)
-
-    def _by_risk_set(self, rows: Rows, y: Floats, eta: Floats, previous: Floats) -> Expansion:
-        """The pseudo-rows are halves of events, which the baseline hazards then rise to expect."""
-        design, reduction, events = self._model.design, self._reduction, rows.weighted(y)
-        sets = risk_sets_of(self._model, rows)
-        plain = hazards = Hazards.at(rows, sets, design.size, eta)
-        score = plain_score = events - plain.expected
-        if reduction is not None and design.size - design.common > 1:
-            before = Hazards.at(rows, sets, design.size, previous)
-            noise, random = reduction.noise[:, None, None], reduction.random
-            gained = noise * (reduction.inverse - (random.inverse if random else 0.0)) / 2
-            by_row, by_event = before.leverages(gained)
-            net = hazards = plain.with_more(by_event.clip(0))
-            if random is not None:
-                lost = random.noise[:, None, None] * random.inverse / 2
-                by_row, by_event = before.leverages(gained - lost)
-                net = plain.with_more(by_event)
-            score = events + by_row - net.expected
-        both = (score, hazards.information, plain_score, hazards.information)
-        return Expansion(y, eta, previous, plain.loss, *both, 0.0, hazards, plain)
+    Bias reduction (Firth, 1993) adds to each row the family's pseudo-row, times the site's noise
+    and the row's leverage h = s w x'(X'WX)^- x on the site's own columns. That keeps separated
+    coefficients finite, and removes the bias that many small sites would put in theta.
+    """
+    (loss, r, w), reduction = law.expansion(at.y, at.eta), at.reduction
+    loss, score, information = map(rows.counted, (loss, r, w))
+    if reduction is None:
+        return Expansion(rows, at, loss, score, information, score, information, 0.0)
+    weights = rows.counted(law.derivatives(at.y, at.previous)[1])
+    leverage, noise = rows.own_forms(reduction.inverse) * weights, rows.at_site(reduction.noise)
+    gained = net = leverage * noise
+    if reduction.random is not None:
+        random = rows.own_forms(reduction.random.inverse) * weights
+        gained = gained - random * noise
+        net = gained - random * rows.at_site(reduction.random.noise)
+    more_score, more_information = law.pseudo_row(at.y, r, w)
+    augmented = (score + net * more_score, information + gained * more_information)
+    return Expansion(rows, at, loss, *augmented, score, information, leverage)

@@ -12,42 +12,40 @@ from commoncurve.engine.messages.rounds import (
     SiteProducts,
 )
 from commoncurve.engine.sites.expansion import Expander, Expansion
-from commoncurve.engine.sites.rows import Rows
-from commoncurve.engine.sites.sweep_kernels import sweep_products
-from commoncurve.engine.sites.sweeps import Stretch
+from commoncurve.engine.sites.rows import Rows, Stretch
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import Arrow
 
 
 def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) -> Products:
-    model, sites = request.model, len(request.names)
-    design, likelihood, groups = model.design, model.likelihood, sites * model.pieces
+    """Each site's U'WU, U'(s r) and loss, with the sums for its dispersion and the family's shape."""
+    model, sites, family = request.model, len(request.names), request.model.family
+    design, groups = model.design, sites * model.pieces
     counts, loss, reach = np.zeros(groups), np.zeros(groups), np.zeros(sites)
     gram, gradient = np.zeros((groups, design.layout.length)), np.zeros((groups, design.size))
     totals, moments = np.zeros((groups, design.size)), None
-    if model.options.weights or not likelihood.quadratic:
+    if wanted := family.dispersion.moments(model.options.weights is not None):
         moments = SiteMoments(**{name: np.zeros(sites) for name in SiteMoments.__struct_fields__})
-    expand, shape_sums = Expander(model, request.at), np.zeros(likelihood.shape_sums)
+    expand, shape_sums = Expander(model, request.at), np.zeros(family.shape_sums)
     for rows in blocks:
-        if isinstance(rows, Stretch):
-            sweep_products(gram, gradient, loss, *rows.arrays())
+        if not isinstance(rows, Rows):
+            rows.add_products(gram, gradient, loss)
             rows.sites.count(counts)
             continue
-        here, pieces = expand(rows), rows.by_piece
-        expand.add_gram(gram, rows, here)
-        pieces.add_to(gradient, here.score)
+        here = expand(rows)
+        here.add_gram(gram)
+        here.rows.by_piece.add_to(gradient, here.score)
         rows.pieces.add(loss, here.loss)
         rows.pieces.count(counts)
         if moments is not None:
-            _add_moments(moments, request, rows, here, *expand.recalibrated(rows, here))
-        shaped = likelihood.for_rows(rows.leverage)
-        for k, terms in enumerate(shaped.shape_terms(here.y, here.eta, here.leverage)):
-            shape_sums[k] += rows.weighted(terms).sum()
+            _add_moments(moments, wanted, rows, here)
+        shaping = family.for_rows(rows).shape_terms(here.at.y, here.at.eta, here.leverage)
+        shape_sums += [rows.weighted(terms).sum() for terms in shaping]
         if request.at is not None:
-            rows.sites.raise_maxima(reach, np.abs(here.eta - here.previous))
-        elif not likelihood.quadratic:
-            pieces.add_to(totals, rows.weighted(np.ones(len(rows.site))))
-    if likelihood.quadratic:  # Then W is the sampling weights, and the totals are in U'WU already.
+            rows.sites.raise_maxima(reach, np.abs(here.at.eta - here.at.previous))
+        elif moments is not None:
+            rows.by_piece.add_to(totals, rows.weighted(np.ones(len(rows.site))))
+    if moments is None:  # Then W = I, and the totals are in U'WU already.
         summed = Arrow(design.layout, gram.sum(axis=0, keepdims=True), design.common)
         totals = summed.times(design.constant[None])
     shape = (sites, model.pieces)
@@ -59,21 +57,15 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) ->
             gram=gram.reshape(*shape, design.layout.length),
             gradient=gradient.reshape(*shape, design.size),
             loss=loss.reshape(shape),
-            halvings=_safe_halvings(reach / likelihood.unit),
+            halvings=_safe_halvings(reach / family.unit),
             moments=moments,
         ),
     )
 
 
-def _add_moments(
-    sums: SiteMoments,
-    request: ProductsRequest,
-    rows: Rows,
-    here: Expansion,
-    score: Floats,
-    information: Floats,
-) -> None:
-    """`score` and `information` are those after recalibration."""
+def _add_moments(sums: SiteMoments, wanted: tuple[str, ...], rows: Rows, here: Expansion) -> None:
+    """Add a block's part in the fields that are `wanted`."""
+    score, information = here.recalibrated()
     squares, expected = here.score**2, here.plain_information * (1 - here.leverage)
     if rows.trials is not None:  # Rows count alike, as for Pearson, once they are worth an event.
         sizes = 1 + here.plain_information / rows.weighted(np.ones(len(squares)))
@@ -88,15 +80,15 @@ def _add_moments(
         (sums.recalibrated_information, information),
     ):
         rows.sites.add(total, values)
-    if request.model.likelihood.counts_events and not request.model.likelihood.dispersion:
-        rows.sites.add(sums.outcome, rows.counted(here.y))
-        rows.sites.add(sums.positive_rows, rows.weighted((here.y > 0).astype(float)))
+    if "outcome" in wanted:
+        rows.sites.add(sums.outcome, rows.counted(here.at.y))
+        rows.sites.add(sums.positive_rows, rows.weighted((here.at.y > 0).astype(float)))
 
 
 def _safe_halvings(reach: Floats) -> Floats:
     """How often to halve a Newton step that moves no row's predictor by more than `reach`.
 
-    It is in the likelihood's units, in each of which w changes by at most a factor of e.
+    It is in the family's units, in each of which w changes by at most a factor of e.
     So the share log(1 + reach) / reach of the step descends. Only the whole number travels, since
     the reach itself describes one row.
     """

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Protocol
 from zlib import crc32
 
 import numpy as np
@@ -12,11 +13,10 @@ from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.engine.messages.rounds import ModelRequest, SiteSetup
 from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.arrangement import arranged, repeat_edges
-from commoncurve.engine.sites.sweeps import Stretch, can_sweep
 from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
-from commoncurve.linalg.sparse_rows import SparseRows, aligned
+from commoncurve.linalg.sparse_rows import Slots, SparseRows, aligned
 from commoncurve.model.design import Model
 from commoncurve.model.terms.base import Values
 
@@ -75,7 +75,7 @@ class Rows:
 
     @cached_property
     def leverage(self) -> Floats | None:
-        """That in least squares on the site's own columns, where the likelihood needs it."""
+        """That in least squares on the site's own columns, where the family needs it."""
         return None if self.own_inverse is None else self.own_forms(self.own_inverse)
 
     def slot(self, slot: int, first: int) -> SparseRows:
@@ -115,6 +115,13 @@ class Rows:
         """Each row's value for one trial, times its trials and its sampling weight."""
         return self.weighted(values if self.trials is None else self.trials * values)
 
+    def with_design(self, matrix: Floats) -> "Rows":
+        """The same rows with another design, which is dense, (rows, P)."""
+        count, size = matrix.shape
+        index = np.repeat(np.arange(size, dtype=np.int32)[:, None], count, axis=1)
+        design = SparseRows(self.sites, index, matrix.T.copy(), Slots(0, (True,) * size))
+        return replace(self, design=design, own=self.common)
+
     def sparse(self, size: int) -> csr_array:
         starts = np.arange(len(self.site) + 1) * len(self.index)
         return csr_array(
@@ -126,6 +133,19 @@ class Rows:
         matrix = np.zeros((len(self.site[at]), size))
         np.put_along_axis(matrix, self.index[:, at].T, self.value[:, at].T, axis=1)
         return matrix
+
+
+class Stretch(Protocol):
+    """Rows whose design is never built whole, since their family sums them in compiled sweeps."""
+
+    @property
+    def sites(self) -> Groups: ...
+
+    def slot(self, slot: int, first: int) -> SparseRows: ...
+
+    def add_products(self, gram: Floats, gradient: Floats, loss: Floats) -> None: ...
+
+    def add_residuals(self, estimate: Any, sums: Any) -> None: ...
 
 
 def outcome(model: Model, chunk: Chunk) -> Floats:
@@ -185,20 +205,22 @@ def design_rows(
 
     Where the loss needs whole sites, each chunk must hold them, one after another, and is a block.
     With `keep`, a chunk keeps its blocks for later requests with the same columns. Without, one
-    that least squares can sweep comes whole.
+    that the family can sweep comes whole.
     """
     model, setup, names = request.model, request.setup, Directory(request.names)
     splitter = Splitter(request.names, model.pieces, model.options.seed, starts or {})
 
     def blocks(chunk: Chunk) -> Iterator[Rows | Stretch]:
-        if model.likelihood.whole_site:
+        """One chunk's rows: whole, or arranged and cut into blocks."""
+        if model.design.dense:
             chunk = recode(model, names, chunk)
             yield build_rows(model, setup, chunk, chunk.site.codes)
             return
         chunk, repeated = arranged(model, chunk)
         chunk = recode(model, names, chunk)
-        if not (keep or repeated) and can_sweep(model, chunk):
-            yield Stretch(model, setup, chunk, Groups(chunk.site.codes))
+        stretch = None if keep or repeated else model.family.stretch(model, setup, chunk)
+        if stretch is not None:
+            yield stretch
             return
         for start in range(0, len(chunk), size := block_rows(model)):
             block = chunk.take(slice(start, start + size))
@@ -268,6 +290,7 @@ def build_rows(
 def _design(
     model: Model, setup: SiteSetup, chunk: Chunk, sites: Groups, repeats: Ints | None
 ) -> SparseRows:
+    """Have each term fill its slots."""
     design = model.design
     values = Values(
         numbers=chunk.numbers,
@@ -312,6 +335,7 @@ class Splitter:
             self._seen = np.array([starts.get(name, 0) for name in names])
 
     def groups(self, site: Ints) -> Ints:
+        """Each row's piece among all sites', for the rows that come next."""
         if self._pieces == 1:
             return site
         order = np.argsort(site, kind="stable")

@@ -1,13 +1,19 @@
 """The sums over rows that the sandwich needs, where a row's score is a number times its u."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from commoncurve.engine.sites.rows import Rows
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.sparse_rows import Influence
+
+if TYPE_CHECKING:
+    from commoncurve.engine.sites.expansion import Expansion
+    from commoncurve.engine.sites.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,6 @@ class Variances:
     estimate is worth. `excess` is as in `SiteResiduals`.
     """
 
-    y: Floats
     eta: Floats
     score: Floats
     sharpening: Floats | None
@@ -39,10 +44,44 @@ class Variances:
 
 @dataclass(frozen=True)
 class RowScores:
-    """Matrices by site are packed by `layout`, and those of own columns are (m, q, q)."""
+    """The scores of rows that were expanded `here`, and have this `information` at the fit.
 
-    rows: Rows
-    layout: Layout
+    Matrices by site are packed by `layout`, and those of own columns are (m, q, q).
+    """
+
+    here: Expansion
+    information: Floats
+
+    @property
+    def rows(self) -> Rows:
+        return self.here.rows
+
+    @property
+    def layout(self) -> Layout:
+        return self.here.at.model.design.layout
+
+    @property
+    def sizes(self) -> Floats:
+        """What the model's variance of each score is in proportion to, beside the row's weight."""
+        return self.information
+
+    def at_fit(self, moved: Floats) -> Floats:
+        """Each score, once the predictor has `moved` so far."""
+        return self.here.score - self.here.information * moved
+
+    def sharpening(self, eta: Floats) -> Floats | None:
+        """What each score gains in a last step for theta, if the loss is a smoothed one."""
+        return None
+
+    def kept(self, left: Floats, typical_weight: Floats) -> Floats:
+        """The share of its variance that a row's residual keeps, where `left` is 1 - h.
+
+        That is (1 - h)**2 of its own, and h (1 - h) from the other rows, or less if they are light.
+        """
+        if self.rows.weights is None:
+            return left
+        lighter = np.minimum(self.rows.at_site(typical_weight) / self.rows.weights, 1)
+        return left * (left + (1 - left) * lighter)
 
     def times(self, coefficients: Floats) -> Floats:
         return self.rows.times(coefficients)

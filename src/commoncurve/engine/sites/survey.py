@@ -13,7 +13,6 @@ from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.engine.messages.rounds import COARSER_CLUSTERS, SiteCounts, Survey, SurveyRequest
 from commoncurve.engine.messages.stacks import Directory, Fold, add
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.families import LIKELIHOODS
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
 from commoncurve.model.formula.parser import parse_formula
@@ -29,12 +28,13 @@ Site = TypeVar("Site", str, str | None)
 
 
 def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequence[str]) -> Survey:
+    """The merged surveys of some chunks' rows at the sites asked for."""
     formula = parse_formula(request.options.formula)
     empty = Chunk(Factor(np.zeros(0, np.int64), []), {}, {}, np.zeros(0, np.int64))
     fold = Fold(merge_surveys)
-    fold.push(_survey_chunk(formula, empty, sparse, [0] * len(formula.smooths)))
-    counts_values = LIKELIHOODS[request.options.family].even_scores
-    shifts = [0] * len(formula.smooths)
+    fold.push(_survey_chunk(formula, empty, sparse, [0] * len(formula.smoothed)))
+    tallied = request.options.outcome_family.tallied(formula)
+    shifts = [0] * len(formula.smoothed)
     wanted = Directory(request.names)
     for chunk in chunks:
         if request.names:
@@ -42,9 +42,8 @@ def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequenc
                 np.flatnonzero(wanted.places(chunk.site.labels)[chunk.site.codes] >= 0)
             )
         survey = _survey_chunk(formula, chunk, sparse, shifts)
-        if counts_values and len(chunk):
-            responses = histogram(chunk.numbers[formula.response.label])
-            survey = structs.replace(survey, responses=responses)
+        for variable in tallied if len(chunk) else ():
+            survey = structs.replace(survey, responses=histogram(chunk.numbers[variable.label]))
         shifts = [counts.shift for counts in survey.histograms] or shifts
         fold.push(survey)
     return fold.result()
@@ -53,6 +52,7 @@ def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequenc
 def _survey_chunk(
     formula: Formula, chunk: Chunk, sparse: Sequence[str], shifts: list[int]
 ) -> Survey:
+    """One chunk's survey. Its histograms are at least as coarse as the `shifts`."""
     labels, sites = chunk.site.labels, Groups(chunk.site.codes.astype(np.int64, copy=False))
 
     def by_site(values: Floats) -> Floats:
@@ -83,7 +83,7 @@ def _survey_chunk(
             orders={label: [f.labels] for label, f in factors.items() if f.declared},
             histograms=[
                 histogram(chunk.numbers[smooth.variable.label], shift)
-                for smooth, shift in zip(formula.smooths, shifts, strict=True)
+                for smooth, shift in zip(formula.smoothed, shifts, strict=True)
                 if len(chunk)
             ],
             dropped=[(name, cause, count) for (name, cause), count in chunk.dropped.items()],
@@ -100,6 +100,7 @@ def _in_use(factor: Factor) -> list[str]:
 
 
 def _outcomes(chunk: Chunk, label: str) -> list[tuple[str, str, int]]:
+    """The rows with each value of a text outcome, at each site."""
     if label not in chunk.factors:
         return []
     values = chunk.factors[label]
@@ -114,6 +115,7 @@ def _outcomes(chunk: Chunk, label: str) -> list[tuple[str, str, int]]:
 
 
 def _cluster_hashes(chunk: Chunk) -> tuple[Ints, Ints]:
+    """Those of the distinct clusters, and of the distinct pairs of a site and a cluster."""
     if chunk.cluster is None or not len(chunk):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     width = len(chunk.cluster.labels)
@@ -131,6 +133,7 @@ def _distinct(*hashes: Ints) -> Ints:
 
 
 def merge_surveys(one: Survey, other: Survey) -> Survey:
+    """Add the counts, and join the levels. The two must have the same kinds of variable."""
     if one.sparse != other.sparse:
         differing = sorted(set(one.sparse) ^ set(other.sparse))
         raise CommonCurveError(f"Only some sites have the sparse columns {listing(differing)}.")
@@ -171,6 +174,7 @@ def _tally(counts: list[tuple[Site, str, int]]) -> list[tuple[Site, str, int]]:
 
 
 def _checked(survey: Survey) -> Survey:
+    """Refuse more levels, sites or clusters than the limits, as soon as they are seen."""
     for label, levels in survey.levels.items():
         if len(levels) > MAX_LEVELS:
             raise CommonCurveError(

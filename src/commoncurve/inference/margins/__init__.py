@@ -16,11 +16,12 @@ from commoncurve.data.sources import Source
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
 from commoncurve.inference.averages import Linearised, errors_of
-from commoncurve.inference.margins.measures import Mean, measure_of
+from commoncurve.inference.contrast import Contrast
+from commoncurve.inference.margins.measures import Mean
 from commoncurve.inference.margins.notes import check_rows, row_notes
 from commoncurve.inference.margins.settings import Grid, check_count, make_grid
 from commoncurve.inference.margins.sums import Averager
-from commoncurve.inference.quantiles import check_level, t_critical
+from commoncurve.inference.quantiles import check_level
 from commoncurve.linalg.arrays import Floats
 
 RESULTS = ("estimate", "se", "lower", "upper")
@@ -42,7 +43,7 @@ def margins(
     grid = make_grid(estimate.model, *given)
     check_choices(scale, undetermined, bool(grid.reference))
     scale = scale or ("difference" if grid.reference else "mean")
-    measure = measure_of(estimate, times, risk)
+    measure = estimate.model.family.measure(estimate, times, risk)
     check_count(grid.shown * measure.count)
     averager = Averager(estimate, source, grid.settings, measure)
     (means, notes), tally = averager.run(), averager.tally
@@ -52,11 +53,9 @@ def margins(
     if separated := _separated(estimate, list(grid.settings[0])):
         results[1:] = np.nan
         notes.append(f"There are no intervals, since the outcome is separated by {separated}.")
-    elif estimate.survival and estimate.model.spanning:
+    elif withheld := measure.withheld():
         results[1:] = np.nan
-        notes.append(
-            "There are no intervals: clusters that span sites tie their baselines together."
-        )
+        notes.append(f"There are no intervals: {withheld}.")
     elif np.isnan(results[1]).any():
         why = "coefficients that have none: see the fit's notes"
         if estimate.clusters and np.isfinite(estimate.covariance).all():
@@ -100,23 +99,22 @@ def _results(
         against = (grid.against[:, None] * measure.count + np.arange(measure.count)).ravel()
         parts = found.values, found.common, found.own, found.further
         found = Linearised(*(part[: len(against)] - part[against] for part in parts))
-    errors, degrees = errors_of(estimate, found)
-    half = np.outer([-1, 1], t_critical(level, degrees) * errors)
+    contrast = Contrast.with_errors(found.values, *errors_of(estimate, found))
     with np.errstate(all="ignore"):
         if scale == "mean":
-            ends = np.sort(measure.interval(found.values, half), axis=0)
-            return np.array([found.values, errors, *ends])
-        shown = np.exp if scale == "ratio" else np.asarray
-        return np.array([shown(found.values), errors, *shown(found.values + half)])
+            ends = np.sort(measure.interval(found.values, contrast.reach(level)), axis=0)
+            return np.array([found.values, contrast.se, *ends])
+        return np.array(
+            [*contrast.columns(level, np.exp if scale == "ratio" else np.asarray).values()]
+        )
 
 
 def _logarithm(estimate: Estimate, means: Linearised, level: float) -> Linearised:
     """log m, which has the gradient of m over m."""
-    values = means.values
-    lowest = values
-    if not estimate.model.likelihood.impossible(-np.ones(1))[0]:
-        errors, degrees = errors_of(estimate, means)
-        lowest = values - np.nan_to_num(t_critical(level, degrees) * errors)
+    values = lowest = means.values
+    if not estimate.model.family.impossible(-np.ones(1))[0]:
+        reach = Contrast.with_errors(values, *errors_of(estimate, means)).reach(level)
+        lowest = values + np.nan_to_num(reach[0])
     if (lowest <= 0).any():
         raise CommonCurveError(
             "scale='ratio' needs means that are clearly above zero, and one may be as low as "
@@ -130,11 +128,10 @@ def _separated(estimate: Estimate, columns: list[str]) -> str:
     """The terms that read a set column and have a coefficient that no site finds finite."""
     model, flags = estimate.model, estimate.sites.separated.min(axis=0)
     labels = {v.label for v in model.formula.predictors if set(v.columns) & set(columns)}
-    start = model.design.linear
     return listing(
         dict.fromkeys(
             term.label
             for term, at in model.design.linear_terms
-            if labels & set(term.variables) and flags[at.start - start : at.stop - start].any()
+            if labels & set(term.variables) and flags[model.design.named(at)].any()
         )
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.inference.curve import outside_range
+from commoncurve.inference.curve import is_outside
 from commoncurve.inference.margins.sums import Tally
 
 ZERO_WEIGHT = "zero weight"
@@ -37,12 +37,11 @@ def row_notes(estimate: Estimate, tally: Tally) -> Iterator[str]:
         yield f"{_undetermined(estimate, tally)}. The margins describe the other {tally.used:,}."
     if model.options.weights and not tally.weighted:
         yield f"The data have no column {model.options.weights!r}, so the mean is not weighted."
-    for s, smooth in {smooth.label: (s, smooth) for s, smooth in enumerate(model.smooths)}.values():
-        if outside_range(model, s, ends := tally.extremes[s]):
+    for label, (low, high) in {label: ends for label, *ends in model.bounded}.items():
+        if is_outside(ends := tally.extremes[label], low, high).any():
             yield (
-                f"{smooth.label!r} runs from {ends[0]:g} to {ends[1]:g}, outside the fitted range, "
-                f"{smooth.spline.low:g} to {smooth.spline.high:g}, where the curve continues as a "
-                "line."
+                f"{label!r} runs from {ends[0]:g} to {ends[1]:g}, outside the fitted range, "
+                f"{low:g} to {high:g}, where the curve continues as a line."
             )
 
 

@@ -24,11 +24,11 @@ from commoncurve.model.formula.syntax import Variable
 class Tally:
     """Rows: `used` in all, `incomplete` by cause, and `at_limit` or `undetermined` by site.
 
-    `extremes` holds, for each curve, the least and greatest value that it was given.
+    `extremes` holds, for each variable with a range, the least and greatest value that it was given.
     """
 
     weighted: bool
-    extremes: list[Floats]
+    extremes: dict[str, Floats]
     used: int = 0
     incomplete: Counter[str] = field(default_factory=Counter)
     at_limit: Counter[str] = field(default_factory=Counter)
@@ -66,7 +66,7 @@ class Averager:
         self._weight, self._values = 0.0, np.zeros(count)
         self._common = np.zeros((count, 1, design.common))
         self._own = np.zeros((count, *estimate.sites.values.shape))
-        self.tally = Tally(weights is not None, [np.zeros(0) for _ in model.smooths])
+        self.tally = Tally(weights is not None, {label: np.zeros(0) for label, *_ in model.bounded})
 
     def run(self) -> tuple[Linearised, list[str]]:
         """The averages, and the measure's notes."""
@@ -145,6 +145,6 @@ class Averager:
                 slopes = weights * slopes
                 common.add_to(self._common[g], slopes)
                 own.add_to(self._own[g], slopes)
-            for s, smooth in enumerate(self._estimate.model.smooths):
-                seen = np.r_[tally.extremes[s], rows.chunk.numbers[smooth.label]]
-                tally.extremes[s] = np.array([seen.min(), seen.max()])
+            for label, ends in tally.extremes.items():
+                seen = np.r_[ends, rows.chunk.numbers[label]]
+                tally.extremes[label] = np.array([seen.min(), seen.max()])

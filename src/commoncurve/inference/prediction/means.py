@@ -1,4 +1,4 @@
-"""The mean of each new row or, in a Cox model, its hazard ratio."""
+"""The mean of each new row or, where sites have no level, its ratio to others at its site."""
 
 import warnings
 from collections.abc import Iterator
@@ -15,10 +15,11 @@ from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.rows import Rows, build_rows, recode
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 from commoncurve.inference.coefficients import undetermined
-from commoncurve.inference.curve import outside_range
+from commoncurve.inference.contrast import Contrast
+from commoncurve.inference.curve import is_outside, outside_ranges
 from commoncurve.inference.linear import mean_errors
 from commoncurve.inference.prediction.new_rows import NewRows
-from commoncurve.inference.quantiles import check_level, t_critical
+from commoncurve.inference.quantiles import check_level
 from commoncurve.inference.random_effects import with_new_site
 from commoncurve.linalg.arrays import Floats
 
@@ -26,30 +27,24 @@ from commoncurve.linalg.arrays import Floats
 def predict(
     estimate: Estimate, source: Source, interval: bool, scale: str, level: float, unseen: str
 ) -> Floats | pd.DataFrame:
+    """An array, or with `interval` a table whose limits are symmetric on the link scale."""
     if scale not in ("response", "link"):
         raise CommonCurveError(f"scale must be 'response' or 'link', not {scale!r}.")
     values, errors, degrees = Predictor(estimate, source, interval, level, unseen).run()
-    likelihood = estimate.model.likelihood
-    shown = likelihood.mean if scale == "response" else np.asarray
+    family = estimate.model.family
+    back = family.mean if scale == "response" else np.asarray
     if not interval:
-        return shown(values)
-    half = t_critical(level, degrees) * errors
-    slope = np.abs(likelihood.slope(values)) if scale == "response" else 1.0
-    ends = shown(values - half), shown(values + half)
-    return pd.DataFrame(
-        {
-            "estimate": shown(values),
-            "se": errors * slope,
-            "lower": np.minimum(*ends),
-            "upper": np.maximum(*ends),
-        }
-    )
+        return back(values)
+    table = Contrast.with_errors(values, errors, degrees).columns(level, back)
+    if scale == "response":  # By the delta method.
+        table["se"] = errors * np.abs(family.slope(values))
+    return pd.DataFrame(table)
 
 
 class Predictor(NewRows):
     """Gives the linear predictor, its error and degrees of freedom, and notes what to warn of.
 
-    A Cox model's is without the site's level. So it compares a row with one at its site that has
+    It leaves out a level that is not reported, and then compares a row with one at its site that has
     each curve and each number at its mean, and each factor at its baseline.
     """
 
@@ -65,7 +60,7 @@ class Predictor(NewRows):
         self._serves_new = bool(model.design.random.all())
         estimate = with_new_site(estimate, level) if self._serves_new else estimate
         super().__init__(estimate, source, model.formula.predictors)
-        self._outside: list[list[Floats]] = [[np.zeros(0)] for _ in model.smooths]
+        self._outside: dict[str, list[Floats]] = {v: [np.zeros(0)] for v, *_ in model.bounded}
         self._unknowable: set[str] = set()
 
     def run(self) -> Floats:
@@ -85,9 +80,9 @@ class Predictor(NewRows):
         return result
 
     def surprises(self) -> Iterator[str]:
-        model = self._estimate.model
-        found = (outside_range(model, s, np.concatenate(v)) for s, v in enumerate(self._outside))
-        if message := " ".join(filter(None, dict.fromkeys(found))):
+        """A sentence for values beyond a range, and one for rows that have no prediction."""
+        outside = {label: np.concatenate(found) for label, found in self._outside.items()}
+        if message := outside_ranges(self._estimate.model.bounded, outside):
             yield message
         if self._unknowable:
             tables = self._estimate.tables
@@ -131,15 +126,16 @@ class Predictor(NewRows):
 
     def _block(self, chunk: Chunk) -> Floats:
         model = self._estimate.model
-        for kept, smooth in zip(self._outside, model.smooths, strict=True):
-            values, spline = chunk.numbers[smooth.label], smooth.spline
-            kept.append(values[(values < spline.low) | (values > spline.high)])
+        for label, kept in self._outside.items():
+            beyond = (
+                is_outside(chunk.numbers[v], *ends) for v, *ends in model.bounded if v == label
+            )
+            kept.append(chunk.numbers[label][np.any(list(beyond), axis=0)])
         return self._of_rows(build_rows(model, self._estimate.setup, chunk, chunk.site.codes))
 
     def _of_rows(self, rows: Rows) -> Floats:
         estimate, site, common = self._estimate, rows.site, rows.common
-        if estimate.survival:
-            rows.value[rows.own] = 0.0
+        rows.value[rows.own : rows.own + len(estimate.model.family.unreported)] = 0.0
         result = np.zeros((3, len(site)))
         result[0] = self.linear_predictor(rows)
         present = np.unique(site)

@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.model.formula.expression import FUNCTIONS, columns_of, evaluate, is_condition
 from commoncurve.model.formula.masking import Masked, Word
-from commoncurve.model.formula.syntax import Expression, Smooth, Variable
+from commoncurve.model.formula.syntax import Expression, Joint, Smooth, Variable
+from commoncurve.model.terms import JOINT_TERMS
 
 T = TypeVar("T")
 MAX_CALL_TOKENS = 300
@@ -41,7 +42,7 @@ _COMPARISONS = {
 _LOGIC = {"&": " and ", "|": " or ", "!": " not "}
 _TRUTHS = {"True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
 
-ONE_VARIABLE = "A curve has one variable. Write s(a) + s(b) for two curves that add."
+ONE_VARIABLE = "A curve has one variable. Write te(a, b) for a surface, or s(a) + s(b) if they add."
 _ARGUMENT_ADVICE = {
     "bs": f"Write basis= with one of {listing(BASES)}, or leave it out for cubic splines.",
     "sp": "Write penalty= to fix the smoothness.",
@@ -50,7 +51,7 @@ _ARGUMENT_ADVICE = {
     "df": "Write k= for the size of the basis.",
 }
 _FUNCTION_ADVICE = {
-    **dict.fromkeys(("te", "ti", "t2"), ONE_VARIABLE),
+    **dict.fromkeys(("ti", "t2"), "Write te(a, b), and test_surface() for its interaction."),
     **dict.fromkeys(("factor", "as.factor", "ordered"), "Write C(x) for a factor."),
     **dict.fromkeys(("bs", "ns", "cr", "rcs"), "Write s(w) for a spline."),
     **{f"np.{name}": f"Write {name}(x)." for name in FUNCTIONS},
@@ -75,7 +76,7 @@ class Offset:
     variable: Variable
 
 
-def parse_call(masked: Masked, call: str) -> Variable | Smooth | Offset:
+def parse_call(masked: Masked, call: str) -> Variable | Smooth | Joint | Offset:
     """Read one call in masked text, from its name to its closing parenthesis."""
     return _parsed(masked, call, _Call.read)
 
@@ -126,11 +127,13 @@ class _Call:
             )
         return node
 
-    def read(self) -> Variable | Smooth | Offset:
+    def read(self) -> Variable | Smooth | Joint | Offset:
         node = self.tree()
         match self.token(node.func).text:
             case "s":
                 return self.smooth(node)
+            case function if function in JOINT_TERMS:
+                return self.joint(function, node)
             case "C":
                 return self.factor(node)
             case "offset":
@@ -212,11 +215,11 @@ class _Call:
                 return reduce(lambda a, b: ("&", a, b), links)
             case ast.Call(ast.Name() as function):
                 name = self.token(function).text
-                if name in ("s", "C", "offset"):
+                if name in ("s", "C", "offset", *JOINT_TERMS):
                     raise CommonCurveError(f"{name}() cannot stand inside another call.")
                 if name != "I" and name not in FUNCTIONS:
                     raise CommonCurveError(
-                        f"{name}() is not a function of formulas, which have s, C, I, offset, "
+                        f"{name}() is not a function of formulas, which have s, te, C, I, offset, "
                         f"{', '.join(FUNCTIONS)}." + nearest(name, ("s", "I", "offset", *FUNCTIONS))
                     )
                 inner = self.expression(self.only_argument(node))
@@ -273,8 +276,28 @@ class _Call:
     def smooth(self, node: ast.Call) -> Smooth:
         if len(node.args) != 1:
             raise CommonCurveError(f"{ONE_VARIABLE} Name any other argument, as in s(w, k=10).")
-        given = {name: self.setting(name, value) for name, value in self.keywords(node).items()}
-        smooth = Smooth(self.variable(node.args[0], self.label(node.args[0])), **given)
+        return self.curve(node.args[0], self.keywords(node))
+
+    def joint(self, function: str, node: ast.Call) -> Joint:
+        """An argument has one value for all the variables, or one for each. None is the default."""
+        given: list[dict[str, ast.expr]] = [{} for _ in node.args]
+        for name, value in self.keywords(node).items():
+            if name == "by":
+                raise CommonCurveError(f"{function}() takes no by=. Fit each group apart.")
+            each = value.elts if isinstance(value, ast.Tuple | ast.List) else [value] * len(given)
+            if len(each) != len(given):
+                raise CommonCurveError(f"{name}= needs one value, or one for each variable.")
+            for margin, entry in zip(given, each, strict=True):
+                if self.token(entry).text != "None":
+                    margin[name] = entry
+        found = Joint(function, tuple(map(self.curve, node.args, given)))
+        JOINT_TERMS[function].check(found)
+        return found
+
+    def curve(self, variable: ast.expr, arguments: dict[str, ast.expr]) -> Smooth:
+        """One variable, with those arguments of `s` that go with its basis."""
+        given = {name: self.setting(name, value) for name, value in arguments.items()}
+        smooth = Smooth(self.variable(variable, self.label(variable)), **given)
         for name in given:
             if name not in (*_EVERY_BASIS, *BASES[smooth.basis]):
                 bases = " or ".join(repr(basis) for basis in BASES if name in BASES[basis])

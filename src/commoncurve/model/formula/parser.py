@@ -6,15 +6,16 @@ from functools import lru_cache
 
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
+from msgspec import UNSET
 
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.model.formula.algebra import expand
 from commoncurve.model.formula.calls import Offset, parse_call, parse_outcomes
 from commoncurve.model.formula.expression import compared_with_text
 from commoncurve.model.formula.masking import Masked
-from commoncurve.model.formula.syntax import Formula, Smooth, Term, Variable
+from commoncurve.model.formula.syntax import Formula, Joint, Smooth, Term, Variable
 
-Atom = Variable | Smooth | Offset
+Atom = Variable | Smooth | Joint | Offset
 
 _EXAMPLE = "'y ~ s(w) + x'"
 _BACKTICKS = "A column's name that holds spaces or symbols goes in backticks, as in `body mass`."
@@ -40,14 +41,19 @@ def parse_formula(text: str) -> Formula:
     if len(sides) != 2 or not all(map(str.strip, sides)):
         raise CommonCurveError(f"A formula needs a response, one ~ and terms, as in {_EXAMPLE}.")
     outcomes = _outcomes(masked, sides[0])
-    smooths, terms, offsets = _right_side(masked, sides[1])
-    if not smooths and not terms:
+    smooths, joints, terms, offsets = _right_side(masked, sides[1])
+    if not (smooths or joints or terms):
         raise CommonCurveError(f"The formula needs a curve or a term, as in {_EXAMPLE}.")
     effects = dict.fromkeys(Term((smooth.by,)) for smooth in smooths if smooth.by)
     implied = tuple(term for term in effects if term not in terms)
     labels = tuple(term.label for term in implied)
     formula = Formula(
-        smooths=smooths, terms=(*implied, *terms), offsets=offsets, implied=labels, **outcomes
+        smooths=smooths,
+        terms=(*implied, *terms),
+        offsets=offsets,
+        implied=labels,
+        joint=joints or UNSET,
+        **outcomes,
     )
     if (start := formula.start) and start.label in (v.label for v in formula.predictors):
         # As a predictor it may be a factor, or be grouped in a study. The time of entry may not.
@@ -61,8 +67,8 @@ def parse_formula(text: str) -> Formula:
 def parse_terms(text: str) -> tuple[Term, ...]:
     """Parse linear terms with no response, such as an entry of `shared=`."""
     masked = Masked(text)
-    smooths, terms, offsets = _right_side(masked, masked.text)
-    if smooths or offsets or not terms:
+    smooths, joints, terms, offsets = _right_side(masked, masked.text)
+    if smooths or joints or offsets or not terms:
         raise CommonCurveError(
             f"shared= takes linear terms, such as 'sex' or 'a:b', not {text!r}. "
             "Curves and offsets are always common to all sites."
@@ -142,7 +148,8 @@ def _pieces(masked: Masked, side: str) -> tuple[list[Atom | None], list[int | st
 
 def _right_side(
     masked: Masked, side: str
-) -> tuple[tuple[Smooth, ...], tuple[Term, ...], tuple[Variable, ...]]:
+) -> tuple[tuple[Smooth, ...], tuple[Joint, ...], tuple[Term, ...], tuple[Variable, ...]]:
+    """The curves, the joint terms, the linear terms with their interactions, and the offsets."""
     atoms, pieces = _pieces(masked, side)
     named = (atom.by if isinstance(atom, Smooth) else atom for atom in atoms)
     refs = _refs([atom for atom in named if isinstance(atom, Variable)])
@@ -160,8 +167,10 @@ def _right_side(
                 "s() cannot be part of an interaction. Write s(w, by=g) for a curve in each group, "
                 "or for a coefficient that varies with w."
             )
-        if len(parts) > 1 and any(isinstance(part, Offset) for part in parts):
-            raise CommonCurveError("offset() cannot be part of an interaction. Add it with +.")
+        for part in parts if len(parts) > 1 else ():
+            if isinstance(part, Offset | Joint):
+                name = part.function if isinstance(part, Joint) else "offset"
+                raise CommonCurveError(f"{name}() cannot be part of an interaction. Add it with +.")
         if variables := tuple(dict.fromkeys(p for p in parts if isinstance(p, Variable))):
             terms.setdefault(frozenset(variables), Term(variables))
     for number, atom in enumerate(atoms):
@@ -169,6 +178,7 @@ def _right_side(
             smooths.append(atom)  # Expansion merges a repeat, which is more likely a slip.
     return (
         tuple(smooths),
+        tuple(atom for atom in atoms if isinstance(atom, Joint)),
         tuple(sorted(terms.values(), key=lambda term: len(term.variables))),
         tuple(atom.variable for atom in atoms if isinstance(atom, Offset)),
     )
@@ -187,8 +197,19 @@ def _refs(variables: list[Variable]) -> dict[str, str]:
 
 
 def _check_smooths(formula: Formula) -> None:
+    """Refuse terms that repeat what a curve or a surface holds."""
     seen: set[object] = set()
     alone = {term.variables[0].expression for term in formula.terms if len(term.variables) == 1}
+    for joint in formula.joints:
+        for w in (margin.variable for margin in joint.margins):
+            uses = [
+                s for s in formula.smoothed if s.variable.expression == w.expression and not s.by
+            ]
+            if w.expression in alone or len(uses) > 1:
+                raise CommonCurveError(
+                    f"{joint.label} holds a whole curve in {w.label!r}, which the formula has "
+                    "twice. Leave out the other."
+                )
     for smooth in formula.smooths:
         w = smooth.variable
         key = (w.columns if len(w.columns) == 1 else w.expression, smooth.by)
@@ -215,10 +236,11 @@ def _partner(w: Variable, terms: tuple[Term, ...]) -> str | None:
 
 
 def _check_variables(formula: Formula) -> None:
-    variables = [smooth.variable for smooth in formula.smooths]
+    """Refuse a variable that is used in two ways that cannot both hold."""
+    variables = [smooth.variable for smooth in formula.smoothed]
     variables += [variable for term in formula.terms for variable in term.variables]
     plain = {variable.expression for variable in variables if not variable.factor}
-    smoothed = {column for smooth in formula.smooths for column in smooth.variable.columns}
+    smoothed = {column for smooth in formula.smoothed for column in smooth.variable.columns}
     labels = {variable.label: variable for variable in formula.outcomes}
     if len(labels) < len(formula.outcomes):
         raise CommonCurveError("The response names one column twice.")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import UNSET, UnsetType
+
 # A column's name, a number, or an operator or function followed by its operands.
 Expression = str | float | tuple[Any, ...]
 
@@ -59,12 +61,25 @@ class Smooth:
 
 
 @dataclass(frozen=True)
+class Joint:
+    """A term of several variables, such as `te(a, b)`. Each margin has the arguments of a curve."""
+
+    function: str
+    margins: tuple[Smooth, ...]
+
+    @property
+    def label(self) -> str:
+        return f"{self.function}({', '.join(margin.variable.label for margin in self.margins)})"
+
+
+@dataclass(frozen=True)
 class Formula:
     """A whole formula. Main effects come before interactions in `terms`.
 
     In `Surv(start, stop, event)` and `cbind(events, non_events)`, the `response` is the event or
     the events. `Surv(time, event)` has a `stop` and no `start`. The terms whose labels are
-    `implied` were not written: they are the own effects of a curve's `by`.
+    `implied` were not written: they are the own effects of a curve's `by`. With no `joint` terms
+    that field is left out of a study's files, whose checksums cover the formula.
     """
 
     response: Variable
@@ -75,6 +90,16 @@ class Formula:
     stop: Variable | None = None
     non_events: Variable | None = None
     implied: tuple[str, ...] = ()
+    joint: tuple[Joint, ...] | UnsetType = UNSET
+
+    @property
+    def joints(self) -> tuple[Joint, ...]:
+        return self.joint or ()
+
+    @property
+    def smoothed(self) -> tuple[Smooth, ...]:
+        """Each curve, and then each margin of a joint term."""
+        return (*self.smooths, *(margin for joint in self.joints for margin in joint.margins))
 
     @property
     def outcomes(self) -> tuple[Variable, ...]:
@@ -84,6 +109,6 @@ class Formula:
     @property
     def predictors(self) -> tuple[Variable, ...]:
         """Every variable on the right-hand side, once each."""
-        found = [smooth.variable for smooth in self.smooths]
+        found = [smooth.variable for smooth in self.smoothed]
         found += [variable for term in self.terms for variable in term.variables]
         return tuple({variable.label: variable for variable in (*found, *self.offsets)}.values())

@@ -1,8 +1,13 @@
 """The terms of a model, each of which makes its own columns and penalties."""
 
+from commoncurve.model.terms.joint import JointTerm
 from commoncurve.model.terms.linear import LinearTerm
 from commoncurve.model.terms.selected import SelectedTerm
 from commoncurve.model.terms.site_curve import SiteCurveTerm
 from commoncurve.model.terms.smooth import SmoothTerm
+from commoncurve.model.terms.surface import SurfaceTerm
 
-AnyTerm = SmoothTerm | LinearTerm | SiteCurveTerm | SelectedTerm
+AnyTerm = SmoothTerm | JointTerm | LinearTerm | SiteCurveTerm | SelectedTerm
+
+# The terms of several variables, by the function that writes each in a formula.
+JOINT_TERMS: dict[str, type[JointTerm]] = {"te": SurfaceTerm}

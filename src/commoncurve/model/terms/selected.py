@@ -15,10 +15,6 @@ class SelectedTerm(Term, frozen=True, kw_only=True):
     def width(self) -> int:
         return self.room
 
-    @property
-    def slots(self) -> int:
-        return self.room
-
     def fill(self, values: Values, start: int, index: Ints, value: Floats) -> None:
         assert values.selected is not None
         index[:] = np.arange(start, start + self.room)[:, None]

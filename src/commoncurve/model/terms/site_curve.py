@@ -60,11 +60,7 @@ class SiteCurveTerm(Term, frozen=True, kw_only=True):
         return int(self.transform.shape[1])
 
     @property
-    def slots(self) -> int:
-        return self.width
-
-    @property
-    def parts(self) -> list[slice]:
+    def strata(self) -> list[slice]:
         """The columns that share a variance."""
         both = slice(0, self.lines), slice(self.lines, self.width)
         return [part for part in both if part.stop > part.start]

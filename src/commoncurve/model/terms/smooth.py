@@ -1,16 +1,21 @@
 """A curve in one variable: for all rows, for each level of a factor, or times a number."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from msgspec import structs
+from numpy.polynomial.legendre import legvander
 
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.spline_kernels import fill_cubics, fill_splines, find_intervals
 from commoncurve.model.smooths.basis import Basis
 from commoncurve.model.smooths.spline import Spline
-from commoncurve.model.terms.base import Penalty, Term, Values
+from commoncurve.model.terms.base import Fitted, Term, Values
+
+# A drift is sought in this many shapes. The fitted one would be flat if the effect reversed.
+CURVE_SHAPES = 3
 
 
 def fill_spline(spline: Spline, values: Floats, start: int, index: Ints, value: Floats) -> None:
@@ -39,8 +44,8 @@ class SmoothTerm(Term, frozen=True, kw_only=True):
     levels: tuple[str, ...] = ()
 
     @cached_property
-    def curves(self) -> list[Self]:
-        """One term for each curve, which is what is penalised, reported and tested."""
+    def parts(self) -> list[Self]:
+        """One term for each curve."""
         return [structs.replace(self, levels=(level,)) for level in self.levels] or [self]
 
     @property
@@ -48,6 +53,14 @@ class SmoothTerm(Term, frozen=True, kw_only=True):
         """What goes inside `s()`, such as `age` or `age, by=sex[F]`."""
         level = f"[{self.levels[0]}]" if len(self.levels) == 1 else ""
         return f"{self.label}, by={self.by}{level}" if self.by else self.label
+
+    @property
+    def title(self) -> str:
+        return f"s({self.name})"
+
+    @property
+    def bounded(self) -> list[tuple[str, float, float]]:
+        return [] if self.spline.periodic else [(self.label, self.spline.low, self.spline.high)]
 
     @property
     def multiplier(self) -> str | None:
@@ -65,6 +78,18 @@ class SmoothTerm(Term, frozen=True, kw_only=True):
     @property
     def steady(self) -> bool:
         return False
+
+    @property
+    def bands(self) -> int:
+        return int(self.slots == 4)
+
+    @property
+    def bandwidth(self) -> int:
+        return self.slots
+
+    @property
+    def margins(self) -> int:
+        return 1
 
     def bin_of(self, values: Floats) -> Ints:
         """Which of the bins for residuals each value lies in."""
@@ -91,13 +116,19 @@ class SmoothTerm(Term, frozen=True, kw_only=True):
         elif self.by:
             index += values.codes[self.by] * np.int32(spline.size)
 
-    def reparameterise(
-        self, basis: Basis | None, means: Floats, rows: int
-    ) -> tuple[Floats, list[Penalty]]:
-        """For one of the `curves`, given the `means` of its B-splines over all rows."""
-        assert basis is not None
-        transform, diagonal = basis.transform, basis.penalty
+    def reparameterise(self, bases: Sequence[Basis], means: Floats, rows: int) -> Fitted:
+        transform, diagonal = bases[0].transform, bases[0].penalty
         if not self.has_level:  # A basis begins with the constant.
             centre = means @ transform[:, 1:] / (means.sum() if self.by else 1.0)
             transform, diagonal = transform[:, 1:] - np.outer(self.constant, centre), diagonal[1:]
-        return transform, [Penalty(diagonal, None if self.penalty is None else self.penalty * rows)]
+        return Fitted(
+            transform, [diagonal], [None if self.penalty is None else self.penalty * rows]
+        )
+
+    def sizes(self, totals: Floats, squares: Floats) -> Floats:
+        """A spline's square is at most the spline of its squared coefficients."""
+        return squares if self.multiplier else totals
+
+    def shapes(self) -> Floats:
+        places = np.linspace(-1, 1, self.width)
+        return np.asarray(legvander(places, min(CURVE_SHAPES, self.width - 1))[:, 1:], float)

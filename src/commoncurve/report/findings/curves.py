@@ -64,7 +64,7 @@ def gather_curve(
         edf=fitted.edf,
         fixed_penalty=term.penalty is not None,
         reference=reference,
-        ratio=None if reference is None else model.likelihood.wording.ratio,
+        ratio=None if reference is None else model.family.wording.ratio,
         table=table.iloc[: len(grid)],
         brief=table.iloc[len(grid) :],
         density=pd.DataFrame({"left": edges[:-1], "right": edges[1:], "rows": rows}),
@@ -73,7 +73,7 @@ def gather_curve(
     )
     if against is None:
         return curve
-    return replace(curve, against=against, centred=False, ratio=model.likelihood.wording.ratio)
+    return replace(curve, against=against, centred=False, ratio=model.family.wording.ratio)
 
 
 def curve_table(

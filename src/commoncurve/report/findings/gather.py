@@ -44,39 +44,40 @@ def without_curves(fit: Queries, level: float = 0.95) -> Facts:
     """All else, for a plot that needs few curves or none. Each band takes a simulation."""
     estimate = fit.estimate
     model, options = estimate.model, estimate.model.options
-    formula, likelihood = model.formula, model.likelihood
+    formula, likelihood = model.formula, model.family
     terms = [term for term, _ in model.design.linear_terms if term.variables]
     random = [term.label for term in terms if term.scope == "site" and term.random]
     terms = [term for term in terms if term.label not in random]
     response = formula.response.label
-    # A Cox model's first own column is the level of its baseline, which is never adjusted.
-    fixed = ~model.design.random[int(likelihood.whole_site) :]
     rows = [estimate.accounts.used[name] for name in estimate.names]
     sd = np.where(estimate.sites.residual_degrees >= 1, estimate.sites.dispersion, np.nan) ** 0.5
     events = np.nan if estimate.site_events is None else estimate.site_events
     return Facts(
         formula=" ".join(options.formula.split()),
         response=response,
-        event=model.levels.get(response, ["0", "1"])[1] if likelihood.two_valued else None,
+        event=model.levels.get(response, ["0", "1"])[1]
+        if likelihood.outcome.labelled(formula)
+        else None,
         time=formula.stop.label if formula.stop else None,
         entry=formula.start.label if formula.start else None,
         non_events=formula.non_events.label if formula.non_events else None,
         quantile=options.quantile,
         family=options.family,
         wording=likelihood.wording,
-        least_squares=likelihood.quadratic,
-        counts_events=likelihood.counts_events,
-        bias_reduced=likelihood.counts_events and bool(fixed.any()),
+        least_squares=options.family == "gaussian",
+        counts_events=estimate.events is not None,
+        bias_reduced=estimate.bias_reduced,
         has_intervals=all(
             np.isfinite(estimate.covariance[c, c]).any() for c in model.design.smooths
         ),
-        coxph_errors=estimate.survival is not None and estimate.survival.uncorrected is not None,
+        coxph_errors=False,
         statistics=fit.statistics,
         method=options.method,
         intercept=options.intercept,
         vcov=options.vcov,
         robust=options.vcov == "robust" or REFUTED in estimate.notes,
-        estimated_dispersion=likelihood.dispersion is None and options.quantile is None,
+        estimated_dispersion=bool(np.isfinite(likelihood.dispersion.degrees(1.0)))
+        and options.quantile is None,
         study=estimate.tables is not None,
         site=options.site,
         splits=1 if options.method == "pooled" else options.splits,
@@ -114,7 +115,7 @@ def gather_tests(fit: Queries) -> Tests:
         common={s: _same_curve(fit, s) for s in apart},
         heterogeneity=_tested(fit.test_heterogeneity),
         terms=terms,
-        proportional=_tested(fit.test_proportional) if fit.estimate.survival else None,
+        proportional=_tested(fit.test_proportional) if fit.estimate.extras else None,
     )
 
 

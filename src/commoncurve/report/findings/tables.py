@@ -34,7 +34,7 @@ def differences(fit: Queries, level: float, reference: Reference) -> pd.DataFram
     """Each level's curve against the first's. A `reference` is where both were set to agree."""
     model, tables = fit.estimate.model, []
     anchors = by_variable((term.label for term in model.smooths), reference)
-    measure = model.likelihood.wording.ratio or "difference"
+    measure = model.family.wording.ratio or "difference"
     for term, (first, *others) in zip(model.smooth_terms, curves_by_term(model), strict=True):
         for s, by in zip(others, term.levels[1:], strict=True):
             anchor = difference_reference(fit.estimate, first, anchors[term.label])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from commoncurve.families.base import Wording
+from commoncurve.families.wording import Wording
 
 INTERCEPT = "(Intercept)"
 # A factor with more levels than this has no plots or tests of shape for each in the report.

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, WholeSite
 from commoncurve.engine.messages.rounds import (
+    FamilyRequest,
     ModelRequest,
     ProductsRequest,
     Residuals,
@@ -14,20 +15,18 @@ from commoncurve.engine.messages.rounds import (
     SurveyRequest,
 )
 from commoncurve.engine.messages.stacks import Fold, Message, Tally, add, for_sites
-from commoncurve.engine.messages.survival import HazardsRequest, TimesRequest
-from commoncurve.engine.sites.baselines import hazards_part, times_part
-from commoncurve.engine.sites.cells import merge_cells
 from commoncurve.engine.sites.products import products_part
 from commoncurve.engine.sites.residuals import finish_residuals, merge_residuals, residuals_part
 from commoncurve.engine.sites.rows import design_rows
 from commoncurve.engine.sites.survey import merge_surveys, survey_part
+from commoncurve.engine.variance.cells import merge_cells
 from commoncurve.wide.messages import FormsRequest, KinshipRequest
 
 
 def needs_whole_sites(request: Message) -> bool:
     """Whether `answer_site` must answer, because the work does not add over parts."""
     if isinstance(request, ProductsRequest | ResidualsRequest):
-        return request.model.extra > 0 or request.model.likelihood.whole_site
+        return request.model.extra > 0 or request.model.design.dense
     return not isinstance(request, SurveyRequest)
 
 
@@ -38,7 +37,7 @@ def answers_shrink(request: Message) -> bool:
 
 def takes_many_sites(request: ModelRequest) -> bool:
     """Whether `answer_part` can answer for several whole sites at once, from `joined_sites`."""
-    on_rows = ProductsRequest | ResidualsRequest | TimesRequest | HazardsRequest
+    on_rows = ProductsRequest | ResidualsRequest | FamilyRequest
     return isinstance(request, on_rows) and not request.model.extra
 
 
@@ -57,14 +56,12 @@ def answer_part(
     """
     if isinstance(request, SurveyRequest):
         return survey_part(request, chunks, sparse)
-    if isinstance(request, TimesRequest):
-        return times_part(request, chunks)
     assert isinstance(request, ModelRequest)
     blocks = design_rows(request, chunks, starts, keep)
     if isinstance(request, ProductsRequest):
         return products_part(request, blocks)
-    if isinstance(request, HazardsRequest):
-        return hazards_part(request, blocks)
+    if isinstance(request, FamilyRequest):
+        return request.answer(chunks, blocks)
     assert isinstance(request, ResidualsRequest)
     return residuals_part(request, blocks)
 
@@ -77,7 +74,7 @@ def answer_site(request: ModelRequest, site: WholeSite) -> Message:
         return answer_paper(request, site)
     from commoncurve.wide.site import answer_sparse, with_extra
 
-    if isinstance(request, ProductsRequest | ResidualsRequest | TimesRequest | HazardsRequest):
+    if isinstance(request, ProductsRequest | ResidualsRequest | FamilyRequest):
         return answer_part(request, [with_extra(request, site)])
     return answer_sparse(request, site)
 
@@ -105,7 +102,7 @@ def merge_all(request: Message, answers: Iterable[Message]) -> Message:
             answer = structs.replace(answer, cells=None)
         tally.push(answer)
         del answer  # Or it would be held while the next is made.
-    if isinstance(request, ResidualsRequest) and request.model.options.cluster:
+    if isinstance(request, ResidualsRequest) and cells:
         return structs.replace(tally.result(), cells=cells.result())
     return tally.result()
 

@@ -9,6 +9,7 @@ from commoncurve.engine.fitting.two_stage import as_fixed, with_random_effects
 from commoncurve.engine.messages.exchange import Exchange
 from commoncurve.engine.messages.rounds import SurveyRequest
 from commoncurve.engine.messages.stacks import Message
+from commoncurve.engine.variance import variance_of
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.formula.parser import parse_formula
@@ -29,13 +30,20 @@ METHODS: dict[str, Callable[[Census], Exchange[Estimate]]] = {
 def check_supported(options: Options) -> None:
     """Refuse, before any row is read, what the method cannot do. Only `pooled` does it all."""
     formula, average = parse_formula(options.formula), options.method == "average"
+    variance_of(options)
+    if formula.joints and (options.sparse or options.method != "pooled"):
+        raise CommonCurveError(
+            f"{formula.joints[0].label} needs method='pooled', and cannot go with sparse=, whose "
+            "search guards only curves and linear terms against confounding."
+        )
     if options.method == "pooled":
         return
     if not formula.smooths:
         raise CommonCurveError(f"method={options.method!r} needs an s() term. Use method='pooled'.")
     smooth = formula.smooths[0]
     asked = {
-        f"family={options.family!r}": options.family != "gaussian",
+        f"family={options.family!r}": options.method not in options.outcome_family.methods,
+        f"vcov={options.vcov!r}": options.vcov not in ("robust", "model"),
         "weights=": options.weights is not None,
         "cluster=": options.cluster is not None,
         "several s() terms": len(formula.smooths) > 1,

@@ -1,0 +1,1 @@
+"""The choice of every smoothing and variance parameter, by one restricted likelihood."""

@@ -1,0 +1,141 @@
+"""The criterion along one lambda, from end to end, with the others held.
+
+REML can have several minima, and is flat where a curve is a line. Newton's method sees neither.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from commoncurve.engine.reml.criterion import PenalisedFit, Problem
+from commoncurve.linalg.arrays import Floats
+
+GRID_STEP = 0.25
+# The range ends where the penalty outweighs the data in every direction, or in none, by this.
+REACH = np.log(1e7)
+# This far from its anchor in log lambda, a `Profile` still has five good digits.
+FARTHEST = 25.0
+
+
+@dataclass(frozen=True)
+class Range:
+    """The values of one lambda that are searched: `anchor` * exp(`grid`)."""
+
+    anchor: float
+    grid: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, k: int) -> "Range":
+        """At the anchor, the data outweigh penalty k in about five directions."""
+        penalty, data = problem.penalties.each[k], np.diag(problem.matrix)
+        data, diagonal = np.maximum(data, 1e-6 * data.mean())[penalty.columns], penalty.diagonal
+        ratios = -np.sort(-data[diagonal > 0] / diagonal[diagonal > 0])
+        anchor = float(ratios[min(4, len(ratios) - 1)])
+        high = min(np.log(ratios[0] / anchor) + REACH, FARTHEST)
+        low = max(np.log(ratios[-1] / anchor) - REACH, -FARTHEST)
+        return cls(anchor, np.arange(high, low, -GRID_STEP)[::-1])
+
+    @cached_property
+    def ends(self) -> Floats:
+        return self.anchor * np.exp(self.grid[[0, -1]])
+
+
+class Profile:
+    """The fit at lambda_k = anchor * exp(x). Its rounding error grows as exp(|x|).
+
+    In the coordinates of `directions`, H at the anchor is I and lambda_k S_k is diag(d). Then H at
+    x is diag(1 - d + d exp(x)), so each trial costs only a sum. The same goes for S, with the
+    eigenvalues of the penalty's share of it in place of d.
+    """
+
+    def __init__(self, problem: Problem, lambdas: Floats, k: int, span: Range) -> None:
+        self._problem, self.span, penalty = problem, span, problem.penalties.each[k]
+        lambdas = np.where(np.arange(len(lambdas)) == k, span.anchor, lambdas)
+        hessian = problem.matrix + problem.penalties.total(lambdas)
+        root = cholesky(hessian, lower=True, check_finite=False)
+        self._whiten = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
+        self._half = self._whiten[:, penalty.columns] @ (np.sqrt(span.anchor) * penalty.root)
+        whitened = self._whiten @ problem.vector
+        d, self._vectors = np.linalg.eigh(self._half.T @ self._half)
+        self.d = np.clip(d, 1e-15, 1.0)
+        self.loads = self._vectors.T @ (self._half.T @ whitened)  # b's coordinates, times sqrt(d).
+        self._explained = problem.explained + whitened @ whitened
+        share = problem.penalties.determinant(lambdas)[1][k]
+        shares = np.sort(share) if share.ndim == 1 else np.linalg.eigvalsh(share)
+        self._shares = np.clip(shares[-len(d) :], 1e-15, 1.0)
+
+    @property
+    def directions(self) -> Floats:
+        """The coordinates' directions in theta, times sqrt(d)."""
+        return self._whiten.T @ (self._half @ self._vectors)
+
+    def diagonal(self, x: Floats) -> Floats:
+        return 1 - self.d + self.d * np.exp(x)[:, None]
+
+    def criterion(self, x: Floats) -> Floats:
+        """Up to a constant."""
+        diagonal, prior = self.diagonal(x), 1 - self._shares + self._shares * np.exp(x)[:, None]
+        explained = self._explained - np.expm1(x) * (self.loads**2 / diagonal).sum(axis=1)
+        return self._problem.misfit(explained) + np.log(diagonal / prior).sum(axis=1)
+
+    def lowest(self, flat: float) -> tuple[float, float]:
+        """The best lambda and its criterion. An end of the range wins if it is within `flat`."""
+        grid, values = self.span.grid, self.criterion(self.span.grid)
+        best = int(np.argmin(values))
+        for end in (-1, 0):
+            if values[end] - values[best] < flat:
+                return float(self.span.ends[end]), float(values[end])
+        before, here, after = values[best - 1 : best + 2]
+        x = grid[best] + GRID_STEP * (before - after) / (before - 2 * here + after) / 2
+        return float(self.span.anchor * np.exp(x)), float(here)
+
+    def doubt(self, fitted: float, scale: float) -> Floats:
+        """A root of what not knowing lambda adds to the covariance of theta at the `fitted` one.
+
+        REML often takes a faint curve for a line, whose intervals allow no bend at all. So average
+        over lambda, weighted by its restricted likelihood and a flat prior on lambda**-0.5: both
+        the squared shift of theta, and the rise in `scale` * H^-1 in each direction where it rises.
+        The covariance holds `scale` * H^-1 S H^-1 for bias already, so only the excess counts.
+        """
+        grid, chosen = self.span.grid, np.log(np.array([fitted]) / self.span.anchor)
+        diagonal, present = self.diagonal(grid), self.diagonal(chosen)[0]
+        logs = -(self.criterion(grid) + grid) / 2
+        # The prior stops where the data have all but their way, or few values would not tame it.
+        edfs = ((1 - self.d) / diagonal).sum(axis=1)
+        logs[(edfs > edfs[0] - 0.25) & (grid < chosen - 2)] = -np.inf
+        weights = np.exp(logs - logs.max())
+        weights /= weights.sum()
+        # From here on, in coordinates where the fitted H is I.
+        change = (np.exp(chosen) - np.exp(grid))[:, None] / diagonal
+        shifts = change * self.loads * np.sqrt(self.d / present) * np.sqrt(weights)[:, None]
+        rise = self.d * (np.maximum(weights @ change, 0) - np.exp(chosen) / present)
+        values, vectors = np.linalg.eigh(shifts.T @ shifts + np.diag(scale * rise))
+        directions = (self.directions / np.sqrt(self.d * present)) @ vectors
+        return np.asarray(directions * np.sqrt(np.maximum(values, 0)))
+
+
+def profiles(fit: PenalisedFit, spans: dict[int, Range]) -> Iterator[tuple[int, Profile, Floats]]:
+    """For each lambda with a span: its profile through the fit, and the map of `alone`."""
+    for places in fit.problem.penalties.terms:
+        if chosen := [k for k in places if k in spans]:
+            problem, follow = fit.alone(places)
+            for k in chosen:
+                yield k, Profile(problem, fit.lambdas[places], places.index(k), spans[k]), follow
+
+
+def ranges(problem: Problem, fixed: Sequence[float | None]) -> dict[int, Range]:
+    """That of each lambda that is not fixed, and has something to penalise."""
+    pairs = enumerate(zip(fixed, problem.penalties.each, strict=True))
+    return {k: Range.of(problem, k) for k, (given, s) in pairs if given is None and s.values.any()}
+
+
+def smoothness_covariance(fit: PenalisedFit, fixed: Sequence[float | None], scale: float) -> Floats:
+    """What the doubt about each lambda that REML chose adds to the covariance of theta, (K, K)."""
+    roots = [np.zeros((len(fit.theta), 0))]
+    for k, profile, follow in profiles(fit, ranges(fit.problem, fixed)):
+        roots.append(follow @ profile.doubt(fit.lambdas[k], scale))
+    root = np.hstack(roots)
+    return root @ root.T

@@ -1,0 +1,21 @@
+"""The estimators of the scores' covariance, by the name that `vcov=` gives them."""
+
+from commoncurve.engine.messages.rounds import ResidualsRequest
+from commoncurve.engine.variance.base import Variance
+from commoncurve.engine.variance.independent import ModelBased, Robust, Uncorrected
+from commoncurve.model.options import Options, check_choice
+
+VARIANCES: dict[str, Variance] = {"robust": Robust(), "model": ModelBased(), "hc0": Uncorrected()}
+
+
+def variance_of(options: Options) -> Variance:
+    """The estimator that the options ask for."""
+    check_choice("vcov", options.vcov, VARIANCES)
+    named = VARIANCES[options.vcov]
+    return named if options.cluster is None else named.clustered()
+
+
+def requested(request: ResidualsRequest) -> Variance:
+    """The estimator of one round, which sets the model's aside unless it is `modelled`."""
+    asked = variance_of(request.model.options)
+    return asked if request.modelled else asked.empirical()

@@ -1,0 +1,146 @@
+"""What the engine asks of an estimator of V = Cov(U's r), the meat of the sandwich.
+
+The defaults suit independent rows: V = sum(v u u'), with an estimate v of each score's variance.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from commoncurve.engine.messages.rounds import (
+    Cells,
+    Point,
+    Residuals,
+    ResidualsRequest,
+    ResidualTotals,
+)
+from commoncurve.engine.reml.profile import smoothness_covariance
+from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrow import Arrow
+from commoncurve.linalg.packed import Layout
+
+if TYPE_CHECKING:
+    from commoncurve.engine.fitting.solution import Solved
+    from commoncurve.engine.sites.residuals import ResidualSums
+    from commoncurve.engine.sites.scores import RowScores, Variances
+    from commoncurve.engine.variance.clustered import CellScores
+
+# A robust error at one point rests on about this multiple of rows / edf residuals.
+LOCAL_ROWS = 1.5
+
+
+@dataclass(frozen=True)
+class Meat:
+    """The covariance of the scores at the fit `point`, with the reply that it came from.
+
+    `common` is V (K, K). `own` (m, q, q) is each site's Cov(X's r), and `crossed` (m, q, K) the
+    covariance of that with b. `cells` is there where clusters span sites. `variance` made it.
+    """
+
+    point: Point
+    reply: Residuals
+    layout: Layout
+    common: Floats
+    own: Floats
+    crossed: Floats
+    cells: CellScores | None
+    variance: Variance
+
+    def sharpening(self, z_on_x: Floats) -> Floats | None:
+        """What each site's b gains, (m, K), if the scores were sharpened."""
+        if (gained := self.reply.local.sharpening) is None:
+            return None
+        common = z_on_x.shape[2]
+        return gained[:, :common] - np.einsum("jq,jqk->jk", gained[:, common:], z_on_x)
+
+
+class MeatSums:
+    """Gathers one part's sums for V."""
+
+    def add(self, sums: ResidualSums, scores: RowScores, found: Variances) -> tuple[Ints, Floats]:
+        """Add a block. Return each row's independent unit, and those units' `df_numerator`."""
+        scores.rows.sites.add(sums.excess, found.excess)
+        scores.add_meat(sums.meat, found)
+        return scores.rows.site, sums.influences[0].numerators
+
+    def cells(self) -> Cells | None:
+        """Any sums that must wait until their sites are whole."""
+        return None
+
+
+class Variance:
+    """A new one overrides what differs, and enters `VARIANCES`.
+
+    Attributes:
+        model_share: The share of every row's variance that is the model's.
+        prior_events: Where few events lie behind a row's fit, the model's variance counts for as
+            much as the residuals of this many. See `rows`.
+        own_prior: Whether a site's own coefficients lean on the model more than theta does.
+        corrected: Whether residuals are corrected for having been fitted.
+    """
+
+    model_share = 0.0
+    prior_events = 0.0
+    own_prior = True
+    corrected = True
+
+    def clustered(self) -> Variance:
+        """The same for rows that are correlated within clusters."""
+        raise CommonCurveError("cluster= needs vcov='robust' or 'hc0': others ignore clusters.")
+
+    def modelled(self, solved: Solved) -> bool:
+        """Whether this fit's errors are to rest on the model alone."""
+        return False
+
+    def empirical(self) -> Variance:
+        """The nearest estimator that rests on residuals."""
+        return self
+
+    # At the sites.
+
+    def kept(self, scores: RowScores, left: Floats, typical_weight: Floats) -> Floats:
+        """The share of its variance that each row's residual keeps, where `left` is 1 - h."""
+        return scores.kept(left, typical_weight)
+
+    def sums(self, request: ResidualsRequest) -> MeatSums:
+        return MeatSums()
+
+    def finished(self, request: ResidualsRequest, reply: Residuals) -> Residuals:
+        """The reply for some whole sites, without what describes smaller units."""
+        return reply
+
+    # At the coordinator.
+
+    def meat(self, request: ResidualsRequest, reply: Residuals, point: Point) -> Meat:
+        return self.independent(request, reply, point, request.model.design.layout)
+
+    def independent(
+        self, request: ResidualsRequest, reply: Residuals, point: Point, layout: Layout
+    ) -> Meat:
+        """The meat of independent sites, from each one's matrix packed by `layout`."""
+        z_on_x = request.sites.z_on_x
+        each = Arrow(layout, reply.local.meat.sum(axis=1), request.model.design.common)
+        blocks = each.total(z_on_x), each.blocks[1], each.crossed(z_on_x)
+        return Meat(point, reply, layout, *blocks, None, self)
+
+    def allowance(self, solved: Solved) -> Floats | float:
+        """What to add to the covariance of theta for each lambda that REML chose."""
+        transform = solved.basis.transform
+        doubt = smoothness_covariance(solved.chosen, solved.basis.fixed, solved.noise)
+        return transform @ doubt @ transform.T
+
+    def degrees(self, numerator: Floats, denominator: Floats, most: float) -> Floats:
+        """Coefficients' degrees of freedom, from the sums in `SiteResiduals`."""
+        return np.clip(numerator**2 / np.where(denominator > 0, denominator, np.inf), 1.0, most)
+
+    def curve_degrees(
+        self, solved: Solved, total: ResidualTotals, edf: float, share: float
+    ) -> float:
+        """Those of the error at one point, for a curve with this `share` of the rows."""
+        degrees = solved.residual_degrees
+        effect = solved.design_effect * (1 + 2 * solved.plan.model.family.roughness)
+        return max(min(degrees, LOCAL_ROWS * degrees * share / effect / max(edf, 1.0)), 1.0)

@@ -1,0 +1,1 @@
+"""Time to an event: the partial likelihood, the baseline hazards and survival."""

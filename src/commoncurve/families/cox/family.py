@@ -1,0 +1,152 @@
+"""Time to an event, by Cox's partial likelihood with a baseline hazard for each site."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from commoncurve.engine.sites.expansion import Expansion, Predictors
+from commoncurve.engine.sites.rows import Rows, design_rows
+from commoncurve.errors import CommonCurveError
+from commoncurve.families.base import MARGINS_NEED_TIMES
+from commoncurve.families.cox.baselines import HazardsRequest
+from commoncurve.families.cox.expansion import Failures, expand_risk_sets
+from commoncurve.families.cox.finish import Survival, ask_survival, with_trends
+from commoncurve.families.cox.hazards import Hazards, later, risk_sets_of
+from commoncurve.families.cox.trends import trends_of
+from commoncurve.families.disclosure import OfObservedInformation
+from commoncurve.families.stratified import Stratified
+from commoncurve.families.wording import Wording
+from commoncurve.linalg.arrays import Bools, Floats
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from commoncurve.data.chunk import Chunk
+    from commoncurve.data.sources import Source
+    from commoncurve.engine.fitting.estimate import Estimate
+    from commoncurve.engine.fitting.solution import Solution
+    from commoncurve.engine.messages.exchange import Exchange
+    from commoncurve.engine.messages.rounds import Point, ResidualsRequest
+    from commoncurve.engine.messages.totals import TrendTotals, WorkingTotals
+    from commoncurve.inference.margins.measures import Mean
+    from commoncurve.inference.outcome import TestResult
+    from commoncurve.model.design import Model
+    from commoncurve.model.formula.syntax import Formula
+
+
+@dataclass(frozen=True)
+class OfTimes(OfObservedInformation):
+    """No time and no baseline leaves a site of a study, but the sums for trends in time do."""
+
+    averaged: int = 0
+    shown: str = "the events against those expected,"
+    level: tuple[str, ...] = (
+        "Among those, one that stands in for its baseline hazard, and whose variance gives its "
+        "number of events, roughly",
+    )
+
+    def sums(self, parts: Collection[str]) -> list[str]:
+        more = " and sums by the rank of time that test for proportional hazards,"
+        return [
+            f"Among them are the number of events, the total time at risk,"
+            f"{more * ('trends' in parts)} but no list of times and no baseline hazard."
+        ]
+
+    def telling(self, y: Floats, censored: Callable[[], int]) -> Bools:
+        """Where nobody is censored, the times still vary."""
+        return np.asarray(y != censored())
+
+    def trend_columns(self, model: Model) -> int:
+        return trends_of(model).size
+
+    def trends(self, request: ResidualsRequest, point: Point, chunk: Chunk) -> TrendTotals:
+        asked = HazardsRequest(
+            names=request.names,
+            model=request.model,
+            setup=request.setup,
+            point=point,
+            times=np.zeros(0),
+        )
+        return asked.answer([chunk], design_rows(asked, [chunk])).total
+
+    def extras(self, model: Model, trends: TrendTotals | None) -> Survival | None:
+        return None if trends is None else with_trends(model, trends)
+
+
+class Cox(Stratified):
+    outcome = Failures()
+    disclosure = OfTimes()
+    extras = Survival
+    domain = "An event must be 0 or 1."
+    wording = Wording(
+        "Cox", "the log hazard of {response}", "log hazard", "hazard ratio", "martingale residual"
+    )
+
+    def impossible(self, y: Floats) -> Bools:
+        return (y != 0) & (y != 1)
+
+    def faults(
+        self, formula: Formula, numbers: Mapping[str, Floats]
+    ) -> Iterator[tuple[str, Bools, str]]:
+        assert formula.stop is not None
+        yield from super().faults(formula, numbers)
+        start = numbers[formula.start.label] if formula.start else np.zeros(1)
+        before = f"its start, {formula.start.label!r}" if formula.start else "0"
+        early = later(start, numbers[formula.stop.label])
+        yield formula.stop.label, early, f"A time cannot come before {before}."
+
+    def unobserved(
+        self, formula: Formula, numbers: Mapping[str, Floats]
+    ) -> list[tuple[str, Bools]]:
+        if not (formula.start and formula.stop):
+            return []
+        at_risk = later(numbers[formula.stop.label], numbers[formula.start.label])
+        return [("no time at risk", ~at_risk)]
+
+    def expand(self, rows: Rows, at: Predictors) -> Expansion:
+        return expand_risk_sets(rows, at)
+
+    def further_totals(self, working: Any) -> dict[str, float]:
+        census, formula = working.plan.census, working.plan.model.formula
+        start, stop = (
+            census.sums(v.label).sum() if v else 0 for v in (formula.start, formula.stop)
+        )
+        return {"time_at_risk": float(stop - start)}
+
+    def exposure(self, model: Model, totals: WorkingTotals) -> float:
+        return totals.time_at_risk
+
+    def finish(self, solution: Solution) -> Exchange[Survival]:
+        return ask_survival(solution)
+
+    def row_offsets(self, model: Model, rows: Rows) -> Floats:
+        """Events are Poisson, over the hazard that each row ran."""
+        hazards = Hazards.at(rows, risk_sets_of(model, rows), model.design.size, rows.offset)
+        expected = hazards.information / rows.counted(np.ones(len(rows.site)))
+        return np.log(np.maximum(expected, 1e-12))
+
+    def figures(self, estimate: Estimate) -> dict[str, float]:
+        return {"person_time": estimate.exposure or 0.0}
+
+    def predict_at(
+        self, estimate: Estimate, source: Source, times: ArrayLike, **options: Any
+    ) -> Any:
+        from commoncurve.families.cox.prediction import predict_survival
+
+        return predict_survival(estimate, source, times, **options)
+
+    def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool) -> Mean:
+        from commoncurve.families.cox.margins import MeanSurvival
+
+        if times is None:
+            raise CommonCurveError(MARGINS_NEED_TIMES)
+        return MeanSurvival(estimate, times, risk)
+
+    def test_proportional(self, estimate: Estimate) -> TestResult:
+        from commoncurve.families.cox.proportional import proportional_test
+
+        return proportional_test(estimate)

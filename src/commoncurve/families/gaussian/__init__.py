@@ -1,0 +1,1 @@
+"""Measurements, by least squares."""

@@ -1,0 +1,1 @@
+"""A quantile of the outcome."""

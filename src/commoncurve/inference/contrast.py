@@ -1,0 +1,106 @@
+"""Estimates with their covariance. Every table's limits, band and Wald test comes from one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import fdtrc, ndtr, stdtrit
+
+from commoncurve.inference.outcome import LEAST_P
+from commoncurve.inference.quantiles import square_root, t_critical, t_p_value
+from commoncurve.linalg.arrays import Floats
+
+BAND_DRAWS = 10_000
+# With fewer degrees of freedom, a clustered coefficient rests on one cluster.
+ONE_CLUSTER = 0.9
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """An `estimate` (n,), whose errors over their `se` follow a t law on `df` degrees of freedom.
+
+    `covariance` is (n, n) or, where no two entries are used together, only its diagonal. `df` is
+    one number, or one for each entry.
+    """
+
+    estimate: Floats
+    covariance: Floats
+    df: Floats | float
+
+    @classmethod
+    def with_errors(cls, estimate: Floats, errors: Floats, df: Floats | float) -> Self:
+        return cls(estimate, errors**2, df)
+
+    @property
+    def se(self) -> Floats:
+        variances = self.covariance if self.covariance.ndim == 1 else np.diag(self.covariance)
+        return np.sqrt(np.maximum(variances, 0))
+
+    @property
+    def p_values(self) -> Floats:
+        """Two-sided, that each entry is zero."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return t_p_value(self.estimate / self.se, self.df)
+
+    def each(self, rows: Floats) -> "Contrast":
+        """The combinations `rows` (r, n) of the estimate, each with its own variance."""
+        return Contrast(rows @ self.estimate, np.vecdot(rows @ self.covariance, rows), self.df)
+
+    def reach(self, level: float) -> Floats:
+        """From each estimate to its lower and upper limit, (2, n): t(df) * se either way."""
+        return np.outer([-1, 1], t_critical(level, self.df) * self.se)
+
+    def columns(
+        self, level: float, back: Callable[[Floats], Floats] = np.asarray, band: float | None = None
+    ) -> dict[str, Floats]:
+        """A table's `estimate`, `se` and limits, and those of a band so many se wide.
+
+        All but `se` are taken `back` to the scale on which they are shown.
+        """
+        se, ends = self.se, np.sort(back(self.estimate + self.reach(level)), axis=0)
+        found = {"estimate": back(self.estimate), "se": se, "lower": ends[0], "upper": ends[1]}
+        if band is not None:
+            found["band_lower"], found["band_upper"] = back(
+                self.estimate + np.outer([-band, band], se)
+            )
+        return found
+
+    def band(self, rows: Floats, level: float, seed: int) -> float:
+        """The multiple of the standard error that holds all the combinations `rows` at once.
+
+        It is the quantile of the largest studentised error of a Gaussian draw, moved to the same
+        tail of the t distribution.
+        """
+        if not np.isfinite(self.covariance).all():
+            return np.nan
+        loadings, pointwise = rows @ square_root(self.covariance), float(t_critical(level, self.df))
+        errors = np.linalg.norm(loadings, axis=1)
+        if not (varying := errors > 1e-7 * errors.max()).any():
+            return pointwise
+        loadings = loadings[varying] / errors[varying, None]
+        generator, largest = np.random.default_rng(seed), []
+        for _ in range(BAND_DRAWS // 500):
+            draws = generator.standard_normal((500, len(self.covariance))) @ loadings.T
+            largest.append(np.abs(draws, out=draws).max(axis=1))
+        normal = np.quantile(np.concatenate(largest), level)
+        return max(float(-stdtrit(self.df, ndtr(-normal))), pointwise)
+
+    def wald(self, known_shape: bool) -> tuple[float, float] | None:
+        """Test that all q entries are zero: b'V^-1 b / q and its p-value, or None if V is too thin.
+
+        A V of `known_shape` is known up to one scale, on d degrees of freedom, which makes that
+        F(q, d). A robust V, or one from the spread of sites, is uncertain in every entry. Taken as
+        Wishart it gives Hotelling's
+
+            statistic * (d - q + 1) / d ~ F(q, d - q + 1),
+
+        where d is the harmonic mean of the entries' degrees of freedom.
+        """
+        count, degrees = len(self.estimate), 1 / np.mean(1 / np.maximum(self.df, 1e-9))
+        left = degrees if known_shape else degrees - count + 1
+        scores, correlation = self.estimate / self.se, self.covariance / np.outer(self.se, self.se)
+        if left < ONE_CLUSTER or np.linalg.eigvalsh(correlation)[0] < 1e-10:
+            return None
+        statistic = float(scores @ np.linalg.solve(correlation, scores)) / count
+        return statistic, max(float(fdtrc(count, left, statistic * left / degrees)), LEAST_P)
