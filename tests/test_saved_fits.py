@@ -1,0 +1,73 @@
+"""Fits that earlier commits saved, in every family, give the tables that they gave then."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import commoncurve as cc
+from fixtures.earlier import FIRST, SECOND, archive, ask
+
+pytestmark = pytest.mark.filterwarnings("ignore::commoncurve.CommonCurveWarning")
+
+
+def differences(found, said):
+    """The columns that are gone or have changed. A column that is new is no difference."""
+    for name, table in said.items():
+        for column, then in table.items():
+            now = found.get(name, {}).get(column)
+            if now is None or not same(now, then):
+                yield f"{name}[{column!r}] was {then}, and is {now}"
+
+
+def same(now, then):
+    if len(now) != len(then):
+        return False
+    return all(
+        np.isclose(a, b, rtol=1e-6, atol=1e-12, equal_nan=True)
+        if isinstance(a, float) and isinstance(b, float)
+        else a == b
+        for a, b in zip(now, then, strict=True)
+    )
+
+
+def changes(commit, name, said, folder):
+    """How a saved fit's answers now differ from those in `said`, as text."""
+    assert {"coefficients", "vcov", "predict", "rows"} <= {question["method"] for question in said}
+    (folder / "fit.json").write_text(archive(commit)["fits"][name]["text"], "utf-8")
+    fit, rows = cc.load(folder / "fit.json"), pd.DataFrame(archive(commit)["rows"])
+    return "\n".join(
+        f"{question['method']}({question['arguments']}): {difference}"
+        for question in said
+        for difference in differences(ask(fit, question, rows), question["answer"])
+    )
+
+
+def revised(question):
+    """Whether the answer is worked out from the sites' sums, by a method that d4746a9 changed."""
+    between_sites = question["method"] in ("test_heterogeneity", "test_common_curve")
+    return between_sites or "boosted" in question["arguments"]
+
+
+@pytest.mark.parametrize("name", archive(SECOND)["fits"])
+def test_a_fit_of_format_2_says_what_it_said(name, tmp_path):
+    found = changes(SECOND, name, archive(SECOND)["fits"][name]["said"], tmp_path)
+    assert not found, found
+
+
+@pytest.mark.parametrize("name", archive(FIRST)["fits"])
+def test_a_fit_of_format_1_says_what_it_said(name, tmp_path):
+    """Where a method came later or was revised, it says what it said when d4746a9 loaded it."""
+    said = [q for q in archive(FIRST)["fits"][name]["said"] if not revised(q)]
+    asked = [(q["method"], q["arguments"]) for q in said]
+    said += [
+        q for q in archive(SECOND)["older"][name] if (q["method"], q["arguments"]) not in asked
+    ]
+    found = changes(FIRST, name, said, tmp_path)
+    assert not found, found
+
+
+def test_a_changed_or_lost_column_is_noticed_and_a_new_one_is_not():
+    said = {"table": {"term": ["x"], "se": [0.5], "lower": [np.nan]}}
+    assert not list(differences({"table": said["table"] | {"df": [7.0]}}, said))
+    for change in ({"se": [0.500002]}, {"se": [np.nan]}, {"se": None}, {"term": ["x", "g"]}):
+        assert len(list(differences({"table": said["table"] | change}, said))) == 1
