@@ -1,0 +1,1 @@
+"""Models built by rule from real tables, fitted here and in R. See `docs/against-r.md`."""

@@ -1,0 +1,70 @@
+"""Fit a model here, and name its figures as R names them."""
+
+import re
+import traceback
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scipy.stats import norm
+
+import commoncurve as cc
+from validation.peers.models import Model
+
+
+@dataclass(frozen=True)
+class Ours:
+    """Each figure's estimate and se, with the curve's spline; or the reason that there is none."""
+
+    figures: dict[str, tuple[float, float]] = field(default_factory=dict)
+    spline: dict | None = None
+    refusal: str = ""
+    exception: str = ""
+
+
+def fit_here(model: Model) -> Ours:
+    """The summary and predictions are made only to see that they can be."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=cc.CommonCurveWarning):
+            fit = model.fit()
+            fit.summary()
+            fit.predict(model.rows, interval=True)
+            return Ours(dict(_figures(model, fit)), _spline(model, fit))
+    except cc.CommonCurveError as error:
+        return Ours(refusal=str(error))
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Ours(exception=f"{error!r} in {place.name} of {Path(place.filename).name}")
+
+
+def _figures(model: Model, fit: cc.Fit):
+    random = "site" in model.options and model.options.get("intercept") == "random"
+    for row in fit.coefficients().itertuples():
+        site = row.site if "site" in model.options and isinstance(row.site, str) else None
+        # A curve's centring moves the intercepts, and R gives no error for a site's random effect.
+        if not (row.term == "(Intercept)" and model.points) and not (random and site):
+            yield _r_name(site, row.term), (row.estimate, row.se)
+    if model.points:
+        reference, *points = model.points
+        curve = fit.curve(points, reference=reference, scale="link")
+        for place, row in enumerate(curve.itertuples(), start=1):
+            yield f"curve {place}", (row.estimate, row.se)
+    if random:
+        for row in fit.variance_components().itertuples():
+            yield f"sd {row.term}", (row.sd, (row.upper - row.lower) / (2 * norm.ppf(0.975)))
+
+
+def _r_name(site: str | None, term: str) -> str:
+    term = re.sub(r"\[T\.(\w+)\]", r"\1", term)
+    if site is None:
+        return term
+    return f"site{site}" if term == "(Intercept)" else f"site{site}:{term}"
+
+
+def _spline(model: Model, fit: cc.Fit) -> dict | None:
+    """The knots are rounded, so that a change in their last bits does not make R run again."""
+    if not (model.points and model.design.fixed_basis):
+        return None
+    spline = fit.estimate.model.smooths[0].spline
+    breaks = spline.breaks.round(8).tolist()
+    return {"low": spline.low, "high": spline.high, "degree": spline.degree, "breaks": breaks}

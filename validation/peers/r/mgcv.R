@@ -1,0 +1,25 @@
+# gam by REML, with a cubic regression spline that is about as large as ours.
+suppressMessages(library(mgcv))
+
+function(formula, rows, options, points) {
+  size <- min(30, length(unique(rows$w)))
+  text <- sub("s(w)", sprintf("s(w, bs = 'cr', k = %d)", size), deparse1(formula), fixed = TRUE)
+  if (options$family == "quasibinomial") rows <- rows[rows$y + rows$z > 0, ]
+  if (options$family == "cox") {
+    # cox.ph takes the time as its response, and the event as a weight.
+    text <- sub("Surv(t, y)", "t", text, fixed = TRUE)
+    rows$weight <- rows$y
+  }
+  family <- switch(options$family,
+    cox = cox.ph(), negative_binomial = nb(), glm_family(options$family)
+  )
+  fit <- gam(as.formula(text), family, rows, weights = weight, method = "REML")
+  if (fit$deviance < 1e-12 * fit$null.deviance) stop("the fit is exact")
+  curve <- PredictMat(fit$smooth[[1]], data.frame(w = points))
+  colnames(curve) <- grep("s(w)", names(coef(fit)), fixed = TRUE, value = TRUE)
+  # gam gives an aliased coefficient as zero, with no variance.
+  coefs <- replace(coef(fit), diag(vcov(fit)) == 0, NA)
+  errors <- vcov(fit, sandwich = !identical(options$vcov, "model"))
+  model <- if (options$family != "gaussian") vcov(fit)
+  list(coef = coefs, vcov = errors, model = model, curve = curve)
+}

@@ -1,0 +1,106 @@
+"""The kinds of model in the sweep. A new kind is a line of `RULES`, and its call in `r/`."""
+
+from dataclasses import dataclass, field
+
+from validation.peers import columns as c
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A response, which both programs write alike, and the options that choose its family."""
+
+    name: str
+    response: str
+    roles: dict[str, c.Role]
+    options: dict = field(default_factory=dict)
+    r_sites: str = "0 + site"
+
+
+@dataclass(frozen=True)
+class Design:
+    """The right side of a formula here and in R, where `B` holds the B-splines on our knots.
+
+    Estimates are compared only with a `fixed_basis`: otherwise each program smooths in its own way.
+    """
+
+    name: str
+    terms: str
+    r_terms: str
+    roles: dict[str, c.Role]
+    options: dict = field(default_factory=dict)
+    fixed_basis: bool = True
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Fit an outcome with each of some designs, here and by the file `r/<peer>.R`."""
+
+    outcome: Outcome
+    designs: tuple[Design, ...]
+    peer: str
+
+
+GAUSSIAN = Outcome("gaussian", "y", {"y": c.MEASUREMENT}, {"family": "gaussian"})
+BINOMIAL = Outcome("binomial", "y", {"y": c.EVENT}, {"family": "binomial"})
+TRIALS = Outcome("cbind", "cbind(y, z)", {"y": c.COUNT, "z": c.COUNT}, {"family": "quasibinomial"})
+POISSON = Outcome("poisson", "y", {"y": c.COUNT}, {"family": "poisson"})
+NEGBIN = Outcome("negbin", "y", {"y": c.COUNT}, {"family": "negative_binomial"})
+GAMMA = Outcome("gamma", "y", {"y": c.AMOUNT}, {"family": "gamma"})
+MEDIAN = Outcome("median", "y", {"y": c.MEASUREMENT}, {"family": "quantile", "quantile": 0.5})
+TAIL = Outcome("q80", "y", {"y": c.MEASUREMENT}, {"family": "quantile", "quantile": 0.8})
+COX = Outcome("cox", "Surv(t, y)", {"t": c.TIME, "y": c.EVENT}, {"family": "cox"}, "strata(site)")
+
+_LINE = {"g": c.FACTOR, "x": c.NUMBER}
+_CURVE = {"g": c.FACTOR, "w": c.MEASUREMENT, "x": c.NUMBER}
+_SITE, _WEIGHT, _CLUSTER = {"site": c.SITE}, {"weight": c.WEIGHT}, {"cluster": c.GROUP}
+_BASIS = "s(w, k=6, penalty=0) + x + g"
+_SHARED, _MODEL = {"site": "site", "shared": "*"}, {"vcov": "model"}
+_RANDOM = _SHARED | _MODEL | {"intercept": "random"}
+_GROUPED = {"site": c.GROUP, "g": c.FACTOR, "x": c.STANDARD_NUMBER}
+
+ROBUST = (
+    Design("plain", "x + g", "x + g", _LINE),
+    Design("basis", _BASIS, "B + x + g", _CURVE),
+    Design("sites", _BASIS, "{sites} + B + x + g", _SITE | _CURVE, _SHARED),
+    Design("slopes", "x + g", "{sites} + site:x + g", _SITE | _LINE, _SHARED | {"shared": "g"}),
+    Design("weights", "x + g", "x + g", _WEIGHT | _LINE, {"weights": "weight"}),
+    Design("cluster", "x + g", "x + g", _CLUSTER | _LINE, {"cluster": "cluster"}),
+    Design(
+        "all",
+        _BASIS,
+        "{sites} + B + x + g",
+        _SITE | _CLUSTER | _WEIGHT | _CURVE,
+        _SHARED | {"weights": "weight", "cluster": "cluster"},
+    ),
+)
+UNPENALISED = (*ROBUST, Design("model", _BASIS, "B + x + g", _CURVE, _MODEL))
+SMOOTH = (
+    Design("smooth", "s(w) + x + g", "s(w) + x + g", _CURVE, _MODEL, fixed_basis=False),
+    Design(
+        "smooth-sites",
+        "s(w) + x + g",
+        "{sites} + s(w) + x + g",
+        _SITE | _CURVE,
+        _SHARED,
+        fixed_basis=False,
+    ),
+)
+MIXED = (
+    Design("random-intercept", "x + g", "x + g + (1 | site)", _GROUPED, _RANDOM),
+    Design("random-slope", "x + g", "x + g + (1 + x | site)", _GROUPED, _RANDOM | {"random": "x"}),
+    Design(
+        "random-basis", _BASIS, "B + x + g + (1 | site)", _GROUPED | {"w": c.MEASUREMENT}, _RANDOM
+    ),
+)
+
+RULES = (
+    *(Rule(o, UNPENALISED, "sandwich") for o in (GAUSSIAN, BINOMIAL, TRIALS, POISSON, GAMMA)),
+    Rule(NEGBIN, UNPENALISED, "sandwich"),
+    *(Rule(o, ROBUST, "quantreg") for o in (MEDIAN, TAIL)),
+    Rule(COX, UNPENALISED, "survival"),
+    *(Rule(o, SMOOTH, "mgcv") for o in (GAUSSIAN, BINOMIAL, POISSON, NEGBIN, GAMMA)),
+    # mgcv's sandwich leaves out the numbers of trials, and it has none for a Cox model.
+    *(Rule(o, SMOOTH[:1], "mgcv") for o in (TRIALS, COX)),
+    *(Rule(o, MIXED, "lme4") for o in (GAUSSIAN, BINOMIAL)),
+    *(Rule(o, MIXED, "glmmTMB") for o in (NEGBIN, GAMMA)),
+)
