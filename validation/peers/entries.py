@@ -1,6 +1,7 @@
 """Set our figures beside R's, and list where they part."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from validation.peers.theirs import answers, question
 MOST_SHIFT = 0.25
 LEAST_RATIO, MOST_RATIO = 0.75, 1.33
 CHECKS = ("exception", "refusal", "estimate", "se")
+INTERCEPT = re.compile(r"\(Intercept\)|site\w+")
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,16 @@ class Comparison:
 
     @property
     def pairs(self) -> dict[str, tuple[float, float, float, float | None]]:
-        """Our estimate and se and then R's, for each figure that R stands by."""
-        if self.theirs["complaints"]:
+        """Our estimate and se and then R's, for each figure that R stands by.
+
+        Beside a curve, the intercepts are left out, since they depend on how it is centred.
+        """
+        if self.theirs["complaints"] or not self.ours.figures:
             return {}
-        theirs = self.theirs["figures"]
         return {
-            name: (*ours, *theirs[name])
-            for name, ours in self.ours.figures.items()
-            if theirs[name][0] is not None
+            name: (*self.ours.figures.get(name, (math.nan, math.nan)), estimate, se)
+            for name, (estimate, se) in self.theirs["figures"].items()
+            if estimate is not None and not (self.model.points and INTERCEPT.fullmatch(name))
         }
 
     def entries(self) -> list[Entry]:
@@ -72,10 +76,10 @@ class Comparison:
             # R has no se for a standard deviation, so ours is the unit.
             shift = _ratio(abs(estimate - r_estimate), se if r_se is None else r_se)
             if self.model.design.fixed_basis and shift > MOST_SHIFT:
-                text = f"{name} is {estimate:.4g} for {r_estimate:.4g}: {shift:.2f} se away"
+                text = f"{name} is {estimate:.4g} for {r_estimate:.4g}: {shift:.3g} se away"
                 yield shift, "estimate", _part(name), text
             if r_se is not None and not LEAST_RATIO <= (ratio := _ratio(se, r_se)) <= MOST_RATIO:
-                text = f"{name} has {se:.3g} for {r_se:.3g}: {ratio:.2f} times"
+                text = f"{name} has {se:.3g} for {r_se:.3g}: {ratio:.3g} times"
                 yield max(ratio, _ratio(1, ratio)), "se", _part(name), text
 
 

@@ -70,9 +70,9 @@ def every_model() -> Iterator[Model]:
 
 
 def slice_of_models() -> Iterator[Model]:
-    """The first model of every other design of each rule. Odd rules start from their second."""
+    """The first model of each design. Rules with many designs take every third, in rotation."""
     for place, rule in enumerate(RULES):
-        for design in rule.designs[place % 2 :: 2] or rule.designs:
+        for design in rule.designs[place % 3 :: 3] if len(rule.designs) > 3 else rule.designs:
             yield next(_on_tables(rule, design, table_names()))
 
 

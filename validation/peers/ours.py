@@ -3,6 +3,7 @@
 import re
 import traceback
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,19 +38,17 @@ def fit_here(model: Model) -> Ours:
         return Ours(exception=f"{error!r} in {place.name} of {Path(place.filename).name}")
 
 
-def _figures(model: Model, fit: cc.Fit):
-    random = "site" in model.options and model.options.get("intercept") == "random"
+def _figures(model: Model, fit: cc.Fit) -> Iterator[tuple[str, tuple[float, float]]]:
+    """Coefficients, the curve's contrasts, and any SDs, whose se is read off their interval."""
     for row in fit.coefficients().itertuples():
         site = row.site if "site" in model.options and isinstance(row.site, str) else None
-        # A curve's centring moves the intercepts, and R gives no error for a site's random effect.
-        if not (row.term == "(Intercept)" and model.points) and not (random and site):
-            yield _r_name(site, row.term), (row.estimate, row.se)
+        yield _r_name(site, row.term), (row.estimate, row.se)
     if model.points:
         reference, *points = model.points
         curve = fit.curve(points, reference=reference, scale="link")
         for place, row in enumerate(curve.itertuples(), start=1):
             yield f"curve {place}", (row.estimate, row.se)
-    if random:
+    if "|" in model.r_formula:
         for row in fit.variance_components().itertuples():
             yield f"sd {row.term}", (row.sd, (row.upper - row.lower) / (2 * norm.ppf(0.975)))
 

@@ -94,8 +94,8 @@ MIXED = (
 )
 
 RULES = (
-    *(Rule(o, UNPENALISED, "sandwich") for o in (GAUSSIAN, BINOMIAL, TRIALS, POISSON, GAMMA)),
-    Rule(NEGBIN, UNPENALISED, "sandwich"),
+    *(Rule(o, UNPENALISED, "sandwich") for o in (GAUSSIAN, BINOMIAL, TRIALS)),
+    *(Rule(o, UNPENALISED, "sandwich") for o in (POISSON, GAMMA, NEGBIN)),
     *(Rule(o, ROBUST, "quantreg") for o in (MEDIAN, TAIL)),
     Rule(COX, UNPENALISED, "survival"),
     *(Rule(o, SMOOTH, "mgcv") for o in (GAUSSIAN, BINOMIAL, POISSON, NEGBIN, GAMMA)),

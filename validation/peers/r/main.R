@@ -85,7 +85,9 @@ answer <- function(question) {
     invokeRestart("muffleWarning")
   }
   tryCatch(
-    figures <- withCallingHandlers(suppressMessages(figures_of(question, peer)), warning = carry_on),
+    figures <- withCallingHandlers(
+      suppressMessages(figures_of(question, peer)), warning = carry_on
+    ),
     error = note
   )
   version <- paste(question$peer, packageVersion(question$peer))
