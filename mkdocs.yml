@@ -18,6 +18,7 @@ nav:
       - Time to an event: survival.md
       - Quantiles: quantiles.md
       - Curves by group: groups.md
+      - Surfaces: surfaces.md
       - Random effects: random-effects.md
       - Tests: tests.md
       - Numbers for a paper: reporting.md
@@ -30,6 +31,7 @@ nav:
   - Background:
       - Methods: methods.md
       - Validation: validation.md
+      - Does it match R: against-r.md
       - Coming from R: from-r.md
       - What a study discloses: disclosure.md
       - Reproducing the sources:

@@ -108,3 +108,17 @@ def assert_same_fit(one, other, tolerance=1e-8):
     for smooth in one.smooths:
         pd.testing.assert_frame_equal(one.curve(smooth=smooth), other.curve(smooth=smooth), **close)
     pd.testing.assert_frame_equal(one.coefficients(), other.coefficients(), **close)
+
+
+def restricted_likelihood(design, y, penalties, rank):
+    """REML's criterion as a function of the log lambdas, where their sum has this `rank`."""
+
+    def criterion(logs):
+        penalty = np.tensordot(np.exp(logs), penalties, 1)
+        hessian, products = design.T @ design + penalty, design.T @ y
+        squares = y @ y - products @ np.linalg.solve(hessian, products)
+        prior = np.log(np.linalg.eigvalsh(penalty)[-rank:]).sum()
+        degrees = len(y) - design.shape[1] + rank
+        return degrees * np.log(squares) + np.linalg.slogdet(hessian)[1] - prior
+
+    return criterion

@@ -26,7 +26,11 @@ def test_the_tables_are_the_same_also_once_saved_again(saved, tmp_path):
         assert list(found) == list(said)
         for name, table in said.items():
             pd.testing.assert_frame_equal(
-                pd.DataFrame(found[name]), pd.DataFrame(table), rtol=1e-8, atol=1e-12, obj=name
+                pd.DataFrame(found[name]).drop(columns="df", errors="ignore"),
+                pd.DataFrame(table),
+                rtol=1e-8,
+                atol=1e-12,
+                obj=name,
             )
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import stdtrit
 
 import commoncurve as cc
 from fixtures.earlier import FIRST, SECOND, archive, ask
@@ -48,7 +49,22 @@ def revised(question):
     return between_sites or "boosted" in question["arguments"]
 
 
-@pytest.mark.parametrize("name", archive(SECOND)["fits"])
+# Their `se` held coxph's uncorrected errors, which their limits did not use.
+TWO_ERRORS = ("cox as coxph", "cox with a fixed basis")
+
+
+@pytest.mark.parametrize("name", TWO_ERRORS)
+def test_a_cox_fit_of_format_2_keeps_its_limits_and_shows_the_errors_behind_them(name, tmp_path):
+    said = archive(SECOND)["fits"][name]["said"]
+    found = changes(SECOND, name, said, tmp_path).splitlines()
+    assert found and all(line.startswith("vcov(") or "table['se'] was" in line for line in found)
+    fit = cc.load(tmp_path / "fit.json")
+    table, then = fit.coefficients(), next(q for q in said if q["method"] == "coefficients")
+    np.testing.assert_allclose(table.upper - table.estimate, stdtrit(table.df, 0.975) * table.se)
+    assert all(f"{se:.6g}" in fit.notes[-1] for se in then["answer"]["table"]["se"])
+
+
+@pytest.mark.parametrize("name", [n for n in archive(SECOND)["fits"] if n not in TWO_ERRORS])
 def test_a_fit_of_format_2_says_what_it_said(name, tmp_path):
     found = changes(SECOND, name, archive(SECOND)["fits"][name]["said"], tmp_path)
     assert not found, found

@@ -16,7 +16,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from commoncurve.storage.atomic import write_atomically
-from validation import bases, calibration, groups, mixed, outcomes, power, tables
+from validation import bases, calibration, groups, mixed, outcomes, power, surfaces, tables
 from validation.grid import CELLS
 
 # Each part's number of runs, and its designs as functions of the seed.
@@ -26,6 +26,7 @@ PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
     "further": (100, {n: partial(calibration.run, cell) for n, cell in outcomes.FURTHER.items()}),
     "mixed": (150, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
     "groups": (200, {name: cell.run for name, cell in groups.CELLS.items()}),
+    "surfaces": (200, {name: cell.run for name, cell in surfaces.CELLS.items()}),
     "bases": (100, {name: partial(bases.run, name) for name in bases.DESIGNS}),
     "power": (100, dict(power.DESIGNS)),
 }
@@ -64,10 +65,12 @@ def main() -> int:
     text, missed = tables.calibration_tables(runs, CELLS | outcomes.CELLS)
     pooled, more = mixed.table(results["mixed"])
     grouped, further = groups.table(results["groups"])
-    missed += more + further
+    joint, others_missed = surfaces.table(results["surfaces"])
+    missed += more + further + others_missed
     others = (
         pooled,
         grouped,
+        joint,
         tables.bases_table(results["bases"]),
         tables.power_table(results["power"]),
     )

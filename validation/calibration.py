@@ -20,6 +20,7 @@ LIMITS = {
     "se/RMSE": (0.9, 1.35, "high"),
     "covers": (0.93, 0.98, "high"),
     "covers on average": (0.93, 0.99, "high"),
+    "worst point": (0.85, 1.0, ""),
     "band covers": (0.93, 1.0, ""),
     "bias/SD": (-1 / 3, 1 / 3, ""),
     "rejects": (0.02, 0.07, "low"),

@@ -192,7 +192,7 @@ class Helped:
     @staticmethod
     def _columns(working, rows) -> np.ndarray:
         design = working.plan.model.design
-        linear = rows.dense(design.size)[:, design.linear :]
+        linear = rows.dense(design.size)[:, design.shared.start :]
         contrasts = [name != "(Intercept)" for name in design.names]
         return np.column_stack([np.ones(len(linear)), linear[:, contrasts]])
 
@@ -205,13 +205,13 @@ class Helped:
         basis = plan.model.smooths[0].spline.matrix(values)
 
         def variance(point) -> np.ndarray:
-            curve, rest = np.split(point.stacked()[0], [design.linear])
+            curve, rest = np.split(point.stacked()[0], [design.shared.start])
             mean = expit(plan.setup.base[0] + (basis @ curve)[:, None] + linear @ rest)
             return mean * (1 - mean)
 
         if at.bias_reduction is None:
             return variance(at.point)
-        own = linear[:, design.shared :]
+        own = linear[:, design.own_names]
         forms = np.vecdot(own @ at.bias_reduction.inverse[0], own)
         return variance(at.point) * (1 + variance(at.previous) * forms)
 

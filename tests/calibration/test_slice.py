@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from validation import bases, calibration, groups, outcomes, power
+from validation import bases, calibration, groups, outcomes, power, surfaces
 from validation.calibration import Figure
 from validation.grid import CELLS
 
@@ -41,6 +41,14 @@ def test_times_and_quantiles_are_calibrated_at_small_sites(name):
 def test_differences_and_survival_are_calibrated(name):
     found = groups.figures([groups.CELLS[name].run(seed) for seed in range(RUNS)])
     assert {key: figure.value for key, figure in found.items() if not figure.calibrated} == {}
+
+
+def test_a_surface_and_its_test_are_calibrated():
+    cell = surfaces.CELLS["surface, gaussian, additive"]
+    runs = [cell.run(seed) for seed in range(RUNS)]
+    found = surfaces.figures(cell, runs)
+    assert {key: figure.value for key, figure in found.items() if not figure.calibrated} == {}
+    assert 0.35 < np.mean([run["p"] for run in runs]) < 0.7
 
 
 @pytest.mark.parametrize(

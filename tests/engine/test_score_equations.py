@@ -36,7 +36,7 @@ def steps_left(fit, data, offset=0.0, reduce_bias=True):
     known = {"(Intercept)": 1, "x": data.x, "g[T.b]": data.g == "b", "g[T.c]": data.g == "c"}
     linear = np.column_stack([known[name] + np.zeros(len(data)) for name in design.names])
     curves = np.hstack([splines(fit, data[name], s) for s, name in enumerate(fit.smooths)])
-    theta, shared = estimate.theta, design.shared
+    theta, shared = estimate.theta, design.shared_names.stop
     z, x = np.hstack([curves, linear[:, :shared]]), by_site(data, linear[:, shared:])
     eta = z @ theta + x @ reported(estimate).values[:, shared:].ravel() + offset
     s = (data.weight / data.weight.mean()).to_numpy() if options.weights else np.ones(len(data))

@@ -57,7 +57,11 @@ def test_the_simulated_rows_have_ties_times_of_zero_and_a_site_without_events():
 )
 def test_an_unpenalised_cox_model_matches_coxph(name, vcov):
     answer = R["exact_cox"][name]
-    check_exactly(fit_case(EXACT_COX[name], CUBIC, vcov=vcov), answer, answer[vcov])
+    check_exactly(
+        fit_case(EXACT_COX[name], CUBIC, vcov={"robust": "hc0"}.get(vcov, vcov)),
+        answer,
+        answer[vcov],
+    )
 
 
 @pytest.mark.parametrize("name", EXACT_ROWWISE)

@@ -128,7 +128,7 @@ def test_a_sites_own_slope_is_firths():
         information = sum(p @ x[i:] ** 2 - (p @ x[i:]) ** 2 for i, p in enumerate(risks))
         return -sum(np.log(p[0]) for p in risks) - np.log(information) / 2
 
-    fit = cc.fit("Surv(t, y) ~ x", pd.DataFrame({"t": range(6), "y": 1, "x": x}))
+    fit = cc.fit("Surv(t, y) ~ x", pd.DataFrame({"t": range(6), "y": 1, "x": x, "s": 1}), site="s")
     table = fit.coefficients()
     assert abs(table["estimate"][0] - minimize_scalar(penalised).x) < 0.2 * table["se"][0]
 

@@ -6,7 +6,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import commoncurve as cc
-from commoncurve.families import FAMILIES
+from commoncurve.families.quantile.family import Quantile
 from validation.outcomes import FAMILIES
 
 pytestmark = pytest.mark.usefixtures("no_band")
@@ -23,7 +23,7 @@ def fit_quantile(data, quantile=0.9, formula="y ~ s(w) + x"):
 
 
 def test_the_smoothed_loss_has_its_score_and_its_information():
-    likelihood = FAMILIES["quantile"].at_quantile(0.8).with_shape((0.0, 0.3, 0.25))
+    likelihood = Quantile(0.8, 0.0, 0.3, 0.25)
     y, step = np.linspace(-0.6, 0.6, 9), 1e-5
     above, here, below = (likelihood.expansion(y, np.full(9, eta)) for eta in (step, 0, -step))
     assert_allclose(here[1], (below[0] - above[0]) / (2 * step), rtol=1e-6)

@@ -1,7 +1,5 @@
 """A study gives the fit to its guarded rows, in few rounds."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,8 +135,8 @@ def test_a_step_that_overshoots_is_halved(monkeypatch):
 
     def too_far(*arguments, **options):
         calls.append(found := solve(*arguments, **options))
-        fit = replace(found.fit, theta=found.fit.theta * (4 if len(calls) == 2 else 1))
-        return replace(found, fit=fit)
+        found.fit.theta *= 4 if len(calls) == 2 else 1
+        return found
 
     monkeypatch.setattr(summed, "solve_totals", too_far)
     fit, rounds = unmasked.study(s.FORMULA, data, family="poisson")

@@ -51,9 +51,7 @@ class Model:
         return list(dict.fromkeys(self.rows["w"].quantile(POINTS, interpolation="lower")))
 
     def fit(self) -> cc.Fit:
-        options = self.options
-        options = options if "site" in options else options | {"shared": "*"}  # No Firth's term.
-        return cc.fit(self.formula, self.rows, threads=1, progress=False, **options)
+        return cc.fit(self.formula, self.rows, threads=1, progress=False, **self.options)
 
 
 def _on_tables(rule: Rule, design: Design, tables: list[str]) -> Iterator[Model]:

@@ -73,7 +73,11 @@ ROBUST = (
         _SHARED | {"weights": "weight", "cluster": "cluster"},
     ),
 )
-UNPENALISED = (*ROBUST, Design("model", _BASIS, "B + x + g", _CURVE, _MODEL))
+UNPENALISED = (
+    *ROBUST,
+    Design("model", _BASIS, "B + x + g", _CURVE, _MODEL),
+    Design("hc0", _BASIS, "B + x + g", _CURVE, {"vcov": "hc0"}),
+)
 SMOOTH = (
     Design("smooth", "s(w) + x + g", "s(w) + x + g", _CURVE, _MODEL, fixed_basis=False),
     Design(

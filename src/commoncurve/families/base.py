@@ -133,7 +133,7 @@ class Family(Distribution):
         return ()
 
     def start(self, census: Census) -> tuple[Floats, float]:
-        """Each site's predictor where all coefficients are zero, and the one that suits all rows."""
+        """Each site's predictor where all coefficients are zero, and one that suits all rows."""
         rows, trials, offsets = census.survey.counts.rows, census.trials(), census.offsets()
         outcome = census.sums(census.formula.response.label)
         level = float(

@@ -16,7 +16,7 @@ from commoncurve.model.terms import LinearTerm
 
 
 def separated(model: Model, found: Separation, bounded: bool, two_sided: bool) -> Ints:
-    """Mark with 1 each named coefficient that would run to infinity. The marks are as in `Counts`."""
+    """Mark with 1 each named coefficient that would run to infinity. See `Counts` for the rest."""
     assert found.orders is not None
     design = model.design
     flags, start = np.zeros((len(found.cells), len(design.names)), bool), 0

@@ -43,8 +43,8 @@ class Stratified(ObservedInformation, Poisson):
         if options.intercept != "site":
             raise CommonCurveError(
                 f"A {self.wording.model} model cannot have intercept={options.intercept!r}: each "
-                "site's baseline hazard holds its level already. Leave out intercept=, or leave out site= "
-                "for one baseline."
+                "site's baseline hazard holds its level already. Leave out intercept=, or leave "
+                "out site= for one baseline."
             )
 
     def idle_sites(self, census: Census) -> dict[str, str]:

@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import fdtrc, ndtr, stdtrit
 
-from commoncurve.inference.outcome import LEAST_P
-from commoncurve.inference.quantiles import square_root, t_critical, t_p_value
+from commoncurve.inference.quantiles import LEAST_P, square_root, t_critical, t_p_value
 from commoncurve.linalg.arrays import Floats
 
 BAND_DRAWS = 10_000

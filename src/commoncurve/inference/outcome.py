@@ -6,9 +6,7 @@ from typing import ClassVar
 import pandas as pd
 
 from commoncurve.errors import plain
-
-# A p-value is never reported as less than this, where it would round to zero.
-LEAST_P = 1e-300
+from commoncurve.inference.quantiles import LEAST_P as LEAST_P
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,6 +6,9 @@ from scipy.special import stdtr, stdtrit
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 
+# A p-value is never reported as less than this, where it would round to zero.
+LEAST_P = 1e-300
+
 
 def check_level(level: float) -> None:
     if not 0 < level < 1:

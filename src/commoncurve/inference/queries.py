@@ -285,7 +285,7 @@ class Queries:
         return curve_test(self.estimate, null, self._curve(smooth, by), statistic)
 
     def test_surface(self, null: str = "additive", smooth: str | None = None) -> TestResult:
-        """Test that a `te()` term is `"additive"`, a sum of a curve in each variable, or `"flat"`."""
+        """Test that a `te()` term is `"additive"`, a sum of two curves, or `"flat"`."""
         from commoncurve.inference.surface import joint_index, surface_test
 
         return surface_test(self.estimate, joint_index(self.estimate.model, smooth), null)

@@ -28,7 +28,11 @@ class Penalty(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
 
     @property
     def diagonal(self) -> Floats:
-        return self.values if self.values.ndim == 1 else np.diag(self.values)
+        """A matrix's entries that are lost in its rounding count as zero."""
+        if self.values.ndim == 1:
+            return self.values
+        found = np.diag(self.values)
+        return found * (found > RANK_TOLERANCE * found.max())
 
     @property
     def matrix(self) -> Floats:

@@ -29,7 +29,7 @@ def make_terms(
     bins: Sequence[Floats],
     joints: Sequence[JointTerm] = (),
 ) -> list[AnyTerm]:
-    """The curves, the `joints`, the shared terms and the sites' own, but for any with no columns."""
+    """The curves, the `joints`, the shared terms and the sites' own, if they have columns."""
     formula, shared = parse_formula(options.formula), shared_terms(options)
     random = random_terms(options)[0]
     holder = next((s for s in formula.smooths if not s.by and options.intercept == "common"), None)

@@ -131,7 +131,7 @@ class Design:
 
     @cached_property
     def layout(self) -> Layout:
-        """A row's entries in the first term lie close together, so its cross-products are banded."""
+        """A row's entries in the first term lie close together, so its products are banded."""
         if self.dense or not self.penalised_parts:
             return Layout(self.size)
         return Layout(self.size, self.terms[0].width, self.terms[0].bandwidth)
@@ -295,6 +295,12 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     def extra(self) -> int:
         """The room for chosen sparse columns at a site."""
         return sum(term.room for term in self.terms if isinstance(term, SelectedTerm))
+
+    @property
+    def has_own(self) -> bool:
+        """Whether sites have fixed coefficients of their own, beside any level that is no term."""
+        own = (term for term in self.terms if term.scope == "site" and not term.random)
+        return any(term.label not in self.family.unreported for term in own)
 
     @property
     def pieces(self) -> int:

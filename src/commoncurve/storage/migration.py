@@ -59,11 +59,19 @@ def _from_version_2(fit: Json, source: str) -> Json:
 
     Its penalties were rows of diagonals, and a Cox fit's extras were called `survival`.
     """
-    read, old = partial(_read, source), fit.pop("model")
-    model, extras = read(old, Model), fit.pop("survival", None)
+    read, extras = partial(_read, source), fit.pop("survival", None)
+    old = read(model := read(fit.pop("model"), Model), Json)
     kinds = {kind.__name__: name for name, kind in term_kinds().items()}
     old["terms"] = [{"kind": kinds[term.pop("type")], "fields": term} for term in old["terms"]]
-    absent = ("site_events", "exposure", "level_counts", "deviance", "clusters", "summaries")
+    absent = (
+        "events",
+        "site_events",
+        "exposure",
+        "level_counts",
+        "deviance",
+        "clusters",
+        "summaries",
+    )
     fit = dict.fromkeys((*absent, "comparison", "tables", "random", "sparse")) | fit
     fit["setup"] = {name: fit["setup"].get(name) for name in ("shifts", "base", "selected")}
     fit["accounts"].setdefault("unplaced", 0)
@@ -82,10 +90,9 @@ def _from_version_2(fit: Json, source: str) -> Json:
         shown = ", ".join(f"{n} {e:.6g}" for n, e in zip(model.design.names, errors, strict=False))
         fit["notes"].append(
             "When this fit was saved, se held coxph's uncorrected errors, which its limits did not "
-            f"use. It now holds those of the limits.{f' The others were: {shown}.' if shown else ''}"
+            "use. It now holds those of the limits." + f" The others were: {shown}." * bool(shown)
         )
-    fixed = ~model.design.random[len(model.family.unreported) :]
-    fit |= {"joints": [], "bias_reduced": fit["events"] is not None and bool(fixed.any())}
+    fit |= {"joints": [], "bias_reduced": fit["events"] is not None and model.has_own}
     return {"model": old, "numbers": fit, "extras": extras}
 
 

@@ -1,8 +1,8 @@
 """Format 3 of a saved fit. The engine's own types may change without changing it.
 
 A fit's model is saved as it was parsed and planned, so no old formula is read anew. Each term and
-each family's extras are saved under their kind, by their own fields. The other parts are named here,
-and mean what their namesakes in `engine.fitting.estimate` do.
+each family's extras are saved under their kind, by their own fields. The other parts are named
+here, and mean what their namesakes in `engine.fitting.estimate` do.
 """
 
 from types import SimpleNamespace

@@ -72,8 +72,8 @@ def check_options(options: Options) -> None:
     formula = parse_formula(options.formula)
     if formula.joints:
         raise CommonCurveError(
-            f"A study cannot fit {formula.joints[0].label}, whose totals would describe cells of one "
-            "or two people. Give each variable an s()."
+            f"A study cannot fit {formula.joints[0].label}, whose totals would describe cells of "
+            "one or two people. Give each variable an s()."
         )
     if len(formula.smooths) > options.outcome_family.disclosure.most_curves:
         raise CommonCurveError(

@@ -1,7 +1,7 @@
 """Newton's method on the penalised loss. Least squares is its one-step case.
 
-The driver moves theta, the smoothness and the family's shape. The sites' own coefficients are solved
-behind `Sites`: at the coordinator from each site's sums, or at the sites of a study themselves.
+The driver moves theta, the smoothness and the family's shape. The sites' own coefficients are
+solved behind `Sites`: at the coordinator from each site's sums, or at a study's sites themselves.
 """
 
 from typing import Protocol, TypeVar
@@ -36,7 +36,7 @@ class Sites(Protocol[Fit, Sums]):
         """Whether that step was long enough to change what REML would choose."""
 
     def solve(self, sums: Sums, last: Fit, tune: bool, hold: bool) -> Fit:
-        """Its solution: at the `last` smoothness unless `tune`, and the last variances if `hold`."""
+        """Its solution, at the `last` smoothness unless `tune`. With `hold`, variances stay."""
 
     def settled(self, solved: Fit, late: bool) -> bool:
         """Whether the step to `solved` is the last that matters."""

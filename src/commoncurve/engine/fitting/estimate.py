@@ -1,4 +1,4 @@
-"""Everything that a fit keeps. It holds no rows. `storage.schema` says what of it is saved, and how.
+"""Everything that a fit keeps. It holds no rows. `storage.schema` says how it is saved.
 
 Coefficients of the common columns are in the B-splines that the sites evaluated, and a site's
 own are for its centred columns. Shapes are as in `messages`.
@@ -89,8 +89,8 @@ class Summaries(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fie
     `gram` is U'WU packed and `rhs` its right-hand side. `meat` is as in `SiteResiduals`, packed by
     `meat_layout`, and `kurtosis` (m,) is its `excess` over the squared `variance`.
     `score_covariance` is Cov(b) over all sites. `transform` maps the fitted basis to the common
-    columns. Each curve and joint term has `widths[s]` of its columns, in order, and the shared terms
-    the rest. The `penalties` are in that basis, and `lambdas` multiplies them. `theta` is the
+    columns. Each curve and joint term has `widths[s]` of its columns, in order, and the shared
+    terms the rest. The `penalties` are in that basis, with their `lambdas`. `theta` is the
     fit to these sums, before the model's level is added back. `skewness` (m, names) is that of
     each coefficient's robust variance, over that of a chi-square with its degrees of freedom.
 

@@ -72,9 +72,7 @@ class Plan:
 
     @property
     def reduces_bias(self) -> bool:
-        """Whether any site has a fixed coefficient of its own whose bias is to be reduced."""
-        fixed = ~self.model.design.random[len(self.model.family.unreported) :]
-        return bool(fixed.any()) and not self.undivided
+        return self.model.has_own and not self.undivided
 
     @property
     def plain(self) -> bool:
@@ -136,7 +134,7 @@ def make_plan(
     basis: Callable[[Smooth, Setting], Candidates] = default_basis,
     all_knots: bool = False,
 ) -> Plan:
-    """The plan with the most knots that keep its sums small or, with `all_knots`, that fit at all."""
+    """The plan with the most knots that keep its sums small or, with `all_knots`, in bounds."""
     survey, formula, family = census.survey, census.formula, census.options.outcome_family
     shape = family.first_shape(census)
     settings = [_setting(*pair) for pair in zip(formula.smoothed, survey.histograms, strict=True)]
@@ -223,7 +221,7 @@ def _check_sites(model: Model, rows: Ints) -> None:
 
 
 def _setting(smooth: Smooth, counts: Histogram) -> Setting:
-    """What a basis is built from, if the variable has enough values, in a range not far too wide."""
+    """What a basis is built from, if the variable has enough values and no wild one."""
     label = smooth.variable.label
     if len(counts.values) < 3:
         raise CommonCurveError(

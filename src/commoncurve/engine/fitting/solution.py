@@ -1,5 +1,7 @@
 """Solve a working model: choose each curve's basis and smoothness, and find the coefficients."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
@@ -147,7 +149,8 @@ class Solution(Solved):
     def newton_point(self, schur: Schur) -> Point:
         """The solution of other equations under the same penalty."""
         matrix, vector = self.basis.reduce(schur)
-        theta = self.basis.transform @ penalised_solve(matrix, vector, self.fit.penalty)
+        with _refusing_singular(self.plan.model.options.mixed):
+            theta = self.basis.transform @ penalised_solve(matrix, vector, self.fit.penalty)
         return Point(theta, SiteValues(values=schur.sites.coefficients(theta)))
 
 
@@ -230,19 +233,24 @@ def solve_totals(
         if even is not None:
             matrix, vector = basis.reduce(even)
             shown = replace(problem, matrix=matrix, vector=vector)
-        try:
+        with _refusing_singular(model.options.mixed and origin is not None):
             chosen = search.solve(shown, list(like.fit.lambdas) if like else basis.fixed)
             fit = chosen if even is None else PenalisedFit(problem, chosen.lambdas)
-        except np.linalg.LinAlgError:
-            raise CommonCurveError(
-                "The data do not determine the curve at so small a penalty. Raise penalty=, or "
-                "lower k=."
-                if origin is None or not model.options.mixed
-                else RUNAWAY
-            ) from None
         return Solved(plan, totals, basis, chosen, fit, noise_factor)
 
     best = attempt(((0, 0),) * len(plan.candidates))
     for s, candidates in enumerate([] if like else plan.candidates):
         best = climb(attempt, best, s, candidates)
     return best
+
+
+@contextmanager
+def _refusing_singular(runaway: bool) -> Iterator[None]:
+    """A + S is singular if S is too small or, in a `runaway`, variances have taken all of A."""
+    try:
+        yield
+    except np.linalg.LinAlgError:
+        small = "The data do not determine the curve at so small a penalty."
+        raise CommonCurveError(
+            RUNAWAY if runaway else f"{small} Raise penalty=, or lower k=."
+        ) from None

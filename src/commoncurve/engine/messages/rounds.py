@@ -236,8 +236,8 @@ class ResidualsRequest(ModelRequest, frozen=True, kw_only=True):
     """Asks for the sums behind standard errors, for the fit that lies one `step` from `at`.
 
     `inverse` is H^-1 in the common columns, and `information` the sum of W over all sites. With
-    `modelled`, every row is given the model's variance and not its own squared residual. The `final`
-    round lets the family sharpen its scores. The first `counted` names have their levels counted.
+    `modelled`, every row is given the model's variance and not its own squared residual. The
+    `final` round lets the family sharpen its scores. The first `counted` names' levels are counted.
     """
 
     at: Linearisation | None

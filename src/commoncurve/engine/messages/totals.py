@@ -131,7 +131,7 @@ class SiteTables(PerSite, frozen=True, kw_only=True):
 
 
 class TrendTotals(Total, frozen=True, kw_only=True):
-    """Sums for columns whose effects may drift in time, once each site's own columns are eliminated.
+    """Sums for columns whose effects may drift in time, once each site's own are eliminated.
 
     `score` is their gradient, and `information` their block of the Hessian. With weights or
     clusters, `meat` sums the squared scores of `units` rows or clusters. Clusters that span sites

@@ -90,12 +90,13 @@ class PenalisedFit:
         for i, (k, penalty) in enumerate(zip(places, each, strict=True)):
             pulls[i, penalty.columns] = weights[i] * penalty.times(self.theta)
             products.append(weights[i] * penalty.times(self.inverse))  # Its rows of P_k H^-1.
-            share = Penalty(self._shares[k])
-            gradient[i] = products[i][:, penalty.columns].trace() - share.diagonal.sum()
+            share = self._shares[k]
+            prior = share.sum() if share.ndim == 1 else share.trace()
+            gradient[i] = products[i][:, penalty.columns].trace() - prior
             for j, other in enumerate(each[: i + 1]):
                 found = -np.vdot(products[i][:, other.columns], products[j][:, penalty.columns].T)
                 if other.start == penalty.start:
-                    found += np.vdot(share.values, self._shares[places[j]])
+                    found += np.vdot(share, self._shares[places[j]])
                 hessian[i, j] = hessian[j, i] = found
         roughness = pulls @ self.theta / noise
         gradient += roughness

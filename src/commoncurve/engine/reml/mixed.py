@@ -51,7 +51,7 @@ class Mixed:
     stay as they are, but for those with `spans`.
 
     Where weights or clusters make a site's g noisier than G says, `excess` (m, r, r) is the
-    difference. The criterion then gains sum tr(C excess), so that the noise is not taken for variance.
+    difference. The criterion then gains sum tr(C excess), so noise is not taken for variance.
     """
 
     fixed: Floats
@@ -246,7 +246,7 @@ def best_prior(mixed: Mixed, start: SitePrior, tolerance: float) -> tuple[SitePr
 
 
 def _polished(objective: Callable[[Floats], tuple[float, Floats]], start: Floats) -> Floats:
-    """One Newton step on the slope, which is still precise where the values are lost in rounding."""
+    """One Newton step on the slope, which is precise where the values are lost in rounding."""
     slope, step = objective(start)[1], 1e-5
     hessian = [(objective(start + step * unit)[1] - slope) / step for unit in np.eye(len(start))]
     end = start - np.linalg.lstsq(np.array(hessian), slope, rcond=1e-5)[0]

@@ -18,7 +18,7 @@ from commoncurve.linalg.arrow import Arrow
 
 
 def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) -> Products:
-    """Each site's U'WU, U'(s r) and loss, with the sums for its dispersion and the family's shape."""
+    """Each site's U'WU, U'(s r) and loss, with the sums for its dispersion and any shape."""
     model, sites, family = request.model, len(request.names), request.model.family
     design, groups = model.design, sites * model.pieces
     counts, loss, reach = np.zeros(groups), np.zeros(groups), np.zeros(sites)

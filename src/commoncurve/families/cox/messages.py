@@ -1,4 +1,4 @@
-"""The replies in a Cox fit's last rounds: a coarse grid of times, the baselines on it, and trends in time.
+"""A Cox fit's last replies: a coarse grid of times, the baselines on it, and trends in time.
 
 Shapes are as in `messages`, with G times in the grid.
 """

@@ -58,7 +58,7 @@ def _normal(z: Floats) -> Floats:
 
 
 class AnyQuantile(ObservedInformation, LeastSquares):
-    """What holds at every stage of a fit. Its shape begins with the `step` to which y is rounded."""
+    """What holds at every stage of a fit. A shape begins with the `step` to which y is rounded."""
 
     disclosure = density.OfQuantile()
     shape_sums = 2
@@ -83,7 +83,7 @@ class AnyQuantile(ObservedInformation, LeastSquares):
         return LeastSquaresStart(quantile)
 
     def with_shape(self, shape: tuple[float, ...]) -> Family:
-        """The start has a step and a reach, and the fit proper a step, a bandwidth and a density."""
+        """The start has a step and a reach, and the fit a step, a bandwidth and a density."""
         stage = Quantile if len(shape) == 3 else LeastSquaresStart
         return stage(self.quantile, *shape)
 

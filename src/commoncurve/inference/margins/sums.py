@@ -24,7 +24,7 @@ from commoncurve.model.formula.syntax import Variable
 class Tally:
     """Rows: `used` in all, `incomplete` by cause, and `at_limit` or `undetermined` by site.
 
-    `extremes` holds, for each variable with a range, the least and greatest value that it was given.
+    `extremes` holds the least and greatest value that each variable with a range was given.
     """
 
     weighted: bool

@@ -44,7 +44,7 @@ def predict(
 class Predictor(NewRows):
     """Gives the linear predictor, its error and degrees of freedom, and notes what to warn of.
 
-    It leaves out a level that is not reported, and then compares a row with one at its site that has
+    A level that is not reported is left out. That compares a row with one at its site that has
     each curve and each number at its mean, and each factor at its baseline.
     """
 
