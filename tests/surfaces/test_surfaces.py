@@ -35,7 +35,8 @@ class Twin:
 
     def __init__(self, fit, data):
         self.splines = fit.estimate.model.joints[0].splines
-        self.centring = null_space(self.columns(data.w, data.z).mean(axis=0)[None])
+        natural = np.kron(*(null_space(self.margin(s, [0, 1], 2)) for s in self.splines))
+        self.centring = natural @ null_space(self.columns(data.w, data.z).mean(0)[None] @ natural)
         own = by_site(data, np.column_stack([np.ones(len(data)), data.x]))
         self.design = np.hstack([self.columns(data.w, data.z) @ self.centring, own])
         (bend_w, size_w), (bend_z, size_z) = map(self.integrals, self.splines)
@@ -151,7 +152,7 @@ def test_a_margin_grows_only_where_the_surface_needs_it():
     a, b = rng.uniform(size=(2, 6000))
     data = pd.DataFrame({"a": a, "b": b, "y": np.sin(25 * a) * (1 + b) + rng.normal(size=6000)})
     fit = cc.fit("y ~ te(a, b)", data)
-    assert fit.estimate.joints[0].functions == [23, 8]
+    assert fit.estimate.joints[0].functions == [22, 8]
     assert np.std(fit.predict(data) - np.sin(25 * a) * (1 + b)) < 0.12
 
 

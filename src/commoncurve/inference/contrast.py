@@ -65,22 +65,26 @@ class Contrast:
             )
         return found
 
-    def band(self, rows: Floats, level: float, seed: int) -> float:
+    def band(self, rows: Floats, level: float, seed: int, span: Floats | None = None) -> float:
         """The multiple of the standard error that holds all the combinations `rows` at once.
 
         It is the quantile of the largest studentised error of a Gaussian draw, moved to the same
-        tail of the t distribution.
+        tail of the t distribution. Errors that lie in the `span` of few columns are drawn there.
         """
         if not np.isfinite(self.covariance).all():
             return np.nan
-        loadings, pointwise = rows @ square_root(self.covariance), float(t_critical(level, self.df))
+        covariance, pointwise = self.covariance, float(t_critical(level, self.df))
+        if span is not None:
+            span = np.linalg.qr(span[:, span.any(axis=0)])[0]
+            rows, covariance = rows @ span, span.T @ covariance @ span
+        loadings = rows @ square_root(covariance)
         errors = np.linalg.norm(loadings, axis=1)
         if not (varying := errors > 1e-7 * errors.max()).any():
             return pointwise
         loadings = loadings[varying] / errors[varying, None]
         generator, largest = np.random.default_rng(seed), []
         for _ in range(BAND_DRAWS // 500):
-            draws = generator.standard_normal((500, len(self.covariance))) @ loadings.T
+            draws = generator.standard_normal((500, len(covariance))) @ loadings.T
             largest.append(np.abs(draws, out=draws).max(axis=1))
         normal = np.quantile(np.concatenate(largest), level)
         return max(float(-stdtrit(self.df, ndtr(-normal))), pointwise)

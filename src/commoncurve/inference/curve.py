@@ -122,9 +122,8 @@ def curve_table(
     moments = (found.values, found.covariance) if site is None else _at_site(estimate, s, site)
     fitted, random = Contrast(*moments, degrees), site_curve(estimate, s) if site is None else None
     rows = spline.matrix(spline.from_unit(_band_grid(spline.breaks)), derivative) - origin
-    span = _span(estimate, s, found.loading) if site is None else np.eye(spline.size)
-    drawn = Contrast(fitted.estimate @ span, span.T @ fitted.covariance @ span, degrees)
-    band, back = drawn.band(rows @ span, level, model.options.seed), np.exp if ratio else np.asarray
+    span = _span(estimate, s, found.loading) if site is None else None
+    band, back = fitted.band(rows, level, model.options.seed, span), np.exp if ratio else np.asarray
     tables = []
     for part in batches(max(len(at), 1), spline.size):
         along = fitted.each(rows := spline.matrix(at[part], derivative) - origin)
@@ -141,15 +140,12 @@ def curve_table(
     )
 
 
-def _span(estimate: Estimate, s: int, loading: Floats) -> Floats:
-    """An orthonormal basis of the fitted functions, which may be far quicker to draw in."""
+def _span(estimate: Estimate, s: int, loading: Floats) -> Floats | None:
+    """The fitted functions, and the constant that the sites' own effects of a `by` may add."""
     if estimate.summaries is None:
-        return np.eye(len(loading))
-    transform = loading @ estimate.summaries.transform
-    transform = transform[:, transform.any(axis=0)]
-    if estimate.model.smooths[s].by:  # The sites' own effects may add a constant.
-        transform = np.column_stack([transform, np.ones(len(transform))])
-    return np.asarray(np.linalg.qr(transform)[0])
+        return None
+    constant = np.full(len(loading), estimate.model.smooths[s].by is not None)
+    return np.column_stack([loading @ estimate.summaries.transform, constant])
 
 
 def _at_site(estimate: Estimate, s: int, j: int) -> tuple[Floats, Floats]:

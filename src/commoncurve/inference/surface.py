@@ -67,7 +67,8 @@ def surface_table(
         warnings.warn(message, CommonCurveWarning, stacklevel=3)
     origin = term.contrast(anchor).sum(axis=0)
     fitted = Contrast(estimate.theta[columns], estimate.covariance[columns, columns], facts.degrees)
-    band = fitted.band(term.contrast(term.grid(count)) - origin, level, model.options.seed)
+    span = summaries_of(estimate, "surface").transform[columns]
+    band = fitted.band(term.contrast(term.grid(count)) - origin, level, model.options.seed, span)
     tables, size = [], len(points[term.variables[0]])
     for part in batches(size, term.width):
         some = {label: values[part] for label, values in points.items()}

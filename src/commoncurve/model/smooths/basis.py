@@ -14,7 +14,7 @@ from commoncurve.model.smooths.spline import Spline
 class Basis:
     """Functions with B-spline coefficients `transform`, and the diagonal of their penalty.
 
-    The columns are orthonormal. The unpenalised ones come first, and the constant first of all.
+    The columns are well scaled. The unpenalised ones come first, and the constant first of all.
     `variant` says in words what was chosen among a kind's ladders.
     """
 

@@ -17,8 +17,6 @@ from commoncurve.model.smooths.spline import Spline
 
 # The default's intervals: 40 cubic functions, doubled up to twice as the fit needs.
 LADDER = (37, 74, 148)
-# Those of a surface's margin, which starts from 8 functions.
-MARGIN_LADDER = (5, 10, 20)
 # By order, enough intervals to be indistinguishable from a knot at every row.
 LANDMARKS = {1: 996, 2: 148, 3: 74}
 # The weighted penalty is tried where knots are this much further apart in one place than in
@@ -51,12 +49,6 @@ def sobolev(setting: Setting, periodic: bool = False) -> Candidates:
 
 def periodic(setting: Setting) -> Candidates:
     return sobolev(setting, periodic=True)
-
-
-def margin(setting: Setting, periodic: bool) -> Candidates:
-    """Cubic splines for one variable of a surface. A periodic one needs 3 more intervals."""
-    ladder = tuple(rung * (8 if periodic else 5) // 5 for rung in MARGIN_LADDER)
-    return _candidates(setting, 2, ladder[: max(1, 3 - setting.halvings)], ladder[-1], periodic)
 
 
 def _candidates(

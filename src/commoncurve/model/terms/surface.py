@@ -1,4 +1,4 @@
-"""A surface in two variables: the tensor product of a cubic spline in each.
+"""A surface in two variables: the tensor product of a natural cubic spline in each.
 
     f(a, b) = sum_ij c_ij A_i(a) B_j(b),   penalised by lambda_a |f_aa|**2 + lambda_b |f_bb|**2.
 
@@ -17,7 +17,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.formula.syntax import Joint
 from commoncurve.model.smooths.basis import Basis, Candidates, Setting
-from commoncurve.model.smooths.sobolev import margin
+from commoncurve.model.smooths.margin import margin
 from commoncurve.model.smooths.spline import Spline
 from commoncurve.model.terms.base import Fitted, Values
 from commoncurve.model.terms.joint import JointTerm
@@ -90,7 +90,7 @@ class SurfaceTerm(JointTerm, frozen=True, kw_only=True):
 
     def reparameterise(self, bases: Sequence[Basis], means: Floats, rows: int) -> Fitted:
         """The products of the margins' functions but for the constant, each less its mean."""
-        first, second = map(_orthonormal, self.splines, bases)
+        first, second = bases
         transform = np.kron(first.transform, second.transform)[:, 1:]
         along = np.meshgrid(first.penalty, second.penalty, indexing="ij")
         fixed = [None if value is None else value * rows for value in self.penalties]
@@ -116,21 +116,3 @@ class SurfaceTerm(JointTerm, frozen=True, kw_only=True):
 
     def nearby(self, points: Mapping[str, Floats], totals: Floats) -> Floats:
         return self.contrast(points) @ totals
-
-
-def _orthonormal(spline: Spline, basis: Basis) -> Basis:
-    """The same functions and penalty, orthonormal where each interval between knots counts alike.
-
-    The constant stays first, and the rest go from smooth to rough.
-    """
-    gram, free = (
-        spline.gram(1 / np.diff(spline.breaks) / (len(spline.breaks) - 1)),
-        basis.penalty == 0,
-    )
-    lines = basis.transform[:, free]
-    lines = lines @ np.linalg.inv(np.linalg.cholesky(lines.T @ gram @ lines)).T
-    rest = basis.transform[:, ~free] / np.sqrt(basis.penalty[~free])
-    rest -= lines @ (lines.T @ gram @ rest)
-    _, sizes, vectors = np.linalg.svd(np.linalg.cholesky(gram).T @ rest, full_matrices=False)
-    penalty = np.concatenate([np.zeros(lines.shape[1]), sizes**-2.0])
-    return Basis(np.hstack([lines, rest @ vectors.T / sizes]), penalty)
