@@ -84,6 +84,17 @@ class Deviations:
 
 
 def deviations(estimate: Estimate, found: Reported, asked: Hypothesis, used: Bools) -> Deviations:
+    """Each site's d_j = b_j - sum(w_k b_k), or b_j less its given value, with its variance.
+
+    `used` (sites, terms) marks the coefficients that take part, and w are their inverse model
+    variances, scaled to a sum of one. With bars for means by w, the error of d_j is
+
+        (xi_j - xi_bar) + (L_j - L_bar) delta,
+
+    where L is the `loading`. Its variance has a part from the sites, one from the curve and twice
+    their covariance. Against given values, the bars are left out. Robust errors take
+    Satterthwaite's degrees of freedom for the sum of the first two.
+    """
     sites, cells = estimate.sites, np.ix_(asked.sites, asked.terms)
     own_map = found.own_map[cells] * used[:, :, None]
     loading = found.loading[cells] * used[:, :, None]
@@ -157,6 +168,11 @@ def _weights(estimate: Estimate, asked: Hypothesis, own_map: Floats, used: Bools
 
 
 def _effects(estimate: Estimate, asked: Hypothesis, own_map: Floats) -> list[csr_array] | None:
+    """For each term, a matrix E (sites, clusters) of each cluster's part in the site's error xi.
+
+    Clusters are independent, so EE' estimates the covariance of xi between sites. `own_map` (sites,
+    terms, q) turns a site's coefficients into the terms. It is None if no cluster spans sites.
+    """
     spanning = estimate.summaries.spanning if estimate.summaries else None
     if spanning is None:
         return None

@@ -42,6 +42,12 @@ def heterogeneity_test(
     sites: Sequence[str] | None,
     null: Null,
 ) -> TestResult:
+    """Test that the terms' coefficients are equal across the sites, or equal to `null`.
+
+    Fixed terms are tested by their largest studentised deviation. A random term's estimates are
+    shrunken, so it is tested by whether its variance is zero. If there are both, Bonferroni's rule
+    joins the two tests.
+    """
     summaries_of(estimate, "test_heterogeneity")
     asked, shown = hypothesis(estimate, terms, sites, null), reported(estimate)
     random = np.isin(asked.terms, [place for place, _ in estimate.model.design.means])
@@ -58,6 +64,18 @@ def heterogeneity_test(
 
 
 def _fixed_terms(estimate: Estimate, shown: Reported, asked: Hypothesis) -> TestResult:
+    """The test by max |z| over sites and terms, with each term's measures of heterogeneity.
+
+    z_j is the normal score with the same tail as the t statistic d_j / se(d_j). With the weights w
+    of `Deviations`, and c = w or, against given values, 0:
+
+        Q = sum((1 - c) z**2),   excess = max(sum(w d**2) - sum(w Var(d)), 0),
+        I2 = excess / sum(w d**2),   tau2 = excess / sum(w (1 - c)).
+
+    These are Cochran's Q and DerSimonian and Laird's tau2 when w is exactly proportional to the
+    inverse variances. `shown` are the coefficients that the fit reports. The test takes those of
+    `for_comparing_sites` where there are any, since few events bias Wald estimates.
+    """
     found, null = shown, asked.values
     if pooled := estimate.comparison is not None:
         estimate = estimate.for_comparing_sites()

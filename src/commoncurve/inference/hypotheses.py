@@ -50,6 +50,7 @@ class _Names:
         raise CommonCurveError(f"There is no site {key!r}." + nearest(key, self.sites))
 
     def term(self, name: object) -> list[int]:
+        """The places of a term's coefficients, or of one level's. A shared term is refused."""
         if not isinstance(name, str) or name not in self.terms:
             raise CommonCurveError(
                 f"The formula has no linear term {name!r}." + nearest(str(name), self.terms)
@@ -71,6 +72,11 @@ def site_label(name: object) -> str:
 def hypothesis(
     estimate: Estimate, terms: str | Sequence[str] | None, sites: Sequence[str] | None, null: Null
 ) -> Hypothesis:
+    """Turn the names and values that a user gave into positions, or refuse them.
+
+    By default the terms are those with a coefficient at each site, less the intercept, or if there
+    are none the random ones. A `null` narrows that default to the terms that it gives values for.
+    """
     design, names = estimate.model.design, _Names(estimate)
     places = range(len(names.sites)) if sites is None else map(names.site, sites)
     rows = np.array(sorted(set(places)), int)

@@ -104,6 +104,11 @@ def total(_: Any, lanes: Any) -> Any:
 
 
 def _define(function: Callable[..., Any], instruction: str) -> None:
+    """Let numba compile the operator `function` on lanes, as this LLVM `instruction`.
+
+    The left operand may also be one number, which is repeated in every lane.
+    """
+
     def typer(left: Any, right: Any) -> Any:
         return right if isinstance(right, _Lanes) and left in (right, types.float64) else None
 

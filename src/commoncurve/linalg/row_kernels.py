@@ -171,6 +171,7 @@ def add_rows(
     order: Ints,
     steady: int,
 ) -> None:
+    """Add weight[i] u_i to out[j] (groups, columns), for each sparse row u_i and its group j."""
     for t in range(U(len(starts) - 1)):
         start, stop, j = starts[t], starts[t + ONE], U(group[starts[t]])
         for s in range(U(0), U(len(index) - len(order)), FOUR):
@@ -198,6 +199,7 @@ def add_products(
     order: Ints,
     steady: int,
 ) -> None:
+    """Add u_i'v_j to out[i], for each sparse row u_i and its group's row v_j of `vectors`."""
     for t in range(U(len(starts) - 1)):
         start, stop, j = starts[t], starts[t + ONE], U(group[starts[t]])
         for s in range(U(0), U(len(index) - len(order)), FOUR):

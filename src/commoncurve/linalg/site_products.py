@@ -40,6 +40,11 @@ def _wide(rows: Floats) -> Floats:
 
 @kernel
 def _add_forms(out: Floats, rows: Floats, bounds: Ints, matrices: Floats, strip: Floats) -> None:
+    """Add u'Mu = sum over k <= i of (1 + (k < i)) M[i, k] u[i] u[k] to each row's entry of `out`.
+
+    `strip` (P, 8) holds eight columns of that doubled triangle, and four rows pass over it at a
+    time. At a site's end the last row is repeated to fill the four, and counts once.
+    """
     size = len(strip)
     for j in range(len(matrices)):
         last = bounds[j + 1] - 1
@@ -80,6 +85,10 @@ def _add_lower(
     size: int,
     tile: Floats,
 ) -> None:
+    """Add sign * sum(left[e, r] right[e, k]) over a site's rows e to out[site, r * size + k].
+
+    Only k <= r is written. `size` is the width before padding, and `tile` (4, 8) is scratch space.
+    """
     for j in range(len(sites)):
         for start in range(bounds[j], bounds[j + 1], ROWS):
             for row in range(0, size, 4):

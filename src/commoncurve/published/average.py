@@ -36,6 +36,15 @@ class Pieces:
 
 
 def average(census: Census) -> Exchange[Estimate]:
+    """The mean of the pieces' fits by size, theta = sum(s_u H_u^-1 b_u), with its covariance.
+
+    The pooled fit comes first and supplies lambda, since a piece's own would oversmooth, and its
+    bias would not average out. With V_u = Cov(b_u) from the residuals at the mean,
+
+        Cov(theta) = sum(s_u**2 H_u^-1 (V_u + noise s_u lambda S) H_u^-1),
+
+    where the penalty's term allows for smoothing bias, as in the pooled fit.
+    """
     solution = yield from fit_formula(census)
     assert isinstance(solution, Solution)
     design, transform = solution.plan.model.design, solution.basis.transform
@@ -77,6 +86,11 @@ def _pieces(solution: Solution) -> Iterator[Pieces]:
 
 
 def _check_supported(solution: Solution, index: Ints, matrices: Floats) -> None:
+    """Refuse a piece whose H_u is singular: its rows do not determine the unpenalised functions.
+
+    `matrices` holds A_u for the pieces in `index`. They are scaled by the diagonal of all pieces'
+    A, since on its own scale a piece's rounding error would pass for information.
+    """
     plan, free = solution.plan, np.flatnonzero(np.diag(solution.fit.penalty) == 0)
     scale = np.diag(solution.fit.problem.matrix)[free] ** -0.5
     values = np.linalg.eigvalsh(matrices[:, free[:, None], free] * np.outer(scale, scale))

@@ -172,6 +172,10 @@ def _has_turned(curve: Floats, stretch: int, rank: int) -> bool:
 
 
 def _targets(design: Columns, responses: Floats, profile: Floats | None) -> list[_Target]:
+    """Scale each of the responses (r, n) to a largest size of 1, and find where its path starts.
+
+    That is at the penalty max |X'y| / n, above which every coefficient is zero.
+    """
     rows = design.exact.shape[1]
     values = np.array(responses, dtype=np.float64, order="C")
     if values.ndim != 2 or values.shape[1] != rows:

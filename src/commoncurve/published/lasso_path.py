@@ -60,6 +60,7 @@ class Walk:
         stretch: int,
         tolerance: float,
     ) -> None:
+        """Start with no column in use. Up to `stretch` penalties are solved between two checks."""
         self.penalties = penalties
         self.position = 0
         self.errors = np.empty(penalties.size)
@@ -138,6 +139,7 @@ class Walk:
             self._end = min(self._stretch, self.penalties.size)
 
     def _reserve(self, capacity: int) -> None:
+        """Make room for `capacity` columns in use, and half as many again to keep copying rare."""
         if capacity <= self._active.size:
             return
         capacity += capacity // 2

@@ -109,6 +109,7 @@ def _moments(spline: Spline, counts: Histogram, centred: bool) -> tuple[Floats, 
 
 
 def _unsupported(plan: Plan, lacking: np.ndarray) -> CommonCurveError:
+    """The error for sites, marked in `lacking`, that cannot fit even the smallest basis tried."""
     options, size = plan.model.options, plan.model.design.common
     sites = listing(plan.names[j] for j in np.flatnonzero(lacking))
     remedies = ["a lower k="] * (size > CUBIC) + ["fewer splits"] * (options.splits > 1)
@@ -121,6 +122,16 @@ def _unsupported(plan: Plan, lacking: np.ndarray) -> CommonCurveError:
 
 
 def _combine(plan: Plan, fits: SiteFits) -> Estimate:
+    """Average the pieces' estimates by size: theta = C sum(n_u theta_u) / N.
+
+    Where sites have intercepts, C = I - 1 mean(Z)' gives the curve a mean of zero over the rows,
+    and otherwise it is I. Only the projected estimator has a covariance,
+
+        C sum(n_u**2 V_u) C' / N**2,
+
+    with V_u the piece's sandwich or, for vcov="model", sigma**2 (R'R)^-1. sigma**2 pools the
+    residual sums of squares and degrees of freedom of all pieces.
+    """
     options, size = plan.model.options, plan.model.design.common
     sums, total = fits.curve, plan.rows.sum()
     degrees = float(sums.degrees.sum())
@@ -175,6 +186,7 @@ def _padded(rows: list[np.ndarray], fill: float) -> np.ndarray:
 
 
 def _sparse_fit(plan: Plan, lasso: LassoColumns) -> SparseFit:
+    """The lassos' columns. Their coefficients are in the data's units, so nothing is rescaled."""
     sites = [
         SiteColumns(
             columns=columns,
@@ -229,6 +241,7 @@ def _site_estimates(
 
 
 def _interval_notes(plan: Plan) -> list[str]:
+    """Say that the method has no intervals or, with sparse columns, what they take on trust."""
     options = plan.model.options
     if options.method != "projected":
         return [f"method={options.method!r} has no intervals. 'projected' and 'pooled' do."]

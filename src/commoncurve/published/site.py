@@ -49,6 +49,10 @@ def answer_paper(request: ModelRequest, site: WholeSite) -> Message:
 
 
 def _site_rows(request: ModelRequest, site: WholeSite) -> SiteRows:
+    """The site's y, Z (n, K) and own columns (n, q), with its rows dealt into `splits` pieces.
+
+    The deal depends on the site's name and the seed, so that both rounds see the same pieces.
+    """
     model, options, design = request.model, request.model.options, request.model.design
     built = site_rows(request, site.chunk)
     chunk, dense = built.chunk, built.dense(design.size)
@@ -67,6 +71,12 @@ def _site_rows(request: ModelRequest, site: WholeSite) -> SiteRows:
 
 
 def _support(request: SupportRequest, rows: SiteRows) -> Support:
+    """For each candidate spline, sum(n_u**2 tr(B (Z_u'M_u Z_u)^-1)) over the site's pieces u.
+
+    B is the spline's `moments`, and M_u projects out the piece's own columns. Summed over sites and
+    divided by N**2, it is the mean variance of the averaged curve under unit noise. It is NaN if
+    any piece cannot fit that spline.
+    """
     centred = request.model.options.intercept == "site"
     variances = np.zeros(len(request.splines))
     bases = [orthonormal(rows.own[piece]) for piece in rows.pieces]
@@ -81,6 +91,11 @@ def _support(request: SupportRequest, rows: SiteRows) -> Support:
 
 
 def _fits(request: SiteFitsRequest, rows: SiteRows, wide: Wide | None) -> SiteFits:
+    """Fit each piece alone, and add up the terms of `CurveSums`.
+
+    The site's sparse coefficients are its pieces' lassos averaged by size, beta = sum(n_u beta_u) /
+    n. Its own terms are then regressed on all its rows, with y - X beta as the outcome.
+    """
     options, count = request.model.options, len(rows.y)
     means = wide.means if wide else np.zeros(0)
     beta, noise = np.zeros(len(means)), np.empty(count)

@@ -67,6 +67,7 @@ class Status:
         return self.fit is not None
 
     def __str__(self) -> str:
+        """The model, the sites by where they stand, any refusals, and the next step."""
         lines = [wording.model(self.options)]
         if self.fit is None:
             lines.append(f"Round {self.round} is open. {wording.expected(self.options)}")
@@ -191,6 +192,7 @@ def status(study: Place) -> Status:
 
 
 def _status(folder: Folder, ledger: Ledger, post: Post) -> Status:
+    """The status from the ledger and the open round's replies. An empty reply is a decline."""
     declined = [site for site, reply in post.replies.items() if reply.data is None]
     return Status(
         folder=folder.root,
@@ -274,6 +276,10 @@ def _commit(folder: Folder, ledger: Ledger) -> None:
 
 
 def _publish(folder: Folder, ledger: Ledger) -> None:
+    """Write the open round's requests, and a last letter to each site that is dropped or done.
+
+    All follow from the ledger, so calling it again restores lost files and changes no others.
+    """
     folder.make()
     for site in ledger.sites:
         if (dropped := site in ledger.dropped) or ledger.request is None:

@@ -79,6 +79,10 @@ class Folder:
 
 
 def read_bytes(path: Path, source: str) -> bytes:
+    """Read a file that others may have written: never a link, a device or an oversized one.
+
+    A missing file raises `PendingError`, since it may be on its way. Errors call it `source`.
+    """
     try:
         if path.is_symlink() or (path.exists() and not path.is_file()):
             raise CommonCurveError(f"{source} is not an ordinary file.")

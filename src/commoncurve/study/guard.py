@@ -151,6 +151,13 @@ class Guard:
         return factor.labels.index(levels[0]) if levels[0] in factor.labels else -1
 
     def _risks(self, chunk: Chunk, size: int) -> Iterator[tuple[str, Bools]]:
+        """Each cause for withholding rows, with the rows that it marks, which may be none.
+
+        They are a smooth's variable outside its range=, a class of its `by` too small to fill a
+        group of `size`, a value so far out that its group's mean would show it, and a value that
+        dominates the sum of squares of a shared number or of the outcome. Withholding rows can
+        expose others, so `admit` acts on the first that marks any, and then asks again.
+        """
         formula = self.formula
         for smooth in formula.smooths:
             label, w = smooth.variable.label, chunk.numbers[smooth.variable.label]

@@ -57,6 +57,7 @@ class Ledger(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag=
         return [site for site in self.request.names or self.sites if site not in self.dropped]
 
     def letter(self, site: str) -> Request:
+        """The open round's request to a site. Its reply must quote the checksum of this."""
         assert self.request is not None
         return Request(
             study=self.study,
@@ -143,6 +144,10 @@ def _checker(folder: Folder, site: str, number: int) -> Checker:
 
 
 def _checked(folder: Folder, ledger: Ledger, site: str, first: Reply | None) -> Reply:
+    """Read a site's reply, and refuse it unless it answers this very request from unchanged data.
+
+    `first` is its reply to the first round, and None in that round, when alone it may decline.
+    """
     check, request = _checker(folder, site, ledger.round), ledger.letter(site)
     reply = read(folder.reply(site, ledger.round), Reply, check.source)
     check.require(reply.study == ledger.study, "it is from another study")

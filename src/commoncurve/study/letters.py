@@ -130,6 +130,11 @@ def label_of(text: bytes, source: str) -> Label:
 
 
 def unseal(text: bytes, kind: type[T], source: str) -> T:
+    """The content of a sealed file, once its format, version and checksum are verified.
+
+    The version is read first, so that another release's file is not reported as damaged. The
+    checksum shows accidents, and is no signature.
+    """
     label = label_of(text, source)
     if label.format != FORMAT:
         raise CommonCurveError(f"{source} is damaged, or is not part of a commoncurve study.")

@@ -15,6 +15,11 @@ from commoncurve.study.rounds import Round
 def annotated(
     estimate: Estimate, ledger: Ledger, agreement: Agreement, firsts: dict[str, Reply], last: Round
 ) -> Estimate:
+    """The estimate with the study's accounts and notes, and its allowance for grouping.
+
+    Rows left out that no survey counted are known only as totals over the sites, from the `last`
+    round, so they are entered under no site. Sites that declined or were dropped count 0 rows.
+    """
     assert last.left_out is not None and estimate.tables is not None
     model, accounts, names = estimate.model, estimate.accounts, estimate.names
     totals = zip(Guard(ledger.options).causes, last.left_out.tolist(), strict=True)

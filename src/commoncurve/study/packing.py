@@ -95,6 +95,11 @@ def pack(parts: Mapping[str, Total]) -> Floats:
 
 
 def unpack(vector: Floats, shapes: Shapes) -> dict[str, Any]:
+    """The totals that `pack` made this vector from, by part.
+
+    Fields lie in the order of their names, and a symmetric matrix is filled from its lower
+    triangle.
+    """
     found: dict[str, dict[str, Any]] = {}
     start = 0
     for name, shape in sorted(shapes.items()):

@@ -68,6 +68,10 @@ class Drawer:
     path: Path
 
     def load(self) -> Record | None:
+        """The record, or None if there is none yet.
+
+        One of format 1 keeps only its options and its fingerprint of the data, and gets a new key.
+        """
         file = self.path / "record.json"
         if not os.path.lexists(file):
             return None

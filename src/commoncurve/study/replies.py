@@ -45,6 +45,11 @@ def check_reply(check: Checker, request: Message, reply: Reply, first: Reply) ->
 
 
 def _check_survey(check: Checker, request: SurveyRequest, survey: Survey, opening: Opening) -> None:
+    """Refuse a first reply that no site following the rules could have sent for this model.
+
+    It must describe one site with enough rows, have just the model's variables, hold no sums of the
+    outcome and no clusters, and give groups of each smooth's variable that add up to its rows.
+    """
     options, counts, site = request.options, survey.counts, survey.names[0]
     formula = parse_formula(options.formula)
     check.shapes(counts, rows=(1,), sums=(1, 0), weights=(1,))
@@ -82,6 +87,7 @@ def _check_survey(check: Checker, request: SurveyRequest, survey: Survey, openin
 
 
 def _is_histogram(found: Histogram, rows: int) -> bool:
+    """Whether the values are exact and increasing, with `MIN_PEOPLE` or more of the `rows` each."""
     values, counts = found.values, found.counts
     return bool(
         values.ndim == 1

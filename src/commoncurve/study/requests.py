@@ -55,6 +55,11 @@ def check_request(
 
 
 def _check_brackets(check: Checker, model: Model, agreement: Agreement, chunk: Chunk) -> None:
+    """Refuse brackets that are out of order, outside the spline's range, or too fine.
+
+    Each bracket's value must lie between its edges. With `OPEN_SITES` or fewer, masks do not hide
+    this site's sums, so every bracket that it has rows in must hold `BRACKET_ROWS` of them.
+    """
     check.require(len(agreement.brackets) == len(model.smooth_terms), "it has other smooths")
     for term, found in zip(model.smooth_terms, agreement.brackets, strict=True):
         label, edges, values = term.label, found.edges, found.values
@@ -77,6 +82,12 @@ def _check_brackets(check: Checker, model: Model, agreement: Agreement, chunk: C
 
 
 def _check_model(check: Checker, model: Model, chunk: Chunk) -> None:
+    """Refuse a model that does not follow from the study's options and the site's variables.
+
+    Knots, levels and sizes are bounded, since the compiled loops trust them. The terms are then
+    coded afresh from the formula and must match exactly, so that a request cannot bring in a column
+    of its own that singles out a person.
+    """
     smooths = model.formula.smooths
     check.require(model.formula == parse_formula(model.options.formula), "it has another formula")
     check.require(not model.spanning, "a study's clusters lie inside a site")

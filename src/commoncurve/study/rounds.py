@@ -32,6 +32,11 @@ class Round:
 
 
 def added(number: int, replies: Mapping[str, Reply], firsts: Mapping[str, Reply]) -> Round:
+    """Join the replies to round `number`: masked sums by adding them, and others by merging.
+
+    Masks cancel only in the total over all the sites, so only then can the sums be checked against
+    the rows that the `firsts` counted. The last round's tables are in the clear, and are stacked.
+    """
     masked = [reply.masked for reply in replies.values() if reply.masked]
     if not masked:
         return Round(reduce(merge, (reply.message for reply in replies.values() if reply.message)))
@@ -51,6 +56,7 @@ def added(number: int, replies: Mapping[str, Reply], firsts: Mapping[str, Reply]
 
 
 def last_message(parts: Mapping[str, Any], tables: Mapping[str, SiteTables]) -> Errors:
+    """The last round's totals in `parts`, with the sites' tables stacked along their first axis."""
     columns = zip(*map(structs.astuple, tables.values()), strict=True)
     stacked = dict(zip(SiteTables.__struct_fields__, map(np.concatenate, columns), strict=True))
     return Errors(
@@ -100,6 +106,7 @@ def _rows(first: Reply) -> int:
 
 
 def _check_working(number: int, totals: WorkingTotals, surveyed: int) -> None:
+    """Refuse totals with impossible counts, or too small to keep their digits under a mask."""
     if not (0 < totals.rows <= surveyed and 0 <= totals.rank <= totals.rows):
         raise CommonCurveError(
             f"The totals of round {number} count {totals.rows:,} rows, of {surveyed:,} surveyed. "

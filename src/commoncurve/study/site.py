@@ -171,6 +171,11 @@ def ending(folder: Folder, site: str) -> End | None:
 
 
 def _latest_request(folder: Folder, site: str) -> tuple[Request, Checker]:
+    """The site's request of the highest round, and a checker that refuses in its name.
+
+    Requests of format 1 are passed over. The content must agree with the file's name on the site
+    and the round.
+    """
     numbers = folder.requested(site)
     paths = (folder.request(site, number) for number in numbers)
     versions = (version_of(path, f"The request {str(path)!r}") for path in paths)

@@ -30,6 +30,7 @@ MAX_SHARE = 0.9
 
 
 def no_table(model: Model) -> SiteTables:
+    """The table of a site that withholds every coefficient, with the shapes of any other."""
     design = model.design
     own, named = design.size - design.common, width(design.own_named)
     return SiteTables(

@@ -55,6 +55,10 @@ def about_request(options: Options, request: Request) -> list[str]:
 
 
 def about_reply(options: Options, request: Request, reply: Reply) -> list[str]:
+    """The lines that head a reply: what it releases in the clear, and what under a mask.
+
+    A first reply also says what the later ones will hold, since the site consents on reading it.
+    """
     lines = [
         f"This is the reply of the site {reply.site!r} in round {reply.round} of a study.",
         model(options),
@@ -84,6 +88,7 @@ def about_reply(options: Options, request: Request, reply: Reply) -> list[str]:
 
 
 def _masked(options: Options, masked: Masked | None, agreement: Agreement) -> list[str]:
+    """Say how many sums are masked, among which sites, and the fingerprint of their keys."""
     keys = agreement.keys
     lines = [
         f"The sites are {listing(keys, len(keys))}. Their keys have the fingerprint "
@@ -102,6 +107,7 @@ def _masked(options: Options, masked: Masked | None, agreement: Agreement) -> li
 
 
 def _unhidden(options: Options, sites: int) -> list[str]:
+    """Say who can read this site's sums, and what they show, if the sites are too few to mask."""
     if sites > OPEN_SITES:
         return []
     reader = (
@@ -122,6 +128,7 @@ def _unhidden(options: Options, sites: int) -> list[str]:
 
 
 def _tabled(options: Options, table: SiteTables) -> list[str]:
+    """List what the site's table releases, leaving out whatever it withheld."""
     shown, lines = int((table.withheld == 0).sum()), []
     if shown:
         lines.append(
@@ -139,6 +146,7 @@ def _tabled(options: Options, table: SiteTables) -> list[str]:
 
 
 def _surveyed(options: Options, survey: Survey, opening: Opening) -> list[str]:
+    """List what a first reply releases: counts, groups, and the values that enough people have."""
     lines = [f"A new public key, and the number of rows used, {survey.counts.rows[0]:,}"]
     smooths = parse_formula(options.formula).smooths
     for smooth, found in zip(smooths, survey.histograms, strict=True):
@@ -169,6 +177,7 @@ def responded(
     path: Path,
     kept: Drawer,
 ) -> str:
+    """What the site's staff see: the reply's own account, then what is for their eyes only."""
     lines = about_reply(options, request, reply)
     if withheld:
         lines += ["Rows left out, for your eyes:"]

@@ -78,6 +78,11 @@ class _Sites:
         return spectrum.ridges(mixes, self.censored @ shares)
 
     def forms(self, **given: Any) -> Exchange[TargetForms]:
+        """One round for x'x, x'Kx and G'x, where x = M[targets, outcome's residual, probes].
+
+        `given` holds any further fields of `FormsRequest`. Sites send X'x for the columns X in
+        their own units, which `weights` turn into G'x (p, d).
+        """
         request = FormsRequest(
             names=self.plan.names,
             model=self.plan.model,

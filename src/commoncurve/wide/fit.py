@@ -32,6 +32,14 @@ UNMEASURED = "site lacks a sparse column that confounds the fit"
 
 
 def pooled_sparse(census: Census) -> Exchange[Estimate]:
+    """Fit y = f(w) + x'beta(site) + noise where x has many columns, by double selection.
+
+    A site adjusts, with no penalty, for its principal components and for the columns related either
+    to the curves and terms or to the outcome. Choosing for the outcome alone would miss confounders
+    that the curve absorbs. Sites that cannot adjust for the confounders are left out. `correct`
+    then adds scores for the columns too weak to choose, and the error of those scores joins the
+    covariances. A study that is still seen to be confounded gets no intervals.
+    """
     plan = make_plan(census, all_knots=True)
     first = yield from ask_scores(plan, padded([[]] * len(plan.names)), describe=True)
     assert first.described is not None
@@ -110,6 +118,11 @@ def _causes(plan: Plan, choices: list[Choice]) -> dict[str, str]:
 
 
 def _site_columns(plan: Plan, described: SiteDescriptions, j: int, choice: Choice) -> SiteColumns:
+    """What site j's part of the fit needs to rebuild its extra columns for new rows.
+
+    It keeps the moments of only those sparse columns that were chosen or load on a component or
+    score. `picked` gives the places of the chosen ones among them.
+    """
     loadings, picked = described.loadings[j], np.array(choice.columns, np.int64)
     columns: Ints = np.union1d(np.flatnonzero(loadings.any(axis=0)), picked)
     means, intercept = described.means[j, columns], plan.model.options.intercept

@@ -126,6 +126,11 @@ def adjusted_columns(request: ModelRequest, site: WholeSite, chosen: Ints) -> Fl
 
 
 def answer_kinship(request: KinshipRequest, site: WholeSite) -> Kinship:
+    """The site's term of X'MX @ `loadings` (p, d), with X its sparse columns in their own units.
+
+    It takes two passes over the columns, and never forms X'MX. Iterations ask many times with the
+    same M, so its basis is cached.
+    """
     chosen, shared = request.chosen, request.setup.loadings
     # These rounds come many in a row, and the shared loadings only ever grow in number.
     key = (Remainder, chosen and (chosen.columns.tobytes(), 0 if shared is None else shared.size))
@@ -139,6 +144,16 @@ def answer_kinship(request: KinshipRequest, site: WholeSite) -> Kinship:
 
 
 def answer_forms(request: FormsRequest, site: WholeSite) -> TargetForms:
+    """The site's terms of the quadratic forms in x = M[targets, outcome's residual, probes].
+
+    With the site's standardised columns G, its K = MGG'M, and n - rank dimensions left by M:
+
+        gram = x'x,   within = x'Kx,   within_mean = gram tr(K) / (n - rank),   products = X'x.
+
+    If x is unrelated to G, `within` has the mean `within_mean`, so their difference is the
+    Haseman-Elston statistic of `gate`. `across_mean` is the same for this site's block of the
+    kinship of all sites. `FormsRequest` says how `mix`, `less` and `start` act.
+    """
     given = adjusted_columns(request, site, request.chosen.columns[0])
     left = _remainder(request, site, given)
     standard, table = left.standard, read_table(request, site.chunk)

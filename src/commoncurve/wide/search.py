@@ -110,6 +110,11 @@ def padded(lists: list[list[int]]) -> Ints:
 
 
 def ask_scores(plan: Plan, chosen: Ints, describe: bool = False) -> Exchange[Scores]:
+    """One round for the normal scores (sites, targets, p) of every column's partial correlations.
+
+    Each site first projects out its row of `chosen` (sites, padded). With `describe`, it also sends
+    its columns' moments and components. A reply too large to hold is refused beforehand.
+    """
     _check_size(
         len(plan.names), target_groups(plan.model)[-1].targets.stop, len(plan.survey.sparse)
     )

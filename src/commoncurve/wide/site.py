@@ -55,6 +55,7 @@ class _Scorer:
     """Sums for blocks of columns (columns, rows), less the site's own, against the targets."""
 
     def __init__(self, targets: Targets, cluster: Factor | None, count: int) -> None:
+        """Make room for `count` columns. Equal weights are skipped, which saves a product."""
         self._targets, rows = targets, len(targets.root)
         self._root = None if np.ptp(targets.root) == 0 else targets.root
         bases = np.hstack([targets.own, targets.values])
@@ -67,6 +68,13 @@ class _Scorer:
             self._clusters = csr_array((np.ones(rows), (cluster.codes, np.arange(rows))))
 
     def add(self, where: slice, block: Floats) -> None:
+        """Take the sums for the columns at `where`.
+
+        With g a weighted column less the site's own columns, and t a target, they are g't, g'g and
+        the robust variance of g't, which is sum(g**2 t**2) over rows. With clusters it is the sum
+        of squares of the clusters' totals of g t, each less its share of g't by its part of g'g, so
+        that a true correlation does not pass for noise.
+        """
         products = np.matmul(block, self._bases, out=self._products[where])
         left = products[:, : len(self._own)] @ self._own
         np.subtract(block if self._root is None else block * self._root, left, out=left)
@@ -93,6 +101,13 @@ class _Scorer:
 
 
 def _scores(request: ScoresRequest, site: WholeSite) -> Scores:
+    """Normal scores (1, T, p) for the partial correlation of every column with every target.
+
+    With g a column less the site's terms, components and chosen columns, and t a target of unit
+    length, r = g't / |g| goes through `normal_scores`. If t belongs to one of the site's own terms,
+    g must keep its part in that term, so those squares are added back to |g|**2. A column that is
+    collinear with the rest, or in which too few rows stand out, scores 0.
+    """
     standard, table = standardised(request.model.options, site), read_table(request, site.chunk)
     chosen, wide = request.chosen.columns[0], standard.wide
     given = adjusted_columns(request, site, chosen)
@@ -131,6 +146,16 @@ def _scores(request: ScoresRequest, site: WholeSite) -> Scores:
 
 
 def _overlaps(request: OverlapsRequest, site: WholeSite) -> Overlaps:
+    """The shortlist's cross-products, from which forward selection needs no further round.
+
+    With L (rows, K) the standardised columns over the root of the rows, weighted, and less the
+    site's terms and components, C the coarse curve's orthonormal basis and T the targets:
+
+        gram = L'L,   outcome_gram = L'L - L'CC'L,   cross = T'L.
+
+    The columns chosen so far set the working weights but are not projected out, since selection
+    starts afresh and may drop them.
+    """
     standard, table = standardised(request.model.options, site), read_table(request, site.chunk)
     fitted = adjusted_columns(request, site, request.chosen.columns[0])
     targets = make_targets(table, standard.components.values.T, fitted)

@@ -122,6 +122,12 @@ def _served(
     j: int,
     choice: Choice,
 ) -> Choice:
+    """Site j's choice with stand-ins for the columns that it lacks, the most harmful first.
+
+    `biases` gives each such column's cost at every site, in standard errors. Stand-ins that explain
+    R**2 of a column leave 1 - R**2 of its cost. If more than `MAX_BIAS` is left in all, the columns
+    that exceed an equal share of that are marked `unmeasured`, and none is added.
+    """
     lacks = {column: float(sizes[j]) for column, sizes in biases.items() if sizes[j]}
     columns, reasons, left = list(choice.columns), list(choice.reasons), {}
     room = int(described.room[j] * GUARDING_SHARE) - len(described.loadings[j])

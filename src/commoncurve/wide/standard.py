@@ -76,6 +76,11 @@ class Standard:
 
 
 def standardised(options: Options, site: WholeSite) -> Standard:
+    """The site's sparse columns, cleared of wild values and scaled, with their leading components.
+
+    Finding the components takes several passes over all columns, so the result is cached for later
+    rounds. The site keeps about one for every `ROWS_PER_COMPONENT` rows at most.
+    """
     key, rows = (Standard, options.intercept, options.seed), len(site.chunk)
     if not isinstance(found := site.cache.get(key), Standard):
         assert site.wide is not None

@@ -38,6 +38,11 @@ class _Sweep:
     """One group's partial correlations, as columns are projected out one by one (Cholesky)."""
 
     def __init__(self, overlaps: SiteOverlaps, group: Group) -> None:
+        """Start with no column projected out, and targets of unit length.
+
+        The sites took all their own terms out of `gram`. To test a column against one of those
+        terms, its part in that term is put back: gram + cross'cross.
+        """
         self._cross = overlaps.cross[:, group.targets].copy()
         self._gram = overlaps.outcome_gram if group.kind == "outcome" else overlaps.gram
         if group.kind == "own":
@@ -60,6 +65,13 @@ class _Sweep:
         return scored & (self._squares[sites, places] <= COLLINEAR)
 
     def project(self, places: Ints) -> None:
+        """Partial out each site's column k in `places`, by one more row of a Cholesky factor.
+
+        With G the columns' products and c their products with a target, both given the earlier
+        columns, the new row is l = G[k] / sqrt(G[k, k]), and a = c[k] / sqrt(G[k, k]). Then c loses
+        a l, the columns' squares lose l**2, the target's loses a**2, and one degree of freedom
+        goes. A site with no column, or with a collinear one, is unchanged.
+        """
         sites = np.arange(len(places))
         scale = (_inverse_root(self._squares[sites, places]) * (places >= 0))[:, None]
         earlier = np.einsum("js,jsk->jk", self._factor[sites, :, places], self._factor)

@@ -75,6 +75,11 @@ class Targets:
 
 
 def read_table(request: ModelRequest, chunk: Chunk) -> Table:
+    """The rows as selection sees them: the linear terms dense, and no B-splines.
+
+    A smooth is kept only as its variable on (0, 1), from which `Table.cosines` makes a few waves. A
+    small site could not afford to adjust for the whole basis.
+    """
     model, design = request.model, request.model.design
     rows = site_rows(request, chunk)
     terms = np.zeros((len(chunk), len(design.names)))

@@ -84,6 +84,7 @@ class Setter:
     """
 
     def __init__(self, model: Model, columns: list[str]) -> None:
+        """Part the predictors into those that read a set column and those that the data supply."""
         self._model, self._columns, predictors = model, set(columns), model.formula.predictors
         self._computed = [v for v in predictors if self._columns.intersection(v.columns)]
         self._leaves: dict[Expression, str] = {}

@@ -64,6 +64,10 @@ def _check_size(tree: Any) -> None:
 
 
 def _power(node: Any, terms: int) -> int:
+    """The exponent n of (a + b + ...)^n, which gives interactions of up to n of its `terms`.
+
+    A power of one term would silently be that term, where a square was meant, so it is refused.
+    """
     if terms == 1:
         raise CommonCurveError("Write I(x^2) for a power: outside I(), ^ makes interactions.")
     exponent = node.args[1]

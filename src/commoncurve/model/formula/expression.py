@@ -55,6 +55,7 @@ def evaluate(
     """
 
     def compute(part: Any) -> Any:
+        """The value of a column's name, a number, or a tuple of an operation and its operands."""
         if not isinstance(part, tuple):
             return columns[part] if isinstance(part, str) else part
         if part[0] == "is":

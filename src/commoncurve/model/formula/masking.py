@@ -35,6 +35,7 @@ class Masked:
     """`text` is the formula with `_3` for word 3, single spaces, and `**` for `^`."""
 
     def __init__(self, formula: str) -> None:
+        """Mask the words, and refuse stray symbols, unmatched brackets or too much to parse."""
         if len(formula) > MAX_LENGTH:
             raise CommonCurveError(
                 f"The formula has {len(formula):,} characters, and the limit is {MAX_LENGTH:,}. "

@@ -18,6 +18,12 @@ INTERVALS_PER_BANDWIDTH = 3.5
 
 
 def gaussian(setting: Setting) -> Candidates:
+    """A basis for each bandwidth h that REML is to compare, or for the one that was given.
+
+    With landmarks v and their kernel matrix K = U D U', the features are k(w, v) U D^(-1/2)
+    (Nystrom's approximation). A ridge penalty on their coefficients is then the kernel's norm, and
+    a constant is left unpenalised.
+    """
     span = setting.high - setting.low
     shares = BANDWIDTHS if setting.bandwidth is None else (setting.bandwidth / span,)
     if shares[-1] < MIN_BANDWIDTH:

@@ -67,6 +67,13 @@ def _candidates(
     periodic: bool = False,
     weighted: bool = False,
 ) -> Candidates:
+    """Nested bases of degree 2m - 1 with the penalty integral(f^(m)(w)**2), where m is `order`.
+
+    `ladder` lists their numbers of intervals, from coarse to fine. Each takes a subset of the
+    finest one's knots, so one set of cross-products serves all. A given k makes one basis of k
+    functions instead. If the finest has fewer intervals than `most` only to save memory, the result
+    is `refinable`. `weighted` multiplies the integrand by the squared spacing of the knots.
+    """
     degree = 2 * order - 1
     span = (setting.counts, setting.low, setting.high)
     if setting.k is None:
