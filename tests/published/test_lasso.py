@@ -5,7 +5,33 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Lasso, lars_path
 
 from commoncurve.errors import CommonCurveError
-from commoncurve.published.lasso import cross_validated_lasso, lasso, optimality_gap
+from commoncurve.published.lasso import _fit, _targets, cross_validated_lasso
+from commoncurve.published.lasso_path import Columns
+
+
+def lasso(columns, responses, penalties, *, profile=None):
+    """The last step of `cross_validated_lasso`, at given penalties."""
+    design = Columns.prepare(columns)
+    targets = _targets(design, responses, profile)
+    return _fit(design, targets, penalties / np.array([target.scale for target in targets]))
+
+
+def optimality_gap(columns, responses, coefficients, penalties, *, profile=None):
+    """Return each response's worst breach of the optimality conditions, as a share of its penalty.
+
+    At the optimum, a column's mean product with the residuals equals the penalty times the sign of
+    its coefficient, or is at most the penalty in size where the coefficient is zero. With a penalty
+    of zero, the breach is returned as it is.
+    """
+    residuals = responses - coefficients @ columns
+    if profile is not None:
+        residuals[0] -= profile @ (residuals[0] @ profile)
+    slopes = residuals @ columns.T / columns.shape[1]
+    bounds = np.reshape(penalties, (-1, 1))
+    gaps = np.where(
+        coefficients == 0, np.abs(slopes) - bounds, np.abs(slopes - bounds * np.sign(coefficients))
+    )
+    return (gaps / np.where(bounds > 0, bounds, 1.0)).max(axis=1, initial=0.0)
 
 
 def correlated(n, p, seed=0):
@@ -204,9 +230,7 @@ def test_bad_arguments_are_named():
         cross_validated_lasso(columns, responses[:, 1:], folds)
     with pytest.raises(CommonCurveError, match="profile"):
         cross_validated_lasso(columns, responses, folds, profile=profile[1:])
-    with pytest.raises(CommonCurveError, match="penalties"):
-        lasso(columns, responses, 0.0)
     with pytest.raises(CommonCurveError, match="responses"):
-        lasso(columns, responses * np.inf, 1.0)
+        cross_validated_lasso(columns, responses * np.inf, folds)
     with pytest.raises(CommonCurveError, match="columns"):
-        lasso(columns * np.nan, responses, 1.0)
+        cross_validated_lasso(columns * np.nan, responses, folds)

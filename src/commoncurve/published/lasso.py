@@ -1,4 +1,4 @@
-"""The lasso for several responses on the same columns, with penalties fixed or cross-validated.
+"""The lasso for several responses on the same columns, with cross-validated penalties.
 
 Each response y minimises |y - Xb|² / 2n + penalty · |b|₁, with no intercept. Throughout, `columns`
 is X transposed, of shape (p, n) and already standardised, and `responses` has shape (r, n).
@@ -112,43 +112,6 @@ def cross_validated_lasso(
         path=np.outer(scales * tops, shares),
         validation_errors=errors * np.square(scales)[:, None],
     )
-
-
-def lasso(
-    columns: Floats, responses: Floats, penalties: Floats | float, *, profile: Floats | None = None
-) -> Floats:
-    """Return the (r, p) coefficients at one positive penalty for all responses, or one for each."""
-    design = Columns.prepare(columns)
-    targets = _targets(design, responses, profile)
-    if np.shape(penalties) not in ((), (len(targets),)) or not np.all(np.greater(penalties, 0)):
-        raise CommonCurveError("`penalties` must be one positive number, or one for each response.")
-    return _fit(design, targets, penalties / np.array([target.scale for target in targets]))
-
-
-def optimality_gap(
-    columns: Floats,
-    responses: Floats,
-    coefficients: Floats,
-    penalties: Floats | float,
-    *,
-    profile: Floats | None = None,
-) -> Floats:
-    """Return each response's worst breach of the optimality conditions, as a share of its penalty.
-
-    At the optimum, a column's mean product with the residuals equals the penalty times the sign of
-    its coefficient, or is at most the penalty in size where the coefficient is zero. With a penalty
-    of zero, the breach is returned as it is.
-    """
-    residuals = responses - coefficients @ columns
-    if profile is not None:
-        residuals[0] -= profile @ (residuals[0] @ profile)
-    slopes = residuals @ columns.T / columns.shape[1]
-    bounds = np.reshape(penalties, (-1, 1))
-    gaps = np.where(
-        coefficients == 0, np.abs(slopes) - bounds, np.abs(slopes - bounds * np.sign(coefficients))
-    )
-    worst: Floats = (gaps / np.where(bounds > 0, bounds, 1.0)).max(axis=1, initial=0.0)
-    return worst
 
 
 def _hindmost(walks: list[Walk]) -> list[Walk]:

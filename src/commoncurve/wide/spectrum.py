@@ -31,10 +31,6 @@ class Spectrum:
     gram: Floats
     degrees: float
 
-    def form(self, values: Floats, at_zero: float = 0.0) -> Floats:
-        """x' g(K) x, for a function g with these `values` at the nodes."""
-        return (self.loads.T * (values - at_zero)) @ self.loads + at_zero * self.gram
-
     def trace(self, values: Floats, at_zero: float = 0.0) -> float:
         """The trace of g(K), as the probes estimate it."""
         squares = np.square(self.loads[:, -PROBES:]).sum(axis=1)
