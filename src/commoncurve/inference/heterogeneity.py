@@ -23,7 +23,7 @@ from commoncurve.inference.random_heterogeneity import joined, random_heterogene
 from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
 from commoncurve.inference.site_scores import scale_degrees, summaries_of
 from commoncurve.linalg.arrays import Bools, Floats
-from commoncurve.linalg.arrow import Arrow
+from commoncurve.linalg.arrow import Arrow, inverse_root
 
 LEVEL = 0.05
 # A robust variance on fewer degrees of freedom is too unsteady for the far tail of a t.
@@ -246,9 +246,7 @@ def _assumed(estimate: Estimate, summaries: Summaries, found: Reported, asked: H
         j = asked.sites[place]
         mixed, square = design.layout.trailing(summaries.gram[j].sum(axis=0), design.common)
         noisy, meat = summaries.meat_layout.trailing(summaries.meat[j].sum(axis=0), design.common)
-        scale = np.where(np.diag(square) > 0, np.diag(square), 1.0) ** -0.5
-        values, vectors = np.linalg.eigh(square * np.outer(scale, scale))
-        root = scale[:, None] * vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
+        root = inverse_root(square, tolerance=1e-10)
         noise, vectors = np.linalg.eigh(root.T @ meat @ root)
         axes = root @ vectors
         mixed, noisy = np.hstack([mixed, square]), np.hstack([noisy, meat])

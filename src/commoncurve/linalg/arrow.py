@@ -139,12 +139,22 @@ def eliminate(
     )
 
 
+def scaled_eigh(matrix: Floats, squares: Floats | None = None) -> tuple[Floats, Floats, Floats]:
+    """The increasing eigenvalues and the eigenvectors of D `matrix` D, and D's diagonal.
+
+    `matrix` is (..., k, k), and D = diag(`squares`)^(-1/2), by default from its own diagonal. Then
+    a rank does not depend on the columns' units. A column with no positive square is not scaled.
+    """
+    squares = np.einsum("...ii->...i", matrix) if squares is None else squares
+    scale = np.where(squares > 0, squares, 1.0) ** -0.5
+    values, vectors = np.linalg.eigh(matrix * scale[..., :, None] * scale[..., None, :])
+    return values, vectors, scale
+
+
 def generalised_inverse(gram: Floats) -> tuple[Floats, Floats, Ints]:
     """Return an inverse, the null directions and the rank, whatever the columns' scales."""
-    diagonal = np.einsum("...ii->...i", gram)
-    present = diagonal > 0
-    scale = np.where(present, diagonal, 1.0) ** -0.5
-    values, vectors = np.linalg.eigh(gram * scale[..., :, None] * scale[..., None, :])
+    present = np.einsum("...ii->...i", gram) > 0
+    values, vectors, scale = scaled_eigh(gram)
     kept = values > RANK_TOLERANCE * np.maximum(values[..., -1:], 1.0)
     root = vectors * (scale * present)[..., :, None]
     weighted = root * np.divide(1, values, out=np.zeros_like(values), where=kept)[..., None, :]
@@ -170,11 +180,14 @@ def shrunken_inverse(gram: Floats, prior: SitePrior) -> tuple[Floats, Floats, In
     return inverse, np.pad(fixed @ null, ((0, 0), (0, 0), (0, len(fixed) - fixed.shape[1]))), rank
 
 
-def inverse_root(matrix: Floats) -> Floats:
-    """Columns R with R' matrix R = I, whatever the scales, leaving out null directions."""
-    scale = np.where(np.diag(matrix) > 0, np.diag(matrix), np.inf) ** -0.5
-    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
-    kept = values > RANK_TOLERANCE
+def inverse_root(matrix: Floats, tolerance: float = RANK_TOLERANCE) -> Floats:
+    """Columns R with R' matrix R = I, whatever the scales, leaving out null directions.
+
+    Those have an eigenvalue of at most `tolerance`, once the diagonal is scaled to 1.
+    """
+    squares = np.where(np.diag(matrix) > 0, np.diag(matrix), np.inf)
+    values, vectors, scale = scaled_eigh(matrix, squares)
+    kept = values > tolerance
     return scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])
 
 

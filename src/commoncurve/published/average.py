@@ -18,7 +18,7 @@ from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.messages.exchange import Exchange
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
-from commoncurve.linalg.arrow import Arrow, batches, eliminate
+from commoncurve.linalg.arrow import RANK_TOLERANCE, Arrow, batches, eliminate, scaled_eigh
 
 # The average counts as far from the pooled fit at this root mean square, in standard errors.
 FAR = 0.5
@@ -92,9 +92,9 @@ def _check_supported(solution: Solution, index: Ints, matrices: Floats) -> None:
     A, since on its own scale a piece's rounding error would pass for information.
     """
     plan, free = solution.plan, np.flatnonzero(np.diag(solution.fit.penalty) == 0)
-    scale = np.diag(solution.fit.problem.matrix)[free] ** -0.5
-    values = np.linalg.eigvalsh(matrices[:, free[:, None], free] * np.outer(scale, scale))
-    if len(lacking := index[(values < 1e-11).any(axis=1)]):
+    squares = np.diag(solution.fit.problem.matrix)[free]
+    values = scaled_eigh(matrices[:, free[:, None], free], squares)[0]
+    if len(lacking := index[(values < RANK_TOLERANCE).any(axis=1)]):
         splits = plan.model.pieces
         raise CommonCurveError(
             f"{'A split of site' if splits > 1 else 'Site'} {plan.names[lacking[0] // splits]!r} "
