@@ -17,8 +17,6 @@ from commoncurve.inference.coefficients import MAX_ASSUMED
 from commoncurve.inference.contrast import ONE_CLUSTER
 from commoncurve.linalg.arrays import Floats
 
-TINY = 1e-300
-
 
 @dataclass(frozen=True)
 class Linearised:
@@ -54,12 +52,12 @@ def errors_of(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
         assumed = (by_site * lone).sum(axis=1)
     from_sites = (by_site + found.further**2).sum(axis=1)
     spread = (by_site**2 / np.maximum(site_degrees, 1)).sum(axis=1)
-    own_degrees = np.maximum(from_sites**2, TINY) / np.maximum(spread, TINY)
+    own_degrees = _satterthwaite(from_sites, spread)
     from_sites = np.maximum(from_sites + between_sites(estimate, found.own), 0)
     variance = np.maximum(from_theta + from_sites + crossed, 0)
 
     spread = from_sites**2 / own_degrees + from_theta**2 / _theta_degrees(estimate, loading)
-    degrees = np.maximum((from_sites + from_theta) ** 2, TINY) / np.maximum(spread, TINY)
+    degrees = _satterthwaite(from_sites + from_theta, spread)
     most = estimate.clusters - 1 if estimate.clusters else estimate.residual_degrees
     errors = np.where(assumed > MAX_ASSUMED * variance, np.nan, np.sqrt(variance))
     return errors, np.clip(degrees, 1, max(most, 1))
@@ -80,6 +78,14 @@ def between_sites(estimate: Estimate, own: Floats) -> Floats:
         whole = own.sum(axis=1)
         total += np.vecdot(whole @ error, whole) - np.vecdot(own @ error, own).sum(axis=1)
     return total
+
+
+def _satterthwaite(variance: Floats, spread: Floats, floor: float = 1e-300) -> Floats:
+    """The degrees of freedom of a `variance` sum(v), where `spread` is sum(v**2 / degrees).
+
+    They are variance**2 / spread. The `floor` on both makes that 1 where there is no variance.
+    """
+    return np.maximum(variance**2, floor) / np.maximum(spread, floor)
 
 
 def _site_degrees(estimate: Estimate, own: Floats) -> Floats:

@@ -16,7 +16,7 @@ from commoncurve.engine.fitting.pooling import NEGLIGIBLE_BIAS, POOLING_EVENTS
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.inference.coefficients import MAX_ASSUMED, Reported, reported
 from commoncurve.inference.deviations import Deviations, deviations
-from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
+from commoncurve.inference.hypotheses import LEVEL, Hypothesis, Null, hypothesis
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import moment_tail
 from commoncurve.inference.random_heterogeneity import joined, random_heterogeneity
@@ -25,7 +25,6 @@ from commoncurve.inference.site_scores import scale_degrees, summaries_of
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.arrow import Arrow, inverse_root
 
-LEVEL = 0.05
 # A robust variance on fewer degrees of freedom is too unsteady for the far tail of a t.
 MIN_DEGREES_TO_TEST = 3.5
 # With fewer degrees of freedom, clusters overstate the correlations, so a bound is used instead.

@@ -14,6 +14,8 @@ from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.terms.linear import INTERCEPT
 
 Null: TypeAlias = float | Mapping[Any, Any] | pd.DataFrame | None
+# The conventional level: a site is named as differing if its adjusted p-value is below it.
+LEVEL = 0.05
 
 
 @dataclass(frozen=True)

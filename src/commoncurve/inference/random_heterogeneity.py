@@ -9,13 +9,13 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.variance_law import zero_p_value
 from commoncurve.errors import listing
 from commoncurve.inference.coefficients import Reported
+from commoncurve.inference.hypotheses import LEVEL
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quantiles import t_p_value
 from commoncurve.inference.random_effects import random_of
 from commoncurve.inference.simultaneous import normal_scores
 from commoncurve.linalg.arrays import Ints
 
-LEVEL = 0.05
 NOTE = "random: the p-values test that tau2 is 0, and the sites' estimates are shrunken"
 
 

@@ -18,7 +18,6 @@ from commoncurve.published.lasso_screen import Singles, screen
 
 # Candidates beyond the columns in use: this many, and as many again as a share of those in use.
 _SPARE = 64
-_SPARE_SHARE = 1.0
 # With more columns than this in use, a check costs less than a step, and follows every step.
 _CROWDED = 256
 
@@ -131,7 +130,7 @@ class Walk:
             self._ratios if self._ratios.size else ratios,
             self._candidates,
             self._active[: self._size],
-            _SPARE + int(_SPARE_SHARE * self._size),
+            _SPARE + self._size,
         )
         if not missed:
             self.position, self._ratios = self._end, ratios

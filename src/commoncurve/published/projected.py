@@ -30,7 +30,6 @@ from commoncurve.published.messages import (
     SupportRequest,
 )
 
-CUBIC = 4
 # A site that barely reaches a B-spline extrapolates wildly. The default takes fewer while the
 # average's variance exceeds this multiple of what the same rows would give as one site.
 MAX_INFLATION = 10.0
@@ -45,17 +44,20 @@ def paper(census: Census) -> Exchange[Estimate]:
 
 
 def default_functions(rows: int) -> int:
-    """Twice the paper's interior knots, whose own number leaves more bias than the error shows."""
-    return CUBIC + ceil(2 * rows ** (1 / 9) - 1e-9)
+    """Twice the paper's interior knots, whose own number leaves more bias than the error shows.
+
+    That is J = ceil(2 N^(1/9)) knots for N rows, on which there are J + 4 cubic B-splines.
+    """
+    return ceil(2 * rows ** (1 / 9) - 1e-9) + 4
 
 
 def _plan(census: Census, functions: int) -> Plan:
     """Cubic B-splines with knots at pooled quantiles: as many as k says, or else `functions`."""
 
     def basis(smooth: Smooth, setting: Setting) -> Candidates:
-        size = setting.k or functions
-        breaks = place_breaks(setting.counts, setting.low, setting.high, size - CUBIC + 1, even=0)
-        return Candidates(Spline(breaks, CUBIC - 1, setting.low, setting.high), ())
+        size, degree = setting.k or functions, 3
+        breaks = place_breaks(setting.counts, setting.low, setting.high, size - degree, even=0)
+        return Candidates(Spline(breaks, degree, setting.low, setting.high), ())
 
     return make_plan(census, basis, all_knots=True)
 
@@ -65,9 +67,9 @@ def _supported_plan(census: Census) -> Exchange[Plan]:
     total, centred = int(census.survey.counts.rows.sum()), census.options.intercept == "site"
     plans = [_plan(census, default_functions(total))]
     first = plans[0]
-    most = first.model.design.common
+    most, degree = first.model.design.common, first.model.smooths[0].spline.degree
     if first.model.formula.smooths[0].k is None:
-        plans += [_plan(census, size) for size in range(most - 1, CUBIC - 1, -1)]
+        plans += [_plan(census, size) for size in range(most - 1, degree, -1)]
     splines, counts = [plan.model.smooths[0].spline for plan in plans], first.survey.histograms[0]
     moments, least = zip(*(_moments(spline, counts, centred) for spline in splines), strict=True)
     request = SupportRequest(
@@ -112,7 +114,8 @@ def _unsupported(plan: Plan, lacking: np.ndarray) -> CommonCurveError:
     """The error for sites, marked in `lacking`, that cannot fit even the smallest basis tried."""
     options, size = plan.model.options, plan.model.design.common
     sites = listing(plan.names[j] for j in np.flatnonzero(lacking))
-    remedies = ["a lower k="] * (size > CUBIC) + ["fewer splits"] * (options.splits > 1)
+    has_knots = size > plan.model.smooths[0].spline.degree + 1
+    remedies = ["a lower k="] * has_knots + ["fewer splits"] * (options.splits > 1)
     return CommonCurveError(
         f"method={options.method!r} needs every {'split of a ' * (options.splits > 1)}site to fit "
         f"all {size} B-splines alone, and {sites} cannot: the rows are too few, or miss part of "

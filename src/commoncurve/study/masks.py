@@ -18,8 +18,9 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.study.rules import MAX_SITES
 
-FRACTION_BITS = 128
+# The width of a masked number. Half of its bits follow the binary point.
 BYTES = 32
+FRACTION_BITS = 8 * BYTES // 2
 MODULUS = 1 << 8 * BYTES
 # Beyond this, a total over the most sites could wrap round.
 LARGEST = 2.0 ** (8 * BYTES - 1 - FRACTION_BITS) / MAX_SITES

@@ -7,11 +7,10 @@ from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula, Variable
 from commoncurve.model.options import Options
 from commoncurve.run.dispatch.methods import check_supported
+from commoncurve.wide.messages import HANDFUL as HANDFUL
 
 # A group of a smooth's variable, and any level or count that a site names, holds this many people.
 MIN_PEOPLE = 5
-# Fewer people than this must not decide a released number, as by being its only events.
-HANDFUL = 3
 # A bracket of a smooth's variable holds this many rows over all sites.
 BRACKET_ROWS = 20
 MIN_BRACKETS = 3

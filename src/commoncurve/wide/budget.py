@@ -6,7 +6,7 @@ import numpy as np
 
 from commoncurve.engine.fitting.plan import Plan
 from commoncurve.linalg.arrays import Bools, Ints
-from commoncurve.wide.messages import MIN_ROWS, SiteDescriptions
+from commoncurve.wide.messages import HANDFUL, SiteDescriptions
 from commoncurve.wide.scores import MIN_DEGREES
 from commoncurve.wide.steps import Step
 
@@ -77,7 +77,7 @@ def _blind(plan: Plan, described: SiteDescriptions) -> Bools:
 
 def _unscored(plan: Plan, described: SiteDescriptions) -> Bools:
     """The sites too small to score any column, if their confounders could then go unseen."""
-    small = (plan.rows < 2 * MIN_ROWS - 1) | (described.room < MIN_DEGREES)
+    small = (plan.rows < 2 * HANDFUL - 1) | (described.room < MIN_DEGREES)
     return small & (plan.rows[small].sum() > MAX_UNSCORED * plan.rows.sum())
 
 

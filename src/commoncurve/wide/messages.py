@@ -2,7 +2,7 @@
 
 Shapes use m for sites, p for sparse columns, T for targets and K for a shortlist. Lists of
 columns hold their numbers, padded with `NOTHING`. Whatever a reply says of a column is a sum over
-a site's rows, and a column in which fewer than `MIN_ROWS` rows stand out gets no score.
+a site's rows, and a column in which fewer than `HANDFUL` rows stand out gets no score.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,11 @@ from commoncurve.model.design import Model
 # In `SiteSetup.selected`, besides the numbers of columns.
 NOTHING = -1
 COMPONENT = -2
-MIN_ROWS = 3
-CURVE_DIRECTIONS = 5
+# Fewer people than this must not decide a released number, as by being its only carriers or events.
+# Of two, either could take their own part from it and read the other's.
+HANDFUL = 3
+# The slow functions of a smooth variable that selection and the correction guard from confounding.
+WAVES = 5
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def target_groups(model: Model) -> list[Group]:
         groups.append(Group(kind, label, source, slice(start, start + width)))
 
     for s, smooth in enumerate(model.smooth_terms):
-        append("curve", smooth.name, s, CURVE_DIRECTIONS + smooth.has_level)
+        append("curve", smooth.name, s, WAVES + smooth.has_level)
     for t, (term, _) in enumerate(model.design.linear_terms):
         if term.variables and not (term.random and term.scope == "common"):  # Once will do.
             append("shared" if term.scope == "common" else "own", term.label, t, term.width)

@@ -9,7 +9,7 @@ from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.options import Options
 from commoncurve.model.sparse import standardisation
 from commoncurve.wide.components import Components, leading_components
-from commoncurve.wide.messages import MIN_ROWS
+from commoncurve.wide.messages import HANDFUL
 from commoncurve.wide.wild import Tamed
 
 ROWS_PER_COMPONENT = 4
@@ -95,13 +95,13 @@ def standardised(options: Options, site: WholeSite) -> Standard:
 
 
 def _enough_rows(block: Floats) -> Bools:
-    """Whether at least `MIN_ROWS` rows differ from each column's commonest value."""
-    head = 2 * MIN_ROWS - 1
+    """Whether at least `HANDFUL` rows differ from each column's commonest value."""
+    head = 2 * HANDFUL - 1
     if block.shape[1] < head:
         return np.zeros(len(block), bool)
     first = np.sort(block[:, :head], axis=1)
     middle = first[:, [head // 2]]  # If so few rows differ, this is the commonest value.
-    enough = (first != middle).sum(axis=1) >= MIN_ROWS
+    enough = (first != middle).sum(axis=1) >= HANDFUL
     if not enough.all():
-        enough = np.count_nonzero(block != middle, axis=1) >= MIN_ROWS
+        enough = np.count_nonzero(block != middle, axis=1) >= HANDFUL
     return enough

@@ -13,7 +13,7 @@ from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.sites.rows import outcome, site_rows
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.design import Model
-from commoncurve.wide.messages import CURVE_DIRECTIONS, target_groups
+from commoncurve.wide.messages import WAVES, target_groups
 
 # The outcome is adjusted for one direction of the curves for this many rows, up to a limit.
 ROWS_PER_DIRECTION = 16
@@ -126,7 +126,7 @@ def make_targets(table: Table, given: Floats, fitted: Floats) -> Targets:
             inside = np.arange(block.start, block.stop) - design.shared.start
             part = _whitened(root * table.terms[:, inside], own, 1e-12)
         elif group.kind == "curve":
-            part = _whitened(root * table.cosines(group.source, CURVE_DIRECTIONS), own, 1e-6)
+            part = _whitened(root * table.cosines(group.source, WAVES), own, 1e-6)
         else:
             part = _whitened(root * response[:, None], np.hstack([own, curve]), 1e-16)
             left -= curve.shape[1]

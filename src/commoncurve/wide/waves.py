@@ -8,8 +8,8 @@ from scipy.special import ndtri
 
 from commoncurve.engine.fitting.plan import Plan
 from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.wide.messages import WAVES
 
-WAVES = 5
 # A curve's later waves together have this share of the first one's level.
 LATER_SHARE = 0.25
 
