@@ -19,7 +19,6 @@ WIDE_DESIGNS = ("paper", "same_signs", "chain")
 DESIGNS = (*WIDE_DESIGNS, "bumps", "boosting")
 # Equations (4.1) and (4.2) of Lian, Zhao and Lv (2019). The two have the same length.
 BETAS = {"strong": (1.0, 2.0, 1.0, 0.5, 2.0), "spread": (0.5, 1.0, 0.5, 0.25, 1.0) * 4}
-CHAIN_CORRELATION = 0.7
 MAX_VALUES = 4_000_000_000
 
 
@@ -139,16 +138,19 @@ def _bumps(w: ArrayLike) -> Floats:
 
 
 def _normal_columns(
-    rng: np.random.Generator, n: int, p: int, dtype: Any, chain: bool
+    rng: np.random.Generator, n: int, p: int, dtype: Any, chain: bool, *, correlation: float = 0.7
 ) -> tuple[Floats, NDArray[np.floating]]:
-    """Return `w` and a p × n array of columns, in time and memory proportional to its size."""
+    """Return `w` and a p × n array of columns, in time and memory proportional to its size.
+
+    In a `chain`, each is a first-order autoregression on the one before, with this `correlation`.
+    """
     score = rng.standard_normal(n)
     x = rng.standard_normal((p, n), dtype=dtype)
     if chain:
         previous = score.astype(dtype)
         for column in x:
-            column *= math.sqrt(1 - CHAIN_CORRELATION**2)
-            column += CHAIN_CORRELATION * previous
+            column *= math.sqrt(1 - correlation**2)
+            column += correlation * previous
             previous = column
     else:  # Half of each variance comes from one common factor.
         common = rng.standard_normal(n)

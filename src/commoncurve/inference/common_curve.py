@@ -38,7 +38,6 @@ ROWS_PER_FUNCTION = 5
 MIN_OVERLAP = 0.02
 # The share of the level that goes to the sum over sites. The rest goes to the most extreme site.
 SUM_SHARE = 0.8
-POINTS = 41
 # The largest departure is sought where its error is within this multiple of the site's typical one.
 PRECISE = 2.0
 
@@ -257,8 +256,11 @@ def _moments(
     return weight, means, squares
 
 
-def _points(estimate: Estimate, units: Units, s: int) -> tuple[Floats, Ints]:
-    """A fine grid, and places in it that span the knot intervals in which each site has rows."""
+def _points(estimate: Estimate, units: Units, s: int, *, points: int = 41) -> tuple[Floats, Ints]:
+    """A fine grid, and places in it that span the knot intervals in which each site has rows.
+
+    Each site gets so many `points`, evenly spread, from a grid ten times as fine.
+    """
     spline = estimate.model.smooths[s].spline
     reached = (
         units.gram.layout.diagonal(units.gram.values)[:, estimate.model.design.smooths[s]] != 0
@@ -266,6 +268,6 @@ def _points(estimate: Estimate, units: Units, s: int) -> tuple[Floats, Ints]:
     last = len(spline.breaks) - 1
     low = spline.breaks[np.minimum(reached.argmax(axis=1), last)]
     high = spline.breaks[np.maximum(last - reached[:, ::-1].argmax(axis=1), 0)]
-    grid = np.union1d(spline.breaks, np.linspace(0, 1, 10 * (POINTS - 1) + 1))
-    wanted = np.linspace(low, np.maximum(low, high), POINTS, axis=1)
+    grid = np.union1d(spline.breaks, np.linspace(0, 1, 10 * (points - 1) + 1))
+    wanted = np.linspace(low, np.maximum(low, high), points, axis=1)
     return grid, np.searchsorted(grid, wanted - 1e-12)

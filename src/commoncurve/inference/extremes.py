@@ -16,7 +16,6 @@ from commoncurve.inference.quantiles import check_level, square_root
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.smooths.spline import Spline
 
-DRAWS = 4000
 POINTS = 201
 SIGNS = {"minimum": 1.0, "maximum": -1.0}
 COLUMNS = ["smooth", "extreme", "estimate", "lower", "upper", "note"]
@@ -56,12 +55,15 @@ def _may_be_flat(estimate: Estimate, s: int, level: float) -> bool:
         return False
 
 
-def _draws(estimate: Estimate, s: int) -> Floats:
-    """B-spline coefficients, with shape (DRAWS, functions)."""
+def _draws(estimate: Estimate, s: int, *, draws: int = 4000) -> Floats:
+    """B-spline coefficients, with shape (draws, functions).
+
+    The `draws` set the Monte Carlo error: 4,000 leave 100 beyond each limit of a 95% interval.
+    """
     columns, degrees = estimate.model.design.smooths[s], estimate.curves[s].degrees
     theta, generator = estimate.theta[columns], np.random.default_rng(estimate.model.options.seed)
-    errors = generator.standard_normal((DRAWS, len(theta)))
-    errors /= np.sqrt(generator.chisquare(degrees, (DRAWS, 1)) / degrees)
+    errors = generator.standard_normal((draws, len(theta)))
+    errors /= np.sqrt(generator.chisquare(degrees, (draws, 1)) / degrees)
     return theta + errors @ square_root(estimate.covariance[columns, columns])
 
 

@@ -6,11 +6,7 @@ from scipy.special import ndtr, ndtri, stdtr
 from commoncurve.inference.outcome import LEAST_P
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 
-# Draws are trusted as far into the tail as this many of them reach.
-MIN_EXCEEDING = 20
 LEVELS = np.arange(0.0, 8.0, 0.05, dtype=np.float64)
-# Scores are counted only above the level that this many of them pass in an average draw.
-COUNTED = 3
 
 
 def normal_scores(t: Floats, degrees: Floats) -> Floats:
@@ -33,9 +29,14 @@ class Maximum:
     which leaves the draws only to say how often scores pass together, so few draws are needed.
     """
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, *, counted: int = 3) -> None:
+        """Start with no draws of the `count` scores.
+
+        To save work, scores are counted only above the level that `counted` of them pass in an
+        average draw.
+        """
         self._count = count
-        self._floor = LEVELS[np.searchsorted(LEVELS, -ndtri(min(COUNTED / count, 1.0) / 2))]
+        self._floor = LEVELS[np.searchsorted(LEVELS, -ndtri(min(counted / count, 1.0) / 2))]
         self._reached: list[Bools] = []
         self._passing: list[Ints] = []
 
@@ -43,20 +44,24 @@ class Maximum:
         """Take draws of shape (scores, draws)."""
         sizes, total = np.abs(draws), draws.shape[1]
         self._reached.append(sizes.max(axis=0)[:, None] > LEVELS)
-        counted = np.flatnonzero(sizes > self._floor)
-        cell = counted % total * len(LEVELS) + np.searchsorted(LEVELS, sizes.flat[counted]) - 1
+        above = np.flatnonzero(sizes > self._floor)
+        cell = above % total * len(LEVELS) + np.searchsorted(LEVELS, sizes.flat[above]) - 1
         counts = np.bincount(cell, minlength=total * len(LEVELS)).reshape(total, -1)
         self._passing.append(counts[:, ::-1].cumsum(axis=1)[:, ::-1])
 
-    def tail(self, scores: Floats) -> Floats:
-        """P(the largest exceeds each score). Beyond the draws' reach, it is Sidak's bound."""
+    def tail(self, scores: Floats, *, min_exceeding: int = 20) -> Floats:
+        """P(the largest exceeds each score). Beyond the draws' reach, it is Sidak's bound.
+
+        They reach as far as `min_exceeding` of them pass. A count of 20 has a relative error of
+        22%.
+        """
         reached, passing = np.concatenate(self._reached), np.concatenate(self._passing)
         expected = self._count * 2 * ndtr(-np.maximum(LEVELS, self._floor))
         mean = passing.mean(axis=0)
         covariance = (reached * passing).mean(axis=0) - reached.mean(axis=0) * mean
         slope = covariance / np.maximum(passing.var(axis=0), 1e-12)
         tails = reached.mean(axis=0) - slope * (mean - expected)
-        trusted = reached.sum(axis=0) >= MIN_EXCEEDING
+        trusted = reached.sum(axis=0) >= min_exceeding
         tails = np.maximum(tails, sidak(LEVELS, 1))[trusted]
         tails = np.maximum.accumulate(tails[::-1])[::-1]
         simulated = np.exp(np.interp(np.abs(scores), LEVELS[trusted], np.log(tails)))

@@ -15,14 +15,6 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.published.lasso_path import Columns, Walk, advance
 
-_PATH_LENGTH = 100
-# The penalty falls by about this factor between two checks of all the columns.
-_STRETCH_RATIO = 0.83
-# The same on the way to a fixed penalty, where nothing between the checks is wanted.
-_STRIDE_RATIO = 0.7
-# A gradient below this share of the largest that the data's scale allows is rounding error.
-_ROUNDING = 1e-12
-
 
 @dataclass(frozen=True)
 class LassoFit:
@@ -36,9 +28,9 @@ class LassoFit:
     penalties: Floats
     """Shape (r,): the penalty with the least validation error, the largest if several tie."""
     path: Floats
-    """Shape (r, 100): the penalties on offer, falling."""
+    """Shape (r, length): the penalties on offer, falling."""
     validation_errors: Floats
-    """Shape (r, 100): the mean squared error on held-out rows; NaN past an early stop."""
+    """Shape (r, length): the mean squared error on held-out rows; NaN past an early stop."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +55,12 @@ def cross_validated_lasso(
     *,
     profile: Floats | None = None,
     early_stop: bool = True,
+    length: int = 100,
+    stretch_ratio: float = 0.83,
 ) -> LassoFit:
     """Choose each response's penalty by cross-validation, then fit it on all rows.
 
-    `folds` gives each row's fold. The path is glmnet's: 100 penalties, evenly spaced in logarithm
+    `folds` gives each row's fold. The path is glmnet's: `length` penalties, even in logarithm
     from the least that keeps every column out to 1/100 of that, or 1/10,000 if n ≥ p. With
     `early_stop`, a path ends once its validation error has clearly turned upward. That can miss a
     later minimum, as when effects of opposite sign on nearly equal columns hide each other. The
@@ -74,6 +68,8 @@ def cross_validated_lasso(
 
     The final fit is checked against every column. A fold's path is too, at every few penalties;
     between those it is exact on the columns that were near to entering.
+
+    The penalty falls by about the factor `stretch_ratio` between two such checks.
     """
     design = Columns.prepare(columns)
     targets = _targets(design, responses, profile)
@@ -82,10 +78,10 @@ def cross_validated_lasso(
     if np.shape(folds) != (rows,) or labels.size < 2:
         raise CommonCurveError(f"`folds` must divide the {rows} rows into at least two folds.")
     trainings = [np.not_equal(folds, label).astype(np.float64) for label in labels]
-    shares = np.geomspace(1, 1e-2 if rows < width else 1e-4, _PATH_LENGTH)
-    stretch = round(math.log(_STRETCH_RATIO) / math.log(shares[1]))
+    shares = np.geomspace(1, 1e-2 if rows < width else 1e-4, length)
+    stretch = round(math.log(stretch_ratio) / math.log(shares[1]))
 
-    errors = np.full((len(targets), _PATH_LENGTH), np.nan)
+    errors = np.full((len(targets), length), np.nan)
     running = {}
     for index, target in enumerate(targets):
         if target.top:
@@ -98,9 +94,7 @@ def cross_validated_lasso(
             reached = min(walk.position for walk in walks)
             curve = np.sum([walk.errors[:reached] for walk in walks], axis=0) / rows
             errors[index, :reached] = curve
-            if reached == _PATH_LENGTH or (
-                early_stop and _has_turned(curve, stretch, min(rows, width))
-            ):
+            if reached == length or (early_stop and _has_turned(curve, stretch, min(rows, width))):
                 del running[index]
 
     chosen = np.argmax(errors <= np.nanmin(errors, axis=1, keepdims=True) * (1 + 1e-10), axis=1)
@@ -134,10 +128,15 @@ def _has_turned(curve: Floats, stretch: int, rank: int) -> bool:
     return bool(curve.size - best > 2 * stretch and curve[-1] > curve[best] * (1 + rise))
 
 
-def _targets(design: Columns, responses: Floats, profile: Floats | None) -> list[_Target]:
+def _targets(
+    design: Columns, responses: Floats, profile: Floats | None, *, rounding: float = 1e-12
+) -> list[_Target]:
     """Scale each of the responses (r, n) to a largest size of 1, and find where its path starts.
 
     That is at the penalty max |X'y| / n, above which every coefficient is zero.
+
+    A gradient counts as rounding error below the share `rounding` of the largest that the lengths
+    of X and y allow.
     """
     rows = design.exact.shape[1]
     values = np.array(responses, dtype=np.float64, order="C")
@@ -154,20 +153,26 @@ def _targets(design: Columns, responses: Floats, profile: Floats | None) -> list
     scales = np.abs(values).max(axis=1)
     scales[scales == 0] = 1.0
     values /= scales[:, None]
-    floors = _ROUNDING * design.longest * np.linalg.norm(values, axis=1) / rows
+    floors = rounding * design.longest * np.linalg.norm(values, axis=1) / rows
     values[0] -= (bases[0] @ values[0]) @ bases[0]
     tops = np.abs(values @ design.exact.T).max(axis=1, initial=0.0) / rows
     tops[tops <= floors] = 0.0
     return [_Target(*parts) for parts in zip(values, bases, scales, tops, floors, strict=True)]
 
 
-def _fit(design: Columns, targets: list[_Target], penalties: Floats) -> Floats:
-    """Fit on all rows, coming down to each penalty (in its target's scale) by long strides."""
+def _fit(
+    design: Columns, targets: list[_Target], penalties: Floats, *, stride_ratio: float = 0.7
+) -> Floats:
+    """Fit on all rows, coming down to each penalty (in its target's scale) by long strides.
+
+    Each stride multiplies the penalty by about `stride_ratio`. The strides only give the next
+    solution a warm start, so they change the time and not the result.
+    """
     width, rows = design.exact.shape
     walks = {}
     for index, (target, penalty) in enumerate(zip(targets, penalties, strict=True)):
         if penalty < target.top:
-            strides = math.ceil(math.log(penalty / target.top) / math.log(_STRIDE_RATIO))
+            strides = math.ceil(math.log(penalty / target.top) / math.log(stride_ratio))
             path = np.geomspace(target.top, penalty, strides + 1)
             walks[index] = target.walk(np.ones(rows), path, 1)
     while unfinished := [walk for walk in walks.values() if not walk.finished]:

@@ -16,14 +16,6 @@ from commoncurve.linalg.jit import compiled
 
 _loop = compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
 
-# Columns that may enter between two looks at the gradient: 4 and an eighth of those in use, to 16.
-_BATCH = 16
-# A column is dependent when those in use leave less than this share of its squared length.
-_DEPENDENT = 1e-9
-# The share that a dependent column is given instead of zero. The Newton step then runs far along
-# the direction that leaves the fit unchanged, until the column that it replaces reaches zero.
-_LEAST_PIVOT = 1e-14
-
 
 @_loop
 def _dot(a: Floats, b: Floats) -> float:
@@ -158,8 +150,16 @@ def _admit(
     active: Ints,
     state: Floats,
     size: int,
+    collinear: float = 1e-9,
+    least_pivot: float = 1e-14,
 ) -> int:
-    """Put columns in use at zero, given their weighed `vectors` and their signs in `state`."""
+    """Put columns in use at zero, given their weighed `vectors` and their signs in `state`.
+
+    A column is dependent when those in use leave less than the share `collinear` of its squared
+    length. Its pivot is then at least the share `least_pivot`, and not zero. So the Newton step
+    runs far along the direction that leaves the fit unchanged, until the column that it replaces
+    reaches zero.
+    """
     before = size
     crosses = np.empty((entrants.size, size + entrants.size))
     for start in range(0, size, 4):  # Each column in use is fetched once for all the entrants.
@@ -172,13 +172,13 @@ def _admit(
         _solve_lower(factor, cross)
         length = _dot(columns[entrants[e]], vectors[e])
         pivot = length - _dot(cross, cross)
-        dependent = pivot < _DEPENDENT * length
+        dependent = pivot < collinear * length
         # A dependent column enters only alone, when its slope is known to be current.
         if dependent and e > 0:
             continue
         for k in range(size):
             factor[k, size] = cross[k]
-        factor[size, size] = math.sqrt(max(pivot, _LEAST_PIVOT * length))
+        factor[size, size] = math.sqrt(max(pivot, least_pivot * length))
         active[size] = entrants[e]
         state[0, size] = 0.0
         state[1, size] = state[1, before + e]
@@ -205,6 +205,7 @@ def descend(
     size: int,
     errors: Floats,
     weighted: Floats,
+    batch: int,
 ) -> int:
     """Solve the lasso on `candidates` (ascending, and holding all in use) at each penalty in turn.
 
@@ -216,10 +217,13 @@ def descend(
     Fills `errors` with each penalty's sum of squared errors on the rows of no weight, and
     `weighted` with the vector whose product with the columns is the last gradient. Returns the new
     size, or -1 if the search cycled.
+
+    Between two looks at the gradient, 4 columns may enter and an eighth of those in use, up to
+    `batch` in all.
     """
     rows = response.size
     residual, previous = np.empty(rows), np.empty(rows)
-    vectors, entrants = np.empty((_BATCH, rows)), np.empty(_BATCH, np.int64)
+    vectors, entrants = np.empty((batch, rows)), np.empty(batch, np.int64)
     doubtful, slopes = np.empty(candidates.size, np.int64), np.empty(candidates.size)
     # For each candidate, a size that its slope cannot exceed; minus infinity while it is in use.
     ceilings = np.empty(len(columns))
@@ -259,7 +263,7 @@ def descend(
                 ceilings[doubtful[k]] = abs(slopes[k])
 
             entering = 0
-            while entering < min(4 + size // 8, _BATCH, active.size - size):
+            while entering < min(4 + size // 8, batch, active.size - size):
                 best = _steepest(slopes[:count], bound, tolerance)
                 if best < 0:
                     break

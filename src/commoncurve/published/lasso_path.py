@@ -16,11 +16,6 @@ from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.published.lasso_kernels import descend
 from commoncurve.published.lasso_screen import Singles, screen
 
-# Candidates beyond the columns in use: this many, and as many again as a share of those in use.
-_SPARE = 64
-# With more columns than this in use, a check costs less than a step, and follows every step.
-_CROWDED = 256
-
 
 @dataclass(frozen=True)
 class Columns:
@@ -58,14 +53,20 @@ class Walk:
         penalties: Floats,
         stretch: int,
         tolerance: float,
+        *,
+        dense: int = 256,
     ) -> None:
-        """Start with no column in use. Up to `stretch` penalties are solved between two checks."""
+        """Start with no column in use. Up to `stretch` penalties are solved between two checks.
+
+        With more than `dense` columns in use, a check costs less than a step, and follows every
+        step.
+        """
         self.penalties = penalties
         self.position = 0
         self.errors = np.empty(penalties.size)
         self._response, self._profile = response, profile
         self._weights = training / training.sum()
-        self._stretch, self._tolerance = stretch, tolerance
+        self._stretch, self._tolerance, self._dense = stretch, tolerance, dense
         self._size = 0
         self._active: Ints = np.empty(0, np.int64)
         self._state, self._factor = np.empty((3, 0)), np.empty((0, 0))
@@ -81,14 +82,17 @@ class Walk:
     @property
     def lead(self) -> int:
         """How many penalties are worth solving before a check, or ahead of the other folds."""
-        return self._stretch if self.position and self._size <= _CROWDED else 1
+        return self._stretch if self.position and self._size <= self._dense else 1
 
     def solution(self) -> tuple[Ints, Floats]:
         """Return the columns in use and their coefficients."""
         return self._active[: self._size], self._state[0, : self._size]
 
-    def solve(self, columns: Columns, weighted: Floats) -> None:
-        """Solve the next stretch on the candidates; the gradient is then columns · `weighted`."""
+    def solve(self, columns: Columns, weighted: Floats, *, batch: int = 16) -> None:
+        """Solve the next stretch on the candidates; the gradient is then columns · `weighted`.
+
+        At most `batch` columns enter at a time.
+        """
         if self._end == self.position:  # Otherwise the last stretch is to be repeated.
             self._end = min(self.position + self.lead, self.penalties.size)
         self._reserve(min(self._candidates.size, self._response.size + 1))
@@ -107,16 +111,28 @@ class Walk:
             self._size,
             self.errors[self.position : self._end],
             weighted,
+            batch,
         )
         if self._size < 0:
             raise CommonCurveError(
                 "The lasso did not converge: the `sparse` columns are too nearly collinear."
             )
 
-    def check(self, columns: Columns, weighted: Floats, gradient: Singles) -> None:
+    def check(
+        self,
+        columns: Columns,
+        weighted: Floats,
+        gradient: Singles,
+        *,
+        spare: int = 64,
+        bins: int = 1024,
+    ) -> None:
         """Accept the stretch if no other column should have entered, and list new candidates.
 
         `gradient` is the product of the rough columns with `weighted`.
+
+        Beyond the columns in use, the list has as many again and `spare` more. They are
+        ranked by a histogram with so many `bins`.
         """
         penalty = self.penalties[self._end - 1]
         ratios = gradient * np.float32(columns.longest / penalty)
@@ -130,7 +146,8 @@ class Walk:
             self._ratios if self._ratios.size else ratios,
             self._candidates,
             self._active[: self._size],
-            _SPARE + self._size,
+            spare + self._size,
+            bins,
         )
         if not missed:
             self.position, self._ratios = self._end, ratios

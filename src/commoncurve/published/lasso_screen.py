@@ -14,9 +14,6 @@ from commoncurve.linalg.jit import compiled
 
 Singles = NDArray[np.float32]
 
-# Scores from 0 to 2 are ranked by a histogram. A cut between bins keeps duplicate columns together.
-_BINS = 1024
-
 
 @compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
 def screen(
@@ -30,6 +27,7 @@ def screen(
     candidates: Ints,
     active: Ints,
     spare: int,
+    resolution: int,
 ) -> tuple[bool, Ints]:
     """Tell whether a column outside `candidates` should have entered, and list new candidates.
 
@@ -37,6 +35,9 @@ def screen(
     same a stretch before. The list holds the `spare` columns that are nearest to entering, now or
     if their trend goes on, beside the `active` ones and their duplicates. After a miss it also
     holds all the old candidates, so that repeating a stretch comes to an end.
+
+    Nearness, from 0 to 2, is ranked by a histogram of `resolution` bins. A cut between bins keeps
+    duplicate columns together.
     """
     width, rows = columns.shape
     square = 0.0
@@ -48,7 +49,7 @@ def screen(
     bins = np.empty(width, np.int32)
     for j in range(width):
         score = max(abs(ratios[j]), abs(ratios[j] + ratios[j] - earlier[j]))
-        bins[j] = np.int32(min(score * (_BINS / 2), _BINS - 1.0))
+        bins[j] = np.int32(min(score * (resolution / 2), resolution - 1.0))
     for j in candidates:
         bins[j] = -1 - bins[j]  # Marks an old candidate, until the loop after next.
     missed = False
@@ -63,15 +64,15 @@ def screen(
 
     # The extra bin holds the columns that are listed without taking a spare place.
     for j in candidates:
-        bins[j] = _BINS if missed or abs(ratios[j]) > 1 - doubt else -1 - bins[j]
+        bins[j] = resolution if missed or abs(ratios[j]) > 1 - doubt else -1 - bins[j]
     for j in active:
-        bins[j] = _BINS
-    counts = np.empty(_BINS + 1, np.int64)
-    for k in range(_BINS + 1):
+        bins[j] = resolution
+    counts = np.empty(resolution + 1, np.int64)
+    for k in range(resolution + 1):
         counts[k] = 0
     for j in range(width):
         counts[bins[j]] += 1
-    cut, taken = _BINS, 0
+    cut, taken = resolution, 0
     while cut > 0 and taken < spare:
         cut -= 1
         taken += counts[cut]

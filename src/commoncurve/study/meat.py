@@ -28,7 +28,6 @@ from commoncurve.study.rules import BRACKET_ROWS, HANDFUL, MANY_SITES, MIN_PEOPL
 
 # More draws than this would begin to show the product of one cluster's residuals.
 MAX_DRAWS = 30
-RAKES = 8
 
 
 def run_length(sites: int) -> int:
@@ -37,9 +36,20 @@ def run_length(sites: int) -> int:
 
 
 def averaged_meat(
-    request: ResidualsRequest, rows: Rows, noisy: Working, factors: Floats, sites: int
+    request: ResidualsRequest,
+    rows: Rows,
+    noisy: Working,
+    factors: Floats,
+    sites: int,
+    *,
+    sweeps: int = 8,
 ) -> Floats:
-    """R'DR, for the dithered working model and its `factors`."""
+    """R'DR, for the dithered working model and its `factors`.
+
+    D is the model's variances, scaled so that each run of neighbours has the total that its
+    residuals give. With several smooths that is iterative proportional fitting, for `sweeps`
+    rounds.
+    """
     model, here = request.model, Expander(request.model, request.at)(rows)
     scores, found = RowVariances(request)(here)
     variances = found.modelled.copy()
@@ -47,7 +57,7 @@ def averaged_meat(
     for _ in range(0 if request.modelled else passes):
         runs = [_runs(model, rows, smooth, run_length(sites)) for smooth in model.formula.smooths]
         runs = runs or [np.zeros(len(variances), np.int64)]
-        for run in runs * (RAKES if len(runs) > 1 else 1):
+        for run in runs * (sweeps if len(runs) > 1 else 1):
             wanted, present = (
                 np.bincount(run, v).astype(float) for v in (found.variance, variances)
             )

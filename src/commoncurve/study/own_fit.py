@@ -40,11 +40,6 @@ from commoncurve.model.design import Model
 from commoncurve.run.dispatch.answers import answer_part, finish
 from commoncurve.study.rounding import on_grid
 
-MAX_STEPS = 200
-# Squared steps, in standard errors, below which a fit has converged, and a rough one is done.
-TOLERANCE = 1e-3
-ROUGH_TOLERANCE = 0.25
-ROUGH_STEPS = 20
 # The prior SD, on the link scale, of a rough curve's rise across its range and of a shared effect.
 ROUGH_SD = 2.0
 T = TypeVar("T")
@@ -116,8 +111,21 @@ def _spread(values: Floats) -> float:
     return float((values - values[0]).std())
 
 
-def _settle(plan: Plan, request: TotalsRequest | ErrorsRequest) -> Exchange[OwnFit]:
-    """Newton steps for the site's coefficients at the request's theta, or at a rough one."""
+def _settle(
+    plan: Plan,
+    request: TotalsRequest | ErrorsRequest,
+    *,
+    max_steps: int = 200,
+    tolerance: float = 1e-3,
+    rough_steps: int = 20,
+    rough_tolerance: float = 0.25,
+) -> Exchange[OwnFit]:
+    """Newton steps for the site's coefficients at the request's theta, or at a rough one.
+
+    They end when two in a row have squared lengths, in standard errors, below `tolerance`, and fail
+    after `max_steps`. A rough fit is only a start for the study, so it ends at `rough_tolerance`,
+    or after `rough_steps` in any case.
+    """
     model, plan = plan.model, (yield from plan.model.family.disclosure.prepared(plan))
     working = yield from expand(plan)
     spare = request.spare if isinstance(request, ErrorsRequest) else 1.0
@@ -127,7 +135,7 @@ def _settle(plan: Plan, request: TotalsRequest | ErrorsRequest) -> Exchange[OwnF
     start = _start(working, request.theta)
     working = yield from expand(plan, Linearisation(start, start), working)
     rough, last = request.theta is None, np.inf
-    for count in range(MAX_STEPS):
+    for count in range(max_steps):
         fit = OwnFit(working, start.theta, request.dispersion or _dispersion(working), spare)
         if rough:
             fit = replace(fit, theta=_rough_theta(working, fit.noise))
@@ -137,12 +145,12 @@ def _settle(plan: Plan, request: TotalsRequest | ErrorsRequest) -> Exchange[OwnF
             step = recalibrated(step, np.array([request.recalibration]))
             own = _own_length(fit)
         # The leverages are those of the point before, so the last step must be short too.
-        settled = max(common + own, last) < (ROUGH_TOLERANCE if rough else TOLERANCE)
-        if settled or (rough and count == ROUGH_STEPS):
+        settled = max(common + own, last) < (rough_tolerance if rough else tolerance)
+        if settled or (rough and count == rough_steps):
             return fit
         working, last = (yield from line_search(fit, step)), common + own
     raise CommonCurveError(
-        f"The site's own coefficients did not settle in {MAX_STEPS} steps. Nothing was written."
+        f"The site's own coefficients did not settle in {max_steps} steps. Nothing was written."
     )
 
 

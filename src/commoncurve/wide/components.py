@@ -9,12 +9,8 @@ from commoncurve.linalg.arrays import Bools, Floats
 
 # A component counts if its singular value is this many times the largest that noise would give.
 CLEARANCE = 1.5
-# One this many times the largest has converged after a single iteration.
-CONVERGED = 4.0
-ITERATIONS = 3
 # The widths of the subspace: the second is tried if the first is nearly full.
 WIDTHS = (6, 32)
-SPARE = 2
 # Fewer columns than this are better chosen one by one.
 MIN_COLUMNS = 30
 
@@ -42,11 +38,19 @@ def leading_components(
     scales: Floats,
     most: int,
     seed: int,
+    *,
+    iterations: int = 3,
+    converged: float = 4.0,
+    oversampling: int = 2,
 ) -> Components:
     """Find at most `most` components of the standardised columns that `admit` picks from a block.
 
     This is subspace iteration. Its random start is in the space of the columns, so the order of
     the rows does not matter. Scaling falls on the thin matrices, never on a block.
+
+    It takes up to `iterations` passes, but ends once no singular value lies between the largest
+    that noise would give and `converged` times that, since one so large needs a single pass. The
+    subspace is widened if the components leave fewer than `oversampling` of its dimensions over.
     """
     admitted = np.zeros(len(scales), bool)
     for width in WIDTHS:
@@ -59,15 +63,17 @@ def leading_components(
         values, rows, count = sketch - centres @ weights, len(sketch), int(admitted.sum())
         if count < MIN_COLUMNS or most < 1:
             return Components(np.zeros((0, rows)), np.zeros((0, len(scales))), 0.0, admitted)
-        for _ in range(ITERATIONS):
+        for _ in range(iterations):
             loadings, values = _iterate(blocks, centres, admitted / scales, values)
             squares, turn = np.linalg.eigh(loadings.T @ loadings)
             sizes = np.sqrt(np.maximum(squares, 0)) / (np.sqrt(rows) + np.sqrt(count))
-            full = min((sizes > CLEARANCE).sum(), most) > width - SPARE and width < WIDTHS[-1]
-            if full or not ((sizes > 1) & (sizes < CONVERGED)).any():
+            full = (
+                min((sizes > CLEARANCE).sum(), most) > width - oversampling and width < WIDTHS[-1]
+            )
+            if full or not ((sizes > 1) & (sizes < converged)).any():
                 break
         kept = np.flatnonzero(sizes > CLEARANCE)[::-1][:most]
-        if len(kept) <= width - SPARE:
+        if len(kept) <= width - oversampling:
             break
     turn = turn[:, kept] * np.sqrt(rows) / squares[kept]
     turn *= np.where(start[:, 0] @ loadings @ turn < 0, -1, 1)

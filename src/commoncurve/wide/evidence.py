@@ -16,9 +16,9 @@ FALSE_CHOICES = 0.05
 # A column that one site can find alone goes to all if the others pass at this level over the
 # number of sites. More sites bring more such columns, and each costs every site a row.
 ELSEWHERE = 0.1
-# The level of the check for confounding that is left, and the most bundles of sites that it pairs.
+# The level of the check for confounding that is left. It is strict, since a study that fails it
+# loses its intervals.
 LEFT_OVER = 1e-3
-BUNDLES = 32
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,17 @@ def joint_strength(scores: Floats, degrees: Floats, evidence: Evidence, level: f
     return np.where(kept, strength, 0.0)
 
 
-def still_confounded(sums: SiteScores, group: Group) -> bool:
+def still_confounded(sums: SiteScores, group: Group, *, bundles: int = 32) -> bool:
     """Whether columns too weak to choose are, between them, related to a group and the outcome.
 
     It multiplies one site's scores for the group by another's for the outcome, and sums over the
     columns. With no confounding these sums have mean zero and are uncorrelated, however the
     columns are correlated, so their squares give the variance of their total.
+
+    Sites are first summed in at most so many `bundles`, which bounds the number of pairs.
     """
     sites = len(sums.scores)
-    members = np.arange(min(sites, BUNDLES))[:, None] == np.arange(sites) % BUNDLES
+    members = np.arange(min(sites, bundles))[:, None] == np.arange(sites) % bundles
     weights = np.sqrt(np.maximum(sums.degrees, 0.0))
     outcome = (members * weights[:, -1]) @ sums.scores[:, -1]
     statistic, degrees = 0.0, 0

@@ -31,9 +31,6 @@ from commoncurve.wide.spectrum import PROBES
 from commoncurve.wide.standard import Standard, standardised
 from commoncurve.wide.targets import outcome_residual, read_table, span
 
-# This many columns serve to tell rows apart.
-WITNESSES = 64
-
 
 @dataclass(frozen=True)
 class Remainder:
@@ -206,9 +203,10 @@ def _without_selected(request: ModelRequest) -> ModelRequest:
     return structs.replace(request, model=structs.replace(request.model, terms=terms))
 
 
-def _witnesses(standard: Standard) -> Floats:
+def _witnesses(standard: Standard, *, count: int = 64) -> Floats:
+    """Evenly spaced columns that serve to tell rows apart: `count` or more, if so many vary."""
     varying = np.flatnonzero(standard.wide.spreads > 0)
-    return standard.columns(varying[:: max(len(varying) // WITNESSES, 1)])
+    return standard.columns(varying[:: max(len(varying) // count, 1)])
 
 
 def _people(standard: Standard, cluster: Factor | None) -> csr_array:

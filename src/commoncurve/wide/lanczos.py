@@ -4,10 +4,6 @@ import numpy as np
 
 from commoncurve.linalg.arrays import Floats
 
-MAX_STEPS = 12
-# The steps end once no start vector's x'(C + ridge)^-1 x moves by this share of its last value.
-TOLERANCE = 3e-3
-
 
 class Lanczos:
     """The block Krylov space of a matrix C from `start` (size, d), for solves with C + `ridge`.
@@ -22,14 +18,19 @@ class Lanczos:
         self._forms, self._steps = np.zeros(start.shape[1]), 0
         self.block = self._new_directions(start)
 
-    def absorb(self, product: Floats) -> None:
+    def absorb(self, product: Floats, *, tolerance: float = 3e-3, max_steps: int = 12) -> None:
+        """Extend the space by `block`, given C @ `block`, and set the next one.
+
+        There is none once no start vector's x'(C + ridge)^-1 x has moved by the share `tolerance`
+        of its last value, or after `max_steps`.
+        """
         known, self._basis = self._basis.shape[1], np.hstack([self._basis, self.block])
         self._matrix = np.pad(self._matrix, (0, self.block.shape[1]))
         self._matrix[known:] = product.T @ self._basis
         start, self._steps = self._basis.T @ self._start, self._steps + 1
         values, vectors = np.linalg.eigh(self._matrix)
         before, self._forms = self._forms, 1 / (values + self._ridge) @ (vectors.T @ start) ** 2
-        done = self._steps == MAX_STEPS or (self._forms - before <= TOLERANCE * before).all()
+        done = self._steps == max_steps or (self._forms - before <= tolerance * before).all()
         self.block = product[:, :0] if done else self._new_directions(product)
 
     def eigenpairs(self) -> tuple[Floats, Floats]:

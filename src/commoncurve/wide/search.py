@@ -39,9 +39,6 @@ SHORTLISTS = (60, 60, 120, 120, 240, 240)
 # often passes only once the strong ones have been taken out of the noise.
 ADMITTED = 8.0
 ADMITTED_APART = 1.0
-# A column repeats a smooth variable, or the outcome, if that leaves this share of its variance.
-SMOOTH_REPEAT = 1e-5
-OUTCOME_REPEAT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -180,18 +177,28 @@ def _check_size(sites: int, targets: int, count: int) -> None:
 
 
 def _check_repeats(
-    plan: Plan, overlaps: SiteOverlaps, places: list[int], common: list[int]
+    plan: Plan,
+    overlaps: SiteOverlaps,
+    places: list[int],
+    common: list[int],
+    *,
+    smooth_tolerance: float = 1e-5,
+    outcome_tolerance: float = 1e-9,
 ) -> None:
-    """Refuse a chosen column that is the outcome, or a smooth variable, at every site."""
+    """Refuse a chosen column that is the outcome, or a smooth variable, at every site.
+
+    It is if the outcome leaves under the share `outcome_tolerance` of its variance, or a polynomial
+    in that variable under `smooth_tolerance`.
+    """
     formula = plan.model.formula
     squares = overlaps.outcome_gram[:, places, places]
     scored = (squares > COLLINEAR) & (overlaps.degrees[:, -1:] >= MIN_DEGREES)
     outcome = 1 - overlaps.cross[:, -1, places] ** 2 / np.where(scored, squares, np.nan)
-    checks = [(outcome, OUTCOME_REPEAT, f"repeats the outcome {formula.response.label!r}")]
+    checks = [(outcome, outcome_tolerance, f"repeats the outcome {formula.response.label!r}")]
     for s, smooth in enumerate(formula.smooths):
         label = smooth.variable.label
         fault = f"is a function of {label!r}, so its effect cannot be told from s({label})"
-        checks.append((overlaps.repeats[:, s, places], SMOOTH_REPEAT, fault))
+        checks.append((overlaps.repeats[:, s, places], smooth_tolerance, fault))
     for shares, limit, fault in checks:
         if len(found := np.flatnonzero(np.fmax.reduce(shares, axis=0) < limit)):
             name = plan.survey.sparse[common[places[found[0]]]]

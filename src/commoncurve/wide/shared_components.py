@@ -11,29 +11,35 @@ from commoncurve.wide.components import CLEARANCE
 from commoncurve.wide.evidence import FALSE_CHOICES
 from commoncurve.wide.gate import orthonormal
 
-WIDTH = 12
-STEPS = 4
-
 
 def shared_components(
-    multiply: Callable[[Floats], Exchange[Floats]], weights: Floats, rows: int, seed: int
+    multiply: Callable[[Floats], Exchange[Floats]],
+    weights: Floats,
+    rows: int,
+    seed: int,
+    *,
+    width: int = 12,
+    steps: int = 4,
 ) -> Exchange[Floats]:
     """The loadings (p, c) of the components that stand clear of noise, each of mean square 1.
 
     `multiply` gives G'G times a matrix. A column takes part if it has one of the `weights`.
+
+    They are sought in a block Krylov space of `width` random vectors. Each of its `steps` costs a
+    round of messages, and at most twice `width` components are kept.
     """
     count = int(np.count_nonzero(weights))
-    block = np.random.default_rng(seed).standard_normal((len(weights), min(WIDTH, count)))
+    block = np.random.default_rng(seed).standard_normal((len(weights), min(width, count)))
     basis = products = np.zeros((len(weights), 0))
     noise = (np.sqrt(rows) + np.sqrt(count)) ** 2
-    for step in range(min(STEPS, count // block.shape[1])):
+    for step in range(min(steps, count // block.shape[1])):
         block = np.linalg.qr(np.hstack([basis, block * (weights > 0)[:, None]])).Q
         basis, block = block, (yield from multiply(block[:, basis.shape[1] :]))
         products = np.hstack([products, block])
         squares, vectors = np.linalg.eigh(basis.T @ products)
         if step and squares[-1] < noise:  # One that stood clear would show by now.
             break
-    kept = np.flatnonzero(squares > CLEARANCE**2 * noise)[::-1][: 2 * WIDTH]
+    kept = np.flatnonzero(squares > CLEARANCE**2 * noise)[::-1][: 2 * width]
     return basis @ vectors[:, kept] * np.sqrt(rows / squares[kept])
 
 

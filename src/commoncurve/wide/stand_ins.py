@@ -27,9 +27,6 @@ from commoncurve.wide.search import Selection, ask_overlaps, padded
 
 # The most bias to accept, in standard errors. A 95% interval then covers 92% of the time.
 MAX_BIAS = 0.5
-# The candidates for each column that a site lacks, and for all together.
-NEIGHBOURS = 20
-MAX_CANDIDATES = 1000
 
 
 @dataclass(frozen=True)
@@ -70,8 +67,14 @@ def with_stand_ins(plan: Plan, selection: Selection) -> Exchange[Selection]:
     return replace(selection, choices=choices)
 
 
-def _neighbours(plan: Plan, described: SiteDescriptions, lacking: Ints) -> Exchange[Ints]:
-    """For each site and column that it lacks, the most closely correlated ones that it has."""
+def _neighbours(
+    plan: Plan, described: SiteDescriptions, lacking: Ints, *, each: int = 20, in_all: int = 1000
+) -> Exchange[Ints]:
+    """For each site and column that it lacks, the most closely correlated ones that it has.
+
+    Each gets up to `each` candidates, and fewer if all together would pass `in_all`, since the next
+    round's reply grows with the square of their number.
+    """
     loadings = np.zeros((len(plan.survey.sparse), len(lacking)))
     loadings[lacking, np.arange(len(lacking))] = 1.0
     request = KinshipRequest(
@@ -83,7 +86,7 @@ def _neighbours(plan: Plan, described: SiteDescriptions, lacking: Ints) -> Excha
     strength = np.divide(products**2, scale, out=np.zeros_like(scale), where=scale > 0)
     arrays = np.unique(measured > 0, axis=0)
     wanted = [(has, k) for has in arrays for k in np.flatnonzero(~has[lacking])]
-    most = int(np.clip(MAX_CANDIDATES // len(wanted), 1, NEIGHBOURS))
+    most = int(np.clip(in_all // len(wanted), 1, each))
     ranked = (
         np.argsort(-(strength[:, k] * has).astype(np.float32), stable=True) for has, k in wanted
     )

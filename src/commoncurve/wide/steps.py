@@ -17,7 +17,6 @@ from commoncurve.wide.scores import COLLINEAR, normal_scores
 MAX_STEPS = 400
 # A column related to a curve or a term confounds it if the outcome's test passes at this level.
 CONFOUNDING = 0.01
-TIE = 1e-7
 
 
 @dataclass
@@ -115,10 +114,13 @@ def _next(sweep: _Sweep, shortlist: Ints, common: int, level: float) -> tuple[In
     return (places, False) if (places >= 0).any() else None
 
 
-def _strongest(strength: Floats, shortlist: Ints) -> Ints:
-    """Each row's best place if it passes. Of columns that tie, the first by name wins."""
+def _strongest(strength: Floats, shortlist: Ints, *, tie: float = 1e-7) -> Ints:
+    """Each row's best place if it passes. Of columns that tie, the first by name wins.
+
+    Strengths within the share `tie` of the best count as equal, so that rounding does not choose.
+    """
     best = strength.max(axis=1, keepdims=True)
-    numbers = np.where(strength >= best * (1 - TIE), shortlist, np.iinfo(np.int64).max)
+    numbers = np.where(strength >= best * (1 - tie), shortlist, np.iinfo(np.int64).max)
     return np.where(best[:, 0] > 1, numbers.argmin(axis=1), NOTHING)
 
 

@@ -20,7 +20,6 @@ ROWS_PER_DIRECTION = 16
 MAX_DIRECTIONS = 20
 # A target with more than this share of its squares in one row would describe that row.
 MAX_ROW_SHARE = 0.6
-REPEAT_DEGREE = 5
 
 
 @dataclass(frozen=True)
@@ -162,11 +161,14 @@ def _working(table: Table, fitted: Floats) -> tuple[Floats, Floats, Floats]:
     return common, *table.model.family.working_response(table.y, table.offset, table.weights, basis)
 
 
-def left_by_polynomials(table: Table, columns: Floats) -> Floats:
-    """For each smooth, the share of each column's variance that its variable does not explain."""
+def left_by_polynomials(table: Table, columns: Floats, *, max_degree: int = 5) -> Floats:
+    """For each smooth, the share of each column's variance that its variable does not explain.
+
+    It is the residual from a polynomial of up to `max_degree`, with four rows for each degree.
+    """
     centred = _unit(columns - columns.mean(axis=0))
     shares = np.full((len(table.units), columns.shape[1]), np.nan)
-    degree = min(REPEAT_DEGREE, len(columns) // 4)
+    degree = min(max_degree, len(columns) // 4)
     for share, unit in zip(shares, table.units, strict=True):
         if degree and (width := np.ptp(unit)) > 0:
             basis = span(legvander(2 * (unit - unit.min()) / width - 1, degree))

@@ -13,16 +13,17 @@ BANDWIDTHS = (0.3, 0.2, 0.135, 0.09, 0.06, 0.04)
 # Too wide a kernel leaves a bias that no interval allows for, so near ties go to the narrower.
 SLACK = 10.0
 MIN_BANDWIDTH = 0.004
-# Quintic splines with this many intervals to a bandwidth follow the features closely.
-INTERVALS_PER_BANDWIDTH = 3.5
 
 
-def gaussian(setting: Setting) -> Candidates:
+def gaussian(setting: Setting, *, resolution: float = 3.5) -> Candidates:
     """A basis for each bandwidth h that REML is to compare, or for the one that was given.
 
     With landmarks v and their kernel matrix K = U D U', the features are k(w, v) U D^(-1/2)
     (Nystrom's approximation). A ridge penalty on their coefficients is then the kernel's norm, and
     a constant is left unpenalised.
+
+    Sites evaluate one quintic spline, which interpolates the features. It has `resolution`
+    intervals to the narrowest bandwidth, and at least 40 in all.
     """
     span = setting.high - setting.low
     shares = BANDWIDTHS if setting.bandwidth is None else (setting.bandwidth / span,)
@@ -31,7 +32,7 @@ def gaussian(setting: Setting) -> Candidates:
             f"bandwidth={setting.bandwidth:g} is too narrow for a range of {span:g}: the least "
             f"is {MIN_BANDWIDTH * span:g}. It is in the units of the smooth's variable."
         )
-    intervals = max(40, round(INTERVALS_PER_BANDWIDTH / shares[-1]))
+    intervals = max(40, round(resolution / shares[-1]))
     spline = Spline(np.linspace(0, 1, intervals + 1), 5, setting.low, setting.high)
     ladders = [[cache(partial(_basis, spline, share, setting.k))] for share in shares]
     return Candidates(spline, ladders, slack=SLACK)

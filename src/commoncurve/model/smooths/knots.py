@@ -5,25 +5,29 @@ import numpy as np
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.smooths.histogram import Histogram
 
-# The share of knots spread evenly, so that a gap or a long tail gets some.
-EVEN_SHARE = 0.25
-# Closer knots, as a share of the range, would cost the penalty its precision.
-MIN_GAP = 1e-9
 
+def quantiles(
+    unit: Floats, mass: Floats, probabilities: Floats, even: float = 0.0, *, min_gap: float = 1e-9
+) -> Floats:
+    """Quantiles of masses at increasing points of (0, 1), mixed with an `even` uniform share.
 
-def quantiles(unit: Floats, mass: Floats, probabilities: Floats, even: float = 0.0) -> Floats:
-    """Quantiles of masses at increasing points of (0, 1), mixed with an `even` uniform share."""
+    Points within `min_gap` of either end are left out, since knots that close would cost the
+    penalty its precision.
+    """
     cumulative = (np.cumsum(mass) - mass / 2) / mass.sum()
-    inner = (unit > MIN_GAP) & (unit < 1 - MIN_GAP)
+    inner = (unit > min_gap) & (unit < 1 - min_gap)
     points = np.concatenate([[0.0], unit[inner], [1.0]])
     cumulative = np.concatenate([[0.0], cumulative[inner], [1.0]])
     return np.interp(probabilities, (1 - even) * cumulative + even * points, points)
 
 
 def place_breaks(
-    counts: Histogram, low: float, high: float, intervals: int, even: float = EVEN_SHARE
+    counts: Histogram, low: float, high: float, intervals: int, even: float = 0.25
 ) -> Floats:
-    """Cut (0, 1) into intervals with similar numbers of rows. A tie counts for one at most."""
+    """Cut (0, 1) into intervals with similar numbers of rows. A tie counts for one at most.
+
+    The share `even` of the knots is spread evenly, so that a gap or a long tail gets some.
+    """
     unit = (counts.centres - low) / (high - low)
     mass = np.minimum(counts.counts, max(counts.counts.sum() / intervals, 1.0))
     return quantiles(unit, mass, np.linspace(0, 1, intervals + 1), even)
