@@ -19,6 +19,7 @@ WIDE_DESIGNS = ("paper", "same_signs", "chain")
 DESIGNS = (*WIDE_DESIGNS, "bumps", "boosting")
 # Equations (4.1) and (4.2) of Lian, Zhao and Lv (2019). The two have the same length.
 BETAS = {"strong": (1.0, 2.0, 1.0, 0.5, 2.0), "spread": (0.5, 1.0, 0.5, 0.25, 1.0) * 4}
+# A guard against a mistyped size: this many values take 16 GB in single precision.
 MAX_VALUES = 4_000_000_000
 
 

@@ -32,6 +32,8 @@ from commoncurve.inference.site_scores import (
 )
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 
+# A site of n rows is tested in round(n^(2/9)) + 1 functions, up to this many, and with this many
+# residual degrees of freedom for each.
 MAX_FUNCTIONS = 12
 ROWS_PER_FUNCTION = 5
 # A site is compared with the others only if they leave this share of its scores' variance.

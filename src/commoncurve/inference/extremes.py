@@ -16,6 +16,7 @@ from commoncurve.inference.quantiles import check_level, square_root
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.smooths.spline import Spline
 
+# The points of a grid on which an extreme is sought. Each refinement is up to 100 times as fine.
 POINTS = 201
 SIGNS = {"minimum": 1.0, "maximum": -1.0}
 COLUMNS = ["smooth", "extreme", "estimate", "lower", "upper", "note"]

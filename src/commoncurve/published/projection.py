@@ -12,6 +12,7 @@ from scipy.linalg import helmert
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import RANK_TOLERANCE
 
+# The folds of the cross-validation that chooses each lasso's penalty.
 FOLDS = 5
 # The rows that must be left over, beyond one for each coefficient, to estimate the noise.
 SPARE_ROWS = 2

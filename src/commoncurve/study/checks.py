@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from commoncurve.errors import CommonCurveError
 
+# The product of two numbers below this cannot overflow a double.
 MAX_MAGNITUDE = 1e150
 MAY_BE_MISSING = ("repeats", "curve_p_values", "dispersion")
 

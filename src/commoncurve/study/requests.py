@@ -19,6 +19,7 @@ from commoncurve.study.checks import Checker, numbers
 from commoncurve.study.letters import Agreement
 from commoncurve.study.rules import BRACKET_ROWS, MAX_COLUMNS, MIN_PEOPLE, OPEN_SITES
 
+# A bound on a requested spline's degree, which sets the work for each row.
 MAX_DEGREE = 30
 
 

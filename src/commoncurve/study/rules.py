@@ -13,11 +13,13 @@ from commoncurve.wide.messages import HANDFUL as HANDFUL
 MIN_PEOPLE = 5
 # A bracket of a smooth's variable holds this many rows over all sites.
 BRACKET_ROWS = 20
+# The fewest brackets that can show a bend.
 MIN_BRACKETS = 3
 # With no more sites than this, one could work out the other's sums, so it holds that many at each.
 OPEN_SITES = 2
 # From this many sites on, smaller ones take part, and squared residuals are averaged less.
 MANY_SITES = 5
+# The fewest rows with which a site takes part, and the same among many sites.
 MIN_ROWS = 20
 MIN_ROWS_AMONG_MANY = 10
 # A table gives a coefficient only with this many people behind it, and this many rows for each.
@@ -25,9 +27,11 @@ TABLE_PEOPLE = 10
 ROWS_PER_PARAMETER = 3
 # Dropping a site whose first reply was used starts the later rounds again, at most this often.
 MAX_RESTARTS = 2
+# The masks leave room for a total over this many sites.
 MAX_SITES = 1000
 # A reply holds up to two triangles of this many common columns, at 43 bytes a number.
 MAX_COLUMNS = 1000
+# The characters of a site's name, which every request and note repeats.
 MAX_NAME = 200
 _SPARSE_ROUNDS = (2, 16)
 

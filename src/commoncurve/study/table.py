@@ -20,6 +20,7 @@ from commoncurve.study.own_fit import OwnFit
 from commoncurve.study.rounding import on_grid, rounded
 from commoncurve.study.rules import HANDFUL, MIN_ROWS, ROWS_PER_PARAMETER, TABLE_PEOPLE
 
+# The significant digits of a table's covariances, dispersion and weight.
 DIGITS = 3
 # Coefficients are rounded to this share of a standard error, and their loadings on the shared
 # terms so that they move by the second.

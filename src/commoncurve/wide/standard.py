@@ -12,6 +12,7 @@ from commoncurve.wide.components import Components, leading_components
 from commoncurve.wide.messages import HANDFUL
 from commoncurve.wide.wild import Tamed
 
+# A site spends about one row in this many on components, at most, to leave room for chosen columns.
 ROWS_PER_COMPONENT = 4
 
 

@@ -14,6 +14,7 @@ from commoncurve.wide.evidence import joint_strength, weigh
 from commoncurve.wide.messages import NOTHING, Group, SiteOverlaps
 from commoncurve.wide.scores import COLLINEAR, normal_scores
 
+# The most columns that selection takes. Any further confounding is left to the correction.
 MAX_STEPS = 400
 # A column related to a curve or a term confounds it if the outcome's test passes at this level.
 CONFOUNDING = 0.01

@@ -17,6 +17,7 @@ from commoncurve.model.design import Model
 from commoncurve.model.formula.expression import columns_of, evaluate, used_as_numbers
 from commoncurve.model.formula.syntax import Expression, Formula, Variable
 
+# Every setting costs a prediction of every row, so their combinations are limited.
 MAX_SETTINGS = 2000
 
 # A value for each of some columns: a number, or a factor's level.

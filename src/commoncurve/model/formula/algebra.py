@@ -9,6 +9,7 @@ from formulaic.parser.types import ASTNode
 
 from commoncurve.errors import CommonCurveError
 
+# Limits on the terms and on the variables in one, since a short formula can expand exponentially.
 MAX_TERMS = 1_000
 MAX_ORDER = 10
 _MAX_WORK = MAX_TERMS**2  # Terms handled in all: twice what the longest plain sum takes.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from commoncurve.errors import CommonCurveError
 
+# Limits on the characters and the depth of brackets, which bound the parsers' time and recursion.
 MAX_LENGTH = 50_000
 MAX_NESTING = 20
 

@@ -12,6 +12,7 @@ from commoncurve.model.smooths.spline import Spline
 BANDWIDTHS = (0.3, 0.2, 0.135, 0.09, 0.06, 0.04)
 # Too wide a kernel leaves a bias that no interval allows for, so near ties go to the narrower.
 SLACK = 10.0
+# As a share of the range. It already takes a spline of 875 intervals.
 MIN_BANDWIDTH = 0.004
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from commoncurve.linalg.arrays import Floats, Ints
 
+# It bounds the size of a survey's reply. Up to this many distinct values, quantiles are exact.
 MAX_BINS = 8192
 SAMPLE = 3 * MAX_BINS // 2
 # Rounding a smooth law seldom gives a value this many times the rows of each neighbour.

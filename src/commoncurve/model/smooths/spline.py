@@ -11,6 +11,7 @@ from numpy.polynomial import polynomial
 
 from commoncurve.linalg.arrays import Floats, Ints
 
+# The cells of the table that finds a value's interval: far more than there are knots, as a rule.
 LOOKUP_CELLS = 4096
 
 
