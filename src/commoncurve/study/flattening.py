@@ -75,6 +75,6 @@ def _bias(estimate: Estimate, s: int, values: Floats, steps: Floats) -> Floats:
     shift[columns] = np.linalg.lstsq(basis, change @ estimate.theta[columns], rcond=1e-6)[0]
     fitted = sums.transform.any(axis=0)  # The means of random terms are not fitted to the totals.
     transform = sums.transform[:, fitted]
-    penalty = Penalties(sums.penalties, len(fitted)).total(sums.lambdas)[fitted][:, fitted]
+    penalty = Penalties(sums.penalties, fitted.size).total(sums.lambdas)[fitted][:, fitted]
     reduced = transform.T @ sums.meat_layout.leading(sums.gram[0, 0], len(shift))
     return transform @ penalised_solve(reduced @ transform, reduced @ shift, penalty)

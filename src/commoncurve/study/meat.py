@@ -46,9 +46,9 @@ def averaged_meat(
 ) -> Floats:
     """R'DR, for the dithered working model and its `factors`.
 
-    D is the model's variances, scaled so that each run of neighbours has the total that its
-    residuals give. With several smooths that is iterative proportional fitting, for `sweeps`
-    rounds.
+    D is the model's variances. For robust errors they are scaled so that each run of neighbours
+    has the total that its residuals give. With several smooths that is iterative proportional
+    fitting, for `sweeps` rounds.
     """
     model, here = request.model, Expander(request.model, request.at)(rows)
     scores, found = RowVariances(request)(here)

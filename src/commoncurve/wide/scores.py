@@ -7,8 +7,8 @@ from commoncurve.linalg.arrays import Floats, Ints
 
 # A column with less than this share of its sum of squares left repeats other columns.
 COLLINEAR = 1e-7
-# A correlation in d dimensions has a t on d - 1 degrees of freedom. This asks for d = 3, less a
-# margin for unequal weights, which make d fractional.
+# A correlation in d dimensions has a t on d - 1 degrees of freedom, and is scored only if d rounds
+# to 3 or more. Unequal weights make d fractional.
 MIN_DEGREES = 2.5
 
 
