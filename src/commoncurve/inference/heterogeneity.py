@@ -16,16 +16,15 @@ from commoncurve.engine.fitting.pooling import NEGLIGIBLE_BIAS, POOLING_EVENTS
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.inference.coefficients import MAX_ASSUMED, Reported, reported
 from commoncurve.inference.deviations import Deviations, deviations
-from commoncurve.inference.hypotheses import Hypothesis, Null, hypothesis
+from commoncurve.inference.hypotheses import LEVEL, Hypothesis, Null, hypothesis
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import moment_tail
 from commoncurve.inference.random_heterogeneity import joined, random_heterogeneity
 from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
 from commoncurve.inference.site_scores import scale_degrees, summaries_of
 from commoncurve.linalg.arrays import Bools, Floats
-from commoncurve.linalg.arrow import Arrow
+from commoncurve.linalg.arrow import Arrow, inverse_root
 
-LEVEL = 0.05
 # A robust variance on fewer degrees of freedom is too unsteady for the far tail of a t.
 MIN_DEGREES_TO_TEST = 3.5
 # With fewer degrees of freedom, clusters overstate the correlations, so a bound is used instead.
@@ -42,6 +41,12 @@ def heterogeneity_test(
     sites: Sequence[str] | None,
     null: Null,
 ) -> TestResult:
+    """Test that the terms' coefficients are equal across the sites, or equal to `null`.
+
+    Fixed terms are tested by their largest studentised deviation. A random term's estimates are
+    shrunken, so it is tested by whether its variance is zero. If there are both, Bonferroni's rule
+    joins the two tests.
+    """
     summaries_of(estimate, "test_heterogeneity")
     asked, shown = hypothesis(estimate, terms, sites, null), reported(estimate)
     random = np.isin(asked.terms, [place for place, _ in estimate.model.design.means])
@@ -58,6 +63,18 @@ def heterogeneity_test(
 
 
 def _fixed_terms(estimate: Estimate, shown: Reported, asked: Hypothesis) -> TestResult:
+    """The test by max |z| over sites and terms, with each term's measures of heterogeneity.
+
+    z_j is the normal score with the same tail as the t statistic d_j / se(d_j). With the weights w
+    of `Deviations`, and c = w or, against given values, 0:
+
+        Q = sum((1 - c) z**2),   excess = max(sum(w d**2) - sum(w Var(d)), 0),
+        I2 = excess / sum(w d**2),   tau2 = excess / sum(w (1 - c)).
+
+    These are Cochran's Q and DerSimonian and Laird's tau2 when w is exactly proportional to the
+    inverse variances. `shown` are the coefficients that the fit reports. The test takes those of
+    `for_comparing_sites` where there are any, since few events bias Wald estimates.
+    """
     found, null = shown, asked.values
     if pooled := estimate.comparison is not None:
         estimate = estimate.for_comparing_sites()
@@ -228,9 +245,7 @@ def _assumed(estimate: Estimate, summaries: Summaries, found: Reported, asked: H
         j = asked.sites[place]
         mixed, square = design.layout.trailing(summaries.gram[j].sum(axis=0), design.common)
         noisy, meat = summaries.meat_layout.trailing(summaries.meat[j].sum(axis=0), design.common)
-        scale = np.where(np.diag(square) > 0, np.diag(square), 1.0) ** -0.5
-        values, vectors = np.linalg.eigh(square * np.outer(scale, scale))
-        root = scale[:, None] * vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
+        root = inverse_root(square, tolerance=1e-10)
         noise, vectors = np.linalg.eigh(root.T @ meat @ root)
         axes = root @ vectors
         mixed, noisy = np.hstack([mixed, square]), np.hstack([noisy, meat])

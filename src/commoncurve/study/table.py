@@ -20,6 +20,7 @@ from commoncurve.study.own_fit import OwnFit
 from commoncurve.study.rounding import on_grid, rounded
 from commoncurve.study.rules import HANDFUL, MIN_ROWS, ROWS_PER_PARAMETER, TABLE_PEOPLE
 
+# The significant digits of a table's covariances, dispersion and weight.
 DIGITS = 3
 # Coefficients are rounded to this share of a standard error, and their loadings on the shared
 # terms so that they move by the second.
@@ -30,6 +31,7 @@ MAX_SHARE = 0.9
 
 
 def no_table(model: Model) -> SiteTables:
+    """The table of a site that withholds every coefficient, with the shapes of any other."""
     design = model.design
     own, named = design.size - design.common, width(design.own_named)
     return SiteTables(

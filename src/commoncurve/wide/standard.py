@@ -9,9 +9,10 @@ from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.options import Options
 from commoncurve.model.sparse import standardisation
 from commoncurve.wide.components import Components, leading_components
-from commoncurve.wide.messages import MIN_ROWS
+from commoncurve.wide.messages import HANDFUL
 from commoncurve.wide.wild import Tamed
 
+# A site spends about one row in this many on components, at most, to leave room for chosen columns.
 ROWS_PER_COMPONENT = 4
 
 
@@ -76,6 +77,11 @@ class Standard:
 
 
 def standardised(options: Options, site: WholeSite) -> Standard:
+    """The site's sparse columns, cleared of wild values and scaled, with their leading components.
+
+    Finding the components takes several passes over all columns, so the result is cached for later
+    rounds. The site keeps about one for every `ROWS_PER_COMPONENT` rows at most.
+    """
     key, rows = (Standard, options.intercept, options.seed), len(site.chunk)
     if not isinstance(found := site.cache.get(key), Standard):
         assert site.wide is not None
@@ -90,13 +96,13 @@ def standardised(options: Options, site: WholeSite) -> Standard:
 
 
 def _enough_rows(block: Floats) -> Bools:
-    """Whether at least `MIN_ROWS` rows differ from each column's commonest value."""
-    head = 2 * MIN_ROWS - 1
+    """Whether at least `HANDFUL` rows differ from each column's commonest value."""
+    head = 2 * HANDFUL - 1
     if block.shape[1] < head:
         return np.zeros(len(block), bool)
     first = np.sort(block[:, :head], axis=1)
     middle = first[:, [head // 2]]  # If so few rows differ, this is the commonest value.
-    enough = (first != middle).sum(axis=1) >= MIN_ROWS
+    enough = (first != middle).sum(axis=1) >= HANDFUL
     if not enough.all():
-        enough = np.count_nonzero(block != middle, axis=1) >= MIN_ROWS
+        enough = np.count_nonzero(block != middle, axis=1) >= HANDFUL
     return enough

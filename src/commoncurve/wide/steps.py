@@ -14,10 +14,10 @@ from commoncurve.wide.evidence import joint_strength, weigh
 from commoncurve.wide.messages import NOTHING, Group, SiteOverlaps
 from commoncurve.wide.scores import COLLINEAR, normal_scores
 
+# The most columns that selection takes. Any further confounding is left to the correction.
 MAX_STEPS = 400
 # A column related to a curve or a term confounds it if the outcome's test passes at this level.
 CONFOUNDING = 0.01
-TIE = 1e-7
 
 
 @dataclass
@@ -38,6 +38,11 @@ class _Sweep:
     """One group's partial correlations, as columns are projected out one by one (Cholesky)."""
 
     def __init__(self, overlaps: SiteOverlaps, group: Group) -> None:
+        """Start with no column projected out, and targets of unit length.
+
+        The sites took all their own terms out of `gram`. To test a column against one of those
+        terms, its part in that term is put back: gram + cross'cross.
+        """
         self._cross = overlaps.cross[:, group.targets].copy()
         self._gram = overlaps.outcome_gram if group.kind == "outcome" else overlaps.gram
         if group.kind == "own":
@@ -60,6 +65,13 @@ class _Sweep:
         return scored & (self._squares[sites, places] <= COLLINEAR)
 
     def project(self, places: Ints) -> None:
+        """Partial out each site's column k in `places`, by one more row of a Cholesky factor.
+
+        With G the columns' products and c their products with a target, both given the earlier
+        columns, the new row is l = G[k] / sqrt(G[k, k]), and a = c[k] / sqrt(G[k, k]). Then c loses
+        a l, the columns' squares lose l**2, the target's loses a**2, and one degree of freedom
+        goes. A site with no column, or with a collinear one, is unchanged.
+        """
         sites = np.arange(len(places))
         scale = (_inverse_root(self._squares[sites, places]) * (places >= 0))[:, None]
         earlier = np.einsum("js,jsk->jk", self._factor[sites, :, places], self._factor)
@@ -103,10 +115,13 @@ def _next(sweep: _Sweep, shortlist: Ints, common: int, level: float) -> tuple[In
     return (places, False) if (places >= 0).any() else None
 
 
-def _strongest(strength: Floats, shortlist: Ints) -> Ints:
-    """Each row's best place if it passes. Of columns that tie, the first by name wins."""
+def _strongest(strength: Floats, shortlist: Ints, *, tie: float = 1e-7) -> Ints:
+    """Each row's best place if it passes. Of columns that tie, the first by name wins.
+
+    Strengths within the share `tie` of the best count as equal, so that rounding does not choose.
+    """
     best = strength.max(axis=1, keepdims=True)
-    numbers = np.where(strength >= best * (1 - TIE), shortlist, np.iinfo(np.int64).max)
+    numbers = np.where(strength >= best * (1 - tie), shortlist, np.iinfo(np.int64).max)
     return np.where(best[:, 0] > 1, numbers.argmin(axis=1), NOTHING)
 
 

@@ -13,14 +13,13 @@ from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.sites.rows import outcome, site_rows
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.design import Model
-from commoncurve.wide.messages import CURVE_DIRECTIONS, target_groups
+from commoncurve.wide.messages import WAVES, target_groups
 
 # The outcome is adjusted for one direction of the curves for this many rows, up to a limit.
 ROWS_PER_DIRECTION = 16
 MAX_DIRECTIONS = 20
 # A target with more than this share of its squares in one row would describe that row.
 MAX_ROW_SHARE = 0.6
-REPEAT_DEGREE = 5
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,11 @@ class Targets:
 
 
 def read_table(request: ModelRequest, chunk: Chunk) -> Table:
+    """The rows as selection sees them: the linear terms dense, and no B-splines.
+
+    A smooth is kept only as its variable on (0, 1), from which `Table.cosines` makes a few waves. A
+    small site could not afford to adjust for the whole basis.
+    """
     model, design = request.model, request.model.design
     rows = site_rows(request, chunk)
     terms = np.zeros((len(chunk), len(design.names)))
@@ -121,7 +125,7 @@ def make_targets(table: Table, given: Floats, fitted: Floats) -> Targets:
             inside = np.arange(block.start, block.stop) - design.shared.start
             part = _whitened(root * table.terms[:, inside], own, 1e-12)
         elif group.kind == "curve":
-            part = _whitened(root * table.cosines(group.source, CURVE_DIRECTIONS), own, 1e-6)
+            part = _whitened(root * table.cosines(group.source, WAVES), own, 1e-6)
         else:
             part = _whitened(root * response[:, None], np.hstack([own, curve]), 1e-16)
             left -= curve.shape[1]
@@ -157,11 +161,14 @@ def _working(table: Table, fitted: Floats) -> tuple[Floats, Floats, Floats]:
     return common, *table.model.family.working_response(table.y, table.offset, table.weights, basis)
 
 
-def left_by_polynomials(table: Table, columns: Floats) -> Floats:
-    """For each smooth, the share of each column's variance that its variable does not explain."""
+def left_by_polynomials(table: Table, columns: Floats, *, max_degree: int = 5) -> Floats:
+    """For each smooth, the share of each column's variance that its variable does not explain.
+
+    It is the residual from a polynomial of up to `max_degree`, with four rows for each degree.
+    """
     centred = _unit(columns - columns.mean(axis=0))
     shares = np.full((len(table.units), columns.shape[1]), np.nan)
-    degree = min(REPEAT_DEGREE, len(columns) // 4)
+    degree = min(max_degree, len(columns) // 4)
     for share, unit in zip(shares, table.units, strict=True):
         if degree and (width := np.ptp(unit)) > 0:
             basis = span(legvander(2 * (unit - unit.min()) / width - 1, degree))

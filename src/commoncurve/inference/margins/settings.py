@@ -17,6 +17,7 @@ from commoncurve.model.design import Model
 from commoncurve.model.formula.expression import columns_of, evaluate, used_as_numbers
 from commoncurve.model.formula.syntax import Expression, Formula, Variable
 
+# Every setting costs a prediction of every row, so their combinations are limited.
 MAX_SETTINGS = 2000
 
 # A value for each of some columns: a number, or a factor's level.
@@ -84,6 +85,7 @@ class Setter:
     """
 
     def __init__(self, model: Model, columns: list[str]) -> None:
+        """Part the predictors into those that read a set column and those that the data supply."""
         self._model, self._columns, predictors = model, set(columns), model.formula.predictors
         self._computed = [v for v in predictors if self._columns.intersection(v.columns)]
         self._leaves: dict[Expression, str] = {}

@@ -9,6 +9,7 @@ from formulaic.parser.types import ASTNode
 
 from commoncurve.errors import CommonCurveError
 
+# Limits on the terms and on the variables in one, since a short formula can expand exponentially.
 MAX_TERMS = 1_000
 MAX_ORDER = 10
 _MAX_WORK = MAX_TERMS**2  # Terms handled in all: twice what the longest plain sum takes.
@@ -64,6 +65,10 @@ def _check_size(tree: Any) -> None:
 
 
 def _power(node: Any, terms: int) -> int:
+    """The exponent n of (a + b + ...)^n, which gives interactions of up to n of its `terms`.
+
+    A power of one term would silently be that term, where a square was meant, so it is refused.
+    """
     if terms == 1:
         raise CommonCurveError("Write I(x^2) for a power: outside I(), ^ makes interactions.")
     exponent = node.args[1]

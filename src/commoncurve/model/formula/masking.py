@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from commoncurve.errors import CommonCurveError
 
+# Limits on the characters and the depth of brackets, which bound the parsers' time and recursion.
 MAX_LENGTH = 50_000
 MAX_NESTING = 20
 
@@ -35,6 +36,7 @@ class Masked:
     """`text` is the formula with `_3` for word 3, single spaces, and `**` for `^`."""
 
     def __init__(self, formula: str) -> None:
+        """Mask the words, and refuse stray symbols, unmatched brackets or too much to parse."""
         if len(formula) > MAX_LENGTH:
             raise CommonCurveError(
                 f"The formula has {len(formula):,} characters, and the limit is {MAX_LENGTH:,}. "
