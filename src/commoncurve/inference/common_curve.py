@@ -8,13 +8,14 @@ from scipy.special import chdtrc
 
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.inference.outcome import LEAST_P, TestResult
+from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import (
     KNOWN,
     sign_flip_tail,
     squared_length_tail,
     weighted_tail,
 )
+from commoncurve.inference.quantiles import LEAST_P
 from commoncurve.inference.site_scores import (
     MIN_SITE_CLUSTERS,
     Units,

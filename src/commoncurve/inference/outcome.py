@@ -6,7 +6,6 @@ from typing import ClassVar
 import pandas as pd
 
 from commoncurve.errors import plain
-from commoncurve.inference.quantiles import LEAST_P as LEAST_P
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtrc, ndtr
 
-from commoncurve.inference.outcome import LEAST_P
+from commoncurve.inference.quantiles import LEAST_P
 from commoncurve.linalg.arrays import Floats
 
 # Degrees of freedom that stand for a known variance.

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr
 
-from commoncurve.inference.outcome import LEAST_P
+from commoncurve.inference.quantiles import LEAST_P
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 
 LEVELS = np.arange(0.0, 8.0, 0.05, dtype=np.float64)

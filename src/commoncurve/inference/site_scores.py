@@ -113,6 +113,7 @@ def make_units(
 
 
 def _units(estimate: Estimate, summaries: Summaries, by_piece: bool, apart: bool) -> Units:
+    """The sites, or their pieces, each with its own coefficients eliminated."""
     design, kurtosis = estimate.model.design, summaries.kurtosis
     arrays: list[np.ndarray] = [summaries.rows, summaries.gram, summaries.rhs, summaries.meat]
     split = by_piece and summaries.rows.shape[1] > 1

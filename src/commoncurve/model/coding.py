@@ -145,6 +145,7 @@ def random_terms(options: Options) -> tuple[list[Term], list[str]]:
 
 
 def _named(terms: Sequence[Term], texts: Sequence[str], option: str) -> list[Term]:
+    """The formula's terms that `texts` name, in the formula's order."""
     known = {_labels(term) for term in terms}
     labels = {term.label: term for term in terms}
     wanted = set()

@@ -16,8 +16,7 @@ from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.fitting.steps import recalibration
 from commoncurve.engine.messages.rounds import Point, ResidualTotals, SiteResiduals, SiteValues
 from commoncurve.engine.variance import variance_of
-from commoncurve.engine.variance.base import Meat
-from commoncurve.engine.variance.clustered import CellScores
+from commoncurve.engine.variance.base import CellScores, Meat
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import BATCH_NUMBERS, SitePrior, shrunken_inverse
 from commoncurve.model.design import Model

@@ -7,6 +7,7 @@ from commoncurve.engine.fitting.plan import Plan
 from commoncurve.engine.messages.totals import WorkingTotals
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrow import scaled_eigh
 from commoncurve.model.terms import LinearTerm
 
 
@@ -27,8 +28,8 @@ def check_determined(
         part.sizes(weighted[columns], left[columns]) for part, columns in design.penalised_parts
     ]
     free, squares = basis.unpenalised, np.concatenate([*sizes, totals.shared_squares])
-    scale = np.maximum(squares @ basis.transform[:, free] ** 2, 1e-300) ** -0.5
-    values, vectors = np.linalg.eigh(reduced[np.ix_(free, free)] * np.outer(scale, scale))
+    squares = squares @ basis.transform[:, free] ** 2
+    values, vectors, _ = scaled_eigh(reduced[np.ix_(free, free)], squares)
     if (lost := values < 1e-10).any():
         labels: list[str] = []
         for (term, _), block in zip(design.common_parts, basis.blocks, strict=True):

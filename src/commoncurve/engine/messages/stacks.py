@@ -101,6 +101,7 @@ class Tally(Generic[M]):
         return Directory(self._names)
 
     def push(self, reply: M) -> None:
+        """Add one reply's sums, over all sites and site by site."""
         if self._total is None:
             self._total = reply if reply.names == self._names else self._own(reply)
             return
@@ -138,6 +139,7 @@ class Tally(Generic[M]):
 
 
 def _widened(one: P, count: int, places: Ints) -> P:
+    """The same sums in arrays for `count` sites, at `places`. Other sites have none."""
     changes: dict[str, Any] = {}
     for name, value in structs.asdict(one).items():
         if isinstance(value, PerSite):
@@ -153,6 +155,7 @@ def _widened(one: P, count: int, places: Ints) -> P:
 
 
 def _add_sites(total: PerSite, other: PerSite, places: Ints) -> None:
+    """Add `other` to the sites at `places` of `total`, in place. `MAXIMA` keep the greater."""
     for name, sums in structs.asdict(total).items():
         more, join = getattr(other, name), np.fmax if name in total.MAXIMA else np.add
         if isinstance(sums, PerSite):

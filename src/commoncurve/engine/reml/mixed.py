@@ -25,7 +25,7 @@ from commoncurve.engine.reml.profile import Range
 from commoncurve.engine.reml.search import descend
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats, Ints
-from commoncurve.linalg.arrow import SitePrior, eliminate, summed_products
+from commoncurve.linalg.arrow import SitePrior, eliminate, scaled_eigh, summed_products
 from commoncurve.model.design import Design, width
 from commoncurve.model.terms import SiteCurveTerm
 
@@ -270,15 +270,14 @@ def _fixed_directions(working: Working) -> Floats:
 def coordinates(design: Design, gram: Floats, whole: Floats) -> tuple[Floats, Ints]:
     """The `axes` and `slots` of `Mixed`, given the mean G before and after the fixed are gone."""
     named = np.flatnonzero(design.random[design.own_named])
-    size = np.sqrt(np.maximum(np.diag(whole)[named], 1e-300))
-    values, vectors = np.linalg.eigh(gram[np.ix_(named, named)] / np.outer(size, size))
+    values, vectors, scale = scaled_eigh(gram[np.ix_(named, named)], np.diag(whole)[named])
     if (lost := values < 1e-10).any():
         names = np.array(design.names[design.own_names])[named]
         raise CommonCurveError(
             f"{listing(names[np.abs(vectors[:, lost]).max(axis=1) > 1e-4].tolist())} cannot be "
             "random: it does not vary within sites, or other terms repeat it."
         )
-    axes = [np.eye(len(gram))[:, named] @ (vectors / np.sqrt(values) / size[:, None])]
+    axes = [np.eye(len(gram))[:, named] @ (vectors / np.sqrt(values) * scale[:, None])]
     count = len(named) * (len(named) + 1) // 2
     slots = [np.zeros((len(named), len(named)), np.int64)]
     slots[0][np.tril_indices(len(named))] = np.arange(1, count + 1)

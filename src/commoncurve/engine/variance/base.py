@@ -27,10 +27,19 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import Solved
     from commoncurve.engine.sites.residuals import ResidualSums
     from commoncurve.engine.sites.scores import RowScores, Variances
-    from commoncurve.engine.variance.clustered import CellScores
 
 # A robust error at one point rests on about this multiple of rows / edf residuals.
 LOCAL_ROWS = 1.5
+
+
+@dataclass(frozen=True)
+class CellScores:
+    """Each cell's site and cluster, and its corrected scores for X and for R = Z - X z_on_x."""
+
+    site: Ints
+    cluster: Ints
+    own: Floats
+    common: Floats
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from scipy.sparse import csr_array
 
 from commoncurve.engine.messages.rounds import Cells, ResidualsRequest
 from commoncurve.engine.messages.stacks import Directory, Fold
-from commoncurve.engine.sites.scores import RowScores, Variances
 from commoncurve.engine.variance.base import MeatSums
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups, group_sums
 
 if TYPE_CHECKING:
     from commoncurve.engine.sites.residuals import ResidualSums
+    from commoncurve.engine.sites.scores import RowScores, Variances
 
 
 class CellSums(MeatSums):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from msgspec import structs
 
 from commoncurve.engine.messages.rounds import Point, Residuals, ResidualsRequest, ResidualTotals
 from commoncurve.engine.messages.stacks import Directory
-from commoncurve.engine.variance.base import LOCAL_ROWS, Meat, Variance
+from commoncurve.engine.variance.base import LOCAL_ROWS, CellScores, Meat, Variance
 from commoncurve.engine.variance.cells import CellSums
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import BATCH_NUMBERS, each_times
@@ -21,16 +21,6 @@ from commoncurve.linalg.packed import Layout
 
 if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import Solved
-
-
-@dataclass(frozen=True)
-class CellScores:
-    """Each cell's site and cluster, and its corrected scores for X and for R = Z - X z_on_x."""
-
-    site: Ints
-    cluster: Ints
-    own: Floats
-    common: Floats
 
 
 class Clustered(Variance):

@@ -6,7 +6,8 @@ from scipy.special import betaincc, chdtrc
 
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
-from commoncurve.inference.outcome import LEAST_P, TestResult
+from commoncurve.inference.outcome import TestResult
+from commoncurve.inference.quantiles import LEAST_P
 from commoncurve.inference.site_scores import summaries_of
 from commoncurve.linalg.arrays import Bools
 from commoncurve.linalg.arrow import inverse_root

@@ -172,6 +172,7 @@ class Quantile(AnyQuantile):
     working_response = Family.working_response
 
     def __init__(self, quantile: float, step: float, bandwidth: float, density: float) -> None:
+        """`density` is that of the residuals at 0, and `bandwidth` is the kernel's SD."""
         super().__init__(quantile, step)
         self.bandwidth, self.density = bandwidth, density
         self._widths: Floats | float = bandwidth

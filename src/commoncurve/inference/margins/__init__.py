@@ -38,6 +38,10 @@ def margins(
     times: ArrayLike | None = None,
     risk: bool = False,
 ) -> pd.DataFrame:
+    """The mean prediction over the rows of `source`, with every row set to each of `values`.
+
+    Errors are by the delta method, given the rows' other columns. `Fit.margins` has the arguments.
+    """
     check_level(level)
     given = ({} if each is None else each for each in (values, reference))
     grid = make_grid(estimate.model, *given)

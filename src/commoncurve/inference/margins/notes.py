@@ -24,6 +24,7 @@ def check_rows(estimate: Estimate, tally: Tally, may_drop: bool) -> None:
 
 
 def row_notes(estimate: Estimate, tally: Tally) -> Iterator[str]:
+    """Say which rows the margins leave out, count at a limit, or reach by extrapolation."""
     model = estimate.model
     if gaps := [f"{c} ({n:,})" for c, n in tally.incomplete.most_common() if c != ZERO_WEIGHT]:
         yield f"The margins are over {tally.used:,} rows, without those with {', '.join(gaps)}."

@@ -94,6 +94,7 @@ class Averager:
         return replace(recode(model, Directory(labels), chunk), site=site)
 
     def _absent(self, site: str, count: int, weight: float) -> None:
+        """Count rows, of total `weight`, at a site that has no coefficients in the fit."""
         if site in self._limits:
             self._values += weight * self._limits[site]
             self._weight += weight
@@ -131,6 +132,7 @@ class Averager:
         return moves
 
     def _add(self, block: Chunk) -> None:
+        """Add sum(a m) and its gradient in the coefficients, for each setting's means m."""
         weights = np.ones(len(block)) if block.weights is None else block.weights
         together, tally = np.zeros(len(block), np.int64), self.tally
         self._weight += float(weights.sum())

@@ -76,6 +76,7 @@ class NewRows:
         return rows.offset + rows.times(self._coefficients) + shift
 
     def _with_extra(self, part: Part, chunks: list[Chunk]) -> Iterator[Chunk]:
+        """The chunks, with the columns that each site's fit made from its `sparse=` columns."""
         sparse, room, start = self._estimate.sparse, self._estimate.model.extra, 0
         assert sparse is not None
         for j in {j for chunk in chunks for j in np.unique(chunk.site.codes)}:

@@ -128,6 +128,7 @@ class _Call:
         return node
 
     def read(self) -> Variable | Smooth | Joint | Offset:
+        """The term that this call makes: a curve, a surface, a factor, an offset or a number."""
         node = self.tree()
         match self.token(node.func).text:
             case "s":
@@ -193,6 +194,7 @@ class _Call:
         return node.args[0]
 
     def expression(self, node: ast.expr) -> Expression:
+        """The syntax tree as nested tuples: an operator, then its operands."""
         kind, text = self.token(node)
         if kind in ("name", "quoted"):
             return text

@@ -30,6 +30,7 @@ class SiteCurveTerm(Term, frozen=True, kw_only=True):
 
     @classmethod
     def smoothest(cls, label: str, spline: Spline, basis: Basis, counts: Histogram) -> Self:
+        """The common curve's lines and its smoothest bends, centred and scaled over the rows."""
         values, shares = spline.matrix(counts.centres), counts.counts / counts.counts.sum()
         transform, penalty = basis.transform[:, 1:], basis.penalty[1:]
         transform = transform - shares @ values @ transform  # B-splines add up to one.
