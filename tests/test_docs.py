@@ -1,5 +1,6 @@
 """The examples run, page by page in an empty folder, and the manual builds."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -47,3 +48,28 @@ def test_every_option_of_fit_is_documented():
     options = [name for parameter in parameters for name in parameter.opts if name[:2] == "--"]
     assert len(options) > 20
     assert [name for name in options if f"`{name}" not in text] == []
+
+
+DESIGN = (ROOT / "docs" / "design.md").read_text("utf-8")
+
+
+def test_the_files_that_the_design_names_exist():
+    paths = set(re.findall(r"`(\w+/[\w/.]*)`", DESIGN))
+    places = [ROOT, ROOT / "src" / "commoncurve"]
+    exists = [
+        (p, (at / f"{p}{end}").exists()) for p in paths for at in places for end in ("", ".py")
+    ]
+    assert len(paths) > 50 and paths == {path for path, found in exists if found}
+
+
+def test_each_recipe_is_all_that_its_worked_example_does():
+    recipes = re.findall(
+        r"^\| A.*? \| `(\w+)` \| (.*?) \| `(\w+)` \| `(tests/.*?)` \|$", DESIGN, re.M
+    )
+    assert len(recipes) == len(list((ROOT / "tests" / "seams").glob("test_*.py")))
+    for base, methods, registry, path in recipes:
+        text = (ROOT / path).read_text("utf-8")
+        added = next(node for node in ast.parse(text).body if isinstance(node, ast.ClassDef))
+        given = [node.name for node in added.body if isinstance(node, ast.FunctionDef)]
+        assert [ast.unparse(each) for each in added.bases] == [base]
+        assert given == re.findall(r"`(\w+)`", methods) and f"setitem({registry}," in text

@@ -60,7 +60,8 @@ def fit(
         intercept: `"site"` for one at each site and a curve of mean zero, `"random"` to draw those
             from a normal distribution, or `"common"`.
         method: `"pooled"`, `"average"`, `"projected"`, `"plugin"` or `"naive"`.
-        vcov: `"robust"`, or `"model"` to assume the same noise in every row.
+        vcov: `"robust"`; `"model"`, to assume the same noise in every row; or `"hc0"`, for robust
+            errors with no correction for leverage, as `coxph` gives.
         cluster: A column whose equal labels mark rows that may be correlated.
         family: `"gaussian"`, `"binomial"`, `"poisson"`, `"negative_binomial"`, `"gamma"` or
             `"quantile"`. A response `Surv(...)` gives `"cox"`, and `cbind(...)` `"quasibinomial"`.

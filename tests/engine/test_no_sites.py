@@ -74,3 +74,16 @@ def test_limits_follow_from_the_se_and_df_shown(response, options):
     np.testing.assert_allclose(
         [table.lower, table.upper], [table.estimate - half, table.estimate + half]
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"vcov": "hc0"}, {"site": "site", "shared": "*"}])
+@pytest.mark.parametrize("model", ["event binomial", "event poisson", "Surv(day,event) cox"])
+@pytest.mark.parametrize("rest", ["x", "x + s(w)"])
+def test_terms_that_separate_only_together_have_no_estimates(rest, model, options):
+    data, (response, family) = visits(400, 3), model.split()
+    a, b = np.random.default_rng(7).integers(2000, 2003, (2, len(data)))
+    data = data.assign(a=a, b=np.minimum(a, b), event=data.event * (a <= b))
+    fit = cc.fit(f"{response} ~ a + b + {rest}", data, family=family, **options)
+    table = fit.coefficients()
+    assert set(table.term[table.estimate.isna()]) == {"a", "b"}
+    assert table.note[table.estimate.isna()].str.contains("separated").all()

@@ -190,16 +190,16 @@ class Design:
         return vector
 
     def leverage_arms(self, mean_squares: Floats) -> Floats:
-        """How far one unit of each own coefficient moves the predictor of the rows that decide it.
+        """How far one unit of each coefficient moves the predictor of the rows that decide it.
 
         That is a column's root mean square or, for an indicator, the share of its larger group.
-        The own columns lie along the last axis of their `mean_squares`.
+        The last axis of `mean_squares` has the design's last columns, such as the own ones.
         """
         indicator = np.zeros(self.size, bool)
         for term, columns in self.linear_terms:
             indicator[columns] = term.kind == "factors"
         larger = np.maximum(mean_squares, 1 - mean_squares)
-        return np.where(indicator[self.common :], larger, np.sqrt(mean_squares))
+        return np.where(indicator[self.size - larger.shape[-1] :], larger, np.sqrt(mean_squares))
 
     def uncentre(self, shifts: Floats) -> Floats:
         """For each site, the map from fitted to reported coefficients.

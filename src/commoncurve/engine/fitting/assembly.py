@@ -13,7 +13,7 @@ from commoncurve.engine.fitting.estimate import (
 )
 from commoncurve.engine.fitting.sandwich import own_covariance
 from commoncurve.engine.fitting.solution import Solution
-from commoncurve.engine.fitting.steps import recalibration
+from commoncurve.engine.fitting.steps import recalibration, running_away
 from commoncurve.engine.messages.rounds import Point, ResidualTotals, SiteResiduals, SiteValues
 from commoncurve.engine.variance import variance_of
 from commoncurve.engine.variance.base import CellScores, Meat
@@ -41,7 +41,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
     refuted = [] if model.options.robust or meat.variance.model_share else [REFUTED]
     by_piece, events = model.pieces > 1, plan.events
     if local.separation:
-        flags = model.family.outcome.separated(model, local.separation)
+        flags = model.family.outcome.separated(model, local.separation) | running_away(solution)
     return Estimate(
         model=model,
         names=plan.names,

@@ -18,8 +18,9 @@ from commoncurve.engine.messages.rounds import (
     SiteValues,
 )
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.arrow import SitePrior, SiteRegressions, shrunken_inverse
+from commoncurve.model.design import width
 
 MAX_STEPS = 60
 # A squared step, in standard errors, below which a site's coefficients have converged.
@@ -168,3 +169,27 @@ def squared_lengths(solution: SitesSolved, point: Point) -> tuple[float, Floats]
         # That Newton step is taken, and leaves an error of the order of its square.
         sites = sites + shift**4 * working.information
     return float(theta @ schur.matrix @ theta) / solution.noise, sites / noise
+
+
+def running_away(solution: SitesSolved) -> Bools:
+    """Marks the named coefficients, (m, names), whose maximum likelihood is at infinity.
+
+    Along a direction that separates the events, every Newton step moves the predictor by about
+    one, while the standard error grows without bound. So the last step, which is negligible in
+    standard errors, shows any such direction. Bias reduction leaves none among the own columns.
+    """
+    working, design = solution.working, solution.plan.model.design
+    step = solution.point.stacked() - working.point.stacked()
+    gram, information = working.newton.gram, working.information[:, None]
+    means = gram.times(np.broadcast_to(design.constant, step.shape)) / information
+    spreads = np.maximum(design.layout.diagonal(gram.values) / information - means**2, 0)
+    spreads[:, design.shared] = np.average(spreads[:, design.shared], 0, working.information)
+    moving = np.abs(step) * design.leverage_arms(spreads) > 0.5
+    moving |= (design.constant > 0) & moving.any() & (np.abs(step) > 0.01)  # It undoes centring.
+    step = (step * moving)[:, design.shared.start :, None]
+    if solution.plan.reduces_bias or solution.plan.model.options.mixed:
+        step[:, width(design.shared) :] = 0.0
+    if not step.any() or squared_lengths(solution, solution.point)[0] > SITE_TOLERANCE:
+        return np.zeros((len(step), len(design.names)), bool)
+    maps = design.uncentre(solution.plan.setup.shifts)
+    return np.asarray(np.abs(maps @ step) > 0.01 * np.abs(maps) @ np.abs(step))[..., 0]
