@@ -54,6 +54,10 @@ def assert_same_fit(fit, expected):
     close = {"rtol": 1e-8, "atol": 1e-10}
     pd.testing.assert_frame_equal(fit.curve(), expected.curve(), **close)
     pd.testing.assert_frame_equal(fit.coefficients(), expected.coefficients(), **close)
+    for name in expected.surfaces:
+        pd.testing.assert_frame_equal(
+            fit.surface(smooth=name), expected.surface(smooth=name), rtol=1e-6, atol=1e-8
+        )
     pd.testing.assert_frame_equal(fit.rows, expected.rows)
 
 

@@ -45,7 +45,13 @@ def _figures(model: Model, fit: cc.Fit) -> Iterator[tuple[str, tuple[float, floa
         yield _r_name(site, row.term), (row.estimate, row.se)
     if model.points:
         reference, *points = model.points
-        curve = fit.curve(points, reference=reference, scale="link")
+        if fit.surfaces:
+            across = {"x": model.rows["x"].median()}
+            curve = fit.surface(
+                {"w": points} | across, reference={"w": reference} | across, scale="link"
+            )
+        else:
+            curve = fit.curve(points, reference=reference, scale="link")
         for place, row in enumerate(curve.itertuples(), start=1):
             yield f"curve {place}", (row.estimate, row.se)
     if "|" in model.r_formula:
@@ -65,5 +71,5 @@ def _spline(model: Model, fit: cc.Fit) -> dict | None:
     if not (model.points and model.design.fixed_basis):
         return None
     spline = fit.estimate.model.smooths[0].spline
-    breaks = spline.breaks.round(8).tolist()
+    breaks = [float(f"{knot:.8g}") for knot in spline.breaks]
     return {"low": spline.low, "high": spline.high, "degree": spline.degree, "breaks": breaks}

@@ -89,6 +89,9 @@ SMOOTH = (
         fixed_basis=False,
     ),
 )
+SURFACE = Design(
+    "surface", "te(w, x) + g", "te(w, x) + g", _CURVE | {"x": c.MEASUREMENT}, _MODEL, False
+)
 MIXED = (
     Design("random-intercept", "x + g", "x + g + (1 | site)", _GROUPED, _RANDOM),
     Design("random-slope", "x + g", "x + g + (1 + x | site)", _GROUPED, _RANDOM | {"random": "x"}),
@@ -107,4 +110,5 @@ RULES = (
     *(Rule(o, SMOOTH[:1], "mgcv") for o in (TRIALS, COX)),
     *(Rule(o, MIXED, "lme4") for o in (GAUSSIAN, BINOMIAL)),
     *(Rule(o, MIXED, "glmmTMB") for o in (NEGBIN, GAMMA)),
+    *(Rule(o, (SURFACE,), "mgcv") for o in (GAUSSIAN, BINOMIAL, POISSON, NEGBIN, GAMMA, COX)),
 )
