@@ -125,11 +125,12 @@ from commoncurve.storage import file as storage
 from commoncurve.run.dispatch.methods import advance
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.model.options import Options
-from commoncurve.run.dispatch.kinds import decode_message
+from commoncurve.engine.messages.wire import decode
+from commoncurve.run.dispatch.kinds import AnyMessage
 from commoncurve.engine.messages.wire import encode
 
 folder = pathlib.Path(sys.argv[1])
-replies = [decode_message(p.read_bytes(), p.name) for p in sorted(folder.glob("reply*"))]
+replies = [decode(p.read_bytes(), AnyMessage, p.name) for p in sorted(folder.glob("reply*"))]
 step = advance(Options(formula=sys.argv[2], site="site"), replies)
 if isinstance(step, Estimate):
     storage.save(step, folder / "fit.json")
@@ -142,16 +143,17 @@ from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
 from commoncurve.model.options import Options
-from commoncurve.run.dispatch.kinds import decode_message
+from commoncurve.engine.messages.wire import decode
+from commoncurve.run.dispatch.kinds import AnyMessage
 from commoncurve.engine.messages.wire import encode
 from commoncurve.run.dispatch.answers import answer_part, finish, merge
 
 folder = pathlib.Path(sys.argv[1])
-request = decode_message((folder / "request").read_bytes(), "request")
+request = decode((folder / "request").read_bytes(), AnyMessage, "request")
 source = open_source(folder / "parts")
 schema = resolve_schema(source, Options(formula=sys.argv[2], site="site"))
 answers = [encode(answer_part(request, read_chunks(part, schema))) for part in source.parts]
-reply = finish(request, functools.reduce(merge, (decode_message(a, "part") for a in answers)))
+reply = finish(request, functools.reduce(merge, (decode(a, AnyMessage, "part") for a in answers)))
 (folder / f"reply{len(list(folder.glob('reply*')))}").write_bytes(encode(reply))
 """
 

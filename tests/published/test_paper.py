@@ -13,13 +13,13 @@ import commoncurve as cc
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
 from commoncurve.engine.messages.stacks import Message
-from commoncurve.engine.messages.wire import encode
+from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.engine.sites.rows import deal, site_key
 from commoncurve.model.options import make_options
 from commoncurve.published.lasso import cross_validated_lasso
 from commoncurve.run.carriers.carrier import Carrier
 from commoncurve.run.carriers.local import ThreadRunner
-from commoncurve.run.dispatch.kinds import decode_message
+from commoncurve.run.dispatch.kinds import AnyMessage
 from commoncurve.run.dispatch.methods import advance
 
 METHODS = ("projected", "plugin", "naive")
@@ -141,8 +141,8 @@ def test_replies_survive_json_and_serve_all_three_methods(data):
     source = open_source(data, cc.ReadOptions())
     carrier, replies = Carrier(source, resolve_schema(source, options), ThreadRunner(1)), []
     while isinstance(step := advance(options, replies), Message):
-        reply = carrier(decode_message(encode(step), "request"))
-        replies.append(decode_message(encode(reply), "reply"))
+        reply = carrier(decode(encode(step), AnyMessage, "request"))
+        replies.append(decode(encode(reply), AnyMessage, "reply"))
     for method in METHODS:
         replayed = cc.Fit(advance(structs.replace(options, method=method), replies))
         direct = cc.fit(FORMULA, data, method=method, **WIDE)

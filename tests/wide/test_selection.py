@@ -9,12 +9,12 @@ from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
 from commoncurve.engine.messages.rounds import SurveyRequest
 from commoncurve.engine.messages.stacks import Fold, for_sites
-from commoncurve.engine.messages.wire import encode
+from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.model.options import make_options
 from commoncurve.run.carriers.carrier import Carrier
 from commoncurve.run.carriers.local import ThreadRunner
 from commoncurve.run.dispatch.answers import answer_site, finish, merge
-from commoncurve.run.dispatch.kinds import decode_message
+from commoncurve.run.dispatch.kinds import AnyMessage
 from commoncurve.run.dispatch.methods import run
 from commoncurve.wide.evidence import joint_strength, weigh
 from commoncurve.wide.fit import TOO_SMALL
@@ -50,7 +50,7 @@ def exchange(data, fresh=False, formula="y ~ s(w)", **given):
     carrier = Carrier(source, schema, ThreadRunner(1))
 
     def carry(request):
-        request = decode_message(encode(request), "request")
+        request = decode(encode(request), AnyMessage, "request")
         if fresh and not isinstance(request, SurveyRequest):
             sites, fold = load_sites(source.parts, schema), Fold(merge)
             for name in reversed(request.names):
@@ -58,7 +58,7 @@ def exchange(data, fresh=False, formula="y ~ s(w)", **given):
             reply = finish(request, fold.result())
         else:
             reply = carrier(request)
-        replies.append(decode_message(encode(reply), "reply"))
+        replies.append(decode(encode(reply), AnyMessage, "reply"))
         return replies[-1]
 
     return cc.Fit(run(options, carry)), replies

@@ -1,4 +1,4 @@
-"""Any request or reply but a family's own, to and from JSON."""
+"""The type of any request or reply but a family's own, by which its JSON is decoded."""
 
 from functools import reduce
 from operator import or_
@@ -6,7 +6,6 @@ from typing import Any
 
 from commoncurve.engine.messages import rounds, totals
 from commoncurve.engine.messages.stacks import Message
-from commoncurve.engine.messages.wire import decode
 from commoncurve.published import messages as paper_messages
 from commoncurve.wide import messages as sparse_messages
 
@@ -18,8 +17,3 @@ KINDS = [
     if kind not in (rounds.ModelRequest, rounds.FamilyRequest)
 ]
 AnyMessage: Any = reduce(or_, KINDS)
-
-
-def decode_message(text: bytes, source: str) -> Message:
-    message: Message = decode(text, AnyMessage, source)
-    return message
