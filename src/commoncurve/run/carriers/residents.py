@@ -22,6 +22,7 @@ Job = tuple[Task, Future[list[Message]]]
 def serve(link: socket.socket) -> None:
     """Answer tasks until the fit ends. Rows that were sent before come as their key alone."""
     kept: dict[int, Holding] = {}
+    link.setblocking(True)  # Either process may have called `socket.setdefaulttimeout`.
     with link, suppress(EOFError, OSError, pickle.UnpicklingError), link.makefile("rwb") as stream:
         _send(stream, "ready")
         while True:
@@ -77,6 +78,7 @@ class Residents:
 
     def _add(self, start: Callable[..., Future]) -> None:
         ours, theirs = socket.socketpair()
+        ours.setblocking(True)
         self._links.append(ours)
 
         def ended(served: Future) -> None:

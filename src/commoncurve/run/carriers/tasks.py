@@ -18,6 +18,7 @@ from commoncurve.engine.messages.rounds import ModelRequest, SurveyRequest
 from commoncurve.engine.messages.stacks import Message, take
 from commoncurve.linalg.arrays import Floats
 from commoncurve.run.carriers.blas import one_blas_thread
+from commoncurve.run.carriers.heap import keep_freed_pages
 from commoncurve.run.dispatch.answers import (
     answer_part,
     answer_site,
@@ -29,9 +30,7 @@ from commoncurve.run.dispatch.answers import (
 # Called often with the number of rows just read. It raises to stop the task.
 Watch = Callable[[int], None]
 
-# Once glibc has freed so large an array, it keeps as much for reuse. It would otherwise hand each
-# block's arrays back to the system, and fetching their pages again takes a sixth of a pass.
-np.empty(4_000_000)
+keep_freed_pages()  # On import, since a worker runs nothing else of ours before its first task.
 
 
 def unwatched(rows: int) -> None:
