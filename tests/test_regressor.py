@@ -3,6 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
+from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -125,3 +126,22 @@ def test_a_quantile_by_group_is_scored_by_its_check_loss():
 def test_a_cox_model_is_refused_by_name():
     with pytest.raises(ValueError, match="needs a time and an event"):
         CommonCurveRegressor(family="cox").fit(np.eye(3), np.ones(3))
+
+
+def test_a_failed_fit_leaves_the_estimator_unfitted(rows):
+    model, X = CommonCurveRegressor("s(w) + x"), rows[["w", "x"]]
+    for _ in range(2):
+        with pytest.raises(cc.CommonCurveError, match="no column 'x'"):
+            model.fit(X[["w"]], rows["y"])
+        with pytest.raises(NotFittedError):
+            model.predict(X)
+        model.fit(X, rows["y"])
+
+
+def test_one_sample_weight_serves_every_row(rows):
+    X, y = rows[["w", "x"]], rows["y"]
+    one, each = (CommonCurveRegressor().fit(X, y, w) for w in (2.0, np.full(len(y), 2.0)))
+    np.testing.assert_array_equal(one.predict(X), each.predict(X))
+    assert one.score(X, y, 2) == pytest.approx(each.score(X, y))
+    with pytest.raises(ValueError, match="sample_weight must be one number"):
+        one.fit(X, y, np.ones((len(y), 2)))

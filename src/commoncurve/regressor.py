@@ -1,6 +1,7 @@
 """`CommonCurveRegressor`: `fit` and `predict` behind scikit-learn's interface."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from commoncurve.data.read_options import ReadOptions
 from commoncurve.data.wide.apart import is_apart
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
+from commoncurve.result import Fit
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -53,6 +55,8 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
     Attributes:
         result_: The `Fit`, with the curve, the coefficients and the tests.
     """
+
+    result_: Fit
 
     def __init__(
         self,
@@ -97,6 +101,8 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         site: ArrayLike | None = None,
     ) -> Self:
         """Fit to the rows that have no missing value. `sample_weight` holds sampling weights."""
+        if self.__sklearn_is_fitted__():
+            del self.result_  # If this fit fails, no earlier one may answer for it.
         if self.id is None and is_apart(self.sparse, ReadOptions()):
             raise CommonCurveError(
                 "Folds take some rows of X, so sparse= cannot be matched to it by position. Put "
@@ -113,7 +119,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         target = check_array(y, ensure_2d=False, input_name="y", dtype=np.float64)
         beside = {TARGET: column_or_1d(target, warn=True)}
         if sample_weight is not None:
-            beside[WEIGHT] = column_or_1d(sample_weight)
+            beside[WEIGHT] = _weights(sample_weight, len(frame))
         check_consistent_length(frame, *beside.values())
         options = self.get_params() | {"site": self.site if site is None else SITE}
         del options["formula"]
@@ -150,9 +156,15 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
     ) -> float:
         """R² of the predictions or, for a quantile, the share of the check loss explained (D²)."""
         found = self.predict(X, site)
+        if sample_weight is not None:
+            sample_weight = _weights(sample_weight, len(found))
         if (quantile := self.result_.estimate.model.options.quantile) is not None:
             return float(d2_pinball_score(y, found, sample_weight=sample_weight, alpha=quantile))
         return float(r2_score(y, found, sample_weight=sample_weight))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        """`n_features_in_` is no proof, since it is set before a fit can fail."""
+        return hasattr(self, "result_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -188,6 +200,17 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         if not names:
             raise CommonCurveError("X has no column for the curve.")
         return " + ".join([f"s({names[0]})", *names[1:]])
+
+
+def _weights(given: Any, rows: int) -> Floats:
+    """One number serves every row, as in scikit-learn's own estimators."""
+    weights = np.full(rows, given) if isinstance(given, Real) else np.asarray(given)
+    if weights.shape not in ((rows,), (rows, 1)):  # `column_or_1d` would blame y.
+        raise CommonCurveError(
+            f"sample_weight must be one number, or one for each of the {rows:,} rows, but has the "
+            f"shape {weights.shape}."
+        )
+    return weights.ravel()
 
 
 def _to_pandas(table: pa.Table) -> pd.DataFrame:
