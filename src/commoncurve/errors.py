@@ -27,10 +27,16 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:
-    """Quote the first few names, and count the rest."""
+    """Quote the first few names, and count the rest. One takes no more room than its count."""
     quoted = [repr(name) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    if len(quoted) <= most + 1:
+        return ", ".join(quoted)
+    return f"{', '.join(quoted[:most])} and {len(quoted) - most:,} more"
+
+
+def all_of(names: Iterable[object]) -> str:
+    """Quote every name, as a list to choose from must."""
+    return ", ".join(map(repr, names))
 
 
 def plain(text: object) -> str:

@@ -8,7 +8,7 @@ import pytest
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema, resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
-from commoncurve.model.options import Options
+from commoncurve.model.options import make_options
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Read:
 
 def _read(data, formula="y ~ s(w) + g", site="site", options=None, **reading):
     source = open_source(data, ReadOptions(**reading))
-    schema = resolve_schema(source, Options(formula=formula, site=site, **(options or {})))
+    schema = resolve_schema(source, make_options(formula, site=site, **(options or {})))
     chunks = [chunk for part in source.parts for chunk in read_chunks(part, schema)]
     columns, dropped = {}, Counter()
     for chunk in chunks:

@@ -214,7 +214,7 @@ def test_several_ticks_are_never_a_decimal(read, save, other):
 
 @pytest.mark.parametrize("value", ["5+", "<5", ">= 80"])
 def test_a_bound_gets_advice_that_applies(read, save, value):
-    path = save(f"y,w,g,site\n1,2,3,a\n1,2,4,a\n1,2,{value},a\n")
+    path = save(f"y,w,g,site\n1,2,3.5,a\n1,2,4,a\n1,2,{value},a\n")
     with pytest.raises(CommonCurveError, match=r"only a bound.*C\(g\)") as caught:
         read(path)
     assert "decimal=" not in str(caught.value)

@@ -36,7 +36,11 @@ class Header:
         """Return the column with this name or, if there is just one, with it in another case."""
         if (name := name if name in self.position else label(name)) in self.position:
             return name
-        return self.folded.get(name.casefold())
+        if found := self.folded.get(name.casefold()):
+            return found
+        bare = name.lstrip("#").casefold()  # As in #FID, where it marks the header's row.
+        first = self.names[0] if bare and self.names else None
+        return first if first and first.lstrip("#").casefold() == bare else None
 
     @cached_property
     def folded(self) -> dict[str, str | None]:
@@ -106,7 +110,8 @@ class Part:
     """`size` is in bytes, roughly. `first_row` is the part's place in its frame or file.
 
     `site` is the key of a mapping, and `folders` the columns that folders like `site=A/` give.
-    `match` is there if the sparse columns are held apart.
+    `match` is there if the sparse columns are held apart. In PLINK's files, `alleles` has each
+    column's counted allele and the other, as in "A/G". Where it is `swapped`, the other is counted.
     """
 
     name: str
@@ -117,6 +122,8 @@ class Part:
     site: str | None = None
     folders: Mapping[str, str | None] = field(default_factory=dict)
     match: Match | None = None
+    alleles: Sequence[str] = ()
+    swapped: Bools | None = None
 
     @property
     def wide_tables(self) -> list["Part"]:

@@ -8,9 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from commoncurve.data.chunk import ONLY_SITE, Chunk, Factor
-from commoncurve.data.columns.codings import TRUTHS, codings_clash
+from commoncurve.data.columns.codings import TRUTHS, by_loose_spelling, codings_clash, loosely
 from commoncurve.data.columns.factors import BITS, to_factor, used_only
-from commoncurve.data.columns.numbers import to_numbers
+from commoncurve.data.columns.numbers import AS_FACTOR, WordsError, to_numbers
+from commoncurve.data.columns.suspects import refuse_plink_gaps, refuse_plink_level, refuse_total
+from commoncurve.data.columns.times import to_days
 from commoncurve.data.columns.values import (
     DOUBTFUL,
     NUMBER,
@@ -26,11 +28,12 @@ from commoncurve.data.columns.values import (
 from commoncurve.data.formats.layout import WORDING
 from commoncurve.data.part import CHUNK_ROWS, TILE_CELLS, Part
 from commoncurve.data.schema import Schema
-from commoncurve.errors import CommonCurveError, listing, skeleton
+from commoncurve.errors import CommonCurveError, listing
 from commoncurve.families import LIKELIHOODS, Likelihood
 from commoncurve.families.cox import later
 from commoncurve.linalg.arrays import Bools, Floats, Ints
-from commoncurve.model.events import too_many_values
+from commoncurve.model.events import as_event, is_chosen, too_many_values
+from commoncurve.model.formula.dates import check_dates
 from commoncurve.model.formula.expression import compared_with_text, evaluate
 from commoncurve.model.formula.syntax import Formula, Variable
 
@@ -86,6 +89,11 @@ def _chunk(
             factors[variable.label] = used_only(Factor(computed.astype(np.int32), [*BITS.values()]))
         else:
             values[variable.label] = checker.evaluated(variable, numbers, labels)
+    if schema.formula and (y := factors.get(key := schema.formula.response.label)) and y.declared:
+        name = schema.formula.response.columns[0]
+        ordered = getattr(columns[name].values.type, "ordered", False)
+        chosen = is_chosen(y.labels, schema.rule_for(name, part.table).named, ordered)
+        factors[key] = replace(y, declared=chosen)
     weights = None if schema.weights is None else numbers[schema.weights]
     checker.check_domains(schema, values, factors, weights)
     cluster = None if schema.cluster is None else labels[schema.cluster]
@@ -111,38 +119,60 @@ def _convert(
     part: Part, schema: Schema, columns: Mapping[str, Column], start: int
 ) -> tuple[dict[str, Floats], dict[str, Factor], dict[str, Bools]]:
     """Return the numbers, the labels, and the gaps of each column that has any."""
-    numbers, labels, gaps = {}, {}, {}
+    numbers, labels, gaps, dates = {}, {}, {}, set()
     is_start = not (start or part.first_row)
     try:
         for name in schema.number_columns:
             rule = schema.rule_for(name, part.table)
-            stored = to_numbers(columns[name], rule)
+            days = to_days(columns[name], rule) if name in schema.times else None
+            stored = to_numbers(columns[name], rule) if days is None else days[0]
+            dates.update([name] if days and days[1] else [])
             numbers[name] = np.ascontiguousarray(stored, np.float64)
             if stored.dtype.kind == "f" and not (schema.complete or _all_finite(numbers[name])):
                 if (infinite := np.isinf(stored)).any():
                     raise BadValueError(int(infinite.argmax()), "holds an infinite value")
                 gaps[name] = np.isnan(stored)
-            if is_start:
+            if is_start and days is None:
                 _compare_truths(part, name, rule, columns[name], stored)
+            if not (schema.complete or rule.confirmed):
+                refuse_plink_gaps(numbers[name], schema.plink)
+                if is_start:
+                    refuse_total(numbers[name])
         for name in schema.label_columns:
             rule = schema.rule_for(name, part.table)
             factor = labels[name] = to_factor(columns[name], rule)
             if not keeps_words(columns[name].style, rule):
                 _refuse_doubtful(factor, columns[name].style, [columns[n] for n in numbers])
-            if is_start and name in schema.level_columns:
-                _compare_labels(part, name, rule, factor)
+            if name in schema.level_columns:
+                if is_start:
+                    _compare_labels(part, name, rule, factor)
+                if schema.plink and not rule.confirmed:
+                    refuse_plink_level(factor)
             if factor.codes.min(initial=0) < 0:
                 gaps[name] = (factor.codes < 0) | gaps.get(name, False)
     except BadValueError as error:
+        _advise_on_outcome(error, name, schema.formula)
         if is_start and error.index < WORDING_ROWS and "not a number" in error.problem:
-            if columns[name].style.untyped:
+            if columns[name].style.untyped and not isinstance(error, WordsError):
                 error.advice += f" {WORDING}"
             if rule.witness not in ("", part.table):
                 error.advice += (
                     f" Compare {rule.witness}, which has {listing(sorted(rule.known), 3)}."
                 )
         raise part.bad_value(name, start, error) from None
+    if dates and schema.formula and not any(gaps[n].all() for n in schema.times & gaps.keys()):
+        check_dates(schema.formula, dates)
     return numbers, labels, gaps
+
+
+def _advise_on_outcome(error: BadValueError, name: str, formula: Formula | None) -> None:
+    """An outcome cannot be a factor, as a term can. One of its words can be the event."""
+    if formula is None or not any(name in variable.columns for variable in formula.outcomes):
+        return
+    advice = ""
+    if isinstance(error, WordsError) and [v.expression for v in formula.outcomes] == [name]:
+        advice = f"Or pass family='binomial', and write {as_event(formula, error.words)}."
+    error.advice = error.advice.replace(AS_FACTOR, advice)
 
 
 def _compare_labels(part: Part, name: str, rule: Rule, factor: Factor) -> None:
@@ -265,9 +295,9 @@ class _Checker:
         """A row typed as "died" must not quietly fail the condition `outcome == "Died"`."""
         for name, texts in compared_with_text(variable.expression).items():
             named, factor = set(map(label, texts)), used_only(labels[name])
-            meant = {skeleton(text): text for text in sorted(named)}
+            meant = by_loose_spelling(named)
             for code, found in enumerate(factor.labels):
-                if found not in named and (text := meant.get(skeleton(found))):
+                if found not in named and (text := meant.get(loosely(found))):
                     raise self.part.fault(
                         f"Column {name!r}",
                         int(self.rows[(factor.codes == code).argmax()]),
@@ -287,6 +317,9 @@ class _Checker:
             self._refuse(schema.weights, weights, weights < 0, "Weights cannot be negative.")
         if schema.formula is not None:
             self._check_outcomes(schema.formula, LIKELIHOODS[schema.family], values, factors)
+            if schema.formula.non_events and schema.whole_counts and not schema.complete:
+                for count in schema.formula.outcomes:
+                    self._check_whole(schema, count, values[count.label])
         for name, low, high in schema.ranges:
             w, slack = values[name], ROUNDING * (high - low)
             advice = f"That is outside the smooth's range=({low:.10g}, {high:.10g})."
@@ -306,13 +339,23 @@ class _Checker:
         elif (y := values.get(response)) is not None:
             self._refuse(response, y, likelihood.impossible(y), likelihood.domain)
         elif formula.stop and len(found := used_only(factors[response]).labels) > 2:
-            raise too_many_values(response, sorted(found))
+            raise too_many_values(formula, sorted(found))
         if formula.stop:
             stop = values[formula.stop.label]
             start = values[formula.start.label] if formula.start else np.zeros(1)
             before = f"its start, {formula.start.label!r}" if formula.start else "0"
             advice = f"A time cannot come before {before}."
             self._refuse(formula.stop.label, stop, later(start, stop), advice)
+
+    def _check_whole(self, schema: Schema, count: Variable, values: Floats) -> None:
+        """In R, cbind(a, b) with no family is two measurements."""
+        if not schema.rule_for(column := count.columns[0], self.part.table).confirmed:
+            advice = (
+                "cbind() takes whole numbers of events and non-events. Fit two measurements one at "
+                "a time. For weighted counts, pass family='quasibinomial' or, at a site of a "
+                f"study, missing={{{column!r}: []}}."
+            )
+            self._refuse(count.label, values, np.abs(values - values.round()) > ROUNDING, advice)
 
     def _refuse(self, name: str | None, values: Floats, bad: Bools, advice: str) -> None:
         if bad.any():

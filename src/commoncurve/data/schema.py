@@ -4,16 +4,20 @@ import fnmatch
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from commoncurve.data.columns.codebooks import with_value_labels
+from commoncurve.data.columns.codings import names_ids
 from commoncurve.data.columns.factors import BITS, respell
 from commoncurve.data.columns.kinds import Evidence, are_numbers, survey
 from commoncurve.data.columns.values import Rule, Spelling, label
+from commoncurve.data.formats.plink import has_plink_ids
 from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import missing_rule
 from commoncurve.data.sources import Apart, Source
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.families import LIKELIHOODS
+from commoncurve.model.events import check_name
 from commoncurve.model.formula.expression import compared_with_text, used_as_numbers
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula, Variable
@@ -30,7 +34,8 @@ class Schema:
     `formula` is None in prediction, which reads no outcome. `site`, `weights` and `cluster` name
     columns. `ranges` holds (label, low, high) for each smooth that must stay in its range, and
     `rules` says how to read the columns that `rule` does not serve. `complete` says that the rows
-    are known to have no gaps.
+    are known to have no gaps. The columns `times` may hold dates or durations. `plink` says that
+    some table is PLINK's, and `whole_counts` that the counts of `cbind` may have no fractions.
     """
 
     variables: tuple[Variable, ...]
@@ -45,6 +50,9 @@ class Schema:
     rules: Mapping[str, Rule] = field(default_factory=dict)
     rule: Rule = field(default_factory=Rule)
     complete: bool = False
+    times: frozenset[str] = frozenset()
+    plink: bool = False
+    whole_counts: bool = False
 
     def rule_for(self, name: str, table: str) -> Rule:
         return self.rules.get(name, self.rule).within(table)
@@ -53,23 +61,23 @@ class Schema:
         """Whether a variable's labels are those of a column, with nothing computed."""
         return variable.label in self.factors and isinstance(variable.expression, str)
 
-    @property
+    @cached_property
     def level_columns(self) -> tuple[str, ...]:
         """The columns that the formula reads as labels."""
         levels = (v.columns[0] for v in self.variables if self.is_level(v))
         compared = (name for v in self.variables for name in compared_with_text(v.expression))
         return _distinct([*levels, *compared])
 
-    @property
+    @cached_property
     def label_columns(self) -> tuple[str, ...]:
         return _distinct([self.site, *self.level_columns, self.cluster])
 
-    @property
+    @cached_property
     def number_columns(self) -> tuple[str, ...]:
         computed = (v.expression for v in self.variables if not self.is_level(v))
         return _distinct([*(name for e in computed for name in used_as_numbers(e)), self.weights])
 
-    @property
+    @cached_property
     def narrow(self) -> tuple[str, ...]:
         """The columns that a row needs, in the order in which a gap is blamed on them."""
         used = (name for variable in self.variables for name in variable.columns)
@@ -80,8 +88,11 @@ class Schema:
         return self.narrow + self.sparse
 
 
-def resolve_schema(source: Source, options: Options) -> Schema:
-    """Check the model's columns against the data, and decide which variables are factors."""
+def resolve_schema(source: Source, options: Options, family_given: bool = False) -> Schema:
+    """Check the model's columns against the data, and decide which variables are factors.
+
+    `family_given` says that the user named the family, and did not leave it to the formula.
+    """
     formula = parse_formula(options.formula)
     if source.named_sites and options.site is not None:
         raise CommonCurveError(
@@ -104,6 +115,8 @@ def resolve_schema(source: Source, options: Options) -> Schema:
             for smooth in formula.smooths
             if smooth.range is not None and smooth.basis != "periodic"
         ),
+        times=_times(formula),
+        whole_counts=not family_given,
     )
     _require(source, schema.narrow)
     if source.apart is None:
@@ -119,6 +132,8 @@ def resolve_schema(source: Source, options: Options) -> Schema:
     factors |= {name for name in _lone_bys(formula) & undecided if evidence[name].is_two_codes}
     if response.label in factors and evidence[response.label].truthful:
         factors.remove(response.label)
+    if response.label in undecided - factors:
+        check_name(formula)
     schema = replace(schema, factors=schema.factors | factors)
     settled = {name: _settled(schema, name, found) for name, found in evidence.items()}
     return replace(schema, rules={**schema.rules, **settled})
@@ -147,10 +162,13 @@ def prediction_schema(
                 f"column {site!r}."
             )
     kept = frozenset(variable.label for variable in variables) & factors
-    schema = Schema(variables, kept, tuple(sparse), family=options.family, site=site)
+    formula = parse_formula(options.formula)
+    schema = Schema(
+        variables, kept, tuple(sparse), family=options.family, site=site, times=_times(formula)
+    )
     _require(source, schema.narrow)
     # One `missing=` may serve a fit and its predictions, which lack some of the fit's columns.
-    outcomes = (name for v in parse_formula(options.formula).outcomes for name in v.columns)
+    outcomes = (name for v in formula.outcomes for name in v.columns)
     absent = (*outcomes, options.weights, options.cluster)
     schema, _ = _with_rules(source, schema, (), _distinct([*absent, options.site, *options.sparse]))
     rules = {name: schema.rule_for(name, "") for name in schema.narrow}
@@ -162,6 +180,10 @@ def prediction_schema(
             known = frozenset(levels[variable.label])
             rules[variable.columns[0]] = replace(rule, spelling=_spelling(known), known=known)
     return replace(schema, rules={**schema.rules, **rules})
+
+
+def _times(formula: Formula) -> frozenset[str]:
+    return frozenset(name for v in (formula.start, formula.stop) if v for name in v.columns)
 
 
 def _settled(schema: Schema, name: str, evidence: Evidence) -> Rule:
@@ -205,7 +227,8 @@ def _with_rules(
         having = [part for part in parts if part.stored([name])]
         if found := with_value_labels(rules.get(name, rule), name, having, as_number):
             rules[name], labelled[name] = found
-    return replace(schema, rules=rules, rule=rule), labelled
+    plink = any(part.alleles or has_plink_ids(part) for part in source.parts)
+    return replace(schema, rules=rules, rule=rule, plink=plink), labelled
 
 
 def _distinct(names: Iterable[str | None]) -> tuple[str, ...]:
@@ -258,6 +281,8 @@ def _expand(patterns: tuple[str, ...], source: Source, used: tuple[str, ...]) ->
     chosen: set[str] = set()
     for pattern in map(label, patterns):
         matches = set(_matching(pattern, source)) - folders
+        if source.find(pattern) is None:
+            matches = {name for name in matches if not names_ids(name)}
         if not matches and pattern not in used:
             hint = nearest(pattern, sorted(source.columns))
             if "." in pattern or "/" in pattern:

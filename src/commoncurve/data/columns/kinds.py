@@ -37,6 +37,8 @@ QUANTITY = re.compile(
     r"['(]?[-+\u2212]?[$€£¥]? ?[-+]?[.,]?\d[\d.,'\u2019 \u202f]*([eE][-+]?\d+)? ?[-%$€£)]?"
     r"|[-+]?\d+[.,]\d+ [^\W\d]{1,4}|[-+]?[iI]nf|\d{1,4}[-/]\d\d?[-/]\d{1,4}([ T]\d.*)?"
 )
+# A last count that stands for all above it.
+TOP_COUNT = re.compile(r"\d+ ?(\+|or more)|(>=?|≥) ?\d+")
 
 
 @dataclass
@@ -86,13 +88,21 @@ class Evidence:
         return stored_as_text and all(map(str.isdecimal, self.texts))
 
     @property
+    def ends_in_a_bound(self) -> bool:
+        """Whether it holds a few counts such as 0, 1, 2 and 3+."""
+        if any(len(labels) > MANY_NUMBERS for labels in self.tables.values()):
+            return False
+        others = {x for labels in self.tables.values() for x in labels if not x.isdecimal()}
+        return len(others) == 1 and bool(TOP_COUNT.fullmatch(min(others)))
+
+    @property
     def is_factor(self) -> bool:
-        if self.categorical or self.truthful or self.only_digits:
+        if self.categorical or self.truthful or self.only_digits or self.ends_in_a_bound:
             return True
         words = self.words
         if all(map(str.isdecimal, words)) and any(map(PADDED.fullmatch, words)):
             return True
-        quantities = [word for word in words if QUANTITY.fullmatch(word)]
+        quantities = list(filter(QUANTITY.fullmatch, words))
         if len(quantities) >= MANY_NUMBERS and 2 * len(quantities) > len(words):
             return False
         numeric = self.numbers + sum(self.texts[word] for word in quantities)
@@ -141,8 +151,8 @@ def are_numbers(labels: Collection[str]) -> bool:
 
 
 def _are_truths(labels: Collection[str]) -> bool:
-    others = {text.lower() for text in labels if text not in BITS}
-    return bool(others) and others <= TRUTHS.keys()
+    readable = all(text in BITS or text.lower() in TRUTHS for text in labels)
+    return readable and not BITS.keys() >= set(labels)
 
 
 def survey(

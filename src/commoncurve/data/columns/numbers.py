@@ -23,6 +23,7 @@ from commoncurve.data.columns.values import (
     is_text,
     plain,
 )
+from commoncurve.errors import listing
 
 GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 # Decimals that no list of ticked boxes looks like: -1,5 and 3,05 and 2,2 and 72,5 and 0,1416.
@@ -30,6 +31,14 @@ NOT_TICKS = re.compile(
     r"-\d*,\d+|(\d+),\1|(0|[1-9]\d*),0\d+|([3-8]\d|\d{3,}),\d|0,\d{3,}|\d+,\d{5,}(e.*)?"
 )
 AS_FACTOR = f"For a linear term that holds categories, write C({COLUMN})."
+
+
+class WordsError(BadValueError):
+    """A column that must hold numbers has only these `words`, so none is a missing value."""
+
+    def __init__(self, index: int, problem: str, words: list[str]) -> None:
+        super().__init__(index, problem, f"Give each of {listing(words)} a number. {AS_FACTOR}")
+        self.words = words
 
 
 def has_decimal_commas(texts: Iterable[str]) -> bool:
@@ -120,15 +129,23 @@ def _parse(texts: pa.Array, style: Style, rule: Rule) -> pa.Array:
         return pc.or_(pc.equal(lower, "true"), pc.equal(lower, "1")).cast(pa.int8())
     number = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
     index = first_true(pc.invert(pc.match_substring_regex(lower, number)))
-    text = written[index].as_py()[:40]
-    raise BadValueError(index, f"holds {text!r}, which is not a number,", _advice(text))
+    text, others = written[index].as_py()[:40], written.drop_null().unique()
+    problem = f"holds {text!r}, which is not a number,"
+    if len(others) > 1 and not pc.match_substring_regex(others, r"^\PL*\d").true_count:
+        raise WordsError(index, problem, sorted(others.to_pylist()))
+    raise BadValueError(index, problem, _advice(text))
 
 
 def _advice(text: str) -> str:
     if re.fullmatch(r"[\d.,]+ ?\+|[<>≤≥]=? ?[\d.,]+", text):
         return f"It gives only a bound. Replace it with the number to use. {AS_FACTOR}"
-    if re.fullmatch(r"\d{1,4}([-/])\d\d?\1\d{1,4}([ T]\d.*)?", text):
-        return f"Convert dates to a number, such as days since the start. {AS_FACTOR}"
+    if re.fullmatch(r"\d{1,4}(([-/.])\d\d?\2|[- ]?[A-Za-z]{3,9}[- ]?)\d{1,4}([ T]\d.*)?", text):
+        return (
+            "Convert dates to a number, such as days since the start. Surv() also takes them as "
+            f"2024-12-31. {AS_FACTOR}"
+        )
+    if re.match(r"-?[\d.]+ (sec|min|hour|day|week|month|year)|-?\d+:\d\d", text):
+        return f"Convert each duration to a number in your unit. {AS_FACTOR}"
     if re.fullmatch(r"[-+]?[.,]?[0-9][0-9.,'\s]*", text):
         return (
             "If it has a decimal mark, name the mark with decimal=',' or decimal='.'. Save "

@@ -108,6 +108,8 @@ COLUMN = "\0column"
 
 def label(value: object) -> str:
     """Return the text by which a value is known as a name, a site or a level."""
+    if type(value) is str and value.isascii():
+        return value.strip()
     if isinstance(value, float | np.floating | Decimal):
         if value != value:
             return ""

@@ -4,9 +4,10 @@ import csv
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
 
-from commoncurve.data.formats.layout import has_row_names, header_row, written_style
+from commoncurve.data.columns.values import NUMBER
+from commoncurve.data.formats.layout import SAMPLE_LINES, has_row_names, header_row, written_style
 from commoncurve.data.formats.records import (
     MB,
     UNDECODED,
@@ -14,13 +15,13 @@ from commoncurve.data.formats.records import (
     decoded,
     next_line,
     undecodable,
+    unpadded,
 )
-from commoncurve.data.locations.files import File, empty_part, unknown_format
+from commoncurve.data.locations.files import File, empty_part, suffixes, unknown_format
 from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import ReadOptions
 from commoncurve.errors import CommonCurveError
 
-SAMPLE_LINES = 200
 # Offered more code pages, chardet takes a quarter of short Western tables for Cyrillic. So other
 # scripts arrive as cp1252, and show as words with no plain letter.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -56,19 +57,40 @@ def _first_lines(file: File, encoding: str, skip: int, fewest: int) -> tuple[lis
 def _delimiter(lines: Sequence[str]) -> str:
     import clevercsv
 
+    lines = list(dropwhile(_is_remark, lines)) or lines
     # clevercsv is slow on long lines, so they are cut, though not between quotes.
     starts = (re.match(r'(?:"[^"]*"|.){0,200}', line.rstrip("\r\n")) for line in lines)
     sample = "\n".join(islice((start[0] for start in starts if start and start[0].strip()), 40))
     from_r = re.match(r'"[^"\n]*" "', sample)  # By default, write.table parts names with spaces.
     found = clevercsv.Detector().detect(sample, delimiters=list(" " if from_r else ",;\t|"))
-    return (found and found.delimiter) or ","
+    if found and found.delimiter:
+        return str(found.delimiter)
+    spaced = [" " in line.strip() for line in sample.splitlines()]
+    return " " if spaced and all(spaced[len(spaced) // 2 :]) else ","
+
+
+def _is_remark(line: str) -> bool:
+    return line.startswith("#") or not line.strip()
+
+
+def _is_padded(lines: Sequence[str]) -> bool:
+    """Whether spaces align the columns. In rows of one length, two may enclose an empty cell."""
+    rows = [x.rstrip("\r\n").split(" ") for x in dropwhile(_is_remark, lines) if x.strip()]
+    uneven = len(set(map(len, rows))) > 1 or any("" in row[1:] for row in rows[:1])
+    return uneven and any("" in row for row in rows)
 
 
 def delimited_parts(file: File, read: ReadOptions) -> list[Part]:
     """Detect the layout of a text file, which is one part."""
     skip, encoding = read.skip or 0, read.encoding or _encoding(file)
     lines, complete = _first_lines(file, encoding, skip, 4 + read.skip_after_header)
+    remarks = [i for i, line in enumerate(takewhile(_is_remark, lines)) if line.strip()]
+    if read.skip is None and not all(map(_is_remark, lines)):
+        for i in remarks[:-1]:  # Only the last can be the header, and any may hold a quote.
+            lines[i] = "\n"
     delimiter = read.delimiter or _delimiter(lines)
+    if padded := delimiter == " " and _is_padded(lines):
+        lines = list(map(unpadded, lines))
     parser = csv.reader(lines, delimiter=delimiter)
     try:
         parsed = [(row, parser.line_num) for row in parser]
@@ -83,6 +105,12 @@ def delimited_parts(file: File, read: ReadOptions) -> list[Part]:
             )
         return [empty_part(file, ())]
     (names, header_end), last = parsed[top], top + read.skip_after_header
+    if suffixes(file.path)[0] == ".eigenvec" and NUMBER.fullmatch(names[-1]):
+        # PLINK 1.9 writes no header unless it is asked to.
+        header = Header(["FID", "IID", *(f"PC{k}" for k in range(1, len(names) - 1))])
+        style = replace(read.style, untyped=True, decimal=".", delimiter=delimiter)
+        reader = DelimitedReader(file, header, encoding, skip + header_end - 1, style, padded)
+        return [Part(file.name, file.size, reader, is_file=True)]
     if UNDECODED in "".join(names):
         raise undecodable(file, encoding)
     if last >= len(rows) - 1 and not complete:
@@ -93,7 +121,9 @@ def delimited_parts(file: File, read: ReadOptions) -> list[Part]:
     # R quotes every name and label, and leaves a missing value as a bare NA.
     quoted = lines[header_end - 1].count('"') >= 2 * len(names) and '"' in "".join(lines[end:])
     style = written_style(body, replace(read.style, delimiter=delimiter, quoted=quoted))
-    if has_row_names(names, body if complete else body[:-1]):
+    # Between spaces, a further field in each row is as likely to be a second word of some text.
+    trusted = delimiter != " " or read.delimiter or lines[header_end - 1].startswith('"')
+    if trusted and has_row_names(names, body if complete else body[:-1]):
         names = ["", *names]
-    reader = DelimitedReader(file, Header(names), encoding, skip + end, style)
+    reader = DelimitedReader(file, Header(names), encoding, skip + end, style, padded)
     return [Part(file.name, file.size, reader, is_file=True)]

@@ -11,6 +11,7 @@ import pyarrow as pa
 from commoncurve.data.columns.numbers import decimal_mark
 from commoncurve.data.columns.values import DOUBTFUL, NUMBER, NUMBER_GAPS, PADDED, Style
 
+SAMPLE_LINES = 200
 SAMPLE_CELLS = 20_000
 WORDING = "If rows of wording or units lie under the header, count them in skip_after_header=."
 
@@ -24,7 +25,8 @@ def header_row(rows: Rows, wording: int) -> int | None:
     The last `wording` such rows are known to lie under the header.
     """
     filled = {i: len(row) - [*map(str.strip, row)].count("") for i, row in enumerate(rows)}
-    filled = {i: count for i, count in filled.items() if count}
+    remarks = _remarks(rows, [i for i, count in filled.items() if count])
+    filled = {i: count for i, count in filled.items() if count and i not in remarks}
     if not filled:
         return None
     width = max(Counter(filled.values()).items(), key=lambda item: item[0] * item[1])[0]
@@ -37,6 +39,16 @@ def header_row(rows: Rows, wording: int) -> int | None:
         if filled[i] > filled[best] + (not rows[best][0].strip()):
             best = i
     return best
+
+
+def _remarks(rows: Rows, filled: list[int]) -> list[int]:
+    """The first rows, which begin with #. The last of them is the header if data follow it."""
+    marked = list(takewhile(lambda i: rows[i][0].lstrip().startswith("#"), filled))
+    if not marked or len(marked) == len(filled):
+        return []
+    last, below = rows[marked[-1]], rows[filled[len(marked)]]
+    numbers = any(NUMBER.fullmatch(cell.strip()) for cell in below)
+    return marked[:-1] if numbers or last[0].strip() in ("#FID", "#IID") else marked
 
 
 def has_row_names(names: Sequence[str], body: Rows) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array, issparse
 
+from commoncurve.data.locations.files import File, suffixes
 from commoncurve.data.part import TILE_CELLS, Batch, Header, Part, Reader, Tile
 from commoncurve.data.wide.panels import as_slice
 from commoncurve.errors import CommonCurveError
@@ -46,6 +47,18 @@ def is_matrix(value: object) -> bool:
 
 def matrix_names(count: int) -> list[str]:
     return [f"sparse[{k}]" for k in range(count)]
+
+
+def npy_part(file: File) -> Part:
+    """Map NumPy's file, which is never unpickled."""
+    if file.filesystem is not None or suffixes(file.path)[1]:
+        raise CommonCurveError(
+            f"Cannot read {file.name}: a .npy must be local, and not compressed."
+        )
+    try:
+        return matrix_part(np.lib.format.open_memmap(file.path, "r"), file.name)
+    except (OSError, ValueError) as error:
+        raise CommonCurveError(f"Cannot read {file.name} as a matrix: {error}") from error
 
 
 def matrix_part(matrix: Any, name: str) -> Part:

@@ -13,13 +13,11 @@ import pyarrow.feather
 
 from commoncurve.data.columns.values import Style, label
 from commoncurve.data.formats.frames import ArrowReader, arrow_parts
-from commoncurve.data.formats.layout import header_row, written_style
+from commoncurve.data.formats.layout import SAMPLE_LINES, header_row, written_style
 from commoncurve.data.locations.files import File, empty_part
 from commoncurve.data.part import Batch, Header, Part
 from commoncurve.data.read_options import ReadOptions
-from commoncurve.errors import CommonCurveError, listing, nearest
-
-SAMPLE_ROWS = 200
+from commoncurve.errors import CommonCurveError, all_of, nearest
 
 
 @dataclass(eq=False)
@@ -80,7 +78,7 @@ def sheet_parts(file: File, read: ReadOptions) -> list[Part]:
     rows = [[label(cell) for cell in row] for row in cells]
     skip = read.skip or 0
     wording = read.skip_after_header
-    top = header_row(rows[skip : skip + SAMPLE_ROWS], wording) if read.skip is None else 0
+    top = header_row(rows[skip : skip + SAMPLE_LINES], wording) if read.skip is None else 0
     if top is None or skip >= len(rows):
         if any(map(any, rows)):
             raise CommonCurveError(
@@ -98,7 +96,7 @@ def sheet_parts(file: File, read: ReadOptions) -> list[Part]:
     if not body:
         return [empty_part(file, names)]
     columns = [pa.array([c or None for c in cs], pa.string()) for cs in zip(*body, strict=True)]
-    style = written_style(body[:SAMPLE_ROWS], read.style)
+    style = written_style(body[:SAMPLE_LINES], read.style)
     return loaded_parts(file, pa.table(columns, names=names), style)
 
 
@@ -113,12 +111,12 @@ def _sheet(calamine: Any, book: Any, wanted: str | int | None, file: File) -> An
         filled = [sheet for sheet in filled if sheet.width > 1] or filled  # Notes are no table.
         if len(filled) > 1:
             raise CommonCurveError(
-                f"{file.name} has several sheets: {listing(sheet.name for sheet in filled)}. "
+                f"{file.name} has several sheets: {all_of(sheet.name for sheet in filled)}. "
                 "Choose one with sheet=."
             )
         if not filled and usable != names:
             raise CommonCurveError(
-                f"No visible sheet of {file.name} has a table. Choose one of {listing(names)} "
+                f"No visible sheet of {file.name} has a table. Choose one of {all_of(names)} "
                 "with sheet=."
             )
         return filled[0] if filled else named(names[0])
@@ -126,5 +124,5 @@ def _sheet(calamine: Any, book: Any, wanted: str | int | None, file: File) -> An
         return named(wanted)
     if str(wanted).isdecimal() and int(wanted) < len(names):
         return named(names[int(wanted)])
-    hint = nearest(str(wanted), names) or f" It has {listing(names)}."
+    hint = nearest(str(wanted), names) or f" It has {all_of(names)}."
     raise CommonCurveError(f"There is no sheet {wanted!r} in {file.name}.{hint}")

@@ -12,7 +12,7 @@ import pandas as pd
 from commoncurve.data.locations.files import File, reporting, suffixes
 from commoncurve.data.part import Batch, Header, Part, Reader, Tile
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.linalg.arrays import Bools, Ints
+from commoncurve.linalg.arrays import Ints
 
 # A .bed begins with these bytes, of which the last says that it is stored SNP by SNP.
 MAGIC = b"\x6c\x1b\x01"
@@ -20,21 +20,21 @@ MAGIC = b"\x6c\x1b\x01"
 NO_CALL = -127
 FAM = ("FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE")
 BIM = ("chromosome", "name", "centimorgans", "position", "A1", "A2")
+# PLINK writes these for an allele that nobody in the file carries. A .raw may not state the other.
+UNSTATED = "?"
+UNSEEN = ("0", ".", UNSTATED)
 
 
 @dataclass(eq=False)
 class BedReader(Reader):
-    """Gives each SNP's count of allele A1, or of A2 where it is `swapped`, as int8 or NO_CALL.
+    """Gives each SNP's count of allele A1, as int8 or NO_CALL.
 
-    `people` has the columns FID and IID, and `alleles` each SNP's A1 and A2, as in "A/G".
-    `rows` are the people to read, in that order.
+    `people` has the columns FID and IID. `rows` are the people to read, in that order.
     """
 
     file: File
     header: Header
     people: pd.DataFrame
-    alleles: list[str]
-    swapped: Bools
     rows: Ints
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
@@ -44,15 +44,14 @@ class BedReader(Reader):
         from bed_reader import open_bed
 
         self.file.check()
-        bed = open_bed(Path(self.file.path), len(self.people), len(self.alleles), num_threads=1)
+        shape = len(self.people), len(self.header.names)
+        bed = open_bed(Path(self.file.path), *shape, num_threads=1)
         for first in range(0, len(positions), band):
             some = np.array(positions[first : first + band])
             try:
                 calls = bed.read((self.rows, some), dtype="int8", order="F").T
             finally:
                 self.file.check()
-            if (swapped := self.swapped[some]).any():
-                calls[swapped] = np.where(calls[swapped] == NO_CALL, NO_CALL, 2 - calls[swapped])
             yield 0, first, calls
 
 
@@ -79,16 +78,31 @@ def bed_part(file: File) -> Part:
             f"the {len(snps):,} SNPs of its .bim take {size:,}. It is cut short, or they belong "
             "to another file."
         )
-    header = Header(_names(snps))
-    if header.repeated:
-        raise CommonCurveError(
-            f"More than one SNP of {file.name} is named {listing(sorted(header.repeated))}. Name "
-            "them apart in its .bim, or drop the repeats with plink2 --rm-dup."
-        )
+    refuse_repeats(header := Header(_names(snps)), file.name)
     alleles = (snps["A1"] + "/" + snps["A2"]).str.upper().tolist()
-    swapped, rows = np.zeros(len(snps), bool), np.arange(len(people))
-    reader = BedReader(file, header, people[["FID", "IID"]], alleles, swapped, rows)
-    return Part(file.name, file.size, reader, is_file=True)
+    reader = BedReader(file, header, people[["FID", "IID"]], np.arange(len(people)))
+    return Part(file.name, file.size, reader, is_file=True, alleles=alleles)
+
+
+def refuse_repeats(snps: Header, name: str) -> None:
+    """Plain --rm-dup fails where the repeats differ, and passes over SNPs with no name."""
+    if snps.repeated:
+        raise CommonCurveError(
+            f"More than one SNP of {name} is named {listing(sorted(snps.repeated))}. Name them "
+            "apart in the .bim, or keep the first of each with plink2 --bfile OLD "
+            "--set-missing-var-ids '@:#:$1:$2' --rm-dup force-first --make-bed --out NEW"
+        )
+
+
+def is_plink_text(part: Part) -> bool:
+    """Whether a table is PLINK's export of counts, which begins with the fields of a .fam."""
+    return part.reader.header.names[: len(FAM)] == FAM
+
+
+def has_plink_ids(part: Part) -> bool:
+    """Whether a table begins as PLINK's phenotypes, covariates and eigenvectors do."""
+    names = part.reader.header.names
+    return names[:1] in (("IID",), ("#IID",)) or names[:2] in (FAM[:2], ("#FID", "IID"))
 
 
 def only_people(part: Part, rows: Ints) -> Part:
@@ -112,15 +126,24 @@ def _beside(bed: File, suffix: str, fields: tuple[str, ...]) -> pd.DataFrame:
             )
     except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         raise CommonCurveError(f"Cannot read {name}: {str(error).strip()}") from error
+    if fields == BIM and table.shape[1] == len(BIM) - 1:  # PLINK lets the centimorgans be left out.
+        table.insert(2, "centimorgans", "0")
+    table = table.iloc[:, : len(fields)]  # Further phenotypes may follow.
     if table.shape[1] != len(fields) or (table.iloc[:, -1] == "").any():
         raise CommonCurveError(f"Each line of {name} must have the fields {', '.join(fields)}.")
     return table.set_axis(fields, axis=1)
 
 
 def _names(snps: pd.DataFrame) -> list[str]:
-    """A SNP with no name is known by its place and its alleles, in whichever order they come."""
+    """A SNP with no name is known by its place and its alleles, in whichever order they come.
+
+    A negative position tells PLINK to skip the SNP, so that one gets no name at all.
+    """
     columns = (snps[field].tolist() for field in ("name", "chromosome", "position", "A1", "A2"))
-    return [
+    names = [
         ":".join([chromosome, position, *sorted(alleles)]) if name == "." else name
         for name, chromosome, position, *alleles in zip(*columns, strict=True)
     ]
+    for skipped in np.flatnonzero(snps["position"].str.startswith("-")):
+        names[skipped] = ""
+    return names

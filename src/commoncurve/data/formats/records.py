@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ import pyarrow.csv
 from commoncurve.data.columns.values import Column, Style
 from commoncurve.data.formats.frames import whole
 from commoncurve.data.formats.layout import WORDING
+from commoncurve.data.formats.quotes import may_hide_rows, swallowing_cell
 from commoncurve.data.locations.files import File
 from commoncurve.data.part import TILE_CELLS, Batch, Header, Reader, Tile
 from commoncurve.errors import CommonCurveError
@@ -22,12 +24,15 @@ MAX_RECORD = 32 * MB
 BLOCK, BLOCK_PER_COLUMN, MAX_BLOCK = MB, 1024, 16 * MB
 # Two characters that Unicode keeps out of text mark undecodable bytes and the end of a block.
 UNDECODED, END = "\uffff", "\ufffe"
+PADDING = re.compile(r'((?<!\S)"[^"]*(?:""[^"]*)*")|(?<=\S)([ \t]+)(?=\S)|[ \t]+')
 codecs.register_error("commoncurve", lambda error: (UNDECODED, error.end))  # type: ignore[attr-defined]
 
 
 @dataclass(eq=False)
 class DelimitedReader(Reader):
     """`skip` counts the lines before the first row of data, the header among them.
+
+    In a `padded` file, any run of spaces parts two fields.
 
     Blocks of lines go to `pyarrow.csv.read_csv`. Its streaming twin, `open_csv`, reads 32 blocks
     ahead on threads of its own, which abort Python at exit if they hold a Python file or decoder.
@@ -38,6 +43,7 @@ class DelimitedReader(Reader):
     encoding: str
     skip: int
     style: Style
+    padded: bool = False
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
         held: list[pa.Table] = []
@@ -87,11 +93,13 @@ class DelimitedReader(Reader):
             return "error"
 
         copy = pa.BufferOutputStream()  # Memory that PyArrow can free without the interpreter.
-        copy.write(block.encode(errors="replace"))
+        copy.write(text := (unpadded(block) if self.padded else block).encode(errors="replace"))
         copy.write(f"\n{mark * (len(names) - 1)}{END}".encode())
-        try:
-            table = pyarrow.csv.read_csv(
-                data := copy.getvalue(),
+        data = copy.getvalue()
+
+        def parse(wanted: list[str]) -> pa.Table:
+            return pyarrow.csv.read_csv(
+                data,
                 pyarrow.csv.ReadOptions(
                     use_threads=False, block_size=data.size + 1, column_names=names
                 ),
@@ -107,6 +115,9 @@ class DelimitedReader(Reader):
                     quoted_strings_can_be_null=False,
                 ),
             )
+
+        try:
+            table = parse(wanted)
         except pa.ArrowInvalid:
             if not ragged:
                 raise
@@ -123,13 +134,16 @@ class DelimitedReader(Reader):
         used = table.columns[: len(positions)] if UNDECODED in block else ()
         if any(pc.any(pc.match_substring(values, UNDECODED)).as_py() for values in used):
             raise undecodable(self.file, self.encoding)
-        # Two stray quotes in the last column would swallow the rows between them unnoticed.
-        spanning = last.filter(pc.match_substring(last, "\n")).to_pylist() if '"' in block else []
-        for value in spanning:
-            first, *below = value.splitlines()
-            if below and all(line.count(mark) + 1 >= len(names) for line in below[:3]):
-                raise self._open_quote(first)
+        if '"' in block and may_hide_rows(text, len(table) - 1, len(names), mark):
+            self._refuse_swallowed(parse(names))
         return table[:-1]
+
+    def _refuse_swallowed(self, table: pa.Table) -> None:
+        if (cell := swallowing_cell(table, self.style.delimiter)) is not None:
+            raise CommonCurveError(
+                f"A quote in {self.file.name} is not closed on its line, and takes in the rows "
+                f"below it, at {cell[:40]!r}. Remove stray quotes and ditto marks."
+            )
 
     def _rest_of_quote(self, text: io.TextIOWrapper, block: str, size: int) -> str:
         """Read on until the open quote closes, and far enough to keep further tries few."""
@@ -141,10 +155,15 @@ class DelimitedReader(Reader):
             rest.write(line)
         if quotes:
             return rest.getvalue()
-        raise self._open_quote(block[block.rfind('"') :])
+        start = block[block.rfind('"') :]
+        raise CommonCurveError(f"A quote in {self.file.name} is not closed, at {start[:40]!r}.")
 
-    def _open_quote(self, start: str) -> CommonCurveError:
-        return CommonCurveError(f"A quote in {self.file.name} is not closed, at {start[:40]!r}.")
+
+def unpadded(text: str) -> str:
+    """Leave one space between fields, and none at a line's ends. Quoted text stays as it is."""
+    if '"' not in text:
+        return "".join(" ".join(line.split()) + "\n" for line in io.StringIO(text, newline=None))
+    return PADDING.sub(lambda found: found[1] or (" " if found[2] else ""), text)
 
 
 def decoded(stream: Any, encoding: str) -> io.TextIOWrapper:

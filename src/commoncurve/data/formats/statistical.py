@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from commoncurve.data.part import Part
 from commoncurve.data.read_options import ReadOptions
 from commoncurve.errors import CommonCurveError
 
-DAY = 86_400
+DAY = timedelta(days=1).total_seconds()
 # Display formats for times, dates and both, with the seconds in each stored unit, and day 0.
 STATA = (r"%tcHH:MM(:SS)?", 1e-3), (r"%d|%td(D_m_Y|CCYY-NN-DD)?", DAY), (r"%t[cC]", 1e-3), "1960"
 SPSS = (

@@ -1,38 +1,48 @@
-"""Make every .bed count the same allele of a SNP."""
+"""Make every .bed and .raw count the same allele of a SNP."""
 
 from collections.abc import Iterable, MutableMapping
 from dataclasses import replace
 
 import numpy as np
 
-from commoncurve.data.formats.plink import BedReader
+from commoncurve.data.formats.plink import UNSEEN, UNSTATED
 from commoncurve.data.part import Part
 from commoncurve.errors import CommonCurveError
 
-# PLINK writes these for an allele that nobody in the file carries.
-UNSEEN = ("0", ".")
+# A .raw's rs1_0 says that everyone has two copies of one allele, but not of which.
+NEITHER = f"0/{UNSTATED}"
 
 # For each SNP, the counted allele and the other, as in "A/G", and where they were first seen.
 Counted = MutableMapping[str, tuple[str, str]]
 
 
-def aligned(part: Part, names: Iterable[str], counted: Counted) -> Part:
-    """Return the part counting the alleles in `counted`, which gains the SNPs that it lacked."""
-    if not isinstance(reader := part.reader, BedReader):
+def aligned(part: Part, names: Iterable[str], counted: Counted, whole_site: bool) -> Part:
+    """Return the part counting the alleles in `counted`, which gains the SNPs that it lacked.
+
+    If it holds a `whole_site` of a fit, a column that is constant there may have any value.
+    """
+    if not part.alleles:
         return part
-    names, swapped = part.stored(names), np.zeros(len(reader.alleles), bool)
+    names, swapped = part.stored(names), np.zeros(len(part.alleles), bool)
     for name, position in zip(names, part.positions(names), strict=True):
-        own = reader.alleles[position]
+        if not (own := part.alleles[position]):
+            continue
         agreed, witness = counted.setdefault(name, (own, part.name))
         if own == agreed:
             continue
+        if NEITHER in (own, agreed) and not whole_site:
+            raise CommonCurveError(
+                f"SNP {name!r} does not vary in {part.name if own == NEITHER else witness}, whose "
+                "header does not say which allele everyone has. Pass the .bed, or export it with "
+                "plink --recode A include-alt."
+            )
         if (found := _reconciled(agreed.split("/", 1), own.split("/", 1))) is None:
             raise CommonCurveError(
                 f"SNP {name!r} has the alleles {agreed} in {witness}, but {own} in {part.name}. "
                 "Put both on one strand, as with plink --flip, or exclude the SNP."
             )
         swapped[position], counted[name] = found[0], (found[1], witness)
-    return replace(part, reader=replace(reader, swapped=swapped))
+    return replace(part, swapped=swapped)
 
 
 def _reconciled(agreed: list[str], own: list[str]) -> tuple[bool, str] | None:

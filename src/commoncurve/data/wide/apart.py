@@ -3,23 +3,25 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from commoncurve.data.columns.codings import names_ids
 from commoncurve.data.formats.frames import frame_parts
-from commoncurve.data.formats.matrices import MatrixReader, is_matrix, matrix_part
-from commoncurve.data.formats.plink import FAM, bed_part
+from commoncurve.data.formats.matrices import MatrixReader, is_matrix, matrix_part, npy_part
+from commoncurve.data.formats.plink import FAM, bed_part, has_plink_ids, is_plink_text
 from commoncurve.data.locations.files import File, suffixes
 from commoncurve.data.locations.paths import FORMATS, file_parts, find
 from commoncurve.data.part import Part
 from commoncurve.data.read_options import ReadOptions
 from commoncurve.data.sources import Apart, Source, column_names, named_sites
+from commoncurve.data.wide.variants import named_alike, without_alleles
 from commoncurve.errors import CommonCurveError
 
 OTHER_GENOTYPES = (".pgen", ".bgen", ".vcf", ".bcf", ".ped")
 BESIDE_BED = (".bim", ".fam")
-SUFFIXES = {*FORMATS, *OTHER_GENOTYPES, *BESIDE_BED, ".bed", ".raw"}
+SUFFIXES = {*FORMATS, *OTHER_GENOTYPES, *BESIDE_BED, ".bed", ".raw", ".eigenvec", ".npy"}
 # What pandas calls a nameless index in Parquet and Arrow, and after a round trip through CSV.
 SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: \d+(\.\d+)?")
 
@@ -49,8 +51,13 @@ def _suffix(text: str) -> str:
     return suffixes(text)[0] if text.strip("./") else ""
 
 
-def with_apart(source: Source, sparse: Any, ids: tuple[str, ...]) -> Source:
-    """Open the tables of `sparse=`, whose rows the columns `ids` will match to the source's."""
+def with_apart(
+    source: Source, sparse: Any, ids: tuple[str, ...], known: Collection[str] = ()
+) -> Source:
+    """Open the tables of `sparse=`, whose rows the columns `ids` will match to the source's.
+
+    A SNP keeps the name by which it is `known` to the formula or to the fit.
+    """
     if any(part.delayed is not None for part in source.parts):
         raise CommonCurveError(
             "A Dask DataFrame need not give its rows in the same order twice, so sparse columns "
@@ -64,6 +71,8 @@ def with_apart(source: Source, sparse: Any, ids: tuple[str, ...]) -> Source:
         ]
     else:
         parts = list(_parts(sparse, "sparse=", source.read))
+    kept = frozenset(known)
+    parts = named_alike([without_alleles(part, kept) for part in parts], known)
     matrices = [part for part in parts if isinstance(part.reader, MatrixReader)]
     if matrices and ids:
         raise CommonCurveError(
@@ -84,14 +93,10 @@ def with_apart(source: Source, sparse: Any, ids: tuple[str, ...]) -> Source:
 
 def value_columns(part: Part, ids: tuple[str, ...]) -> list[str]:
     """The columns of a table, less those that say who a row is."""
-    left_out = {*map(part.reader.header.find, ids), *(FAM if is_plink_text(part) else ())}
+    fields = FAM if is_plink_text(part) else ("PAT", "MAT") if has_plink_ids(part) else ()
+    left_out = {*map(part.reader.header.find, ids), *fields}
     names = (name for name in part.reader.header.position if name not in left_out)
-    return [name for name in names if not SAVED_INDEX.fullmatch(name)]
-
-
-def is_plink_text(part: Part) -> bool:
-    """Whether a table is PLINK's export of counts, which begins with the fields of a .fam."""
-    return part.reader.header.names[: len(FAM)] == FAM
+    return [name for name in names if not (SAVED_INDEX.fullmatch(name) or names_ids(name))]
 
 
 def _parts(value: Any, name: str, read: ReadOptions) -> Iterator[Part]:
@@ -122,4 +127,6 @@ def _file_parts(file: File, read: ReadOptions) -> list[Part]:
         raise CommonCurveError(f"Cannot read {file.name}. Convert it with plink2 --make-bed.")
     if suffix in BESIDE_BED:
         raise CommonCurveError(f"{file.name} holds no genotypes. Give only the .bed beside it.")
+    if suffix == ".npy":
+        return [npy_part(file)]
     return [bed_part(file)] if suffix == ".bed" else file_parts(file, read)

@@ -1,6 +1,5 @@
 """The ids of a part's rows, as text that is the same however a table stores them."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,9 +10,8 @@ from commoncurve.data.columns.factors import to_factor
 from commoncurve.data.columns.values import BadValueError, Column, Rule, Style
 from commoncurve.data.formats.frames import PandasReader
 from commoncurve.data.formats.matrices import MatrixReader
-from commoncurve.data.formats.plink import BedReader
+from commoncurve.data.formats.plink import BedReader, has_plink_ids, is_plink_text
 from commoncurve.data.part import Header, Part
-from commoncurve.data.wide.apart import is_plink_text
 from commoncurve.errors import CommonCurveError
 
 # One text for each row, which is empty where the value is missing.
@@ -45,9 +43,17 @@ def read_labels(part: Part, name: str, rule: Rule) -> Texts:
     return np.concatenate(found)
 
 
-def data_ids(part: Part, names: Sequence[str]) -> Texts:
+def data_ids(part: Part, names: Sequence[str], plink: bool = False) -> Texts:
     """The ids in these columns, or in levels of a pandas index that have their names."""
-    return _joined([_column(part, name) for name in names])
+    return _joined([_column(part, name) for name in names], _plink_fields(names) if plink else ())
+
+
+def knows_by_plink_ids(part: Part, names: Sequence[str]) -> bool:
+    """Whether the ids `names` stand for a table's FID and IID."""
+    if isinstance(part.reader, BedReader) or is_plink_text(part):
+        return True
+    ours = {name.upper().lstrip("#") for name in part.stored(names)}
+    return has_plink_ids(part) and ours <= {"FID", "IID"}
 
 
 def sparse_ids(part: Part, names: Sequence[str]) -> Texts:
@@ -55,20 +61,16 @@ def sparse_ids(part: Part, names: Sequence[str]) -> Texts:
     reader = part.reader
     if isinstance(reader, BedReader):
         fields = _plink_fields(names)
-        return _joined([_texts(pa.array(reader.people[field], pa.string())) for field in fields])
-    if is_plink_text(part):
-        return data_ids(part, _plink_fields(names))
+        columns = [_texts(pa.array(reader.people[field], pa.string())) for field in fields]
+        return _joined(columns, fields)
+    if knows_by_plink_ids(part, names):
+        return data_ids(part, _plink_fields(names), plink=True)
     if isinstance(reader, PandasReader) and len(names) == 1 and not part.stored(names):
         index = reader.frame.index
         # Whole numbers are as likely to be what is left of the row numbers.
         if index.names == [None] and index.dtype.kind == "O":
             return _level(part, 0)
     return data_ids(part, names)
-
-
-def loosely(text: str) -> str:
-    """An id without what a spreadsheet or a typist may change: leading zeros, and letter case."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", text).casefold()
 
 
 def shown(text: str) -> str:
@@ -105,7 +107,11 @@ def _texts(values: pa.Array) -> Texts:
     return np.array([*factor.labels, ""], object)[factor.codes]
 
 
-def _joined(columns: list[Texts]) -> Texts:
+def _joined(columns: list[Texts], fields: Sequence[str]) -> Texts:
+    """Among PLINK's `fields`, the family NA is one like any other, though readers blank it."""
+    if len(fields) > 1:
+        family = fields.index("FID")
+        columns[family] = np.where(columns[family] == "", "NA", columns[family])
     joined = columns[0]
     for column in columns[1:]:
         joined = np.where((joined == "") | (column == ""), "", joined + BETWEEN + column)

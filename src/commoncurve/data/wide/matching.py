@@ -1,5 +1,6 @@
 """Find each row of the data among sparse columns that are held apart, by id or by position."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
@@ -7,6 +8,7 @@ from itertools import combinations, pairwise
 import numpy as np
 import pandas as pd
 
+from commoncurve.data.columns.codings import by_loose_spelling, loosely
 from commoncurve.data.part import Link, Match, Part
 from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
@@ -15,13 +17,13 @@ from commoncurve.data.wide.apart import value_columns
 from commoncurve.data.wide.ids import (
     Texts,
     data_ids,
-    loosely,
+    knows_by_plink_ids,
     read_labels,
     row_count,
     shown,
     sparse_ids,
 )
-from commoncurve.data.wide.positions import by_position, check_order
+from commoncurve.data.wide.positions import by_position, check_order, shared_ids
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.linalg.arrays import Bools, Ints
 
@@ -32,7 +34,7 @@ UNMATCHED = "no match in sparse="
 class Matched:
     """The data's parts with their links, and the schema less any column that proved to be an id.
 
-    `alleles` holds what is counted for each SNP of a .bed, and `spare` counts the rows of sparse
+    `alleles` holds what is counted for each SNP of PLINK's, and `spare` counts the rows of sparse
     columns that no row of the data asked for.
     """
 
@@ -43,12 +45,15 @@ class Matched:
 
 
 def match_rows(source: Source, schema: Schema, alleles: Mapping[str, str] | None = None) -> Matched:
-    """Link the parts of a source to its sparse columns. A .bed will count the given `alleles`."""
+    """Link the parts of a source to its sparse columns. PLINK's will count these `alleles`."""
     if (apart := source.apart) is None:
         return Matched(source, schema, {}, 0)
     counted = {name: (pair, "the fit") for name, pair in (alleles or {}).items() if pair}
-    tables = [aligned(part, schema.sparse, counted) for part in apart.parts]
-    each = [data_ids(part, apart.ids) for part in source.parts] if apart.ids else []
+    sites = Counter(site for site, _ in {(part.site, part.name) for part in apart.parts})
+    whole_sites = schema.formula is not None and None not in sites and max(sites.values()) == 1
+    tables = [aligned(part, schema.sparse, counted, whole_sites) for part in apart.parts]
+    plink = any(knows_by_plink_ids(table, apart.ids) for table in tables)
+    each = [data_ids(part, apart.ids, plink) for part in source.parts] if apart.ids else []
     counts = list(map(len, each)) if apart.ids else list(map(row_count, source.parts))
     ids, bounds = np.concatenate([np.zeros(0, object), *each]), np.cumsum([0, *counts])
     links: list[Link] = []
@@ -60,6 +65,8 @@ def match_rows(source: Source, schema: Schema, alleles: Mapping[str, str] | None
                 _refuse_repeats(ids[rows], subject)
             found, unused = _by_id(ids[rows], own, apart.ids, subject)
             spare += unused
+            if schema.formula is not None:
+                keys.update(name for table in own for name in shared_ids(source, table, schema))
         else:
             found = by_position(len(rows), own, subject)
             keys.update(check_order(source, rows, found))
@@ -135,7 +142,7 @@ def _by_id(
         links.append(Link(table, np.flatnonzero(found >= 0), places[found[found >= 0]]))
         known.update(own[places])
     _refuse_overlap(links, ids, names)
-    spare = {loosely(text): text for text in sorted(known - wanted)}
+    spare = by_loose_spelling(known - wanted)
     for text in sorted(wanted - known):
         if loosely(text) in spare:
             raise CommonCurveError(

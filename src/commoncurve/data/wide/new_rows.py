@@ -24,7 +24,7 @@ def with_new_sparse(source: Source, sparse: Any, id: Any, fitted: SparseFit | No
             "Leave it out if the columns are in the data."
         )
     usual = () if is_matrix(sparse) else fitted.ids
-    source = with_apart(source, sparse, usual if id is None else as_names(id, "id"))
+    source = with_apart(source, sparse, usual if id is None else as_names(id, "id"), fitted.names)
     assert source.apart is not None
     first, width = source.apart.parts[0], len(source.apart.columns)
     if isinstance(first.reader, MatrixReader) and fitted.names != matrix_names(width):

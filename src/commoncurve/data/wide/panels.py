@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from commoncurve.data.formats.plink import NO_CALL
+from commoncurve.data.part import TILE_CELLS
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 
@@ -20,7 +21,6 @@ BAND = 256
 BLOCK_CELLS = 1 << 17
 # Products with a block run at half their speed on a dozen columns, and near all of it on this many.
 BLAS_COLUMNS = 64
-MAX_BLOCK_CELLS = 1 << 23
 MIN_BLOCK_COLUMNS = 4
 
 
@@ -155,7 +155,7 @@ def as_slice(index: Ints) -> "slice | Ints":
 def _block_width(rows: int) -> int:
     """The columns of a block: few enough for the cache, enough for BLAS, and dividing a band."""
     wanted = max(BLOCK_CELLS // rows, BLAS_COLUMNS)
-    width = max(MIN_BLOCK_COLUMNS, min(BAND, wanted, MAX_BLOCK_CELLS // rows))
+    width = max(MIN_BLOCK_COLUMNS, min(BAND, wanted, TILE_CELLS // rows))
     return 1 << (width.bit_length() - 1)
 
 

@@ -8,11 +8,18 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.data.formats.frames import PandasReader
-from commoncurve.data.formats.plink import BedReader
 from commoncurve.data.part import Link, Part
+from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
-from commoncurve.data.wide.apart import is_plink_text, value_columns
-from commoncurve.data.wide.ids import Texts, data_ids, row_count, shown, sparse_ids
+from commoncurve.data.wide.apart import value_columns
+from commoncurve.data.wide.ids import (
+    Texts,
+    data_ids,
+    knows_by_plink_ids,
+    row_count,
+    shown,
+    sparse_ids,
+)
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Ints
 
@@ -62,7 +69,7 @@ def check_order(source: Source, rows: Ints, links: list[Link]) -> set[str]:
     for link in links:
         table = link.table
         _check_index(source, rows, link)
-        plink = isinstance(table.reader, BedReader) or is_plink_text(table)
+        plink = knows_by_plink_ids(table, ["IID"])
         if plink:
             theirs, earlier = sparse_ids(table, ["IID"]), people[link.rows]
             if ((earlier != "") & (earlier != theirs)).any():
@@ -87,6 +94,13 @@ def check_order(source: Source, rows: Ints, links: list[Link]) -> set[str]:
                 )
             keys.add(name)
     return keys
+
+
+def shared_ids(source: Source, table: Part, schema: Schema) -> list[str]:
+    """The sparse columns that the data have too and that hold ids, though `id=` names others."""
+    shared = () if table.alleles else _candidates(source, table, False)
+    names = islice((name for name in shared if name in schema.sparse), CANDIDATES)
+    return [name for name in names if _are_ids(data_ids(table, [name]))]
 
 
 def _candidates(source: Source, table: Part, plink: bool) -> Iterator[str]:

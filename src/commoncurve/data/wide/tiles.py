@@ -8,8 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from commoncurve.data.columns.numbers import AS_FACTOR, blank_codes, to_numbers
+from commoncurve.data.columns.suspects import gaps_among_genotypes, plink_gap
 from commoncurve.data.columns.values import BadValueError, Column, Rule
-from commoncurve.data.formats.plink import BedReader
+from commoncurve.data.formats.plink import NO_CALL, BedReader
 from commoncurve.data.part import Part
 from commoncurve.data.schema import Schema
 from commoncurve.linalg.arrays import Ints
@@ -29,9 +30,11 @@ def checked_tiles(
     if not part.reader.header.names:
         return
     table = part.table
-    for start, first, stored in part.reader.tiles(part.positions(names), band):
+    positions = part.positions(names)
+    for start, first, stored in part.reader.tiles(positions, band):
+        held = positions[first : first + len(stored)]
         if isinstance(part.reader, BedReader):  # It has its own code for a gap, and no other.
-            yield start, first, np.asarray(stored)
+            yield start, first, _counted(part, held, np.asarray(stored))
             continue
         some = names[first : first + len(stored)]
         rules = [schema.rule_for(name, table) for name in some]
@@ -46,8 +49,21 @@ def checked_tiles(
             raise part.fault(
                 f"Column {names[first + column]!r}", start + row, "holds an infinite value"
             )
+        if (coded := gaps_among_genotypes(values)) is not None:
+            for column in np.flatnonzero(coded.any(axis=1)).tolist():
+                if not rules[column].confirmed:
+                    raise part.bad_value(some[column], start, plink_gap(coded[column].argmax()))
         if values.size:
-            yield start, first, values
+            yield start, first, _counted(part, held, values)
+
+
+def _counted(part: Part, positions: list[int], values: NDArray[Any]) -> NDArray[Any]:
+    """Count the other allele in the swapped columns. A frame's own values stay as they are."""
+    if part.swapped is None or not (swapped := part.swapped[positions]).any():
+        return values
+    values, some = values.copy(), values[swapped]
+    values[swapped] = np.where(some == NO_CALL, some, 2 - some)
+    return values
 
 
 def _stack(

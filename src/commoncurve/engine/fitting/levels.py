@@ -30,21 +30,21 @@ def agreed_levels(options: Options, survey: Survey) -> dict[str, list[str]]:
         orders = [[x for x in order if x in present] for order in survey.orders.get(label, [])]
         longest: list[str] = max(orders, key=len) if orders else []
         rank = {level: i for i, level in enumerate(longest)}
-        if len(rank) == len(levels) and all(o == sorted(o, key=rank.__getitem__) for o in orders):
+        declared = len(rank) == len(levels) and all(
+            order == sorted(order, key=rank.__getitem__) for order in orders
+        )
+        if declared:
             levels = list(rank)
-        if formula.stop and label == formula.response.label:
-            _check_reference(label, ref := references[label], levels)
-            levels = event_levels(label, levels, ref)
-        elif (ref := references.get(label)) is not None:
-            _check_reference(label, ref, levels)
+        _check_reference(label, ref := references.get(label), levels)
+        if label == formula.response.label:
+            if len(levels) < 2 and formula.stop is None:  # In Surv(), the times still vary.
+                raise CommonCurveError(
+                    f"The outcome {label!r} needs two values, but has only {listing(levels)}."
+                )
+            levels = event_levels(formula, levels, declared)
+        elif ref is not None:
             levels = [ref, *(level for level in levels if level != ref)]
         agreed[label] = levels
-    outcome = agreed.get(formula.response.label)
-    if outcome is not None and len(outcome) != 2:
-        raise CommonCurveError(
-            f"A binomial outcome needs two values, but {formula.response.label!r} has "
-            f"{len(outcome)}: {listing(outcome)}."
-        )
     return agreed
 
 

@@ -11,6 +11,7 @@ from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.wide.apart import with_apart
 from commoncurve.errors import CommonCurveError
+from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
 from commoncurve.run.carriers.blas import one_blas_thread
 from commoncurve.run.carriers.carrier import Carrier, Runner
@@ -30,6 +31,7 @@ def open_carrier(
     progress: bool | None = None,
     apart: Any = None,
     ids: tuple[str, ...] = (),
+    family_given: bool = False,
 ) -> Iterator[Carrier]:
     """Yield the carrier of one fit, and then release all that it kept.
 
@@ -46,7 +48,8 @@ def open_carrier(
         )
     source = open_source(data, read)
     if apart is not None:
-        source = with_apart(source, apart, ids)
+        terms = parse_formula(options.formula).predictors
+        source = with_apart(source, apart, ids, [c for v in terms for c in v.columns])
     lazy = any(part.delayed is not None for part in source.parts)
     if executor is None and lazy and "distributed" in sys.modules:
         with suppress(ValueError):  # The partitions are computed where Dask itself would.
@@ -56,9 +59,9 @@ def open_carrier(
         stack.callback(runner.close)
         if lazy and _is_client(executor):
             with executor.as_current():
-                schema = resolve_schema(source, options)
+                schema = resolve_schema(source, options, family_given)
         else:
-            schema = resolve_schema(source, options)
+            schema = resolve_schema(source, options, family_given)
         if lazy and hasattr(data, "iloc"):  # Lets Dask leave the other columns unread.
             source = open_source(data.iloc[:, source.parts[0].positions(schema.columns)], read)
         shown = is_watched() if progress is None else progress
