@@ -155,7 +155,7 @@ class Guard:
         response = self.formula.response
         if (factor := chunk.factors.get(response.label)) is None:
             return 0
-        levels = event_levels(response.label, sorted(used_only(factor).labels), response.ref)
+        levels = event_levels(self.formula, used_only(factor).labels, factor.declared)
         return factor.labels.index(levels[0]) if levels[0] in factor.labels else -1
 
     def _risks(self, chunk: Chunk, size: int) -> Iterator[tuple[str, Bools]]:
