@@ -15,13 +15,14 @@ from commoncurve.engine.fitting.two_stage import as_fixed
 from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.messages.stacks import Message
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.model.events import check_same_event
 from commoncurve.model.options import Options, make_options
 from commoncurve.run.dispatch import methods
 from commoncurve.storage import file as storage
 from commoncurve.study import wording
-from commoncurve.study.folder import Folder, check_size, write
+from commoncurve.study.folder import Folder, check_size, read, write
 from commoncurve.study.ledger import Closed, Ledger, Post, accepted, collect, load
-from commoncurve.study.letters import End, PendingError, checksum, key_fingerprint, seal
+from commoncurve.study.letters import End, PendingError, Request, checksum, key_fingerprint, seal
 from commoncurve.study.notes import annotated
 from commoncurve.study.rounds import added, replay
 from commoncurve.study.rules import (
@@ -152,7 +153,8 @@ def advance(study: Place, *, drop: str | Sequence[str] = ()) -> Status:
     if not restart:
         _publish(folder, before)
         if ledger.request is None:
-            _next_round(folder, ledger)
+            if not folder.fit.is_file():  # Another release might read the replies otherwise.
+                _next_round(folder, ledger)
             return status(study)
         post = collect(folder, ledger)
         if post.refused:
@@ -245,6 +247,11 @@ def _next_round(folder: Folder, ledger: Ledger) -> None:
     firsts = accepted(folder, ledger, ledger.closed[0])
     later = [added(c.round, accepted(folder, ledger, c), firsts) for c in ledger.closed[1:]]
     step, agreement = replay(ledger, firsts, later)
+    if later:
+        last = folder.request(next(iter(ledger.closed[-1].replies)), ledger.round)
+        asked = ledger.request or read(last, Request, f"The request {str(last)!r}").message
+        assert isinstance(asked, ModelRequest) and isinstance(step, ModelRequest | Estimate)
+        check_same_event(asked.model, step.model)
     if isinstance(step, Estimate):
         estimate = annotated(step, ledger, agreement, firsts, later[-1])
         write(folder.fit, storage.to_json(estimate))
