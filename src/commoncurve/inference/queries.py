@@ -21,6 +21,7 @@ from commoncurve.inference.random_effects import components_table
 from commoncurve.inference.ratios import as_ratios
 from commoncurve.inference.statistics import fit_statistics
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.events import with_event
 
 if TYPE_CHECKING:
     from commoncurve.inference.outcome import TestResult
@@ -78,7 +79,8 @@ class Queries:
             scale == "ratio" or (contrast and not scale),
             None if site is None else self._place(site),
         )
-        return curve_table(self.estimate, at, level, reference, derivative, s, ratio, j, other)
+        table = curve_table(self.estimate, at, level, reference, derivative, s, ratio, j, other)
+        return with_event(table, model)
 
     def minimum(
         self, smooth: str | None = None, level: float = 0.95, *, by: object = None
@@ -116,7 +118,8 @@ class Queries:
             from commoncurve.inference.unboosted import unboosted
 
             table = tables.coefficient_table(self.estimate, unboosted(self.estimate), level)
-        return as_ratios(table, self.estimate.model) if scale == "ratio" else table
+        table = as_ratios(table, self.estimate.model) if scale == "ratio" else table
+        return with_event(table, self.estimate.model)
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """For a paper: each shared term, as a ratio where the family has one, with its interval.
@@ -126,7 +129,7 @@ class Queries:
         """
         from commoncurve.inference.paper_table import paper_table
 
-        return paper_table(self.estimate, self._reported, level)
+        return with_event(paper_table(self.estimate, self._reported, level), self.estimate.model)
 
     def variance_components(self, level: float = 0.95) -> pd.DataFrame:
         """The standard deviation between sites of each random effect, with its interval.
@@ -187,6 +190,8 @@ class Queries:
             result = predict_survival(self.estimate, source, times, interval, scale, level, unseen)
         if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
             result.index = data.index[result.index]
+        if isinstance(result, pd.DataFrame):
+            return with_event(result, self.estimate.model)
         return result
 
     def margins(
@@ -219,9 +224,10 @@ class Queries:
 
         source = open_source(data, read or ReadOptions())
         source = with_new_sparse(source, sparse, id, self.estimate.sparse)
-        return margins(
+        table = margins(
             self.estimate, source, values, reference, scale, level, undetermined, times, risk
         )
+        return with_event(table, self.estimate.model)
 
     def test_terms(self) -> pd.DataFrame:
         """A joint test that each curve is flat, and that each linear term or factor is zero.

@@ -13,6 +13,7 @@ from commoncurve import __version__
 from commoncurve.engine.fitting.assembly import REFUTED
 from commoncurve.errors import CommonCurveError
 from commoncurve.inference.random_effects import site_curve
+from commoncurve.model.events import event_of
 from commoncurve.report.findings.curves import (
     binned_residuals,
     curves_by_term,
@@ -57,7 +58,7 @@ def without_curves(fit: Queries, level: float = 0.95) -> Facts:
     return Facts(
         formula=" ".join(options.formula.split()),
         response=response,
-        event=model.levels.get(response, ["0", "1"])[1] if likelihood.two_valued else None,
+        event=event_of(model),
         time=formula.stop.label if formula.stop else None,
         entry=formula.start.label if formula.start else None,
         non_events=formula.non_events.label if formula.non_events else None,
