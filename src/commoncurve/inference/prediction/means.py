@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.data.chunk import Chunk, Factor
+from commoncurve.data.columns.codings import by_loose_spelling, loosely
 from commoncurve.data.sources import Part, Source
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
@@ -113,21 +114,23 @@ class Predictor(NewRows):
     def _place_of_absent(self, name: str) -> int:
         """The place for a site with no rows in the fit: the last, for a new one, or -1 for NaN."""
         names = self._estimate.names
-        if self._serves_new and name.strip().casefold() not in self._spellings:
+        alike = self._spellings.get(loosely(name))
+        if self._serves_new and alike is None:
             return len(names)
         if name in self._estimate.accounts.used:
             self._unknowable.add(name)
         elif not self._lenient:
+            advice = " Only shared and random terms can serve a new site."
             raise CommonCurveError(
                 f"The fit has not seen the site {name!r}."
-                + (nearest(name, names) or " Only shared and random terms can serve a new site.")
+                + (f" Did you mean {alike!r}?" if alike else nearest(name, names) or advice)
             )
         return -1
 
     @cached_property
-    def _spellings(self) -> set[str]:
-        """A known site in another letter case is a slip, and no new site."""
-        return {name.strip().casefold() for name in self._estimate.names}
+    def _spellings(self) -> dict[str, str]:
+        """A known site in another letter case, or without its zeros, is a slip and no new site."""
+        return by_loose_spelling(self._estimate.names)
 
     def _block(self, chunk: Chunk) -> Floats:
         model = self._estimate.model
