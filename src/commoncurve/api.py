@@ -11,7 +11,7 @@ from commoncurve.data.wide.apart import is_apart
 from commoncurve.engine.fitting.census import small_sites_advice
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
-from commoncurve.model.options import as_names, make_options
+from commoncurve.model.options import Options, as_names, make_options
 from commoncurve.result import Fit
 from commoncurve.run.carriers.carrier import Carrier
 from commoncurve.run.carriers.choice import open_carrier
@@ -96,7 +96,10 @@ def fit(
             "at which there is a file."
         )
     check_supported(options)
-    with open_carrier(data, read, options, executor, threads, progress, apart, ids) as carrier:
+    given = family != Options(formula=formula).family
+    with open_carrier(
+        data, read, options, executor, threads, progress, apart, ids, given
+    ) as carrier:
         estimate = _with_match(run(options, carrier), carrier, ids)
     if unused := [name for name, count in estimate.accounts.used.items() if not count]:
         message = f"No rows were used from {listing(unused)}. The table of rows gives the causes."
