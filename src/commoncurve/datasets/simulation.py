@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy.special import beta as beta_function
 from scipy.special import ndtr
 
-from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.errors import CommonCurveError, all_of, listing, nearest
 from commoncurve.linalg.arrays import Floats, Ints
 
 WIDE_DESIGNS = ("paper", "same_signs", "chain")
@@ -178,7 +178,7 @@ def _coefficients(slopes: Floats, support: tuple[str, ...]) -> pd.DataFrame:
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise CommonCurveError(
-            f"{name} must be one of {listing(choices)}, not {value!r}."
+            f"{name} must be one of {all_of(choices)}, not {value!r}."
             + nearest(str(value), choices)
         )
 

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from commoncurve.data.columns.values import label
-from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.errors import CommonCurveError, all_of, listing, nearest
 from commoncurve.inference.curve import named_curves, smooth_index
 from commoncurve.inference.site_scores import check_by_site
 from commoncurve.report.findings.between_sites import pooled_terms, site_lines
@@ -33,12 +33,12 @@ MARGIN_POINTS = 41
 def plot(fit: Queries, kind: str, ax: Axes | None, options: dict[str, Any]) -> Axes:
     if kind not in KINDS:
         raise CommonCurveError(
-            f"A plot is one of {listing(KINDS)}, not {kind!r}." + nearest(str(kind), KINDS)
+            f"A plot is one of {all_of(KINDS)}, not {kind!r}." + nearest(str(kind), KINDS)
         )
     known = KINDS[kind].__kwdefaults__ or {}
     if unknown := [name for name in options if name not in known]:
         raise CommonCurveError(
-            f"The {kind} plot has no option {unknown[0]!r}. It takes {listing(known)}."
+            f"The {kind} plot has no option {unknown[0]!r}. It takes {all_of(known)}."
         )
     return KINDS[kind](fit, ax, **options)
 
