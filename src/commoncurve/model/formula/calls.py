@@ -45,7 +45,7 @@ ONE_VARIABLE = "A curve has one variable. Write s(a) + s(b) for two curves that 
 _ARGUMENT_ADVICE = {
     "bs": f"Write basis= with one of {listing(BASES)}, or leave it out for cubic splines.",
     "sp": "Write penalty= to fix the smoothness.",
-    "fx": "Write penalty=0 for a curve with no penalty.",
+    "fx": "Write penalty=0, k=6 for a curve with no penalty, or another small k.",
     "m": "Write basis='sobolev', order=2 to choose the derivative that is penalised.",
     "df": "Write k= for the size of the basis.",
 }
