@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import commoncurve as cc
+from commoncurve import CommonCurveRegressor, cli
 from genotypes import cohort
 from trials import COX, LOGISTIC, assert_same_effects, coded, trial
 
@@ -101,7 +102,8 @@ def test_the_other_reading_of_a_name_that_means_no_event():
 @pytest.mark.parametrize("written", [False, True])
 def test_an_outcome_of_words(written):
     grades = np.where(ROWS["y"], "severe", np.resize(["mild", "moderate"], len(ROWS)))
-    for rows in THREE, ROWS.assign(y=pd.Categorical(grades, ordered=True)):
+    numbered = ROWS.assign(y=np.where(ROWS["y"], "2: died", "1: well"))
+    for rows in THREE, ROWS.assign(y=pd.Categorical(grades, ordered=True)), numbered:
         message = said(fit, LOGISTIC, data := rows.to_csv(index=False) if written else rows)
         assert "missing=" not in message and "C(y)" not in message and "skip" not in message
         [response], [family] = responses(message), settings(message)
@@ -218,12 +220,22 @@ SQUARE = SQUARE.assign(log=np.log(ROWS["age"]), ratio=ROWS["arm"] / ROWS["age"],
         ("arm / age", "I(a/b)", {"a": "arm", "b": "age"}, "ratio"),
         ("pspline(age)", "s(w)", {"w": "age"}, "s(age)"),
         ("s(age, 10)", "s(w, k=10)", {"w": "age"}, "s(age, k=10)"),
+        ("s(age, fx=1)", "penalty=0, k=6", {}, "s(age, k=6, penalty=0)"),
+        ("s(age, m=2)", "basis='sobolev', order=2", {}, "s(age, basis='sobolev')"),
+        (
+            "s(age, basis='periodic')",
+            "range=(0, 12)",
+            {},
+            "s(age, basis='periodic', range=[0, 12])",
+        ),
         ("s(age):g", "s(w, by=g)", {"w": "age"}, "s(age, by=C(arm))"),
     ],
 )
 def test_the_suggested_term(wrong, advice, names, meant):
     assert advice in said(fit, f"time ~ {wrong}", SQUARE)
     term = re.sub(r"(?<!')\b\w\b", lambda found: names.get(found[0], found[0]), advice)
+    if not names:  # It is an argument, in place of any that s() does not have.
+        term = re.sub(r"(, \w+=\d)?\)", f", {advice})", wrong)
     assert_same(fit(f"time ~ {term}", SQUARE), fit(f"time ~ {meant}", SQUARE))
 
 
@@ -396,3 +408,65 @@ def test_what_a_query_suggests():
     scale = settings(said(margins, centred, *arms, scale="ratio"))[-1]
     means = centred.groupby("arm")["time"].mean()
     assert margins(centred, *arms, **scale)["estimate"].item() == pytest.approx(means[1] - means[0])
+
+
+def test_what_other_queries_suggest():
+    two, cox = fit("y ~ s(age) + s(time)"), fit(COX)
+    name = re.search(r"smooth= to one of '(.*?)'", said(two.curve))[1]
+    pd.testing.assert_frame_equal(two.curve(smooth=name), two.curve(smooth="age"))
+    assert "need times=" in said(cox.margins, ROWS)
+    survival = cox.margins(ROWS, times=[50])["estimate"].item()
+    assert survival == pytest.approx(cox.predict(ROWS, times=[50]).mean())
+    [random] = settings(said(fit(LINEAR, **BY_SITE).variance_components))
+    assert len(fit(LINEAR, shared="*", **BY_SITE, **random).variance_components())
+    wide = fit(*WIDE[:2], **WIDE[2])
+    assert "pass that as sparse=" in said(wide.predict, PEOPLE)
+    assert_allclose(wide.predict(PEOPLE, sparse=TABLE), wide.predict(PEOPLE.join(COUNTS)))
+
+
+def test_ids_within_families_and_indexes_in_other_orders():
+    ids = {"family": PEOPLE.index // 2, "person": PEOPLE.index % 2}
+    people, table, expected = PEOPLE.assign(**ids), COUNTS.assign(**ids), fit(*WIDE[:2], **WIDE[2])
+    assert "name both columns in id=" in said(fit, WIDE[0], people, sparse=table, id="person")
+    assert_same(fit(WIDE[0], people, sparse=table, id=[*ids]), expected)
+    shuffled = COUNTS.set_axis(COUNTS.index[::-1])
+    assert "reset_index(drop=True)" in said(fit, WIDE[0], PEOPLE, sparse=shuffled)
+    assert_same(fit(WIDE[0], PEOPLE, sparse=shuffled.reset_index(drop=True)), expected)
+
+
+def test_files_that_label_one_code_differently():
+    halves, names = (ROWS[:60], ROWS[60:]), ({0: "usual", 1: "new"}, {0: "usual", 1: "other"})
+    for k, (rows, labels) in enumerate(zip(halves, names, strict=True)):
+        pyreadstat.write_dta(rows, f"{k}.dta", variable_value_labels={"arm": labels})
+    [missing] = settings(said(fit, LINEAR, "*.dta"))
+    meant = pd.concat(r.assign(arm=r["arm"].map(n)) for r, n in zip(halves, names, strict=True))
+    found = fit(LINEAR, "*.dta", **missing)
+    assert_allclose(found.predict(meant), fit(LINEAR, meant).predict(meant))
+
+
+def test_what_the_regressor_suggests():
+    X, y, expected = ROWS[["age", "arm", "site"]], ROWS["time"], fit(LINEAR, **BY_SITE)
+    model = CommonCurveRegressor(LINEAR, site="site")
+    assert "only the part after ~" in said(model.fit, X, y)
+    model.set_params(formula=LINEAR.partition("~")[2])
+    assert "leave out site=" in said(model.fit, X, y, site=X["site"])
+    assert_allclose(model.fit(X, y).predict(X), expected.predict(ROWS))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice", "right", "shown"),
+    [
+        ("--level 95", "such as 0.95", "--level 0.95", "95% interval"),
+        ("--margins age", "as in age=50", "--margins age=50 --margins-times 30", "50"),
+        ("--margins arm=1", "--margins-times, such as 30,180", "--margins-times 30,180", "180"),
+        ("--missing-in time", "COLUMN=CODE", "--missing-in arm=1", "missing arm"),
+        ("--site site --site-per-file", "not both", "--site site", "6 sites"),
+    ],
+)
+def test_what_the_command_line_suggests(capsys, wrong, advice, right, shown):
+    Path("rows.csv").write_text(CSV)
+    for arguments, status, text in (wrong, 1, advice), (right, 0, shown):
+        with pytest.raises(SystemExit) as stop:
+            cli.main(["fit", COX, "rows.csv", *arguments.split()])
+        assert stop.value.code == status
+        assert text in capsys.readouterr()[status]

@@ -37,7 +37,7 @@ NO_EVENT, EVENT = "(censored)", "(event)"
 
 _NEGATED = re.compile(r"(?:no|not|non) (.+)|(.+?) ?free")
 _MEANS_NO_EVENT = re.compile(
-    r"cnsr|\b(cens|censor\w*|alive|survived|survivor)\b|\w ?free\b|\b(living|survival)$"
+    r"cnsr|\b(cens|censor\w*|alive|survived|survivor)\b|\w ?free\b|\b(control|living|survival)$"
     rf"|^(no|not|non) ({'|'.join(EVENTS)})\b"
 )
 

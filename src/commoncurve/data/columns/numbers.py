@@ -128,15 +128,19 @@ def _parse(texts: pa.Array, style: Style, rule: Rule) -> pa.Array:
     if pc.is_in(lower.drop_null(), pa.array([*TRUTHS, "0", "1"], lower.type)).false_count == 0:
         return pc.or_(pc.equal(lower, "true"), pc.equal(lower, "1")).cast(pa.int8())
     number = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
-    index = first_true(pc.invert(pc.match_substring_regex(lower, number)))
-    text, others = written[index].as_py()[:40], written.drop_null().unique()
+    index = first_true(pc.invert(readable := pc.match_substring_regex(lower, number)))
+    text = written[index].as_py()[:40]
     problem = f"holds {text!r}, which is not a number,"
-    if len(others) > 1 and not pc.match_substring_regex(others, r"^\PL*\d").true_count:
-        raise WordsError(index, problem, sorted(others.to_pylist()))
-    raise BadValueError(index, problem, _advice(text))
+    if advice := _advice(text):
+        raise BadValueError(index, problem, advice)
+    if not readable.true_count and len(words := written.drop_null().unique()) > 1:
+        raise WordsError(index, problem, sorted(words.to_pylist()))
+    advice = f"Correct it or, if it stands for a missing value, pass missing=[{text!r}]."
+    raise BadValueError(index, problem, f"{advice} {AS_FACTOR}")
 
 
 def _advice(text: str) -> str:
+    """What to do with text that is meant as a quantity, and nothing for any other."""
     if re.fullmatch(r"[\d.,]+ ?\+|[<>≤≥]=? ?[\d.,]+", text):
         return f"It gives only a bound. Replace it with the number to use. {AS_FACTOR}"
     if re.fullmatch(r"\d{1,4}(([-/.])\d\d?\2|[- ]?[A-Za-z]{3,9}[- ]?)\d{1,4}([ T]\d.*)?", text):
@@ -151,4 +155,4 @@ def _advice(text: str) -> str:
             "If it has a decimal mark, name the mark with decimal=',' or decimal='.'. Save "
             f"numbers without thousands separators. {AS_FACTOR}"
         )
-    return f"Correct it or, if it stands for a missing value, pass missing=[{text!r}]. {AS_FACTOR}"
+    return ""

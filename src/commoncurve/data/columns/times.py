@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from commoncurve.data.columns.factors import to_factor
+from commoncurve.data.columns.kinds import MANY_NUMBERS, SAMPLE_ROWS
 from commoncurve.data.columns.values import NUMBER_GAPS, BadValueError, Column, Rule, is_text, plain
 from commoncurve.linalg.arrays import Floats
 
@@ -27,11 +28,7 @@ def to_days(column: Column, rule: Rule) -> tuple[Floats, bool] | None:
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         if not (rule.missing or rule.named):
             return _days(values.to_numpy(zero_copy_only=False))
-    elif (
-        not is_text(getattr(kind, "value_type", kind))
-        or (first := _first(values, rule)) is None
-        or not (DATE.fullmatch(first) or DURATION.fullmatch(first))
-    ):
+    elif not (is_text(getattr(kind, "value_type", kind)) and _has_times(values)):
         return None
     factor = to_factor(column, rule)
     texts = pd.Series(factor.labels, dtype=object).where(lambda s: ~s.isin(NO_TIME))
@@ -52,9 +49,10 @@ def to_days(column: Column, rule: Rule) -> tuple[Floats, bool] | None:
     return np.append(days, np.nan)[factor.codes], dates
 
 
-def _first(values: pa.Array, rule: Rule) -> str | None:
-    texts = (str(value).strip() for value in values.drop_null())
-    return next((t for t in texts if t not in (*NO_TIME, *rule.missing) and t[0] != "#"), None)
+def _has_times(values: pa.Array) -> bool:
+    """Judged from the first different values, since some may be words such as "ongoing"."""
+    texts = values.drop_null()[:SAMPLE_ROWS].unique()[:MANY_NUMBERS].to_pylist()
+    return any(DATE.fullmatch(text.strip()) or DURATION.fullmatch(text.strip()) for text in texts)
 
 
 def _days(times: np.ndarray) -> tuple[Floats, bool]:

@@ -98,6 +98,7 @@ class DelimitedReader(Reader):
         data = copy.getvalue()
 
         def parse(wanted: list[str]) -> pa.Table:
+            """These columns of the block, as text."""
             return pyarrow.csv.read_csv(
                 data,
                 pyarrow.csv.ReadOptions(
