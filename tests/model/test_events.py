@@ -67,7 +67,7 @@ def test_a_fit_follows_words_and_a_declared_order_and_names_the_event(fit):
     ):
         rows = coded(ROWS, no, yes).astype({"y": pd.CategoricalDtype(order)})
         assert_same_effects(found := fit(rows), expected)
-        assert {*found.table()["event"], *found.coefficients()["event"]} == {f"y = {yes}"}
+        assert {*found.table()["event"], found.coefficients().attrs["event"]} == {f"y = {yes}"}
     times = {"times": [50]} if "Surv" in found.estimate.model.options.formula else {}
     for table in found.margins(rows, **times), found.predict(rows, interval=True):
         assert table.attrs["event"] == "y = ill"

@@ -131,12 +131,12 @@ def check_same_event(asked: Model, now: Model) -> None:
 
 
 def with_event(table: DataFrame, model: Model) -> DataFrame:
-    """Name the event in `attrs` and, in a table of terms, in a last column too."""
+    """Name the event in `attrs` and, in the table for a paper, in a last column too."""
     if (value := event_of(model)) is None:
         return table
     response = model.formula.response
     event = response.label if is_condition(response.expression) else f"{response.label} = {value}"
-    table = table.assign(event=event) if "term" in table and "note" in table else table
+    table = table.assign(event=event) if "joint_p_value" in table else table
     table.attrs["event"] = event
     return table
 
