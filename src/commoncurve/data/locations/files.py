@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -27,6 +28,7 @@ READ_ERRORS = (
 )
 
 
+@lru_cache
 def suffixes(path: str) -> tuple[str, str | None]:
     """Return the suffix that tells a file's format, and its compression."""
     name = PurePosixPath(path.lower())
