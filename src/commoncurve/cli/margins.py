@@ -42,19 +42,14 @@ class Asked:
         from commoncurve.inference.margins import check_choices
         from commoncurve.inference.margins.settings import check_columns
         from commoncurve.model.formula.parser import parse_formula
+        from commoncurve.model.options import make_options
 
         given, anchors = _pairs(values, "--margins"), _pairs(reference, "--margins-reference")
         parsed = parse_formula(formula)
         check_columns(parsed, given, anchors)
         check_choices(scale, undetermined, bool(anchors))
-        if parsed.stop is None and (times or risk):
-            raise CommonCurveError(
-                "--margins-times and --margins-risk are for a Cox model, as in Surv(time, event)."
-            )
-        if parsed.stop is not None and not times:
-            raise CommonCurveError(
-                "A Cox model's margins need --margins-times, such as 30,180, in the data's units."
-            )
+        family = make_options(formula).outcome_family
+        family.check_times(bool(times), risk, ("--margins-times", "--margins-risk"))
         return cls(given, anchors, scale, undetermined, _times(times) if times else None, risk)
 
     def tables(

@@ -6,6 +6,7 @@ The defaults suit independent rows with an estimated dispersion. Shapes are as i
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from types import NoneType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -79,7 +80,7 @@ class Family(Distribution):
     small_site_bias = 0.0
     most_leverage = np.inf
     unreported: tuple[str, ...] = ()
-    extras: type[Struct] | None = None
+    extras: type[Any] = NoneType
 
     # The options and the data.
 
@@ -265,6 +266,11 @@ class Family(Distribution):
         """What the family adds to a fit's statistics."""
         return {}
 
+    @property
+    def scoring(self) -> tuple[str, dict[str, float]]:
+        """The function of `sklearn.metrics` that scores its predictions, and its arguments."""
+        return "r2_score", {}
+
     def uninformed(self, estimate: Estimate) -> Bools:
         """Marks the sites that can estimate nothing, for want of events."""
         return np.zeros(len(estimate.names), bool)
@@ -273,14 +279,19 @@ class Family(Distribution):
         self, estimate: Estimate, source: Source, times: ArrayLike, **options: Any
     ) -> Any:
         """`Fit.predict` with `times=`."""
-        raise CommonCurveError(NEEDS_TIMES)
+        raise CommonCurveError("times= is for Cox models, as in Surv(time, event) ~ ...")
+
+    def check_times(self, timed: bool, risk: bool, spelt: tuple[str, str]) -> None:
+        """Refuse margins with the wrong options, which the user knows by these two names."""
+        if timed or risk:
+            raise CommonCurveError(
+                f"{spelt[0]} and {spelt[1]} are for a Cox model, as in Surv(time, event) ~ ..."
+            )
 
     def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool) -> Mean:
         """What margins average."""
         from commoncurve.inference.margins.measures import Mean
 
-        if times is not None or risk:
-            raise CommonCurveError(NEEDS_TIMES if times is not None else MARGINS_NEED_TIMES)
         return Mean(estimate)
 
     def test_proportional(self, estimate: Estimate) -> TestResult:
@@ -315,13 +326,6 @@ class ObservedInformation(Family):
         """A site's own is small just when its scores are large, so it takes its share of all."""
         seen = np.einsum("uii->u", information) > 1e-9 * sizes / sizes.sum()
         return np.asarray((sizes * seen / sizes.sum())[:, None, None] * information.sum(axis=0))
-
-
-NEEDS_TIMES = "times= is for Cox models, as in Surv(time, event) ~ ..."
-MARGINS_NEED_TIMES = (
-    "A Cox model's margins need times=, at which to give survival or, with risk=True, its "
-    "complement. Other models take neither."
-)
 
 
 def never_varies(formula: Formula) -> CommonCurveError:

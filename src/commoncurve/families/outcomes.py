@@ -26,12 +26,14 @@ class Outcome:
         advice: What to try where a fit does not settle.
         omission: 0 if leaving out any cause of the outcome biases the other effects, as it shrinks
             odds and hazard ratios, and 2 if that only adds noise. See `wide.budget`.
+        fewest_values: How many of its labels must occur, for there to be something to fit.
     """
 
     advice = (
         "Too few rows may decide some coefficient: share more terms, or look for wild outcomes."
     )
     omission = 2
+    fewest_values = 2
 
     def labelled(self, formula: Formula) -> tuple[Variable, ...]:
         """The response, if it may be given as two labels."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.formula.syntax import Formula
 
 if TYPE_CHECKING:
     from commoncurve.families import Family
@@ -82,6 +83,12 @@ def family_named(name: str) -> "Family":
     return FAMILIES[name]
 
 
+def _family_for(formula: Formula, name: str) -> str:
+    from commoncurve.families import family_for
+
+    return family_for(formula, name)
+
+
 def make_options(formula: str, **given: Any) -> Options:
     """Check the types of a caller's arguments, and freeze them."""
     for name in given:
@@ -100,33 +107,18 @@ def make_options(formula: str, **given: Any) -> Options:
         given[name] = int(given[name])
     for name in ("sparse", "shared", "random"):
         given[name] = as_names(given.get(name), name)
-    given["family"] = _family(formula, given.get("family", "gaussian"))
+    given["family"] = _family_for(parse_formula(formula), given.get("family", "gaussian"))
     for smooth in parse_formula(formula).smooths:
         if smooth.by and smooth.by.expression == given.get("site"):
             raise CommonCurveError(
                 f"{smooth.by.label} names the sites. For a curve at each, leave out by= and pass "
                 f"random='s({smooth.variable.label})'."
             )
-    if (quantile := given.get("quantile")) is None:
-        given["quantile"] = family_named(given["family"]).quantile
-    elif isinstance(quantile, Real):
-        given["quantile"] = float(quantile)
-    else:
+    if not isinstance(quantile := given.get("quantile"), Real | None):
         raise CommonCurveError(f"quantile= takes one number, such as 0.9, not {quantile!r}.")
+    default = family_named(given["family"]).quantile
+    given["quantile"] = default if quantile is None else float(quantile)
     return Options(formula=formula, **given)
-
-
-def _family(text: str, given: str) -> str:
-    """`Surv` and `cbind` each imply a family, which may then be left at its default."""
-    formula = parse_formula(text)
-    if formula.stop is None and formula.non_events is None:
-        if given == "cox":
-            raise CommonCurveError("A Cox model's response is written Surv(time, event).")
-        return given
-    call, allowed = ("Surv", ["cox"]) if formula.stop else ("cbind", ["binomial", "quasibinomial"])
-    if given not in ("gaussian", *allowed):
-        raise CommonCurveError(f"{call}() needs family={allowed[0]!r}, not {given!r}.")
-    return allowed[-1]
 
 
 def as_names(value: Any, option: str) -> tuple[str, ...]:

@@ -244,7 +244,7 @@ def from_saved(saved: SavedFit, source: str) -> Estimate:
     terms = [_term(term, source) for term in saved.model.terms]
     given: dict[str, Any] = structs.asdict(saved.model) | {"terms": terms}
     model = Model(**given)
-    extras = decode(bytes(saved.extras), model.family.extras or type(None), source)  # type: ignore[arg-type]
+    extras = decode(bytes(saved.extras), model.family.extras, source)
     fields = {field.name: field.type for field in structs.fields(Estimate)}
     numbers = {k: _recast(v, fields[k]) for k, v in structs.asdict(saved.numbers).items()}
     return Estimate(model=model, extras=extras, **numbers)

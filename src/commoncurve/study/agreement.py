@@ -37,8 +37,9 @@ def agree(
     surveys = {site: r.message for site, r in firsts.items() if isinstance(r.message, Survey)}
     surveys = in_one_coding(surveys, {site: o.classes for site, o in openings.items()}, options)
     survey, formula = reduce(merge_surveys, surveys.values()), parse_formula(options.formula)
+    fewest = options.outcome_family.outcome.fewest_values
     for label, levels in survey.levels.items():
-        if len(levels) < 1 + (label == formula.response.label and not formula.stop):
+        if len(levels) < (fewest if label == formula.response.label else 1):
             raise CommonCurveError(
                 f"Sites name only the values of {label!r} that {MIN_PEOPLE} of their people have, "
                 f"and they named {listing(levels) if levels else 'none'}. Merge its values, code "

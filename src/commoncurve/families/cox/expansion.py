@@ -66,6 +66,7 @@ class Failures(Events):
     """Events in time. A hazard has no upper limit, but a level with only the first events does."""
 
     bounded = False
+    fewest_values = 1  # The times still vary.
 
     def classes(self, request: ResidualsRequest) -> Classes:
         return RiskClasses(request, lambda y: [y > 0])

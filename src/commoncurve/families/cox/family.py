@@ -11,7 +11,6 @@ import numpy as np
 from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows, design_rows
 from commoncurve.errors import CommonCurveError
-from commoncurve.families.base import MARGINS_NEED_TIMES
 from commoncurve.families.cox.baselines import HazardsRequest
 from commoncurve.families.cox.expansion import Failures, expand_risk_sets
 from commoncurve.families.cox.finish import Survival, ask_survival, with_trends
@@ -139,11 +138,17 @@ class Cox(Stratified):
 
         return predict_survival(estimate, source, times, **options)
 
+    def check_times(self, timed: bool, risk: bool, spelt: tuple[str, str]) -> None:
+        if not timed:
+            raise CommonCurveError(
+                f"A Cox model's margins need {spelt[0]}, in the data's units. They give survival "
+                f"at those times or, with {spelt[1]}, its complement."
+            )
+
     def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool) -> Mean:
         from commoncurve.families.cox.margins import MeanSurvival
 
-        if times is None:
-            raise CommonCurveError(MARGINS_NEED_TIMES)
+        assert times is not None
         return MeanSurvival(estimate, times, risk)
 
     def test_proportional(self, estimate: Estimate) -> TestResult:

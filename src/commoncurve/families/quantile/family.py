@@ -269,6 +269,10 @@ class Quantile(AnyQuantile):
     def figures(self, estimate: Estimate) -> dict[str, float]:
         return {"bandwidth": self.bandwidth}
 
+    @property
+    def scoring(self) -> tuple[str, dict[str, float]]:
+        return "d2_pinball_score", {"alpha": self.quantile}
+
     def check_site_curves(self, model: Model) -> None:
         if 2 * (PER_STEP * self.step) ** 2 > self.bandwidth**2:  # Rounding sets the bandwidth.
             raise CommonCurveError(

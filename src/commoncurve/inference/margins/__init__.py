@@ -47,6 +47,7 @@ def margins(
     grid = make_grid(estimate.model, *given)
     check_choices(scale, undetermined, bool(grid.reference))
     scale = scale or ("difference" if grid.reference else "mean")
+    estimate.model.family.check_times(times is not None, risk, ("times=", "risk=True"))
     measure = estimate.model.family.measure(estimate, times, risk)
     check_count(grid.shown * measure.count)
     averager = Averager(estimate, source, grid.settings, measure)
