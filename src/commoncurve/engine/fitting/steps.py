@@ -178,7 +178,7 @@ def running_away(solution: SitesSolved) -> Bools:
     one, while the standard error grows without bound. So the last step, which is negligible in
     standard errors, shows any such direction. Bias reduction leaves none among the own columns.
     """
-    working, design = solution.working, solution.plan.model.design
+    working, design = solution.working, working.plan.model.design
     step = solution.point.stacked() - working.point.stacked()
     gram, information = working.newton.gram, working.information[:, None]
     means = gram.times(np.broadcast_to(design.constant, step.shape)) / information
@@ -187,9 +187,9 @@ def running_away(solution: SitesSolved) -> Bools:
     moving = np.abs(step) * design.leverage_arms(spreads) > 0.5
     moving |= (design.constant > 0) & moving.any() & (np.abs(step) > 0.01)  # It undoes centring.
     step = (step * moving)[:, design.shared.start :, None]
-    if solution.plan.reduces_bias or solution.plan.model.options.mixed:
+    if working.plan.reduces_bias or solution.plan.model.options.mixed:
         step[:, width(design.shared) :] = 0.0
     if not step.any() or squared_lengths(solution, solution.point)[0] > SITE_TOLERANCE:
         return np.zeros((len(step), len(design.names)), bool)
-    maps = design.uncentre(solution.plan.setup.shifts)
+    maps = design.uncentre(working.plan.setup.shifts)
     return np.asarray(np.abs(maps @ step) > 0.01 * np.abs(maps) @ np.abs(step))[..., 0]
