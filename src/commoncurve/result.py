@@ -11,8 +11,8 @@ from commoncurve.storage import file as storage
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from commoncurve.report.findings import Tables
-    from commoncurve.report.findings.references import Reference
+    from commoncurve.report.references import Reference
+    from commoncurve.report.view import Tables
 
 
 class Fit(Queries):
@@ -25,9 +25,10 @@ class Fit(Queries):
 
         `margins` is a table of `margins()`, or a list of them, to show as well.
         """
-        from commoncurve.report.findings import summary
+        from commoncurve.report.sections import summary
+        from commoncurve.report.view import View
 
-        return summary(self, level, reference, margins)
+        return summary(View(self, level, reference, margins))
 
     def plot(self, kind: str = "curve", *, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw the `"curve"`, a `"forest"` of a term, or the `"residuals"`.
@@ -36,10 +37,13 @@ class Fit(Queries):
         `against=`. `"sites"` draws each site's random curve, and `"departures"` how each differs
         from a curve that all share. `"margins"` draws standardised means, from `data=` and
         `values=`, or a Cox model's survival at `times=`.
-        """
-        from commoncurve.report.findings import plot
 
-        return plot(self, kind, ax, **options)
+        `"surface"` draws the contours of a `te()` term, and takes `smooth`, `reference`, `level`
+        and `scale` as `surface()` does. It is the default for a fit that has no curve.
+        """
+        from commoncurve.report.plots import plot
+
+        return plot(self, kind, ax, options)
 
     def report(
         self,
@@ -49,10 +53,11 @@ class Fit(Queries):
         margins: Tables = None,
     ) -> None:
         """Write one self-contained HTML file. The arguments are those of `summary`."""
-        from commoncurve.report.findings import report
+        from commoncurve.report.sections import report
+        from commoncurve.report.view import View
         from commoncurve.storage.atomic import write_atomically
 
-        write_atomically(path, report(self, level, reference, margins).encode())
+        write_atomically(path, report(View(self, level, reference, margins)).encode())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, which `commoncurve.load` reads."""
@@ -64,9 +69,10 @@ class Fit(Queries):
         return f"<Fit {formula!r}: {self.n_used:,} rows at {sites:,} site(s){edf}>"
 
     def _repr_html_(self) -> str:
-        from commoncurve.report.findings import notebook
+        from commoncurve.report.sections import notebook
+        from commoncurve.report.view import View
 
-        return notebook(self)
+        return notebook(View(self))
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

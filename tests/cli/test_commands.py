@@ -12,8 +12,10 @@ import pytest
 
 import commoncurve as cc
 from commoncurve import cli
-from commoncurve.cli.output import NAMES
-from commoncurve.report import findings
+from commoncurve.report import sections
+
+TABLES = ("curve.csv", "coefficients.csv", "table.csv", "term_tests.csv", "extremes.csv")
+NAMES = (*TABLES, "fit.json", "report.html")
 from genotypes import cohort, write_bed
 
 MODEL = ["fit", "y ~ s(w) + x", "visits.csv", "--site", "site"]
@@ -43,7 +45,7 @@ def run(capsys):
 @pytest.fixture
 def earlier(rows, monkeypatch):
     """Earlier output, and a report that costs nothing to draw."""
-    monkeypatch.setattr(findings, "report", lambda *_: "page")
+    monkeypatch.setattr(sections, "report", lambda *_: "page")
     Path("out").mkdir()
     for name in NAMES:
         Path("out", name).write_text("earlier")
@@ -146,7 +148,7 @@ def test_ctrl_c_spares_earlier_output(earlier, run, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(findings, "report", interrupt)
+    monkeypatch.setattr(sections, "report", interrupt)
     assert run(*MODEL, "--out", "out")[0] == 130
     assert contents() == earlier
 

@@ -6,13 +6,13 @@ import pytest
 
 import commoncurve as cc
 from commoncurve import cli, study
-from commoncurve.report import findings
+from commoncurve.report import sections
 
 
 @pytest.fixture
 def rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(findings, "report", lambda *_: "page")
+    monkeypatch.setattr(sections, "report", lambda *_: "page")
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"w": rng.uniform(size=400), "arm": rng.choice(["=a", "b/c"], 400)})
     table["t"], table["died"] = rng.exponential(np.exp(table["w"])), rng.binomial(1, 0.8, 400)

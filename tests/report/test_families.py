@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import commoncurve as cc
-from commoncurve.report import findings
-from commoncurve.report.findings.gather import gather, gather_tests
-from commoncurve.report.present import pictures
-from commoncurve.report.present.wording import methods
+from commoncurve.report import sections
+from commoncurve.report.plots import svg
+from commoncurve.report.sections.methods import methods
+from commoncurve.report.view import View
 
 
 @pytest.fixture(autouse=True)
 def _no_drawing_in_pages(monkeypatch):
-    monkeypatch.setattr(pictures, "_svg", lambda *_: b"")
+    monkeypatch.setattr(svg, "as_svg", lambda *_: b"")
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def cox(outcomes):
 
 
 def words(fit):
-    text = f"{fit.summary()} {findings.report(fit)} {fit._repr_html_()}"
+    text = f"{fit.summary()} {sections.report(View(fit))} {fit._repr_html_()}"
     return " ".join(re.sub(r"<[^>]*>", " ", text).split())
 
 
@@ -58,8 +58,8 @@ def test_a_cox_model_speaks_of_hazards(cox):
 
 def test_a_cox_model_with_no_curve_claims_no_adjustment(outcomes):
     fit = cc.fit("Surv(days, status == 'dead') ~ x + v", outcomes, site="site", shared="*")
-    text = methods(gather(fit), gather_tests(fit))
-    assert "with a Cox model" in text and "uncorrected, like those of R's coxph" in text
+    text = methods(View(fit))
+    assert "with a Cox model" in text and "coxph" not in text
     assert not re.search(r"Firth|partially|band|the curve", text)
     assert "The event is status=='dead'." in fit.summary()
     assert "intercept" not in words(fit).lower()

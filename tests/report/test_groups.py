@@ -5,9 +5,10 @@ import pytest
 from matplotlib.figure import Figure
 
 import commoncurve as cc
-from commoncurve.report import findings
-from commoncurve.report.present import pictures
-from commoncurve.report.present.text import clip_apart
+from commoncurve.report import sections
+from commoncurve.report.plots import svg
+from commoncurve.report.text import clip_apart
+from commoncurve.report.view import View
 
 FIRST, SECOND = "$a_b$", "<b>x</b>"
 
@@ -78,8 +79,8 @@ def test_shortened_names_still_differ():
 
 
 def test_the_report_holds_curves_differences_and_their_test(two, monkeypatch):
-    monkeypatch.setattr(pictures, "_svg", lambda *_: b"")
-    page = findings.report(two, reference={"w": 5})
+    monkeypatch.setattr(svg, "as_svg", lambda *_: b"")
+    page = sections.report(View(two, reference={"w": 5}))
     for true in (
         "The curves in w by arm have one shape",
         "against w = 5 in the same group",

@@ -6,9 +6,9 @@ import pytest
 from msgspec import structs
 
 import commoncurve as cc
-from commoncurve.report import findings
-from commoncurve.report.findings.gather import gather, gather_tests
-from commoncurve.report.present.wording import methods
+from commoncurve.report import sections
+from commoncurve.report.sections.methods import methods
+from commoncurve.report.view import View
 from commoncurve.wide.notes import CORRECTED
 
 
@@ -33,7 +33,7 @@ class Page(HTMLParser):
 
 @pytest.fixture(scope="module")
 def html(fit):
-    return findings.report(fit)
+    return sections.report(View(fit))
 
 
 def test_the_report_needs_nothing_outside_itself(html):
@@ -60,7 +60,7 @@ def test_a_test_that_does_not_apply_gives_its_reason(rows):
     fit = cc.fit("y ~ s(w)", rows, intercept="common")
     with pytest.raises(cc.CommonCurveError) as refusal:
         fit.test_common_curve()
-    texts = Page(findings.report(fit)).texts
+    texts = Page(sections.report(View(fit))).texts
     assert str(refusal.value) in texts
     assert not any("departed from the common curve" in text for text in texts)
 
@@ -78,17 +78,18 @@ def test_a_test_that_does_not_apply_gives_its_reason(rows):
     ],
 )
 def test_the_wording_follows_the_model(rows, formula, options, phrase):
-    text = " ".join(Page(findings.report(cc.fit(formula, rows, site="site", **options))).texts)
+    fit = cc.fit(formula, rows, site="site", **options)
+    text = " ".join(Page(sections.report(View(fit))).texts)
     assert phrase in text
     assert "nan" not in text.split()
 
 
 def paragraph(fit):
-    return methods(gather(fit), gather_tests(fit))
+    return methods(View(fit))
 
 
 def test_the_report_of_a_random_fit_says_only_what_holds_of_it(mixed):
-    page = Page(findings.report(mixed))
+    page = Page(sections.report(View(mixed)))
     text = " ".join(page.texts)
     for true in ("logistic mixed model", "penalised quasi-likelihood", "Satterthwaite", "shrunken"):
         assert true in text

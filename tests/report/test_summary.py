@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import commoncurve as cc
-from commoncurve.report.present.sheets import to_csv
-from commoncurve.report.present.text import number, some
+from commoncurve.report.sheets import to_csv
+from commoncurve.report.text import number, some
 
 
 def words(fit):

@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 
 import commoncurve as cc
 from commoncurve import cli
-from commoncurve.report import findings
-from commoncurve.report.findings.gather import gather, gather_tests
-from commoncurve.report.present.wording import methods
+from commoncurve.report.sections.methods import methods
+from commoncurve.report.view import View
 
 ARMS = ["=a", "<b>b</b>", "c, d"]
 
@@ -38,7 +37,7 @@ def test_the_plot_needs_rows(logistic):
 
 def test_the_methods_name_only_what_shaped_the_intervals(rows, logistic):
     def paragraph(fit):
-        return methods(gather(fit), gather_tests(fit))
+        return methods(View(fit))
 
     robust = ("HC2", "moderated", "chosen the smoothness", "effective number of rows", "Firth")
     assert all(phrase in paragraph(logistic) for phrase in robust)
@@ -72,7 +71,7 @@ def test_the_command_writes_every_table(rows, logistic, tmp_path, monkeypatch, c
         assert title in page
     assert "<b>" not in page and "&lt;b&gt;" in page
     assert {"table.csv", "term_tests.csv", "extremes.csv"} < set(os.listdir("out"))
-    assert "Standardised" not in findings.summary(logistic)
+    assert "Standardised" not in logistic.summary()
 
 
 def test_a_misspelt_margin_is_refused_before_the_data_are_read():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from commoncurve.cli import options as o
 from commoncurve.cli.output import check_out, deliver
 from commoncurve.cli.terminal import say
-from commoncurve.report.present.text import wrap
+from commoncurve.report.text import wrap
 
 if TYPE_CHECKING:
     from commoncurve.result import Fit

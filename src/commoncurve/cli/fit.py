@@ -61,10 +61,10 @@ def fit(
     commoncurve fit "sbp ~ s(age) + sex" visits.csv --site hospital --out results
     """
     from commoncurve import api
-    from commoncurve.report import findings
+    from commoncurve.report.references import reference_values
 
     anchors = o.references(reference)
-    findings.reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
+    reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
     asked = Asked.of(
         formula,
         margins,

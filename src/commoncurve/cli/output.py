@@ -15,21 +15,8 @@ from commoncurve.storage.atomic import write_atomically
 if TYPE_CHECKING:
     import pandas as pd
 
+    from commoncurve.report.view import View
     from commoncurve.result import Fit
-
-NAMES = (
-    "curve.csv",
-    "coefficients.csv",
-    "table.csv",
-    "term_tests.csv",
-    "extremes.csv",
-    "fit.json",
-    "report.html",
-)
-# Only some results have these files. Any others remove an earlier one.
-COMPONENTS, MARGINS = "variance_components.csv", "margins.csv"
-DIFFERENCES, PROPORTIONAL = "differences.csv", "proportional_hazards.csv"
-EVERY_NAME = (*NAMES, COMPONENTS, MARGINS, DIFFERENCES, PROPORTIONAL)
 
 
 def check_out(out: Path, inputs: Iterable[str | Path] = ()) -> None:
@@ -37,12 +24,14 @@ def check_out(out: Path, inputs: Iterable[str | Path] = ()) -> None:
 
     `inputs` are local files and folders.
     """
+    from commoncurve.report.files import makers
+
     existing = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir():
         raise CommonCurveError(f"--out needs a folder, and {str(existing)!r} is a file.")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise CommonCurveError(f"--out: there is no permission to write in {str(existing)!r}.")
-    targets = [out / name for name in EVERY_NAME if os.path.exists(out / name)]
+    targets = [out / name for name in makers() if os.path.exists(out / name)]
     for target in targets:
         if target.is_dir():
             raise CommonCurveError(f"--out cannot replace {str(target)!r}, which is a folder.")
@@ -66,47 +55,28 @@ def deliver(
     margins: Sequence["pd.DataFrame"] = (),
 ) -> None:
     """Print the summary and, with `out`, write the files."""
-    from commoncurve.report import findings
+    from commoncurve.report import sections
+    from commoncurve.report.view import View
 
-    summary = findings.summary(fit, level, reference, margins)
+    view = View(fit, level, reference, margins)
+    summary = sections.summary(view)
     try:
         if out is not None:
-            names = write_results(fit, out, level, reference, margins)
+            names = write_results(view, out)
     finally:  # A full disk does not cost the summary, nor a closed pipe the files.
         say(summary)
     if out is not None:
         say(f"\nWrote {', '.join(names)} in {out}")
 
 
-def write_results(
-    fit: "Fit",
-    out: Path,
-    level: float = 0.95,
-    reference: Mapping[str | None, float] | None = None,
-    margins: Sequence["pd.DataFrame"] = (),
-) -> list[str]:
-    """Put all the files on the disk before replacing any. Return their names."""
-    from commoncurve.report import findings
-    from commoncurve.report.findings import tables
-    from commoncurve.report.present.sheets import margins_csv, to_csv
-    from commoncurve.storage import file as storage
+def write_results(view: "View", out: Path) -> list[str]:
+    """Put all the files on the disk before replacing any. Return their names.
 
-    facts, tests = findings.everything(fit, level, reference)
-    found = {
-        "curve.csv": tables.curves(fit, level, reference),
-        DIFFERENCES: tables.differences(fit, level, reference),
-        "coefficients.csv": facts.coefficients,
-        "table.csv": fit.table(level),
-        "term_tests.csv": tests.terms,
-        PROPORTIONAL: tables.proportional(tests.proportional),
-        "extremes.csv": tables.extremes(facts),
-        COMPONENTS: facts.components,
-    }
-    files = {name: to_csv(table) for name, table in found.items() if table is not None}
-    if margins:
-        files[MARGINS] = margins_csv(margins, "mean" if facts.quantile is None else "quantile")
-    files["fit.json"] = storage.to_json(fit.estimate)
-    files["report.html"] = findings.report(fit, level, reference, margins, (facts, tests)).encode()
+    A file of an earlier fit that this one does not have is removed.
+    """
+    from commoncurve.report.files import contents, makers
+
+    files = contents(view)
     # Not a temporary directory, whose files would stay readable by their owner alone on Windows.
     staging = out / f".writing-{secrets.token_hex(4)}"
     try:
@@ -116,7 +86,7 @@ def write_results(
                 write_atomically(staging / name, content)
             interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
             try:
-                _replace_all(staging, out, files)
+                _replace_all(staging, out, files, makers())
             finally:
                 signal.signal(signal.SIGINT, interrupt)
         finally:
@@ -126,9 +96,9 @@ def write_results(
     return list(files)
 
 
-def _replace_all(staging: Path, out: Path, names: Iterable[str]) -> None:
+def _replace_all(staging: Path, out: Path, names: Iterable[str], every: Iterable[str]) -> None:
     """Swap the files in, or undo it all: on Windows, one open in a spreadsheet cannot move."""
-    earlier = [name for name in EVERY_NAME if os.path.lexists(out / name)]
+    earlier = [name for name in every if os.path.lexists(out / name)]
     moves = [(out / name, staging / f"old-{name}") for name in earlier]
     moves += [(staging / name, out / name) for name in names]
     for done, (source, target) in enumerate(moves):

@@ -12,7 +12,7 @@ from commoncurve.families.disclosure import Disclosure
 from commoncurve.families.dispersion import Dispersion, Known, OfCounts
 from commoncurve.families.distribution import LARGEST_PREDICTOR
 from commoncurve.families.outcomes import Events, Outcome, Shares
-from commoncurve.families.wording import Wording
+from commoncurve.families.wording import TrialsWording, Wording
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.design import Model
 from commoncurve.model.formula.syntax import Formula
@@ -86,7 +86,7 @@ class QuasiBinomial(Binomial):
     dispersion = OfCounts()
     disclosure = Disclosure(held="the numbers of events and of trials")
     domain = "A proportion must be from 0 to 1. For counts, write cbind(events, non_events)."
-    wording = Wording("quasi-binomial", "the log odds of {response}", "log odds", "odds ratio")
+    wording = TrialsWording("quasi-binomial", "the log odds of {response}", "log odds", "odds ratio")
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         return 2 * (self.loss(y, eta) + xlogy(y, y) + xlogy(1 - y, 1 - y))

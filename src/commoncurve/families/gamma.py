@@ -5,7 +5,7 @@ from scipy.special import gammaln
 
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.families.links import LogLink
-from commoncurve.families.wording import Wording
+from commoncurve.families.wording import GammaWording
 from commoncurve.linalg.arrays import Bools, Floats
 
 # No gamma law with a shape over a half gives this multiple of its mean once in ten million rows.
@@ -16,7 +16,7 @@ class Gamma(LogLink):
     """The dispersion is the squared coefficient of variation, or one over the shape."""
 
     domain = "A gamma outcome must be above 0. For costs with zeros, use family='poisson'."
-    wording = Wording("gamma", "the log of the mean of {response}", "log mean", "ratio of means")
+    wording = GammaWording("gamma", "the log of the mean of {response}", "log mean", "ratio of means")
 
     def variance(self, mean: Floats) -> Floats:
         return mean**2

@@ -10,7 +10,7 @@ from commoncurve.families.base import Family
 from commoncurve.families.disclosure import Disclosure
 from commoncurve.families.dispersion import Known
 from commoncurve.families.poisson import Poisson
-from commoncurve.families.wording import Wording
+from commoncurve.families.wording import NegativeBinomialWording
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.design import Model
 
@@ -29,7 +29,7 @@ class NegativeBinomial(Poisson):
     disclosure = Disclosure(shapes=(0, 1), held="the total count, and sums for the shape")
     shape_sums = 4
     domain = "A negative binomial outcome cannot be negative."
-    wording = Wording(
+    wording = NegativeBinomialWording(
         "negative binomial", "the log of the mean of {response}", "log rate", "rate ratio"
     )
 

@@ -19,7 +19,7 @@ from commoncurve.families.cox.hazards import Hazards, later, risk_sets_of
 from commoncurve.families.cox.trends import trends_of
 from commoncurve.families.disclosure import OfObservedInformation
 from commoncurve.families.stratified import Stratified
-from commoncurve.families.wording import Wording
+from commoncurve.families.wording import CoxWording
 from commoncurve.linalg.arrays import Bools, Floats
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Cox(Stratified):
     disclosure = OfTimes()
     extras = Survival
     domain = "An event must be 0 or 1."
-    wording = Wording(
+    wording = CoxWording(
         "Cox", "the log hazard of {response}", "log hazard", "hazard ratio", "martingale residual"
     )
 

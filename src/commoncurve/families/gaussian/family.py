@@ -8,7 +8,7 @@ from commoncurve.families.disclosure import Disclosure
 from commoncurve.families.gaussian.squares import Squares
 from commoncurve.families.gaussian.sweeps import Sweep, can_sweep
 from commoncurve.families.links import LeastSquares
-from commoncurve.families.wording import Wording
+from commoncurve.families.wording import GaussianWording
 from commoncurve.model.design import Model
 
 
@@ -17,7 +17,7 @@ class Gaussian(LeastSquares):
     disclosure = Disclosure(
         rounds=(3, 3), spread="Its residual variance", bin_digits=17, table_bias=0.0
     )
-    wording = Wording("", "the mean of {response}", "{response}", None, "residual", "in {response}")
+    wording = GaussianWording("", "the mean of {response}", "{response}", None, "residual", "in {response}")
     methods = ("pooled", "projected", "plugin", "naive", "average")
     precision = 1e-7  # No later step will choose the variances again.
 

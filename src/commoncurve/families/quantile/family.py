@@ -24,7 +24,7 @@ from commoncurve.families.base import Family, ObservedInformation
 from commoncurve.families.links import LeastSquares
 from commoncurve.families.quantile import density, limits
 from commoncurve.families.quantile.signs import SignExpansion, Signs
-from commoncurve.families.wording import Wording
+from commoncurve.families.wording import QuantileWording
 from commoncurve.linalg.arrays import Floats
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class AnyQuantile(ObservedInformation, LeastSquares):
 
     def __init__(self, quantile: float, step: float) -> None:
         self.quantile, self.step, name = quantile, step, _percentile(quantile)
-        self.wording = Wording(
+        self.wording = QuantileWording(
             f"{name} regression".replace(" percentile", "-percentile"),
             f"the {name} of {{response}}",
             f"{name} of {{response}}",

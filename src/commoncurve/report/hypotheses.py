@@ -1,0 +1,118 @@
+"""The tests that a document shows. Each is run once, when it is first wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.errors import CommonCurveError
+from commoncurve.families.wording import Check
+from commoncurve.inference.random_effects import site_curve
+from commoncurve.report import text
+from commoncurve.report.curves import MOST_APART, curves_by_term
+
+if TYPE_CHECKING:
+    from commoncurve.inference.outcome import TestResult
+    from commoncurve.inference.queries import Queries
+
+
+@dataclass(frozen=True, eq=False)
+class Tested:
+    """A test's result or, with no `p_value`, the reason in `description` why it was not run."""
+
+    description: str
+    p_value: float | None = None
+    table: pd.DataFrame | None = None
+    curves: pd.DataFrame | None = None
+
+    @property
+    def p_text(self) -> str:
+        """Such as `p = 0.03`, or `p < 0.001`."""
+        assert self.p_value is not None
+        return f"p = {text.p_value(self.p_value)}".replace("= <", "< ")
+
+
+def attempt(test: Callable[..., TestResult], *arguments: Any) -> Tested:
+    try:
+        result = test(*arguments)
+    except CommonCurveError as error:
+        return Tested(str(error))
+    return Tested(result.description, result.p_value, result.table, result.curves)
+
+
+class Hypotheses:
+    """`flat`, `linear` and `common` have an entry for each curve, under its place among them.
+
+    The levels of a factor with many have none, since each test of a curve costs the cube of the
+    number of functions in all curves.
+    """
+
+    def __init__(self, fit: Queries) -> None:
+        self.fit, self.model = fit, fit.estimate.model
+        terms = curves_by_term(self.model)
+        self._apart = [s for curves in terms if len(curves) <= MOST_APART for s in curves]
+
+    @cached_property
+    def terms(self) -> pd.DataFrame:
+        return self.fit.test_terms()
+
+    @cached_property
+    def flat(self) -> dict[int, Tested]:
+        return {s: self._flat(s) for s in self._apart}
+
+    @cached_property
+    def linear(self) -> dict[int, Tested]:
+        return {s: attempt(self.fit.test_curve, "linear", self.fit.smooths[s]) for s in self._apart}
+
+    @cached_property
+    def common(self) -> dict[int, Tested]:
+        return {s: self._common(s) for s in self._apart}
+
+    @cached_property
+    def equal(self) -> dict[str, Tested]:
+        """That the levels have one shape, for each term with curves by group."""
+        names = [term.name for term in self.model.smooth_terms if term.levels[1:]]
+        return {name: attempt(self.fit.test_curve, "equal", name) for name in names}
+
+    @cached_property
+    def surfaces(self) -> dict[str, dict[str, Tested]]:
+        """That each surface is "flat", and that it is "additive"."""
+        test = self.fit.test_surface
+        return {
+            name: {null: attempt(test, null, name) for null in ("flat", "additive")}
+            for name in self.fit.surfaces
+        }
+
+    @cached_property
+    def heterogeneity(self) -> Tested:
+        return attempt(self.fit.test_heterogeneity)
+
+    @cached_property
+    def checks(self) -> dict[Check, Tested]:
+        """Those that the family brings."""
+        checks = self.model.family.wording.checks
+        return {check: attempt(check.test, self.fit.estimate) for check in checks}
+
+    def _flat(self, s: int) -> Tested:
+        """The joint `terms` have this test already, unless the curve holds the model's level."""
+        curve = self.model.smooths[s]
+        p_value = self.terms.loc[self.terms["term"] == curve.title, "p_value"].iloc[0]
+        if curve.has_level or np.isnan(p_value):
+            return attempt(self.fit.test_curve, 0, curve.name)
+        return Tested(
+            f"Penalised likelihood ratio test that {curve.title} is flat.", float(p_value)
+        )
+
+    def _common(self, s: int) -> Tested:
+        """A random curve is the same at every site if its variance is zero."""
+        curve = self.model.smooths[s]
+        if site_curve(self.fit.estimate, s) is None:
+            return attempt(self.fit.test_common_curve, curve.name)
+        p_value = self.fit.variance_components().set_index("term").loc[curve.title, "p_value"]
+        description = f"Test that the variance of {curve.title} between sites is zero."
+        return Tested(description, float(p_value))

@@ -1,0 +1,52 @@
+"""The values that curves and surfaces are compared with. They go by variable."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.model.formula.parser import parse_formula
+
+# A value for each variable. None stands for the only one that has curves.
+Reference = float | Mapping[str | None, float] | None
+
+
+class References(NamedTuple):
+    """The value of each variable that has curves, and the point of each surface in turn."""
+
+    curves: dict[str, float | None]
+    surfaces: list[dict[str, float] | None]
+
+
+def reference_values(formula: str, reference: Reference) -> References:
+    """A surface has a reference if each of its variables has. An unused value is refused."""
+    parsed = parse_formula(formula)
+    names = list(dict.fromkeys(smooth.variable.label for smooth in parsed.smooths))
+    joints = {j.label: [margin.variable.label for margin in j.margins] for j in parsed.joints}
+    if not isinstance(reference, Mapping):
+        reference = {} if reference is None else {None: reference}
+    if reference and not (names or joints):
+        raise CommonCurveError(
+            "A reference is a value on a curve, and the formula has no s() term."
+        )
+    if None in reference and len(names) > 1:
+        raise CommonCurveError(
+            f"There are several curves, so a reference must name one of {listing(names)}."
+        )
+    points = [
+        {name: reference[name] for name in each} if set(each) <= set(reference) else None
+        for each in joints.values()
+    ]
+    served = {*names, *(name for point in points for name in point or ())}
+    for name in reference:
+        if name in served or (name is None and names):
+            continue
+        for title, each in joints.items():
+            if name in (None, *each):
+                raise CommonCurveError(
+                    f"A reference for {title} must name a value of each of {listing(each)}."
+                )
+        known = [smooth.variable.label for smooth in parsed.smoothed]
+        raise CommonCurveError(
+            f"The reference names {name!r}, which has no curve." + nearest(str(name), known)
+        )
+    return References({name: reference.get(name, reference.get(None)) for name in names}, points)

@@ -1,0 +1,66 @@
+"""A fit's surfaces, on the grids that are shown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.inference.surface import joint_index
+from commoncurve.report.curves import round_values
+from commoncurve.report.text import clip, exact, some
+
+if TYPE_CHECKING:
+    from commoncurve.inference.queries import Queries
+
+
+# A table has at most about this many points: five values of each of two variables.
+BRIEF_POINTS = 25
+
+
+class Surface:
+    """One joint term of a fit. The arguments are those of `Fit.surface`.
+
+    `table` covers its ranges, as `Fit.surface` does. `ratio` names what it holds, if that is not a
+    difference.
+    """
+
+    def __init__(
+        self,
+        fit: Queries,
+        smooth: str | None,
+        level: float,
+        reference: Mapping[str, float] | None = None,
+        scale: str | None = None,
+    ) -> None:
+        self.model, self.level, self.reference = fit.estimate.model, level, reference
+        place = joint_index(self.model, smooth)
+        self.term, self.call = self.model.joints[place], self.model.formula.joints[place]
+        self.fitted, self.variables = fit.estimate.joints[place], list(self.term.variables)
+        self.name = f"The surface in {some(self.variables)}"
+        self._at = partial(
+            fit.surface, level=level, reference=reference, smooth=smooth, scale=scale
+        )
+        self.table = self._at()
+        compared = reference is not None and scale != "link"
+        self.ratio = self.model.family.wording.ratio if compared else None
+
+    def brief(self) -> pd.DataFrame:
+        """The table at a few round values."""
+        each = math.ceil(BRIEF_POINTS ** (1 / len(self.variables)))
+        ranges = zip(self.variables, self.term.ranges, strict=True)
+        return self._at({name: round_values(low, high, each) for name, (low, high) in ranges})
+
+    def meaning(self, most: int = 200) -> str:
+        """What the values are, as a phrase with names of at `most` this length."""
+        words = self.model.family.wording
+        scale = words.fill("{scale}", self.model, partial(clip, most=most))
+        if self.reference is None:
+            return f"{scale} relative to the surface's {words.average}"
+        point = {name: np.asarray(self.reference[name], float).item() for name in self.variables}
+        where = some([f"{clip(name, most)} = {exact(value)}" for name, value in point.items()])
+        return f"{self.ratio or f'difference in {scale}'} against {where}"

@@ -1,0 +1,138 @@
+"""A fit as the reader asked to see it, with the tables that several sections share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from commoncurve.engine.fitting.assembly import REFUTED
+from commoncurve.inference.quantiles import check_level
+from commoncurve.report.curves import Curve, Groups, curves_by_term
+from commoncurve.report.hypotheses import Hypotheses
+from commoncurve.report.margins import Margins
+from commoncurve.report.references import Reference, reference_values
+from commoncurve.report.surfaces import Surface
+from commoncurve.report.text import clip
+
+if TYPE_CHECKING:
+    from commoncurve.inference.queries import Queries
+
+
+INTERCEPT = "(Intercept)"
+
+# One or more tables of `Fit.margins`.
+Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | None
+
+
+class Labels(NamedTuple):
+    """The formula's linear terms: each site's `own`, `shared` by all, or `random`."""
+
+    own: list[str]
+    shared: list[str]
+    random: list[str]
+
+
+class View:
+    """The arguments are those of `Fit.summary`. A table is asked of the fit once, if at all.
+
+    `words` are the family's, and are all that may differ by family.
+    """
+
+    def __init__(
+        self, fit: Queries, level: float = 0.95, reference: Reference = None, margins: Tables = None
+    ) -> None:
+        check_level(level)
+        self.fit, self.estimate, self.model = fit, fit.estimate, fit.estimate.model
+        self.options, self.words = self.model.options, self.model.family.wording
+        self.level, self.sites, self.tests = level, len(self.estimate.names), Hypotheses(fit)
+        self.references = reference_values(self.options.formula, reference)
+        tables = margins if isinstance(margins, list | tuple) else [margins]
+        self.margins = [] if margins is None else list(map(Margins.of, tables))
+
+    def say(self, template: str) -> str:
+        """One of the family's `words`, with the outcome's name filled in."""
+        return self.words.fill(template, self.model)
+
+    def scale(self, most: int = 200) -> str:
+        """The units of curves and coefficients, with a name of at `most` this length."""
+        return self.words.fill("{scale}", self.model, partial(clip, most=most))
+
+    @cached_property
+    def smooths(self) -> list[Curve | Groups]:
+        """One for each `s()` of the formula."""
+        anchors = [self.references.curves[term.label] for term in self.model.smooths]
+        curves = [Curve(self.fit, s, self.level, anchor) for s, anchor in enumerate(anchors)]
+        terms = [[curves[s] for s in places] for places in curves_by_term(self.model)]
+        return [Groups(each) if each[1:] else each[0] for each in terms]
+
+    @property
+    def curves(self) -> list[Curve]:
+        return [c for s in self.smooths for c in (s.curves if isinstance(s, Groups) else [s])]
+
+    @property
+    def groups(self) -> list[Groups]:
+        return [smooth for smooth in self.smooths if isinstance(smooth, Groups)]
+
+    @cached_property
+    def surfaces(self) -> list[Surface]:
+        pairs = zip(self.fit.surfaces, self.references.surfaces, strict=True)
+        return [Surface(self.fit, name, self.level, point) for name, point in pairs]
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        return self.fit.coefficients(self.level)
+
+    @cached_property
+    def terms(self) -> pd.DataFrame:
+        """The coefficients of the formula's terms, shared or at sites that were used."""
+        table, keys = self.coefficients, ["site", "term"]
+        kept = table["site"].isna() | table["site"].isin(self.estimate.names)
+        if len(selected := self.fit.selected()):
+            chosen = pd.MultiIndex.from_frame(selected[keys])
+            kept &= ~pd.MultiIndex.from_frame(table[keys]).isin(chosen)
+        return table[kept]
+
+    @cached_property
+    def components(self) -> pd.DataFrame | None:
+        """The variance components, if anything is random."""
+        return self.fit.variance_components(self.level) if self.estimate.random else None
+
+    @cached_property
+    def spread(self) -> pd.DataFrame:
+        """The `site`, `rows`, `events` and residual `sd` of each site that was used."""
+        estimate, sites = self.estimate, self.estimate.sites
+        rows = [estimate.accounts.used[name] for name in estimate.names]
+        sd = np.where(sites.residual_degrees >= 1, sites.dispersion, np.nan) ** 0.5
+        events = np.nan if estimate.site_events is None else estimate.site_events
+        return pd.DataFrame({"site": estimate.names, "rows": rows, "events": events, "sd": sd})
+
+    @cached_property
+    def labels(self) -> Labels:
+        terms = [term for term, _ in self.model.design.linear_terms if term.variables]
+        random = [term.label for term in terms if term.scope == "site" and term.random]
+        fixed = [term for term in terms if term.label not in random]
+        own = [term.label for term in fixed if term.scope == "site"]
+        return Labels(own, [term.label for term in fixed if term.scope == "common"], random)
+
+    @property
+    def vcov(self) -> str:
+        """The estimator of the errors. Weights can refute the model's, which are then robust."""
+        return "robust" if REFUTED in self.estimate.notes else self.options.vcov
+
+    @property
+    def has_intervals(self) -> bool:
+        covariance = self.estimate.covariance
+        return all(np.isfinite(covariance[c, c]).any() for c in self.model.design.smooths)
+
+    @property
+    def intercepts_apart(self) -> bool:
+        """Whether random intercepts hold at zero of the sites' own terms, unlike their mean."""
+        return self.options.intercept == "random" and bool(self.labels.own)
+
+    def is_random(self, table: pd.DataFrame) -> pd.Series:
+        """Marks the means and the shrunken estimates in a table that has a `term` column."""
+        return table["term"].isin([] if self.components is None else self.components["term"])
