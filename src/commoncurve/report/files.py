@@ -65,7 +65,7 @@ def _check(name: str, view: View) -> pd.DataFrame | None:
     for check, test in view.tests.checks.items():
         if check.file == name:
             rows = [] if test.table is None else test.table.to_dict("records")
-            note = f"not tested: {test.description}" if test.p_value is None else ""
+            note = f"not tested: {test.description}" * (test.table is None)
             rows.append({"term": "(all terms)", "p_value": test.p_value, "note": note})
             return pd.DataFrame(rows, columns=["term", "df", "statistic", "p_value", "note"])
     return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,37 +11,32 @@ import pandas as pd
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.families.wording import Check
+from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.random_effects import site_curve
-from commoncurve.report import text
 from commoncurve.report.curves import MOST_APART, curves_by_term
+from commoncurve.report.text import p_value
 
 if TYPE_CHECKING:
-    from commoncurve.inference.outcome import TestResult
     from commoncurve.inference.queries import Queries
 
 
-@dataclass(frozen=True, eq=False)
-class Tested:
-    """A test's result or, with no `p_value`, the reason in `description` why it was not run."""
-
-    description: str
-    p_value: float | None = None
-    table: pd.DataFrame | None = None
-    curves: pd.DataFrame | None = None
-
-    @property
-    def p_text(self) -> str:
-        """Such as `p = 0.03`, or `p < 0.001`."""
-        assert self.p_value is not None
-        return f"p = {text.p_value(self.p_value)}".replace("= <", "< ")
-
-
-def attempt(test: Callable[..., TestResult], *arguments: Any) -> Tested:
+def attempt(test: Callable[..., TestResult], *arguments: Any) -> TestResult:
+    """A test that does not apply has no p-value, and the reason as its description."""
     try:
-        result = test(*arguments)
+        return test(*arguments)
     except CommonCurveError as error:
-        return Tested(str(error))
-    return Tested(result.description, result.p_value, result.table, result.curves)
+        return TestResult(np.nan, np.nan, str(error))
+
+
+def ran(test: TestResult) -> bool:
+    return not np.isnan(test.p_value)
+
+
+def verdict(claim: str, test: TestResult) -> str:
+    if not ran(test):
+        return f"The test that {claim} was not run. {test.description}"
+    shown = f"= {p_value(test.p_value)}".replace("= <", "< ")
+    return f"The test that {claim} gives p {shown}."
 
 
 class Hypotheses:
@@ -62,25 +56,25 @@ class Hypotheses:
         return self.fit.test_terms()
 
     @cached_property
-    def flat(self) -> dict[int, Tested]:
+    def flat(self) -> dict[int, TestResult]:
         return {s: self._flat(s) for s in self._apart}
 
     @cached_property
-    def linear(self) -> dict[int, Tested]:
+    def linear(self) -> dict[int, TestResult]:
         return {s: attempt(self.fit.test_curve, "linear", self.fit.smooths[s]) for s in self._apart}
 
     @cached_property
-    def common(self) -> dict[int, Tested]:
+    def common(self) -> dict[int, TestResult]:
         return {s: self._common(s) for s in self._apart}
 
     @cached_property
-    def equal(self) -> dict[str, Tested]:
+    def equal(self) -> dict[str, TestResult]:
         """That the levels have one shape, for each term with curves by group."""
         names = [term.name for term in self.model.smooth_terms if term.levels[1:]]
         return {name: attempt(self.fit.test_curve, "equal", name) for name in names}
 
     @cached_property
-    def surfaces(self) -> dict[str, dict[str, Tested]]:
+    def surfaces(self) -> dict[str, dict[str, TestResult]]:
         """That each surface is "flat", and that it is "additive"."""
         test = self.fit.test_surface
         return {
@@ -89,30 +83,29 @@ class Hypotheses:
         }
 
     @cached_property
-    def heterogeneity(self) -> Tested:
+    def heterogeneity(self) -> TestResult:
         return attempt(self.fit.test_heterogeneity)
 
     @cached_property
-    def checks(self) -> dict[Check, Tested]:
+    def checks(self) -> dict[Check, TestResult]:
         """Those that the family brings."""
         checks = self.model.family.wording.checks
         return {check: attempt(check.test, self.fit.estimate) for check in checks}
 
-    def _flat(self, s: int) -> Tested:
+    def _flat(self, s: int) -> TestResult:
         """The joint `terms` have this test already, unless the curve holds the model's level."""
         curve = self.model.smooths[s]
-        p_value = self.terms.loc[self.terms["term"] == curve.title, "p_value"].iloc[0]
-        if curve.has_level or np.isnan(p_value):
+        row = self.terms.set_index("term").loc[[curve.title]].iloc[0]
+        if curve.has_level or np.isnan(row.p_value):
             return attempt(self.fit.test_curve, 0, curve.name)
-        return Tested(
-            f"Penalised likelihood ratio test that {curve.title} is flat.", float(p_value)
-        )
+        description = f"Penalised likelihood ratio test that {curve.title} is flat."
+        return TestResult(row.statistic, row.p_value, description)
 
-    def _common(self, s: int) -> Tested:
+    def _common(self, s: int) -> TestResult:
         """A random curve is the same at every site if its variance is zero."""
         curve = self.model.smooths[s]
         if site_curve(self.fit.estimate, s) is None:
             return attempt(self.fit.test_common_curve, curve.name)
-        p_value = self.fit.variance_components().set_index("term").loc[curve.title, "p_value"]
+        row = self.fit.variance_components().set_index("term").loc[curve.title]
         description = f"Test that the variance of {curve.title} between sites is zero."
-        return Tested(description, float(p_value))
+        return TestResult(np.nan, row.p_value, description)

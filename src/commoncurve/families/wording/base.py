@@ -164,9 +164,11 @@ class Wording:
 
     def bias_reduction(self, estimate: Estimate) -> Iterator[str]:
         """What a fit that is `bias_reduced` did."""
-        which = " of the sites' fixed coefficients" * (estimate.random is not None)
+        levelled = not estimate.model.family.unreported
+        which = "" if levelled and not estimate.random else " of the sites' fixed coefficients"
         yield f"The score equations{which} had a Firth-type adjustment for small-sample bias."
-        yield "For predictions, the intercept was refitted without that adjustment."
+        if levelled:
+            yield "For predictions, the intercept was refitted without that adjustment."
 
     def model_errors(self, model: Model) -> Iterator[str]:
         """What follows the statement that errors were model-based."""

@@ -80,12 +80,6 @@ class CoxWording(Wording):
     def approximation(self, estimate: Estimate) -> str:
         return " on a quadratic approximation to the penalised partial likelihood"
 
-    def bias_reduction(self, estimate: Estimate) -> Iterator[str]:
-        yield (
-            "The score equations of the sites' fixed coefficients had a Firth-type adjustment for "
-            "small-sample bias."
-        )
-
     def corrections(self, estimate: Estimate) -> Iterator[str]:
         yield "The model supplied the variance that a residual loses by lying in its own risk set."
         yield from super().corrections(estimate)

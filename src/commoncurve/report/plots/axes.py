@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from statistics import NormalDist
 from textwrap import fill
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -76,8 +77,9 @@ def ratio_ticks(axis: Axis, low: float, high: float) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def zero_line(ax: Axes, at: float = 0.0) -> None:
-    ax.axhline(at, color=THEME.grey, linewidth=0.8, linestyle=":", zorder=1)
+def null_line(draw: Callable[..., object], ratio: bool = False) -> None:
+    """Mark no effect, with the `axhline` or `axvline` of some axes."""
+    draw(float(ratio), color=THEME.grey, linewidth=0.8, linestyle=":", zorder=1)
 
 
 def name_group(ax: Axes, by: str | None, *levels: str | None, pad: float | None = None) -> None:

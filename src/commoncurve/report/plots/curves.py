@@ -19,8 +19,8 @@ from commoncurve.report.plots.axes import (
     literal,
     name_group,
     new_axes,
+    null_line,
     ratio_ticks,
-    zero_line,
 )
 from commoncurve.report.plots.theme import THEME
 from commoncurve.report.text import clip, clip_apart, count, percent
@@ -104,7 +104,7 @@ def finish_curve(ax: Axes, curve: Curve, distribution: bool, several: bool = Fal
         ax.set_yscale("log")
         ratio_ticks(ax.yaxis, *ax.get_ylim())
     if curve.reference is not None or curve.against is not None or curve.multiplier:
-        zero_line(ax, 1.0 if curve.ratio else 0.0)
+        null_line(ax.axhline, bool(curve.ratio))
     if distribution:
         _distribution(ax, curve)
     finish(ax, clip(curve.variable, THEME.title_letters if several else 70), "")

@@ -19,7 +19,7 @@ from commoncurve.report.plots.axes import (
     literal,
     name_group,
     new_axes,
-    zero_line,
+    null_line,
 )
 from commoncurve.report.plots.sites import grey_lines
 from commoncurve.report.plots.theme import THEME
@@ -90,7 +90,7 @@ def draw_departures(
     ax.set_xlim(curve.table.iloc[0, 0], curve.table.iloc[-1, 0])
     if reach > 0:
         ax.set_ylim(-1.05 * reach, 1.05 * reach)
-    zero_line(ax)
+    null_line(ax.axhline)
     verdict = f"{count(len(departing), 'site')} beyond" if len(departing) else "No site beyond"
     legend_beside(ax, key, f"{verdict}\nchance (p < {1 - view.level:.3g})")
     finish(ax, clip(curve.variable, 54), "")

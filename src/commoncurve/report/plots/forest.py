@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quantiles import t_critical
-from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats
 from commoncurve.report.hypotheses import attempt
-from commoncurve.report.plots.axes import finish, folded, literal, new_axes, ratio_ticks
+from commoncurve.report.plots.axes import finish, folded, literal, new_axes, null_line, ratio_ticks
 from commoncurve.report.plots.columns import Column, draw_columns, room
 from commoncurve.report.plots.theme import THEME
 from commoncurve.report.text import clip, count, number, percent
@@ -42,10 +43,7 @@ def plot(
 ) -> Axes:
     view = View(fit, level)
     name = _term(view.coefficients["term"].unique().tolist(), term)
-    table, heterogeneity = view.coefficients[view.coefficients["term"] == name], None
-    if table["site"].notna().all():
-        heterogeneity = attempt(fit.test_heterogeneity, name).table  # With none, no diamond.
-    shown = Forest.of(view, table, pooled_terms(view, heterogeneity).get(name), scale)
+    shown = Forest(view, name, lambda: attempt(fit.test_heterogeneity, name), scale)
     return draw_forest(ax or new_axes(shown.height, THEME.forest_width), shown, color, columns)
 
 
@@ -78,88 +76,63 @@ class Pooled:
     new_site: tuple[float, float] | None = None
 
 
-def pooled_terms(view: View, heterogeneity: pd.DataFrame | None) -> dict[str, Pooled]:
-    """Each term's one value: as fitted if it is shared or random, and else as that table has it."""
-    found = {}
-    if heterogeneity is not None:
-        df = view.estimate.residual_degrees
-        if view.estimate.clusters:
-            df = min(df, view.estimate.clusters - 1)
-        t = float(t_critical(view.level, max(df, 1)))
-        for row in heterogeneity.dropna(subset=["estimate", "se"]).itertuples():
-            ends = row.estimate - t * row.se, row.estimate + t * row.se
-            found[row.term] = Pooled(round(row.df) + 1, row.estimate, row.se, *ends)
-    common = view.coefficients[view.coefficients["site"].isna()]
-    for row, random in zip(common.itertuples(), view.is_random(common), strict=True):
-        new_site = (row.new_lower, row.new_upper) if random else None
-        found[row.term] = Pooled(view.sites, row.estimate, row.se, row.lower, row.upper, new_site)
-    if view.intercepts_apart:
-        del found[INTERCEPT]
-    return found
+def _pooled(view: View, table: pd.DataFrame, test: Callable[[], TestResult]) -> Pooled | None:
+    """A term's one value: as fitted if it is shared or random, and else as the `test` has it."""
+    for r in table[table["site"].isna()].itertuples():
+        new_site = (r.new_lower, r.new_upper) if view.is_random(table).any() else None
+        pooled = Pooled(view.sites, r.estimate, r.se, r.lower, r.upper, new_site)
+        return None if math.isnan(r.estimate) else pooled
+    if (means := test().table) is None:
+        return None
+    df = min(view.estimate.residual_degrees, (view.estimate.clusters or math.inf) - 1)
+    for r in (
+        means[means["term"].isin(table["term"])].dropna(subset=["estimate", "se"]).itertuples()
+    ):
+        reach = r.se * float(t_critical(view.level, max(df, 1)))
+        return Pooled(round(r.df) + 1, r.estimate, r.se, r.estimate - reach, r.estimate + reach)
+    return None
 
 
-@dataclass(frozen=True, eq=False)
 class Forest:
-    """One term on the link scale. `sites` are in the order drawn, and `ratio` is as in `Curve`."""
+    """One term on the link scale. `test` is that of its heterogeneity, in case it is needed.
 
-    view: View
-    term: str
-    sites: pd.DataFrame
-    left_out: int
-    pooled: Pooled | None
-    random: bool
-    ratio: str | None
+    Attributes:
+        sites: In the order drawn. `many` are ranked, and those with no estimate are `left_out`.
+        named: The places of the sites that have a line of text, which is `line` sites high.
+        foot: The places of the mean and of the range for a new site, if there are such.
+        ratio: What the axis shows, if not the link scale.
+        height: The inches that it needs.
+    """
 
-    @classmethod
-    def of(
-        cls, view: View, table: pd.DataFrame, pooled: Pooled | None, scale: str | None = None
-    ) -> Self:
-        """`table` holds the term's coefficients. Many sites are ranked."""
+    def __init__(
+        self, view: View, term: str, test: Callable[[], TestResult], scale: str | None = None
+    ) -> None:
         if scale not in (None, "link", "ratio"):
             raise CommonCurveError(f"scale must be 'link' or 'ratio', not {scale!r}.")
-        term, random = table["term"].iloc[0], bool(view.is_random(table).any())
-        random = random and not (term == INTERCEPT and view.intercepts_apart)
-        extreme = table["estimate"].abs().max() > MAX_LOG_RATIO
-        ratio = None if term == INTERCEPT or extreme or scale == "link" else view.words.ratio
-        if scale == "ratio" and ratio is None:
+        self.view, self.term = view, term
+        table = view.coefficients[view.coefficients["term"] == term]
+        linked = term == INTERCEPT or table["estimate"].abs().max() > MAX_LOG_RATIO
+        self.ratio = None if linked or scale == "link" else view.words.ratio
+        if scale == "ratio" and self.ratio is None:
             raise CommonCurveError(
                 "scale='ratio' needs a family with odds, rate, mean or hazard ratios, and a slope "
                 f"whose estimates lie within {MAX_LOG_RATIO} of zero."
             )
-        sites = table.dropna(subset="site").merge(view.spread, "left", on="site")
-        total = len(sites)
-        if total > THEME.forest_rows:
-            sites = sites.dropna(subset="estimate").sort_values("estimate", ascending=False)
-        if pooled is not None and math.isnan(pooled.estimate):
-            pooled = None
-        return cls(view, term, sites, total - len(sites), pooled, random, ratio)
+        apart = term == INTERCEPT and view.intercepts_apart
+        self.random = view.is_random(table).any() and not apart
+        self.pooled = pooled = None if apart else _pooled(view, table, test)
 
-    @property
-    def many(self) -> bool:
-        return len(self.sites) + self.left_out > THEME.forest_rows
-
-    @cached_property
-    def named(self) -> Ints:
-        """The places of the sites that have a line of text."""
+        self.sites = every = table.dropna(subset="site").merge(view.spread, "left", on="site")
+        self.many = len(every) > THEME.forest_rows
+        if self.many:
+            self.sites = every.dropna(subset="estimate").sort_values("estimate", ascending=False)
         size = len(self.sites)
         lines = min(THEME.named_of_many, size) if self.many else size
-        return np.linspace(0, size - 1, lines).round().astype(int)
-
-    @property
-    def line(self) -> float:
-        """The height of a line of text, in sites."""
-        return max((len(self.sites) - 1) / max(len(self.named) - 1, 1), 1.0)
-
-    @cached_property
-    def foot(self) -> list[float]:
-        """The places of the mean and of the range for a new site, if there are such."""
-        lines = 0 if self.pooled is None else 1 if self.pooled.new_site is None else 2
-        return [len(self.sites) - 1 + (1.4 + k) * self.line for k in range(lines)]
-
-    @property
-    def height(self) -> float:
-        """The inches that it needs."""
-        return THEME.frame + THEME.row * max(len(self.named) + len(self.foot), 3)
+        self.left_out, self.line = len(every) - size, max((size - 1) / max(lines - 1, 1), 1.0)
+        self.named = np.linspace(0, size - 1, lines).round().astype(int)
+        below = 0 if pooled is None else 1 if pooled.new_site is None else 2
+        self.foot = [size - 1 + (1.4 + k) * self.line for k in range(below)]
+        self.height = THEME.frame + THEME.row * max(lines + below, 3)
 
     def shown(self, values: ArrayLike) -> Floats:
         values = np.asarray(values, float)
@@ -171,7 +144,7 @@ def draw_forest(ax: Axes, forest: Forest, color: str = "C0", columns: bool = Tru
     _draw_sites(ax, forest, color, limits)
     _draw_pooled(ax, forest, color)
     if forest.term != INTERCEPT:
-        ax.axvline(float(forest.shown(0)), color=THEME.grey, linewidth=0.8, linestyle=":", zorder=1)
+        null_line(ax.axvline, bool(forest.ratio))
     low, high = forest.shown(limits)
     ax.set(xscale="log" if forest.ratio else "linear", xlim=(low, high))
     if forest.ratio:

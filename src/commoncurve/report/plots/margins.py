@@ -12,7 +12,14 @@ from numpy.typing import ArrayLike
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.report.margins import Margins, value_text
-from commoncurve.report.plots.axes import finish, legend_beside, literal, new_axes, ratio_ticks
+from commoncurve.report.plots.axes import (
+    finish,
+    legend_beside,
+    literal,
+    new_axes,
+    null_line,
+    ratio_ticks,
+)
 from commoncurve.report.plots.theme import THEME
 from commoncurve.report.text import clip, clip_apart, percent
 from commoncurve.report.view import View
@@ -98,13 +105,7 @@ def draw_margins(ax: Axes, view: View, margins: Margins, color: str = "C0") -> A
         _points(ax, margins, headings, color)
     axis, rule = (ax.yaxis, ax.axhline) if along else (ax.xaxis, ax.axvline)
     if margins.scale != "mean":
-        rule(
-            float(margins.scale == "ratio"),
-            color=THEME.grey,
-            linewidth=0.8,
-            linestyle=":",
-            zorder=1,
-        )
+        null_line(rule, margins.scale == "ratio")
     if margins.scale == "ratio":
         (ax.set_yscale if along else ax.set_xscale)("log")
         ratio_ticks(axis, *axis.get_view_interval())

@@ -11,7 +11,7 @@ import pandas as pd
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.report.curves import chosen_curves
-from commoncurve.report.plots.axes import critical, finish, name_group, new_axes, zero_line
+from commoncurve.report.plots.axes import critical, finish, name_group, new_axes, null_line
 from commoncurve.report.plots.theme import THEME
 from commoncurve.report.text import clip
 from commoncurve.report.view import View
@@ -84,7 +84,7 @@ def draw_means(ax: Axes, view: View, bins: Bins, color: str = "C0") -> Axes:
     half = critical(view.level) * table["sd"] / np.sqrt(table["rows"])
     middle = (table["left"] + table["right"]) / 2
     ax.errorbar(middle, table["mean"], half, fmt="o", color=color, markersize=4, linewidth=1)
-    zero_line(ax)
+    null_line(ax.axhline)
     return finish(ax, clip(bins.variable), f"{view.words.average} {view.words.residual}")
 
 

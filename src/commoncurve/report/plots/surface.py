@@ -46,13 +46,10 @@ def draw_surface(ax: Axes, surface: Surface) -> Axes:
     from matplotlib.patches import Patch
 
     table = surface.table
-    shape = table.iloc[:, 0].nunique(), -1
-    x, y, near = (
-        c.to_numpy().reshape(shape)
-        for c in (table.iloc[:, 0], table.iloc[:, 1], table["rows_near"])
-    )
+    x, y = (table.iloc[:, k].unique() for k in (0, 1))
+    near = table["rows_near"].to_numpy().reshape(len(x), len(y)).T
     value, lower, upper = (
-        _on_link_scale(surface, table[name]).reshape(shape)
+        _on_link_scale(surface, table[name]).reshape(len(x), len(y)).T
         for name in ("estimate", "band_lower", "band_upper")
     )
     empty = near < 1
@@ -64,17 +61,15 @@ def draw_surface(ax: Axes, surface: Surface) -> Axes:
     bar = ax.figure.colorbar(filled, ax=ax)
     ticks = np.exp(levels) if surface.ratio else levels
     bar.set_ticks(levels.tolist(), labels=[f"{tick:z.6g}" for tick in ticks])
-    bar.set_label(folded(surface.meaning(THEME.name_letters)))
+    what, against, where = surface.meaning(THEME.name_letters).partition(" against ")
+    bar.set_label("\n".join(folded(line.strip()) for line in (what, against + where) if line))
 
     key: list[Artist] = []
     for side, excess, style in ("above", lower, "-"), ("below", -upper, "--"):
         if (excess[~empty] > 0).any():
-            if (excess < 0).any():
-                ax.contour(
-                    x, y, excess, [0], colors="black", linewidths=1, linestyles=style, zorder=1
-                )
+            ax.contour(x, y, excess, [0], colors="k", linewidths=1, linestyles=style, zorder=1)
             label = f"{percent(surface.level)} band {side} {int(bool(surface.ratio))}"
-            key.append(Line2D([], [], color="black", lw=1, ls=style, label=label))
+            key.append(Line2D([], [], color="k", lw=1, ls=style, label=label))
     if empty.any():
         # Rows thin out by orders of magnitude, so their logarithm gives the smoother edge.
         support = np.log1p(near.clip(0))
@@ -82,9 +77,7 @@ def draw_surface(ax: Axes, surface: Surface) -> Axes:
         key.append(Patch(color=THEME.blank, label="no rows near"))
     if surface.reference is not None:
         across, up = (surface.reference[name] for name in surface.variables)
-        key += ax.plot(
-            across, up, "o", color="black", mfc="white", clip_on=False, label="reference"
-        )
+        key += ax.plot(across, up, "ko", mfc="white", clip_on=False, label="reference")
     if key:
         legend_above(ax, handles=key, ncols=2)
     return finish(ax, *(clip(name, THEME.label_letters) for name in surface.variables))

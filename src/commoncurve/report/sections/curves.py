@@ -8,6 +8,7 @@ import numpy as np
 
 from commoncurve.report.curves import MOST_APART, Curve, Groups
 from commoncurve.report.document import SUMMARY, Form, Part, Picture, Section, Table, long_table
+from commoncurve.report.hypotheses import ran, verdict
 from commoncurve.report.plots.curves import draw_curves, height
 from commoncurve.report.plots.sites import draw_sites
 from commoncurve.report.plots.theme import THEME
@@ -54,15 +55,14 @@ def _levels(view: View, form: Form, groups: Groups) -> Section:
         f"{_values(view, curves[0], several=True)} They leave out the effect of {curves[0].by} "
         "itself, so compare their shapes and not their heights."
     )
-    verdict = f"The test that all have one shape was not run. {test.description}"
-    if test.p_value is not None:
-        verdict = f"The test that the {len(curves):,} curves have one shape gives {test.p_text}."
+    which = f"the {len(curves):,} curves" if ran(test) else "all"
+    equal = verdict(f"{which} have one shape", test)
     titles = [
         f"{c.by} = {c.group}, with {c.fitted.edf:.1f} effective degrees of freedom" for c in curves
     ]
     tables = _tables(view, form, groups, curves, titles)
     picture = _picture(curves, groups.name)
-    return Section(groups.name, [picture, opening, verdict, *tables, *_extremes(form, curves)])
+    return Section(groups.name, [picture, opening, equal, *tables, *_extremes(form, curves)])
 
 
 def _differences(view: View, form: Form, groups: Groups) -> Section:

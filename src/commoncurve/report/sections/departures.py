@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from commoncurve.inference.outcome import TestResult
 from commoncurve.report.curves import Curve
 from commoncurve.report.document import (
     MOST_PICTURES,
@@ -13,7 +14,7 @@ from commoncurve.report.document import (
     Section,
     long_table,
 )
-from commoncurve.report.hypotheses import Tested
+from commoncurve.report.hypotheses import ran
 from commoncurve.report.plots.curves import height
 from commoncurve.report.plots.departures import draw_departures
 from commoncurve.report.plots.theme import THEME
@@ -22,10 +23,10 @@ from commoncurve.report.view import View
 
 
 def sections(view: View, form: Form) -> Iterator[Section]:
-    tests = view.tests
     parts: list[Part] = []
-    ranked = sorted(tests.common, key=lambda s: (p := tests.common[s].p_value) is None or p)
-    for s, test in tests.common.items():
+    tests = {s: test for s, test in view.tests.common.items() if ran(test)}
+    ranked = sorted(tests, key=lambda s: tests[s].p_value)
+    for s, test in tests.items():
         if test.table is None:
             continue
         curve = view.curves[s]
@@ -58,7 +59,7 @@ def sections(view: View, form: Form) -> Iterator[Section]:
     yield Section("Departures from the curve", parts)
 
 
-def _picture(view: View, curve: Curve, test: Tested) -> Picture:
+def _picture(view: View, curve: Curve, test: TestResult) -> Picture:
     draw = partial(draw_departures, view=view, curve=curve, table=test.table, curves=test.curves)
     caption = (
         f"The sites' departures from {curve.subject}. Grey lines are drawn only where they are "

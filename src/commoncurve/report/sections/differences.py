@@ -14,7 +14,7 @@ from commoncurve.report.document import (
     Table,
     long_table,
 )
-from commoncurve.report.plots.forest import Forest, draw_forest, pooled_terms
+from commoncurve.report.plots.forest import Forest, draw_forest
 from commoncurve.report.text import count, number, p_value, some
 from commoncurve.report.view import INTERCEPT, View
 
@@ -81,8 +81,7 @@ def _forests(view: View, order: Sequence[str]) -> list[Picture]:
     shown = ranked[:MOST_PICTURES] or found
     if view.sites < 2 or not shown:
         return []
-    pooled = pooled_terms(view, view.tests.heterogeneity.table)
-    forests = [Forest.of(view, own[own["term"] == t], pooled.get(t)) for t in shown]
+    forests = [Forest(view, term, lambda: view.tests.heterogeneity) for term in shown]
     draws = [partial(draw_forest, forest=each) for each in forests]
     caption = "Each site's estimate."
     if any(each.pooled for each in forests):

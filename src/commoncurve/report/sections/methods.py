@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from commoncurve import __version__
+from commoncurve.inference.outcome import TestResult
 from commoncurve.report.curves import Curve, Groups
 from commoncurve.report.document import Form, Section
-from commoncurve.report.hypotheses import Tested
+from commoncurve.report.hypotheses import ran
 from commoncurve.report.sections.model import model_in_words
 from commoncurve.report.sections.uncertainty import error_sentences, margin_sentences
 from commoncurve.report.surfaces import Surface
@@ -107,7 +108,7 @@ def _tested(view: View) -> Iterator[str]:
     if not tests.flat and answered.iloc[: len(view.curves)].any():
         yield f"whether a curve was flat, {RATIO}"
     centre = "mean" if any(curve.random for curve in view.curves) else "common"
-    asked: dict[str, Iterable[Tested]] = {
+    asked: dict[str, Iterable[TestResult]] = {
         f"whether a curve was flat or straight, {RATIO}": tests.flat.values(),
         "whether the groups' curves had one shape": tests.equal.values(),
         f"whether a surface was flat, {RATIO}": [each["flat"] for each in surfaces],
@@ -116,7 +117,7 @@ def _tested(view: View) -> Iterator[str]:
         "whether coefficients differed between sites": [tests.heterogeneity],
     }
     asked |= {check.question: [test] for check, test in tests.checks.items()}
-    yield from (what for what, group in asked.items() if any(t.p_value is not None for t in group))
+    yield from (what for what, group in asked.items() if any(map(ran, group)))
     if answered.iloc[len(view.fit.edfs) + len(view.groups) :].any():
         yield "whether each linear term was zero, by a joint test of its coefficients"
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from commoncurve.report.document import Form, Part, Picture, Section, Table
+from commoncurve.report.hypotheses import verdict
 from commoncurve.report.plots.surface import draw_surface
 from commoncurve.report.plots.theme import THEME
 from commoncurve.report.surfaces import Surface
-from commoncurve.report.text import count, exact, interval, number, percent
+from commoncurve.report.text import clip_apart, count, exact, interval, number, percent
 from commoncurve.report.view import View
 
 CLAIMS = {"flat": "flat", "additive": "additive (a sum of a curve in each variable)"}
@@ -21,15 +22,8 @@ def sections(view: View, form: Form) -> Iterator[Section]:
             "effective degrees of freedom. An interval holds at one point, and the band at all "
             "points at once."
         )
-        verdicts = [
-            f"The test that it is {CLAIMS[null]} "
-            + (
-                f"was not run. {test.description}"
-                if test.p_value is None
-                else f"gives {test.p_text}."
-            )
-            for null, test in view.tests.surfaces[surface.term.title].items()
-        ]
+        tests = view.tests.surfaces[surface.term.title]
+        verdicts = [verdict(f"it is {CLAIMS[null]}", test) for null, test in tests.items()]
         parts = [*pictures(surface), opening, " ".join(verdicts), *_values(surface)]
         yield Section(surface.name, parts)
 
@@ -61,7 +55,8 @@ def _values(surface: Surface) -> list[Part]:
         limits = [interval(lower, upper, unit) if r.se else "" for lower, upper in pairs]
         rows.append([*map(exact, point), number(r.estimate, unit), *limits])
     level = percent(surface.level)
-    header = [*surface.variables, surface.ratio or "estimate", f"{level} interval", f"{level} band"]
+    names = clip_apart(surface.variables, THEME.name_letters)
+    header = [*names, surface.ratio or "estimate", f"{level} interval", f"{level} band"]
     parts: list[Part] = [Table(header, rows, ())]
     if empty.all():
         parts.append("No rows lie near these points, so the values are guesses.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from commoncurve.report.document import Form, Part, Section, Table
+from commoncurve.report.hypotheses import ran
 from commoncurve.report.text import degrees, p_value
 from commoncurve.report.view import View
 
@@ -18,7 +19,7 @@ def sections(view: View, form: Form) -> Iterator[Section]:
         ]
     yield Section("Tests", parts)
     for check, test in view.tests.checks.items():
-        if test.table is None or test.p_value is None:
+        if test.table is None:
             yield Section(check.title, [f"Not tested. {test.description}"])
         else:
             table = _table(test.table, ["all terms together", "", p_value(test.p_value), ""])
@@ -42,7 +43,7 @@ def _shapes(view: View) -> list[Part]:
         asked += [(f"{surface.name} is {null}", test) for null, test in found.items()]
     asked.append(("Each linear term is the same at every site", tests.heterogeneity))
     rows = [
-        [claim, "not tested" if test.p_value is None else p_value(test.p_value), test.description]
+        [claim, p_value(test.p_value) if ran(test) else "not tested", test.description]
         for claim, test in asked
     ]
     return [

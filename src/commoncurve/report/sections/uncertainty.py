@@ -16,12 +16,12 @@ def error_sentences(view: View) -> Iterator[str]:
         yield from view.words.assumptions(view.estimate)
         yield "Intervals used t quantiles."
     level = percent(view.level)
-    for noun, shapes in ("curve", view.curves), ("surface", view.surfaces):
-        if shapes:
-            yield (
-                f"We give {level} pointwise intervals and a simultaneous band over the range of "
-                f"{'each' if shapes[1:] else 'the'} {noun}."
-            )
+    shapes = {"curve": view.curves, "surface": view.surfaces}
+    if over := [f"{'each' if each[1:] else 'the'} {noun}" for noun, each in shapes.items() if each]:
+        yield (
+            f"We give {level} pointwise intervals and a simultaneous band over the range of "
+            f"{' and of '.join(over)}."
+        )
     if view.groups:
         yield (
             "The difference of two groups' curves had a band of its own, from their joint "
