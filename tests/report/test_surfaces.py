@@ -50,10 +50,9 @@ def test_the_colours_are_the_ratios_of_the_table_and_empty_places_are_grey(logis
 
 def test_the_line_is_where_the_band_meets_zero(logistic, ax):
     logistic.plot("surface", reference=POINT, scale="link", level=0.8, ax=ax)
-    points = ax.collections[1].get_paths()[0].vertices
-    w, v = points[len(points) // 2]
-    found = logistic.surface({"w": [w], "v": [v]}, 0.8, POINT, scale="link").iloc[0]
-    assert abs(found.band_lower) < 0.05 * found.se
+    w, v = ax.collections[1].get_paths()[0].vertices[:-1].T
+    found = logistic.surface({"w": w, "v": v}, 0.8, POINT, scale="link").iloc[:: len(w) + 1]
+    assert (found["band_lower"] / found["se"]).abs().median() < 0.02
     assert ax.get_legend().get_texts()[0].get_text() == "80% band above 0"
 
 
@@ -65,9 +64,17 @@ def test_the_summary_has_the_values_and_both_tests(logistic):
     columns = ["estimate", "lower", "upper", "band_lower", "band_upper"]
     np.testing.assert_allclose(shown, found[columns], atol=0.05)
     words = " ".join(text.split())
-    assert f"{logistic.edf:.1f} effective" in words and "with no rows near" in words
+    assert f"{logistic.edf:.1f} effective" in words
     assert "flat gives p < 0.001" in words
     assert f"variable) gives p = {logistic.test_surface().p_value:.2f}" in words
+
+
+def test_the_summary_leaves_out_a_point_with_no_rows_near(wedge):
+    fit = cc.fit("y ~ te(w, v, k=12)", wedge)
+    near = fit.surface({"w": [7.5], "v": [0.25, 0.75]})["rows_near"]
+    assert near[0] > 1 > near[1]
+    text = fit.summary()
+    assert re.findall(r"\n +7\.5 +(0\.[27]5) ", text) == ["0.25"] and "no rows near" in text
 
 
 @pytest.mark.parametrize(

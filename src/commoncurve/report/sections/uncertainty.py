@@ -16,8 +16,8 @@ def error_sentences(view: View) -> Iterator[str]:
         yield from view.words.assumptions(view.estimate)
         yield "Intervals used t quantiles."
     level = percent(view.level)
-    shapes = {"curve": view.curves, "surface": view.surfaces}
-    if over := [f"{'each' if each[1:] else 'the'} {noun}" for noun, each in shapes.items() if each]:
+    counts = {"curve": len(view.curves), "surface": len(view.surfaces)}
+    if over := [f"{'each' if n > 1 else 'the'} {noun}" for noun, n in counts.items() if n]:
         yield (
             f"We give {level} pointwise intervals and a simultaneous band over the range of "
             f"{' and of '.join(over)}."
