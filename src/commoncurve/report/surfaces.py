@@ -10,16 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from commoncurve.inference.surface import joint_index
-from commoncurve.report.curves import round_values
+from commoncurve.report.curves import BRIEF_POINTS, round_values
 from commoncurve.report.text import clip, exact, some
 
 if TYPE_CHECKING:
     from commoncurve.inference.queries import Queries
-
-
-# A table has at most about this many points: five values of each of two variables.
-BRIEF_POINTS = 25
 
 
 class Surface:
@@ -37,6 +32,8 @@ class Surface:
         reference: Mapping[str, float] | None = None,
         scale: str | None = None,
     ) -> None:
+        from commoncurve.inference.surface import joint_index
+
         self.model, self.level, self.reference = fit.estimate.model, level, reference
         place = joint_index(self.model, smooth)
         self.term, self.call = self.model.joints[place], self.model.formula.joints[place]
@@ -50,8 +47,8 @@ class Surface:
         self.ratio = self.model.family.wording.ratio if compared else None
 
     def brief(self) -> pd.DataFrame:
-        """The table at a few round values."""
-        each = math.ceil(BRIEF_POINTS ** (1 / len(self.variables)))
+        """The table at a few round values: at most about twice as many as a curve has."""
+        each = math.ceil((2 * BRIEF_POINTS) ** (1 / len(self.variables)))
         ranges = zip(self.variables, self.term.ranges, strict=True)
         return self._at({name: round_values(low, high, each) for name, (low, high) in ranges})
 

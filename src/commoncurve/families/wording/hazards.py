@@ -67,6 +67,7 @@ class CoxWording(Wording):
         return "Above zero, there were more events than the model expects."
 
     def fitting(self, estimate: Estimate, found: pd.Series) -> Iterator[str]:
+        """The events and the time at risk, and then the likelihood."""
         time = _time(estimate.model)
         yield (
             f"There were {found['events']:,.0f} events in a person-time of "

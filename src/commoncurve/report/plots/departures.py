@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.errors import CommonCurveError
-from commoncurve.inference.site_scores import check_by_site
 from commoncurve.report.curves import Curve, one_curve
 from commoncurve.report.plots.axes import (
     Key,
@@ -45,6 +44,8 @@ def plot(
     by: object = None,
     level: float = 0.95,
 ) -> Axes:
+    from commoncurve.inference.site_scores import check_by_site
+
     check_by_site(fit.estimate, "The plot of departures")
     if fit.estimate.model.design.site_curves:
         raise CommonCurveError(

@@ -12,7 +12,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quantiles import t_critical
 from commoncurve.linalg.arrays import Floats
 from commoncurve.report.hypotheses import attempt
@@ -25,6 +24,7 @@ from commoncurve.report.view import INTERCEPT, View
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from commoncurve.inference.outcome import TestResult
     from commoncurve.inference.queries import Queries
 
 NAME_LENGTHS = (44, 34, 26, 20)  # Names are shortened by these steps before columns are left out.

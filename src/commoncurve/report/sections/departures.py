@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from commoncurve.inference.outcome import TestResult
+import pandas as pd
+
 from commoncurve.report.curves import Curve
 from commoncurve.report.document import (
     MOST_PICTURES,
@@ -45,7 +46,7 @@ def sections(view: View, form: Form) -> Iterator[Section]:
         ]
         header = ["site", "rows", "typical departure", "largest", "p", "note"]
         if test.curves is not None and s in ranked[:MOST_PICTURES]:
-            parts.append(_picture(view, curve, test))
+            parts.append(_picture(view, curve, test.table, test.curves))
         else:
             parts.append(f"From {curve.subject}:")
         parts.append(
@@ -59,13 +60,13 @@ def sections(view: View, form: Form) -> Iterator[Section]:
     yield Section("Departures from the curve", parts)
 
 
-def _picture(view: View, curve: Curve, test: TestResult) -> Picture:
-    draw = partial(draw_departures, view=view, curve=curve, table=test.table, curves=test.curves)
+def _picture(view: View, curve: Curve, table: pd.DataFrame, curves: pd.DataFrame) -> Picture:
+    draw = partial(draw_departures, view=view, curve=curve, table=table, curves=curves)
     caption = (
         f"The sites' departures from {curve.subject}. Grey lines are drawn only where they are "
         "well measured."
     )
-    if test.table is not None and (test.table["p_value"] < 1 - view.level).any():
+    if (table["p_value"] < 1 - view.level).any():
         caption += (
             f" Up to {THEME.colors} sites with p < {1 - view.level:.3g} are named, and "
             f"the first {THEME.shaded_sites} have {percent(view.level)} pointwise intervals."

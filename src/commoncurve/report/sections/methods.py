@@ -1,9 +1,8 @@
 """A methods paragraph to adapt for a paper. It claims only what the fit did."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from commoncurve import __version__
-from commoncurve.inference.outcome import TestResult
 from commoncurve.report.curves import Curve, Groups
 from commoncurve.report.document import Form, Section
 from commoncurve.report.hypotheses import ran
@@ -108,12 +107,12 @@ def _tested(view: View) -> Iterator[str]:
     if not tests.flat and answered.iloc[: len(view.curves)].any():
         yield f"whether a curve was flat, {RATIO}"
     centre = "mean" if any(curve.random for curve in view.curves) else "common"
-    asked: dict[str, Iterable[TestResult]] = {
-        f"whether a curve was flat or straight, {RATIO}": tests.flat.values(),
-        "whether the groups' curves had one shape": tests.equal.values(),
+    asked = {
+        f"whether a curve was flat or straight, {RATIO}": [*tests.flat.values()],
+        "whether the groups' curves had one shape": [*tests.equal.values()],
         f"whether a surface was flat, {RATIO}": [each["flat"] for each in surfaces],
         "whether a surface was a sum of curves": [each["additive"] for each in surfaces],
-        f"whether the sites departed from the {centre} curve": tests.common.values(),
+        f"whether the sites departed from the {centre} curve": [*tests.common.values()],
         "whether coefficients differed between sites": [tests.heterogeneity],
     }
     asked |= {check.question: [test] for check, test in tests.checks.items()}
