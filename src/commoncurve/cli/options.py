@@ -86,7 +86,11 @@ Method = Annotated[
 ]
 Vcov = Annotated[
     str,
-    Option("--vcov", metavar="KIND", help="robust, or model to assume equal noise in every row."),
+    Option(
+        "--vcov",
+        metavar="KIND",
+        help="robust; model, to assume equal noise in every row; or hc0, for no corrections.",
+    ),
 ]
 Cluster = Annotated[
     str | None,
@@ -173,8 +177,8 @@ Reference = Annotated[
     Option(
         "--reference",
         metavar="VALUE",
-        help="Show the curve relative to this value. With curves in several variables, repeat it "
-        "as age=50.",
+        help="Show the curve relative to this value. With several variables, as in a surface, "
+        "repeat it as age=50.",
     ),
 ]
 Margins = Annotated[

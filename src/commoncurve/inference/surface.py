@@ -65,7 +65,7 @@ def surface_table(
     asked = {label: np.r_[np.unique(points[label]), anchor[label]] for label in term.variables}
     if message := outside_ranges(term.bounded, asked):
         warnings.warn(message, CommonCurveWarning, stacklevel=3)
-    origin = term.contrast(anchor).sum(axis=0)
+    origin = 0.0 if reference is None else term.contrast(anchor)[0]
     fitted = Contrast(estimate.theta[columns], estimate.covariance[columns, columns], facts.degrees)
     span = summaries_of(estimate, "surface").transform[columns]
     band = fitted.band(term.contrast(term.grid(count)) - origin, level, model.options.seed, span)
