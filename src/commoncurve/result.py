@@ -23,7 +23,8 @@ class Fit(Queries):
     ) -> str:
         """The fit in words and short tables. `reference` may map each variable to its own value.
 
-        A surface needs one for both of its variables. `margins` is a table of `margins()`, or a list of them, to show as well.
+        A surface needs one for both of its variables. `margins` is a table of `margins()`, or a
+        list of them, to show as well.
         """
         from commoncurve.report.sections import summary
         from commoncurve.report.view import View

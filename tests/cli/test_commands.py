@@ -13,11 +13,10 @@ import pytest
 import commoncurve as cc
 from commoncurve import cli
 from commoncurve.report import sections
+from genotypes import cohort, write_bed
 
 TABLES = ("curve.csv", "coefficients.csv", "table.csv", "term_tests.csv", "extremes.csv")
 NAMES = (*TABLES, "fit.json", "report.html")
-from genotypes import cohort, write_bed
-
 MODEL = ["fit", "y ~ s(w) + x", "visits.csv", "--site", "site"]
 
 

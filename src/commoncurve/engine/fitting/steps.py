@@ -178,7 +178,7 @@ def running_away(solution: SitesSolved) -> Bools:
     one, while the standard error grows without bound. So the last step, which is negligible in
     standard errors, shows any such direction. Bias reduction leaves none among the own columns.
     """
-    working, design = solution.working, working.plan.model.design
+    working, design = solution.working, solution.working.plan.model.design
     step = solution.point.stacked() - working.point.stacked()
     gram, information = working.newton.gram, working.information[:, None]
     means = gram.times(np.broadcast_to(design.constant, step.shape)) / information
