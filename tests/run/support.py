@@ -92,8 +92,8 @@ def arm(folder):
     """
 
     def dying(answer):
-        def wrapped(request, *arguments):
-            reply = answer(request, *arguments)
+        def wrapped(request, *arguments, **options):
+            reply = answer(request, *arguments, **options)
             for fuse in Path(folder).glob(f"{type(request).__name__}.*"):
                 try:
                     fuse.unlink()

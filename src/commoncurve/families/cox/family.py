@@ -141,8 +141,8 @@ class Cox(Stratified):
     def check_times(self, timed: bool, risk: bool, spelt: tuple[str, str]) -> None:
         if not timed:
             raise CommonCurveError(
-                f"A Cox model's margins need {spelt[0]}, in the data's units. They give survival "
-                f"at those times or, with {spelt[1]}, its complement."
+                f"A Cox model's margins need {spelt[0]}, such as 30,180, in the data's units. They "
+                f"give survival at those times or, with {spelt[1]}, its complement."
             )
 
     def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool) -> Mean:
