@@ -64,6 +64,8 @@ def file_parts(file: File, read: ReadOptions) -> list[Part]:
     suffix = suffixes(file.path)[0]
     if suffix in UNSUPPORTED:
         raise CommonCurveError(f"Cannot read {file.name}. Save it as CSV or Parquet.")
+    if suffix in (".bed", ".npy"):
+        raise CommonCurveError(f"{file.name} holds only sparse columns. Pass it as sparse=.")
     opener = FORMATS.get(suffix) or (parquet_parts if _is_parquet(file) else delimited_parts)
     # A Parquet file of no bytes is a failed write, since even an empty table has a footer.
     blank = not file.size and opener is delimited_parts
