@@ -78,3 +78,11 @@ def test_a_site_is_told_what_a_cox_reply_holds(rows):
         assert true in told
     assert "residual variance" not in told and "mean outcome" not in told
     assert "A Cox model" in cc.load("s/fit.json").summary()
+
+
+def test_each_file_of_estimates_names_the_event(rows):
+    rows.assign(y=rows["died"].map({0: "on time", 1: "late"})).to_csv("trial.csv")
+    model = "fit", "y ~ s(w) + arm", "trial.csv", "--family", "binomial", "--margins", "w=0.5"
+    run(*model, "--out", "named")
+    for name in "curve", "coefficients", "table", "extremes", "margins":
+        assert set(pd.read_csv(f"named/{name}.csv")["event"]) == {"y = late"}

@@ -21,7 +21,7 @@ from commoncurve.inference.random_effects import components_table
 from commoncurve.inference.ratios import as_ratios
 from commoncurve.inference.statistics import fit_statistics
 from commoncurve.linalg.arrays import Floats
-from commoncurve.model.events import with_event
+from commoncurve.model.events import with_event, with_event_column
 
 if TYPE_CHECKING:
     from commoncurve.inference.outcome import TestResult
@@ -108,9 +108,9 @@ class Queries:
             raise CommonCurveError(
                 "scale='ratio' needs reference=, and a family with a log or logit link."
             )
-        return surface_table(
-            self.estimate, place, at, reference, level, contrast and scale != "link"
-        )
+        ratio = contrast and scale != "link"
+        table = surface_table(self.estimate, place, at, reference, level, ratio)
+        return with_event(table, self.estimate.model)
 
     def minimum(
         self, smooth: str | None = None, level: float = 0.95, *, by: object = None
@@ -161,7 +161,8 @@ class Queries:
         """
         from commoncurve.inference.paper_table import paper_table
 
-        return with_event(paper_table(self.estimate, self._reported, level), self.estimate.model)
+        table = paper_table(self.estimate, self._reported, level)
+        return with_event_column(table, self.estimate.model)
 
     def variance_components(self, level: float = 0.95) -> pd.DataFrame:
         """The standard deviation between sites of each random effect, with its interval.

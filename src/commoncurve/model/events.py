@@ -31,6 +31,7 @@ ALIVE = ("alive", "living", "survived", "survivor")
 ANSWERS = (
     *(("0", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")),
     *(("absent", "present"), ("negative", "positive")),
+    *(("on time", late) for late in ("delayed", "late", "tardy")),
 )
 # What stands for a value that no row has.
 NO_EVENT, EVENT = "(censored)", "(event)"
@@ -131,14 +132,18 @@ def check_same_event(asked: Model, now: Model) -> None:
 
 
 def with_event(table: DataFrame, model: Model) -> DataFrame:
-    """Name the event in `attrs` and, in the table for a paper, in a last column too."""
-    if (value := event_of(model)) is None:
-        return table
-    response = model.formula.response
-    event = response.label if is_condition(response.expression) else f"{response.label} = {value}"
-    table = table.assign(event=event) if "joint_p_value" in table else table
-    table.attrs["event"] = event
+    """Name the event in the table's `attrs`."""
+    if (value := event_of(model)) is not None:
+        response = model.formula.response
+        compares = is_condition(response.expression)
+        table.attrs["event"] = response.label if compares else f"{response.label} = {value}"
     return table
+
+
+def with_event_column(table: DataFrame, model: Model) -> DataFrame:
+    """Name it in a last column too, for a table that will be read away from its fit."""
+    event = with_event(table, model).attrs.get("event")
+    return table if event is None or "event" in table else table.assign(event=event)
 
 
 def _by_words(found: Sequence[str]) -> list[bool] | None:

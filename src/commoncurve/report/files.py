@@ -7,6 +7,7 @@ from functools import partial
 import pandas as pd
 
 from commoncurve.families import FAMILIES
+from commoncurve.model.events import with_event_column
 from commoncurve.report import sections
 from commoncurve.report.plots import svg
 from commoncurve.report.sections.surfaces import pictures
@@ -114,4 +115,11 @@ def makers() -> dict[str, Callable[[View], pd.DataFrame | bytes | None]]:
 
 def contents(view: View) -> dict[str, bytes]:
     made = {name: found for name, make in makers().items() if (found := make(view)) is not None}
-    return {name: each if isinstance(each, bytes) else to_csv(each) for name, each in made.items()}
+    return {name: _bytes(view, each) for name, each in made.items()}
+
+
+def _bytes(view: View, made: pd.DataFrame | bytes) -> bytes:
+    """A file of estimates says which value is the event."""
+    if isinstance(made, bytes):
+        return made
+    return to_csv(with_event_column(made, view.estimate.model) if "estimate" in made else made)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from commoncurve.model.events import event_of
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -93,7 +95,7 @@ class Wording:
     def fill(self, template: str, model: Model, short: Shorten = str) -> str:
         response = short(model.formula.response.label)
         scale = self.scale.format(response=response)
-        return template.format(response=response, event=short(_event(model)), scale=scale)
+        return template.format(response=response, event=short(event_of(model) or ""), scale=scale)
 
     # The outcome.
 
@@ -102,7 +104,7 @@ class Wording:
         if not model.family.outcome.labelled(model.formula):
             return ""
         compares = re.search(r"[<>]|[=!]=", model.formula.response.label)
-        implied = compares and _event(model) in ("1", "True")
+        implied = compares and event_of(model) in ("1", "True")
         return self.fill("{response}" if implied else "{response} = {event}", model, short)
 
     def modelled(self, model: Model) -> str:
@@ -189,10 +191,6 @@ class Wording:
 
 def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 or value % 1 == 0 else f"{value:.4g}"
-
-
-def _event(model: Model) -> str:
-    return model.levels.get(model.formula.response.label, ["1"])[-1]
 
 
 def _estimates_dispersion(model: Model) -> bool:
