@@ -112,3 +112,18 @@ def test_a_formula_with_no_curve_is_least_squares(rows, options):
 def test_what_cannot_be_meant_is_refused(rows, formula, options, asked, message):
     with pytest.raises(cc.CommonCurveError, match=message):
         cc.fit(f"y ~ {formula}", rows, site="site", **options).curve(**asked)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", [0, 14, 15, 16])
+@pytest.mark.parametrize("response, family", [("Surv(t, e)", "cox"), ("e", "binomial")])
+def test_a_small_level_with_no_events_leaves_the_others_curves(response, family, seed):
+    rng, small = np.random.default_rng(seed), np.arange(200) < 4
+    data = pd.DataFrame({"g": np.where(small, "c", rng.choice(list("ab"), 200))})
+    data["w"], data["e"] = rng.integers(0, 6, 200), 1 * ((rng.random(200) < 0.3) & ~small)
+    data["t"] = rng.exponential(size=200)
+    fits = [cc.fit(f"{response} ~ s(w, by=g)", d, family=family) for d in (data, data[~small])]
+    found, expected = (f.curve([1, 4], reference=2, by="a", scale="link") for f in fits)
+    assert (abs(found.estimate - expected.estimate) < 0.1 * expected.se).all()
+    assert_allclose(found.se, expected.se, rtol=0.1)
+    assert (fits[0].curve([1, 4], reference=2, by="c").upper > 1e3).all()

@@ -50,6 +50,7 @@ class Contrast:
         """From each estimate to its lower and upper limit, (2, n): t(df) * se either way."""
         return np.outer([-1, 1], t_critical(level, self.df) * self.se)
 
+    @np.errstate(over="ignore")  # A ratio's limit may be infinite.
     def columns(
         self, level: float, back: Callable[[Floats], Floats] = np.asarray, band: float | None = None
     ) -> dict[str, Floats]:

@@ -72,10 +72,8 @@ def surface_table(
     tables, size = [], len(points[term.variables[0]])
     for part in batches(size, term.width):
         some = {label: values[part] for label, values in points.items()}
-        with np.errstate(over="ignore"):
-            found = fitted.each(term.contrast(some) - origin).columns(
-                level, np.exp if ratio else np.asarray, band
-            )
+        each = fitted.each(term.contrast(some) - origin)
+        found = each.columns(level, np.exp if ratio else np.asarray, band)
         tables.append(pd.DataFrame(found | {"rows_near": term.nearby(some, facts.totals)}))
     table = pd.concat(tables, ignore_index=True)
     for position, (label, values) in enumerate(points.items()):

@@ -105,7 +105,8 @@ class Profile:
         logs = -(self.criterion(grid) + grid) / 2
         # The prior stops where the data have all but their way, or few values would not tame it.
         edfs = ((1 - self.d) / diagonal).sum(axis=1)
-        logs[(edfs > edfs[0] - 0.25) & (grid < chosen - 2)] = -np.inf
+        # A lambda that stood while the information fell can lie above the whole grid.
+        logs[(edfs > edfs[0] - 0.25) & (grid < np.minimum(chosen, grid[-1]) - 2)] = -np.inf
         weights = np.exp(logs - logs.max())
         weights /= weights.sum()
         # From here on, in coordinates where the fitted H is I.
