@@ -67,15 +67,23 @@ class Penalties:
             found.setdefault(penalty.start, []).append(k)
         return list(found.values())
 
+    @cached_property
+    def _full_terms(self) -> list[list[int]]:
+        """The terms that have a penalty which is not diagonal."""
+        return [term for term in self.terms if any(self.each[k].values.ndim > 1 for k in term)]
+
+    @cached_property
+    def _diagonal_terms(self) -> Floats:
+        """The `diagonals` of all the other terms, which are taken together."""
+        found = self.diagonals()
+        found[[k for term in self._full_terms for k in term]] = 0.0
+        return found
+
     def total(self, lambdas: Floats) -> Floats:
         """S, (K, K)."""
-        total = np.zeros((self.size, self.size))
-        diagonal = np.einsum("ii->i", total)
-        for weight, penalty in zip(lambdas, self.each, strict=True):
-            if penalty.values.ndim == 1:
-                diagonal[penalty.columns] += weight * penalty.values
-            else:
-                total[penalty.columns, penalty.columns] += weight * penalty.values
+        total = np.diag(lambdas @ self._diagonal_terms)
+        for k in (k for term in self._full_terms for k in term):
+            total[self.each[k].columns, self.each[k].columns] += lambdas[k] * self.each[k].matrix
         return total
 
     def diagonals(self) -> Floats:
@@ -95,26 +103,25 @@ class Penalties:
         The derivative by log lambda_k is tr(E_k), and the second derivative by those of j and k is
         [j = k] tr(E_k) - tr(E_j E_k) (Wood, 2011). Diagonal penalties have diagonal shares.
         """
-        total, shares = 0.0, dict[int, Floats]()
-        for places in self.terms:
+        weighted = lambdas[:, None] * self._diagonal_terms
+        sums = weighted.sum(axis=0)
+        sums[sums == 0] = 1.0
+        total, shares = float(np.log(sums).sum()), list(weighted / sums)
+        for places in self._full_terms:
             value, found = _shares([self.each[k] for k in places], lambdas[places])
             total += value
-            shares.update(zip(places, found, strict=True))
-        return total, [shares[k] for k in range(len(self.each))]
+            for k, share in zip(places, found, strict=True):
+                shares[k] = share
+        return total, shares
 
 
 def _shares(penalties: list[Penalty], lambdas: Floats) -> tuple[float, list[Floats]]:
-    """`Penalties.determinant` for one term.
+    """`Penalties.determinant` for one term that is not diagonal.
 
     Lambdas may differ by twenty powers of ten, so that the smaller penalty is lost in any sum. A
     pivoted QR factor of their stacked roots, with the largest rows first, keeps it.
     """
     pairs = list(zip(lambdas, penalties, strict=True))
-    if all(penalty.values.ndim == 1 for penalty in penalties):
-        weighted = np.array([weight * penalty.values for weight, penalty in pairs])
-        weighted = weighted[:, weighted.any(axis=0)]
-        total = weighted.sum(axis=0)
-        return float(np.log(total).sum()), list(weighted / total)
     sizes, vectors = _spectrum(_balanced([penalty.matrix for weight, penalty in pairs if weight]))
     roots = [np.sqrt(weight) * penalty.root.T @ vectors[:, sizes > 0] for weight, penalty in pairs]
     stacked = np.vstack(roots)

@@ -12,8 +12,8 @@ from msgspec import structs
 
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.rounds import Survey
-from commoncurve.engine.reml.criterion import penalised_solve
 from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.factors import Cholesky
 from commoncurve.linalg.penalties import Penalties
 from commoncurve.study.brackets import Brackets
 from commoncurve.study.letters import Agreement, Reply
@@ -77,4 +77,4 @@ def _bias(estimate: Estimate, s: int, values: Floats, steps: Floats) -> Floats:
     transform = sums.transform[:, fitted]
     penalty = Penalties(sums.penalties, fitted.size).total(sums.lambdas)[fitted][:, fitted]
     reduced = transform.T @ sums.meat_layout.leading(sums.gram[0, 0], len(shift))
-    return transform @ penalised_solve(reduced @ transform, reduced @ shift, penalty)
+    return transform @ Cholesky(reduced @ transform + penalty).solve(reduced @ shift)

@@ -22,13 +22,14 @@ from commoncurve.engine.fitting.working import Working
 from commoncurve.engine.messages.rounds import Point, SiteValues
 from commoncurve.engine.messages.totals import WorkingTotals
 from commoncurve.engine.reml import search
-from commoncurve.engine.reml.criterion import PenalisedFit, Problem, penalised_solve
+from commoncurve.engine.reml.criterion import PenalisedFit, Problem
 from commoncurve.engine.reml.mixed import RUNAWAY, as_mixed, best_prior, first_prior
 from commoncurve.engine.reml.profile import ranges
 from commoncurve.engine.variance import variance_of
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import Schur
+from commoncurve.linalg.factors import Cholesky
 
 # A basis is nearly used up when the curve takes this share of its degrees of freedom.
 USED_UP = 0.65
@@ -150,7 +151,7 @@ class Solution(Solved):
         """The solution of other equations under the same penalty."""
         matrix, vector = self.basis.reduce(schur)
         with _refusing_singular(self.plan.model.options.mixed):
-            theta = self.basis.transform @ penalised_solve(matrix, vector, self.fit.penalty)
+            theta = self.basis.transform @ Cholesky(matrix + self.fit.penalty).solve(vector)
         return Point(theta, SiteValues(values=schur.sites.coefficients(theta)))
 
 
@@ -183,20 +184,20 @@ def solve(
     """
     plan, origin = working.plan, working.at.point.theta if working.at else None
     if plan.model.options.mixed and working.prior is None:
-        working = replace(working, prior=first_prior(working))
+        working = working.with_prior(first_prior(working))
     found = solve_totals(plan, working.totals, origin, noise_factor, like)
     for _ in range(0 if hold or working.prior is None else search.MAX_SCANS):
         assert working.prior is not None
         joint = like is None and found.chosen is found.fit
         spans = ranges(found.fit.problem, found.basis.fixed) if joint else {}
         mixed = as_mixed(working, found.basis.transform, found.chosen, spans)
-        prior, fit = best_prior(mixed, working.prior, plan.model.family.precision)
-        working, choices = replace(working, prior=prior), found.basis.choices
-        found = solve_totals(plan, working.totals, origin, noise_factor, None if joint else found)
-        same = (
-            found.basis.choices == choices and abs(sum(found.fit.influence - fit.influence)) < 0.01
-        )
-        if not joint or same:
+        prior, fit = best_prior(mixed, working.prior)
+        stands = not joint or mixed.alike(working.prior, prior)
+        working, before = working.with_prior(prior), found
+        kept = replace(before, fit=fit) if stands else None
+        found = solve_totals(plan, working.totals, origin, noise_factor, kept)
+        same = found.basis.choices == before.basis.choices
+        if stands or (same and abs(sum(found.fit.influence - fit.influence)) < 0.01):
             break
     return Solution(plan, found.totals, found.basis, found.chosen, found.fit, noise_factor, working)
 

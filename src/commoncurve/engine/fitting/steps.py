@@ -187,7 +187,7 @@ def running_away(solution: SitesSolved) -> Bools:
     moving = np.abs(step) * design.leverage_arms(spreads) > 0.5
     moving |= (design.constant > 0) & moving.any() & (np.abs(step) > 0.01)  # It undoes centring.
     step = (step * moving)[:, design.shared.start :, None]
-    if working.plan.reduces_bias or solution.plan.model.options.mixed:
+    if working.plan.reduces_bias or working.plan.model.options.mixed:
         step[:, width(design.shared) :] = 0.0
     if not step.any() or squared_lengths(solution, solution.point)[0] > SITE_TOLERANCE:
         return np.zeros((len(step), len(design.names)), bool)

@@ -71,7 +71,7 @@ def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
     design, tables = model.design, _tables(fixed, model, shifts, kept)
     _check_tables(model, tables)
     mixed = _as_mixed(model, tables)
-    prior = best_prior(mixed, SitePrior(mixed.fixed, mixed.axes), 1e-7)[0]
+    prior = best_prior(mixed, SitePrior(mixed.fixed, mixed.axes))[0]
     at = Evaluation(mixed, mixed.root_of(prior))
     information = Information(at)
 
@@ -194,7 +194,7 @@ def _as_mixed(model: Model, tables: _Tables) -> Mixed:
     excess = to_random @ (tables.meat - gram) @ to_random.swapaxes(1, 2)
     problem = Problem(reduced.sum(axis=0), rhs.sum(axis=0), 0.0, Penalties([], count), 0.0, 1.0)
     return Mixed(
-        fixed, axes, slots, to_random, reduced, reduced, rhs, problem, np.zeros(0), {}, excess
+        fixed, axes, slots, to_random, reduced, reduced, rhs, problem, np.zeros(0), {}, 1e-7, excess
     )
 
 

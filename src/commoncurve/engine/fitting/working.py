@@ -67,9 +67,19 @@ class Working:
         return whole(self.sums.gradient)
 
     @cached_property
+    def gram(self) -> Arrow:
+        design = self.plan.model.design
+        return Arrow(design.layout, whole(self.sums.gram), design.common)
+
+    @cached_property
+    def fitted_sums(self) -> Floats | float:
+        """Each site's G times the point, which with the gradient makes the right-hand side."""
+        return 0.0 if self.at is None else self.gram.times(self.point.stacked())
+
+    @cached_property
     def newton(self) -> NormalEquations:
         """The equations whose solution is a safe step."""
-        return self._equations(whole(self.sums.gram))
+        return NormalEquations(self.gram, self.gradient + self.fitted_sums, self.prior)
 
     @cached_property
     def discount(self) -> Floats:
@@ -88,15 +98,17 @@ class Working:
         """The equations with G discounted, on which the smoothness and the covariance rest."""
         if (self.discount == 1).all():
             return self.newton
-        return self._equations(self.newton.gram.values * self.discount[:, None])
+        share = self.discount[:, None]
+        gram = replace(self.gram, values=self.gram.values * share)
+        return NormalEquations(gram, self.gradient + self.fitted_sums * share, self.prior)
 
     @cached_property
     def column_sums(self) -> Floats:
         """Each site's U'W1, (m, P)."""
         design = self.plan.model.design
         if self.plan.model.options.intercept == "site":  # Then it is the intercept's row of G.
-            return np.hstack([block[:, 0] for block in self.newton.gram.blocks])
-        return self.newton.gram.times(np.broadcast_to(design.constant, self.gradient.shape))
+            return np.hstack([block[:, 0] for block in self.gram.blocks])
+        return self.gram.times(np.broadcast_to(design.constant, self.gradient.shape))
 
     @property
     def information(self) -> Floats:
@@ -115,7 +127,7 @@ class Working:
         design, rows, rank = plan.model.design, plan.rows, self.newton.schur.sites.rank
         outcome = plan.census.sums(plan.model.formula.response.label)
         further = dict.fromkeys(("time_at_risk", "steps", "heaped", "sharpness"), 0.0)
-        squares = design.layout.diagonal(self.newton.gram.values)[:, design.shared]
+        squares = design.layout.diagonal(self.gram.values)[:, design.shared]
         names = ("observed", "expected", "weighted_observed", "weighted_expected")
         noise = {name: float(getattr(moments, name).sum()) if moments else 0.0 for name in names}
         surplus = moments.recalibrated_score - self.gradient @ design.constant if moments else 0.0
@@ -145,11 +157,12 @@ class Working:
         """Theta, with each site's best coefficients for it."""
         return Point(theta, SiteValues(values=self.newton.schur.sites.coefficients(theta)))
 
-    def _equations(self, values: Floats) -> NormalEquations:
-        design = self.plan.model.design
-        gram = Arrow(design.layout, values, design.common)
-        moved = 0.0 if self.at is None else gram.times(self.point.stacked())
-        return NormalEquations(gram, self.gradient + moved, self.prior)
+    def with_prior(self, prior: SitePrior) -> "Working":
+        """The same sums under another prior, keeping the products that do not depend on it."""
+        other = replace(self, prior=prior)
+        kept = {"gradient", "gram", "fitted_sums", "column_sums"} & vars(self).keys()
+        vars(other).update({name: vars(self)[name] for name in kept})
+        return other
 
 
 def expand(

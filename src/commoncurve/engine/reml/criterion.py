@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky
-from scipy.linalg.lapack import dpotri
 
 from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.factors import Cholesky
 from commoncurve.linalg.penalties import Penalties, Penalty
 
 
@@ -54,17 +53,16 @@ class PenalisedFit:
     def __init__(self, problem: Problem, lambdas: Floats) -> None:
         self.problem, self.lambdas = problem, lambdas
         self.penalty = problem.penalties.total(lambdas)
-        self._root = cholesky(problem.matrix + self.penalty, lower=True, check_finite=False)
-        self.theta: Floats = cho_solve((self._root, True), problem.vector, check_finite=False)
+        self._factor = Cholesky(problem.matrix + self.penalty)
+        self.theta = self._factor.solve(problem.vector)
         self.explained = problem.explained + float(problem.vector @ self.theta)
         determinant, self._shares = problem.penalties.determinant(lambdas)
-        determinants = 2 * float(np.log(np.diag(self._root)).sum()) - determinant
+        determinants = self._factor.log_determinant - determinant
         self.criterion = float(problem.misfit(self.explained)) + determinants
 
     @cached_property
     def inverse(self) -> Floats:
-        lower = dpotri(self._root, lower=True)[0] if len(self._root) else self._root
-        return np.asarray(lower + np.tril(lower, -1).T)
+        return self._factor.inverse()
 
     @cached_property
     def influence(self) -> Floats:
@@ -113,17 +111,10 @@ class PenalisedFit:
         """
         problem, each = self.problem, [self.problem.penalties.each[k] for k in places]
         columns = each[0].columns
-        root = cholesky(self.inverse[columns, columns], lower=True, check_finite=False)
-        follow = cho_solve((root, True), self.inverse[columns], check_finite=False)
+        follow = Cholesky(self.inverse[columns, columns]).solve(self.inverse[columns])
         # Subtracting S from the inverse of that block would lose A wherever lambda is large.
         matrix, vector = follow @ problem.matrix[:, columns], follow @ problem.vector
         penalties = Penalties([Penalty(penalty.values) for penalty in each], len(vector))
         explained = self.explained - float(vector @ self.theta[columns])
         rest = problem.degrees, problem.scale, explained
         return Problem((matrix + matrix.T) / 2, vector, problem.squares, penalties, *rest), follow.T
-
-
-def penalised_solve(matrix: Floats, vector: Floats, penalty: Floats) -> Floats:
-    """(A + S)^-1 b."""
-    root = cholesky(matrix + penalty, lower=True, check_finite=False)
-    return np.asarray(cho_solve((root, True), vector, check_finite=False))

@@ -48,7 +48,7 @@ class Mixed:
     the search does not depend on how terms are coded. Entry (i, j) of L is parameter
     `slots[i, j]`, or zero where that is -1. `problem` is in the basis `transform`, and has no
     random coefficients. `to_random` (m, r, q) maps a site's scores to those of u. The `lambdas`
-    stay as they are, but for those with `spans`.
+    stay as they are, but for those with `spans`. A slope within `tolerance` counts as zero.
 
     Where weights or clusters make a site's g noisier than G says, `excess` (m, r, r) is the
     difference. The criterion then gains sum tr(C excess), so noise is not taken for variance.
@@ -64,6 +64,7 @@ class Mixed:
     problem: Problem
     lambdas: Floats
     spans: dict[int, Range]
+    tolerance: float
     excess: Floats | None
 
     def root(self, parameters: Floats) -> Floats:
@@ -74,6 +75,11 @@ class Mixed:
 
     def prior(self, root: Floats) -> SitePrior:
         return SitePrior(self.fixed, self.axes @ root)
+
+    def alike(self, one: SitePrior, other: SitePrior, within: float = 0.05) -> bool:
+        """Whether a typical site's V = I + LL' is too nearly the same to call for other lambdas."""
+        first, second = (np.eye(len(L)) + L @ L.T for L in map(self.root_of, (one, other)))
+        return bool(np.abs(np.linalg.solve(first, second - first)).max() < within)
 
 
 @dataclass(frozen=True)
@@ -108,7 +114,7 @@ class Evaluation:
             vector=problem.vector - taken.ravel() @ mixed.arms.reshape(taken.size, -1),
             explained=problem.explained + float(np.vdot(taken, mixed.rhs)),
         )
-        return descend(PenalisedFit(left, mixed.lambdas), mixed.spans)[0]
+        return descend(PenalisedFit(left, mixed.lambdas), mixed.spans, mixed.tolerance**2)[0]
 
     @property
     def inverse(self) -> Floats:
@@ -181,6 +187,7 @@ def as_mixed(
         ),
         lambdas=fit.lambdas,
         spans=spans,
+        tolerance=working.plan.model.family.precision,
         excess=None if excess is None else to_random @ excess @ to_random.swapaxes(1, 2),
     )
 
@@ -207,7 +214,7 @@ def first_prior(working: Working) -> SitePrior:
     return SitePrior(_fixed_directions(working), coordinates(design, own, own)[0])
 
 
-def best_prior(mixed: Mixed, start: SitePrior, tolerance: float) -> tuple[SitePrior, PenalisedFit]:
+def best_prior(mixed: Mixed, start: SitePrior) -> tuple[SitePrior, PenalisedFit]:
     """Minimise the criterion, until its slope in L, in standard units, is within `tolerance`."""
     from scipy.optimize import minimize  # Only here, since it is slow to import.
 
@@ -229,7 +236,7 @@ def best_prior(mixed: Mixed, start: SitePrior, tolerance: float) -> tuple[SitePr
         return value, np.bincount(mixed.slots[used], slope[used]) * units
 
     options = {
-        "gtol": max(tolerance, VALUE_PRECISION),
+        "gtol": max(mixed.tolerance, VALUE_PRECISION),
         "ftol": 0.0,
         "maxfun": MAX_EVALUATIONS,
         "maxcor": 30,
@@ -240,7 +247,7 @@ def best_prior(mixed: Mixed, start: SitePrior, tolerance: float) -> tuple[SitePr
         raise CommonCurveError(RUNAWAY) from None
     if found.nfev > MAX_EVALUATIONS:
         raise CommonCurveError(RUNAWAY)
-    best = _polished(objective, found.x) if tolerance < VALUE_PRECISION else found.x
+    best = _polished(objective, found.x) if mixed.tolerance < VALUE_PRECISION else found.x
     root = mixed.root(best * units)
     return mixed.prior(root), Evaluation(mixed, root).fit
 

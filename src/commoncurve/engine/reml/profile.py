@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 
 from commoncurve.engine.reml.criterion import PenalisedFit, Problem
 from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.factors import Cholesky
 
 GRID_STEP = 0.25
 # The range ends where the penalty outweighs the data in every direction, or in none, by this.
@@ -55,8 +55,7 @@ class Profile:
         self._problem, self.span, penalty = problem, span, problem.penalties.each[k]
         lambdas = np.where(np.arange(len(lambdas)) == k, span.anchor, lambdas)
         hessian = problem.matrix + problem.penalties.total(lambdas)
-        root = cholesky(hessian, lower=True, check_finite=False)
-        self._whiten = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
+        self._whiten = Cholesky(hessian).inverse_root()
         self._half = self._whiten[:, penalty.columns] @ (np.sqrt(span.anchor) * penalty.root)
         whitened = self._whiten @ problem.vector
         d, self._vectors = np.linalg.eigh(self._half.T @ self._half)

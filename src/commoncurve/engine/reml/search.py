@@ -35,8 +35,14 @@ def solve(problem: Problem, fixed: Sequence[float | None]) -> PenalisedFit:
     return fit
 
 
-def descend(fit: PenalisedFit, spans: dict[int, Range]) -> tuple[PenalisedFit, bool]:
-    """Newton steps in the log lambdas that lie within their spans. Also whether they converged."""
+def descend(
+    fit: PenalisedFit, spans: dict[int, Range], enough: float = FLAT**3
+) -> tuple[PenalisedFit, bool]:
+    """Newton steps in the log lambdas that lie within their spans. Also whether they converged.
+
+    They have once the criterion could fall by less than `enough`. Convergence is quadratic, so a
+    short step that gains its 2/3 power will leave less than that.
+    """
     for _ in range(STEPS_BETWEEN_SCANS):
         free = [k for k, span in spans.items() if span.ends[0] < fit.lambdas[k] < span.ends[1]]
         if not free:
@@ -44,7 +50,7 @@ def descend(fit: PenalisedFit, spans: dict[int, Range]) -> tuple[PenalisedFit, b
         gradient, hessian = fit.derivatives(free)
         values, vectors = np.linalg.eigh(hessian)
         step = -vectors @ (gradient @ vectors / np.maximum(np.abs(values), FLAT**2))
-        if (gain := -float(gradient @ step)) < FLAT**3:
+        if (gain := -float(gradient @ step)) < enough:
             return fit, True
         step /= max(np.abs(step).max() / 4, 1.0)
         low, high = np.transpose([spans[k].ends for k in free])
@@ -57,7 +63,7 @@ def descend(fit: PenalisedFit, spans: dict[int, Range]) -> tuple[PenalisedFit, b
                 break
             step /= 2
         fit = trial
-        if gain < FLAT**2 and np.abs(step).max() < FLAT**0.5:
+        if gain < enough ** (2 / 3) and np.abs(step).max() < enough ** (1 / 6):
             return fit, True
     return fit, False
 
