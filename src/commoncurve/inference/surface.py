@@ -112,7 +112,7 @@ def surface_test(estimate: Estimate, place: int, null: str) -> TestResult:
             f"Under this null, the basis of {term.title} leaves nothing to test."
         )
     value, p_value = at_pooled_fit(
-        units, columns, fitted, np.zeros(model.design.common), facts.degrees
+        units, columns, fitted, np.zeros(model.design.common), facts.test_degrees
     )
     description = f"Penalised likelihood ratio test that {term.title} {NULLS[null]}."
     return TestResult(value / estimate.dispersion, p_value, description)

@@ -70,6 +70,7 @@ class _Joint(_Part):
     functions: list[int]
     penalties: list[float]
     degrees: float
+    test_degrees: float
     totals: Floats
 
 

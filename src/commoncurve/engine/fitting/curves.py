@@ -39,14 +39,17 @@ def curve_facts(solution: Solved, total: ResidualTotals) -> list[CurveFacts]:
 def joint_facts(solution: Solved, total: ResidualTotals) -> list[JointFacts]:
     """The same for the joint terms, each of which has all the rows."""
     model, basis, rows, found = solution.plan.model, solution.basis, solution.totals.rows, []
+    variance = variance_of(model.options)
     for place, (_, columns) in list(enumerate(model.design.penalised_parts))[len(model.smooths) :]:
         edf, start = solution.edfs[place], basis.blocks[place].start
         own = [penalty.start == start for penalty in basis.penalties.each]
+        along_one = edf ** (1 / len(model.joints[len(found)].variables))
         facts = JointFacts(
             edf=edf,
             functions=[margin.size for margin in basis.bases[place]],
             penalties=(solution.fit.lambdas[own] / rows).tolist(),
-            degrees=variance_of(model.options).curve_degrees(solution, total, edf, 1.0),
+            degrees=variance.curve_degrees(solution, total, edf, 1.0),
+            test_degrees=variance.curve_degrees(solution, total, along_one, 1.0),
             totals=solution.totals.columns[columns],
         )
         found.append(facts)

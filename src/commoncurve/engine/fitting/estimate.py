@@ -36,12 +36,17 @@ class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class JointFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The same of a joint term, with the `functions` of each margin, and its columns' `totals`."""
+    """The same of a joint term, with the `functions` of each margin, and its columns' `totals`.
+
+    The error at one point has `degrees` of freedom. A test sums over the whole term, which averages
+    the noise in those errors, so its `test_degrees` are those of a curve along one variable.
+    """
 
     edf: float
     functions: list[int]
     penalties: list[float]
     degrees: float
+    test_degrees: float
     totals: Floats
 
 
