@@ -220,10 +220,10 @@ def test_a_bound_gets_advice_that_applies(read, save, value):
     assert "decimal=" not in str(caught.value)
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.duckdb", "a.csv"])
+@pytest.mark.parametrize("name", ["a.dat", "a.duckdb", "a.csv"])
 def test_a_binary_file_gets_advice_that_applies(read, tmp_path, name):
     with open(tmp_path / name, "wb") as file:
-        if name == "a.npy":
+        if name == "a.dat":
             np.save(file, np.arange(99.0))
         else:
             file.write(b"\x93\xfe\x0a\x11\xc0\xa7\x05\x9dDUCK\x40" + bytes(4000))

@@ -43,7 +43,7 @@ def joint_facts(solution: Solved, total: ResidualTotals) -> list[JointFacts]:
     for place, (_, columns) in list(enumerate(model.design.penalised_parts))[len(model.smooths) :]:
         edf, start = solution.edfs[place], basis.blocks[place].start
         own = [penalty.start == start for penalty in basis.penalties.each]
-        along_one = edf ** (1 / len(model.joints[place - len(model.smooths)].variables))
+        along_one = max(edf, 1.0) ** (1 / len(model.joints[place - len(model.smooths)].variables))
         facts = JointFacts(
             edf=edf,
             functions=[margin.size for margin in basis.bases[place]],
