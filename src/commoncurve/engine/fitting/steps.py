@@ -180,8 +180,8 @@ def running_away(solution: SitesSolved) -> Bools:
     """
     working, design = solution.working, solution.working.plan.model.design
     step = solution.point.stacked() - working.point.stacked()
-    gram, information = working.newton.gram, working.information[:, None]
-    means = gram.times(np.broadcast_to(design.constant, step.shape)) / information
+    gram, information = working.gram, working.information[:, None]
+    means = working.column_sums / information
     spreads = np.maximum(design.layout.diagonal(gram.values) / information - means**2, 0)
     spreads[:, design.shared] = np.average(spreads[:, design.shared], 0, working.information)
     moving = np.abs(step) * design.leverage_arms(spreads) > 0.5
