@@ -16,7 +16,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from commoncurve.storage.atomic import write_atomically
-from validation import bases, calibration, groups, mixed, outcomes, power, surfaces, tables
+from validation import bases, calibration, groups, mixed, outcomes, power, shapes, surfaces, tables
 from validation.grid import CELLS
 
 # Each part's number of runs, and its designs as functions of the seed.
@@ -27,6 +27,7 @@ PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
     "mixed": (150, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
     "groups": (200, {name: cell.run for name, cell in groups.CELLS.items()}),
     "surfaces": (200, {name: cell.run for name, cell in surfaces.CELLS.items()}),
+    "shapes": (100, {name: cell.run for name, cell in shapes.cells().items()}),
     "bases": (100, {name: partial(bases.run, name) for name in bases.DESIGNS}),
     "power": (100, dict(power.DESIGNS)),
 }
@@ -66,11 +67,13 @@ def main() -> int:
     pooled, more = mixed.table(results["mixed"])
     grouped, further = groups.table(results["groups"])
     joint, others_missed = surfaces.table(results["surfaces"])
-    missed += more + further + others_missed
+    real, real_missed = shapes.table(results["shapes"])
+    missed += more + further + others_missed + real_missed
     others = (
         pooled,
         grouped,
         joint,
+        real,
         tables.bases_table(results["bases"]),
         tables.power_table(results["power"]),
     )

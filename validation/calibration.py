@@ -50,6 +50,7 @@ class Figure:
             "rejects",
             "warns",
             "band covers",
+            "worst point",
         ):
             # A share's error is taken at the limit, so that a share of zero can fail.
             margins = [2 * np.sqrt(limit * (1 - limit) / self.runs) for limit in (low, high)]
@@ -69,7 +70,7 @@ def run(design: Design, seed: int, fitter: Callable[..., cc.Fit] = cc.fit) -> di
     slopes = table[table["term"] == "x"]
     spread = design.slope_unit(slopes["site"].fillna(0).astype(int)).to_numpy()
     found = {
-        "curve": misses(curve, truth),
+        "curve": along(curve, truth),
         "band": ((curve["band_lower"] < truth) & (truth < curve["band_upper"])).all(),
         "slope": misses(slopes, SLOPE, spread),
         "shared": misses(table[table["term"] == "treated"], TREATMENT),
@@ -106,19 +107,19 @@ def figures(design: Design, runs: list[dict]) -> dict[str, Figure]:
     def column(name: str) -> np.ndarray:
         return np.array([found[name] for found in runs if name in found], float)
 
-    result = {}
-    for name, few in (("curve", overall), ("slope", by_site), ("shared", overall)):
+    ratio, covers, _ = curve_figures([found["curve"] for found in runs], overall)
+    result = {"curve se/RMSE": ratio, "curve covers": covers}
+    for name, few in (("slope", by_site), ("shared", overall)):
         count, error, square, se, covered = column(name).T
-        kinds = ("se/RMSE", "covers on average") if name == "curve" else ("se/SD", "covers")
 
-        def ratio(means: np.ndarray, about_mean: bool = name != "curve") -> np.ndarray:
+        def over_sd(means: np.ndarray) -> np.ndarray:
             count, error, square, se = means
-            return se / np.sqrt(square * count - about_mean * error**2)
+            return se / np.sqrt(square * count - error**2)
 
         sums = np.array([count, error, square, se])
-        result[f"{name} {kinds[0]}"] = Figure(kinds[0], *jackknife(ratio, sums), len(runs), few)
+        result[f"{name} se/SD"] = Figure("se/SD", *jackknife(over_sd, sums), len(runs), few)
         share = jackknife(lambda means: means[0] / means[1], np.array([covered, count]))
-        result[f"{name} covers"] = Figure(kinds[1], *share, len(runs), few)
+        result[f"{name} covers"] = Figure("covers", *share, len(runs), few)
     shared = column("shared")
     for name, errors in (("shared", shared[shared[:, 0] > 0, 1]), ("mean", column("mean"))):
         if len(errors := errors[~np.isnan(errors)]) > 1:
@@ -146,6 +147,27 @@ def misses(
     errors = (table["estimate"].to_numpy() - truth) / unit
     covered = (table["lower"].to_numpy() < truth) & (truth < table["upper"].to_numpy())
     return [len(errors), errors.sum(), errors @ errors, (table["se"] / unit).sum(), covered.sum()]
+
+
+def along(table: pd.DataFrame, truth: np.ndarray) -> list[list[float]]:
+    """At each point of a curve, the squared error, the SE and whether the interval covers."""
+    covered = (table["lower"].to_numpy() < truth) & (truth < table["upper"].to_numpy())
+    return np.array([(table["estimate"].to_numpy() - truth) ** 2, table["se"], covered]).tolist()
+
+
+def curve_figures(runs: list, few: bool = False) -> tuple[Figure, Figure, Figure]:
+    """From `along` in each run: se / RMSE, the mean coverage, and that of the worst point.
+
+    Each point has its own RMSE. One RMSE for all would exceed the mean of SEs that are each right.
+    """
+    values = np.array(runs, float).transpose(1, 2, 0)
+    count, flat = values.shape[1], values.reshape(-1, len(runs))
+    ratio = jackknife(lambda m: m[count : 2 * count].sum(0) / np.sqrt(m[:count]).sum(0), flat)
+    return (
+        Figure("se/RMSE", *ratio, len(runs), few),
+        Figure("covers on average", *jackknife(lambda m: m.mean(0), values[2]), len(runs), few),
+        Figure("worst point", float(values[2].mean(axis=1).min()), 0.0, len(runs)),
+    )
 
 
 def _declinable(test: Callable[[], cc.TestResult]) -> cc.TestResult | None:

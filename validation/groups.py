@@ -10,7 +10,16 @@ import pandas as pd
 import commoncurve as cc
 from commoncurve.linalg.arrays import Floats
 from validation import unmasked
-from validation.calibration import LEVEL, POINTS, REFERENCE, Figure, jackknife, misses
+from validation.calibration import (
+    LEVEL,
+    POINTS,
+    REFERENCE,
+    Figure,
+    along,
+    curve_figures,
+    jackknife,
+    misses,
+)
 from validation.designs import SLOPE, Design, wave
 from validation.outcomes import FAMILIES, Outcome
 from validation.tables import markdown
@@ -42,14 +51,14 @@ class Groups:
         asked = {"by": "x"} if self.number else {"by": "b", "against": "a"}
         table = fit.curve(POINTS, smooth="w", scale="link", **asked)
         found = {
-            "difference": misses(table, truth),
+            "difference": along(table, truth),
             "effect": misses(effect, np.full(len(effect), mean)),
             "band": ((table["band_lower"] < truth) & (truth < table["band_upper"])).all(),
         }
         if not self.number:
             small = fit.curve(POINTS, reference=REFERENCE, scale="link", by="b")
             whole = wave(at := np.append(POINTS, REFERENCE)) + self.gap(at)
-            found["small group"] = misses(small, whole[:-1] - whole[-1])
+            found["small group"] = along(small, whole[:-1] - whole[-1])
         test = fit.test_curve("flat", "w", by="x") if self.number else fit.test_curve("equal")
         return found | {"equal" if self.gap is np.zeros_like else "power": test.p_value}
 
@@ -143,6 +152,9 @@ def figures(runs: list[dict]) -> dict[str, Figure]:
     found, count = {}, len(runs)
     for name in (name for name in ESTIMATES if name in runs[0]):
         sums = np.array([run[name] for run in runs], float).T
+        if sums.ndim == 3:
+            found[f"{name} se"], found[f"{name} covers"], _ = curve_figures(sums.T)
+            continue
         ratio = jackknife(lambda means: means[3] / np.sqrt(means[2] * means[0]), sums)
         share = jackknife(lambda means: means[4] / means[0], sums)
         found[f"{name} se"] = Figure("se/RMSE", *ratio, count)

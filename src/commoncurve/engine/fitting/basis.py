@@ -24,7 +24,8 @@ class Reparameterisation:
     """Theta is `transform` times the fitted coefficients.
 
     Each of the design's `common_parts` has one of the `blocks` of those, and the `bases` of its
-    margins. Penalty k has the lambda `fixed[k]` or, if that is None, one for REML to choose.
+    margins. Penalty k has the lambda `fixed[k]` or, if that is None, one for REML to choose,
+    and its term has the `breaks[k]`.
     """
 
     choices: Choices
@@ -33,6 +34,7 @@ class Reparameterisation:
     blocks: list[slice]
     penalties: Penalties
     fixed: list[float | None]
+    breaks: list[Floats]
 
     @property
     def unpenalised(self) -> Bools:
@@ -51,6 +53,7 @@ def reparameterise(plan: Plan, choices: Choices, totals: Floats, rows: int) -> R
     ends = list(accumulate(part.margins for part, _ in parts))
     bases = [chosen[end - part.margins : end] for (part, _), end in zip(parts, ends, strict=True)]
     transforms, blocks, penalties, fixed, start = [], [], [], list[float | None](), 0
+    breaks = list[Floats]()
     for (part, columns), own in zip(parts, bases, strict=True):
         fitted = part.reparameterise(own, means[columns], rows)
         turn, matrices = diagonalised(fitted.penalties)
@@ -58,8 +61,10 @@ def reparameterise(plan: Plan, choices: Choices, totals: Floats, rows: int) -> R
         penalties += [Penalty(matrix, start) for matrix in matrices]
         blocks.append(slice(start, start := start + fitted.transform.shape[1]))
         fixed += fitted.fixed
+        breaks += [fitted.breaks] * len(matrices)
     transform = block_diag(np.zeros((0, 0)), *transforms)
-    return Reparameterisation(choices, bases, transform, blocks, Penalties(penalties, start), fixed)
+    joined = Penalties(penalties, start)
+    return Reparameterisation(choices, bases, transform, blocks, joined, fixed, breaks)
 
 
 class Attempt(Protocol):

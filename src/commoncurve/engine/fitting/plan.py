@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from commoncurve.engine.fitting.census import Census, small_sites_advice
 from commoncurve.engine.fitting.sizes import check_size, is_small, too_large
@@ -240,9 +240,9 @@ def _setting(smooth: Smooth, counts: Histogram) -> Setting:
             f"{label!r} runs from {low:g} to {high:g}, but the middle half of its values span only "
             f"{middle:g}. Remove any code for missing values, or smooth its logarithm."
         )
-    return Setting(
-        counts, low, high, smooth.k, smooth.order, smooth.degree, smooth.bandwidth, smooth.penalty
-    )
+    given = smooth.k, smooth.order, smooth.degree, smooth.bandwidth, smooth.penalty
+    jump = None if smooth.jump is UNSET else smooth.jump
+    return Setting(counts, low, high, *given, smooth.scale or None, jump)
 
 
 def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:

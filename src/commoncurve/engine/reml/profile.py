@@ -56,7 +56,8 @@ class Profile:
         lambdas = np.where(np.arange(len(lambdas)) == k, span.anchor, lambdas)
         hessian = problem.matrix + problem.penalties.total(lambdas)
         self._whiten = Cholesky(hessian).inverse_root()
-        self._half = self._whiten[:, penalty.columns] @ (np.sqrt(span.anchor) * penalty.root)
+        self._root = np.sqrt(span.anchor) * penalty.root
+        self._half = self._whiten[:, penalty.columns] @ self._root
         whitened = self._whiten @ problem.vector
         d, self._vectors = np.linalg.eigh(self._half.T @ self._half)
         self.d = np.clip(d, 1e-15, 1.0)
@@ -70,6 +71,10 @@ class Profile:
     def directions(self) -> Floats:
         """The coordinates' directions in theta, times sqrt(d)."""
         return self._whiten.T @ (self._half @ self._vectors)
+
+    def coordinates(self, functions: Floats) -> Floats:
+        """Those of columns with these coefficients in the penalty's term, times sqrt(d)."""
+        return self._vectors.T @ (self._root.T @ functions)
 
     def diagonal(self, x: Floats) -> Floats:
         return 1 - self.d + self.d * np.exp(x)[:, None]
@@ -91,31 +96,6 @@ class Profile:
         x = grid[best] + GRID_STEP * (before - after) / (before - 2 * here + after) / 2
         return float(self.span.anchor * np.exp(x)), float(here)
 
-    def doubt(self, fitted: float, scale: float) -> Floats:
-        """A root of what not knowing lambda adds to the covariance of theta at the `fitted` one.
-
-        REML often takes a faint curve for a line, whose intervals allow no bend at all. So average
-        over lambda, weighted by its restricted likelihood and a flat prior on lambda**-0.5: both
-        the squared shift of theta, and the rise in `scale` * H^-1 in each direction where it rises.
-        The covariance holds `scale` * H^-1 S H^-1 for bias already, so only the excess counts.
-        """
-        grid, chosen = self.span.grid, np.log(np.array([fitted]) / self.span.anchor)
-        diagonal, present = self.diagonal(grid), self.diagonal(chosen)[0]
-        logs = -(self.criterion(grid) + grid) / 2
-        # The prior stops where the data have all but their way, or few values would not tame it.
-        edfs = ((1 - self.d) / diagonal).sum(axis=1)
-        # A lambda that stood while the information fell can lie above the whole grid.
-        logs[(edfs > edfs[0] - 0.25) & (grid < np.minimum(chosen, grid[-1]) - 2)] = -np.inf
-        weights = np.exp(logs - logs.max())
-        weights /= weights.sum()
-        # From here on, in coordinates where the fitted H is I.
-        change = (np.exp(chosen) - np.exp(grid))[:, None] / diagonal
-        shifts = change * self.loads * np.sqrt(self.d / present) * np.sqrt(weights)[:, None]
-        rise = self.d * (np.maximum(weights @ change, 0) - np.exp(chosen) / present)
-        values, vectors = np.linalg.eigh(shifts.T @ shifts + np.diag(scale * rise))
-        directions = (self.directions / np.sqrt(self.d * present)) @ vectors
-        return np.asarray(directions * np.sqrt(np.maximum(values, 0)))
-
 
 def profiles(fit: PenalisedFit, spans: dict[int, Range]) -> Iterator[tuple[int, Profile, Floats]]:
     """For each lambda with a span: its profile through the fit, and the map of `alone`."""
@@ -130,12 +110,3 @@ def ranges(problem: Problem, fixed: Sequence[float | None]) -> dict[int, Range]:
     """That of each lambda that is not fixed, and has something to penalise."""
     pairs = enumerate(zip(fixed, problem.penalties.each, strict=True))
     return {k: Range.of(problem, k) for k, (given, s) in pairs if given is None and s.values.any()}
-
-
-def smoothness_covariance(fit: PenalisedFit, fixed: Sequence[float | None], scale: float) -> Floats:
-    """What the doubt about each lambda that REML chose adds to the covariance of theta, (K, K)."""
-    roots = [np.zeros((len(fit.theta), 0))]
-    for k, profile, follow in profiles(fit, ranges(fit.problem, fixed)):
-        roots.append(follow @ profile.doubt(fit.lambdas[k], scale))
-    root = np.hstack(roots)
-    return root @ root.T

@@ -17,7 +17,7 @@ from commoncurve.engine.messages.rounds import (
     ResidualsRequest,
     ResidualTotals,
 )
-from commoncurve.engine.reml.profile import smoothness_covariance
+from commoncurve.engine.reml.doubt import smoothness_covariance
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import Arrow
@@ -138,9 +138,9 @@ class Variance:
 
     def allowance(self, solved: Solved) -> Floats | float:
         """What to add to the covariance of theta for each lambda that REML chose."""
-        transform = solved.basis.transform
-        doubt = smoothness_covariance(solved.chosen, solved.basis.fixed, solved.noise)
-        return transform @ doubt @ transform.T
+        basis = solved.basis
+        doubt = smoothness_covariance(solved.chosen, basis.fixed, basis.breaks, solved.noise)
+        return basis.transform @ doubt @ basis.transform.T
 
     def degrees(self, numerator: Floats, denominator: Floats, most: float) -> Floats:
         """Coefficients' degrees of freedom, from the sums in `SiteResiduals`."""

@@ -20,7 +20,7 @@ from commoncurve.model.terms import JOINT_TERMS
 T = TypeVar("T")
 MAX_CALL_TOKENS = 300
 BASES = {
-    "bspline": ("k",),
+    "bspline": ("k", "scale", "jump"),
     "sobolev": ("k", "order"),
     "periodic": ("k", "order"),
     "gaussian": ("k", "bandwidth"),
@@ -28,7 +28,7 @@ BASES = {
 }
 _EVERY_BASIS = ("by", "basis", "penalty", "range")
 _WHOLE_NUMBERS = {"k": (4, 1000), "order": (1, 3), "degree": (1, 10)}
-_SMOOTH_ARGUMENTS = (*_EVERY_BASIS, *_WHOLE_NUMBERS, "bandwidth")
+_SMOOTH_ARGUMENTS = (*_EVERY_BASIS, *_WHOLE_NUMBERS, "bandwidth", "scale", "jump")
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
 _COMPARISONS = {
     ast.Lt: "<",
@@ -328,6 +328,14 @@ class _Call:
                     f"basis must be one of {listing(BASES)}, not {basis!r}." + nearest(basis, BASES)
                 )
             return basis
+        if name == "scale":
+            if (scale := self.label(node).strip("'\"")) not in ("raw", "log"):
+                raise CommonCurveError(f"scale must be 'raw' or 'log', not {scale!r}.")
+            return scale
+        if name == "jump":
+            if (jump := self.label(node)) not in _TRUTHS:
+                raise CommonCurveError(f"jump must be True or False, not {jump}.")
+            return bool(_TRUTHS[jump])
         if name == "range":
             pair = node.elts if isinstance(node, ast.Tuple | ast.List) else []
             ends = tuple(self.number(name, end) for end in pair)

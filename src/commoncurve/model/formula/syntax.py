@@ -47,7 +47,10 @@ class Term:
 
 @dataclass(frozen=True)
 class Smooth:
-    """An `s(...)` term, with its arguments as given. `by` is a factor or a number."""
+    """An `s(...)` term, with its arguments as given. `by` is a factor or a number.
+
+    A `scale` or `jump` that was not given is left out of a study's files, as in `Formula`.
+    """
 
     variable: Variable
     basis: str = "bspline"
@@ -58,6 +61,8 @@ class Smooth:
     degree: int | None = None
     bandwidth: float | None = None
     by: Variable | None = None
+    scale: str | UnsetType = UNSET
+    jump: bool | UnsetType = UNSET
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A basis and its penalty, as a map into a B-spline's coefficients."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,12 +15,14 @@ class Basis:
     """Functions with B-spline coefficients `transform`, and the diagonal of their penalty.
 
     The columns are well scaled. The unpenalised ones come first, and the constant first of all.
-    `variant` says in words what was chosen among a kind's ladders.
+    `variant` says in words what was chosen among a kind's ladders. `breaks` (size, J) has the
+    coefficients of the nearest functions to any corners and steps that errors should allow for.
     """
 
     transform: Floats
     penalty: Floats
     variant: str = ""
+    breaks: Floats = field(default_factory=lambda: np.zeros((0, 0)))
 
     @property
     def size(self) -> int:
@@ -48,6 +50,7 @@ class Setting:
     """What a kind of basis is built from: the term's arguments and the variable's histogram.
 
     `halvings` is how many times to halve a default number of knots, where summaries are many.
+    A `scale` or a `jump` that is None is left to the histogram.
     """
 
     counts: Histogram
@@ -58,6 +61,8 @@ class Setting:
     degree: int | None = None
     bandwidth: float | None = None
     penalty: float | None = None
+    scale: str | None = None
+    jump: bool | None = None
     halvings: int = 0
 
 

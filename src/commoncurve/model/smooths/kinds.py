@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from commoncurve.model.smooths.basis import Candidates, Setting
+from commoncurve.model.smooths.bspline import bspline
 from commoncurve.model.smooths.gaussian import gaussian
 from commoncurve.model.smooths.polynomial import polynomial
-from commoncurve.model.smooths.sobolev import bspline, periodic, sobolev
+from commoncurve.model.smooths.sobolev import periodic, sobolev
 
 KINDS: dict[str, Callable[[Setting], Candidates]] = {
     "bspline": bspline,

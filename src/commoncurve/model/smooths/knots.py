@@ -3,6 +3,7 @@
 import numpy as np
 
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.smooths.crowding import LogScale
 from commoncurve.model.smooths.histogram import Histogram
 
 
@@ -22,21 +23,35 @@ def quantiles(
 
 
 def place_breaks(
-    counts: Histogram, low: float, high: float, intervals: int, even: float = 0.25
+    counts: Histogram,
+    low: float,
+    high: float,
+    intervals: int,
+    even: float = 0.25,
+    scale: LogScale | None = None,
 ) -> Floats:
     """Cut (0, 1) into intervals with similar numbers of rows. A tie counts for one at most.
 
-    The share `even` of the knots is spread evenly, so that a gap or a long tail gets some.
+    The share `even` of the knots is spread evenly, so that a gap or a long tail gets some. Any
+    `scale` gets as many, spread evenly on it.
     """
     unit = (counts.centres - low) / (high - low)
     mass = np.minimum(counts.counts, max(counts.counts.sum() / intervals, 1.0))
+    if scale is not None:
+        edges = np.linspace(*scale(np.array([low, high])), 4 * intervals + 1)
+        unit = np.append(unit, (scale.inverse((edges[1:] + edges[:-1]) / 2) - low) / (high - low))
+        added = np.full(4 * intervals, mass.sum() * even / (1 - even) / (4 * intervals))
+        mass, even = np.append(mass, added)[order := unit.argsort()], even / (1 + even)
+        unit = unit[order]
     return quantiles(unit, mass, np.linspace(0, 1, intervals + 1), even)
 
 
-def at_most_breaks(counts: Histogram, low: float, high: float, intervals: int) -> Floats:
+def at_most_breaks(
+    counts: Histogram, low: float, high: float, intervals: int, scale: LogScale | None = None
+) -> Floats:
     """The same, but a variable with few values gets a knot at each, which is all it can use."""
     if len(counts.values) > intervals - 1:
-        return place_breaks(counts, low, high, intervals)
+        return place_breaks(counts, low, high, intervals, scale=scale)
     unit = (counts.centres - low) / (high - low)
     apart = (np.diff(unit, prepend=0.0) > 1e-6) & (unit < 1 - 1e-6)
     return np.concatenate([[0.0], unit[apart], [1.0]])

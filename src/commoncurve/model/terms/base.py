@@ -30,12 +30,14 @@ class Fitted:
     """The basis in which a term is fitted: its columns' coefficients are `transform` times c.
 
     Each of the `penalties` is a matrix S, or its diagonal, and adds lambda * c'Sc. They may
-    overlap. `fixed` has each one's lambda, or None for REML to choose.
+    overlap. `fixed` has each one's lambda, or None for REML to choose. A term with one diagonal
+    penalty may have `breaks`, as in `Basis`.
     """
 
     transform: Floats
     penalties: Sequence[Floats] = field(default_factory=list)
     fixed: Sequence[float | None] = field(default_factory=list)
+    breaks: Floats = field(default_factory=lambda: np.zeros((0, 0)))
 
 
 class Term(Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=True, tag=True):

@@ -117,13 +117,13 @@ class SmoothTerm(Term, frozen=True, kw_only=True):
             index += values.codes[self.by] * np.int32(spline.size)
 
     def reparameterise(self, bases: Sequence[Basis], means: Floats, rows: int) -> Fitted:
-        transform, diagonal = bases[0].transform, bases[0].penalty
+        transform, diagonal, breaks = bases[0].transform, bases[0].penalty, bases[0].breaks
         if not self.has_level:  # A basis begins with the constant.
             centre = means @ transform[:, 1:] / (means.sum() if self.by else 1.0)
-            transform, diagonal = transform[:, 1:] - np.outer(self.constant, centre), diagonal[1:]
-        return Fitted(
-            transform, [diagonal], [None if self.penalty is None else self.penalty * rows]
-        )
+            transform = transform[:, 1:] - np.outer(self.constant, centre)
+            diagonal, breaks = diagonal[1:], breaks[1:]
+        fixed = None if self.penalty is None else self.penalty * rows
+        return Fitted(transform, [diagonal], [fixed], breaks)
 
     def sizes(self, totals: Floats, squares: Floats) -> Floats:
         """A spline's square is at most the spline of its squared coefficients."""

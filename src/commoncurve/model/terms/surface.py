@@ -39,6 +39,8 @@ class SurfaceTerm(JointTerm, frozen=True, kw_only=True):
             raise CommonCurveError("a surface has two variables, as in te(a, b).")
         if any(m.basis not in ("bspline", "periodic") or m.order for m in call.margins):
             raise CommonCurveError("a margin is a cubic spline: basis='bspline' or 'periodic'.")
+        if any(m.scale == "log" or m.jump for m in call.margins):
+            raise CommonCurveError("a margin takes no scale= or jump=. Write te(log(a), b).")
 
     @classmethod
     def planned(

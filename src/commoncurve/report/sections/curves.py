@@ -12,7 +12,7 @@ from commoncurve.report.hypotheses import ran, verdict
 from commoncurve.report.plots.curves import draw_curves, height
 from commoncurve.report.plots.sites import draw_sites
 from commoncurve.report.plots.theme import THEME
-from commoncurve.report.text import clip, clip_apart, count, exact, interval, number, percent
+from commoncurve.report.text import clip, clip_apart, count, exact, interval, number, percent, some
 from commoncurve.report.view import View
 
 
@@ -29,6 +29,7 @@ def _alone(view: View, form: Form, curve: Curve) -> Section:
     sentences = [
         _values(view, curve),
         f"The curve has {curve.fitted.edf:.1f} effective degrees of freedom.",
+        *variants([curve]),
     ]
     if curve.multiplier and curve.centred:
         sentences.append(f"Each site adds its own coefficient of {curve.multiplier}.")
@@ -61,8 +62,18 @@ def _levels(view: View, form: Form, groups: Groups) -> Section:
         f"{c.by} = {c.group}, with {c.fitted.edf:.1f} effective degrees of freedom" for c in curves
     ]
     tables = _tables(view, form, groups, curves, titles)
-    picture = _picture(curves, groups.name)
-    return Section(groups.name, [picture, opening, equal, *tables, *_extremes(form, curves)])
+    opening = " ".join([opening, *variants(curves)])
+    parts = [_picture(curves, groups.name), opening, equal, *tables, *_extremes(form, curves)]
+    return Section(groups.name, parts)
+
+
+def variants(curves: Sequence[Curve]) -> Iterator[str]:
+    """A sentence on each way of smoothing that was chosen, such as a log scale."""
+    for variant in dict.fromkeys(curve.fitted.variant for curve in curves):
+        groups = [str(curve.group) for curve in curves if curve.fitted.variant == variant]
+        where = f" where {curves[0].by} is {some(groups)}" if len(groups) < len(curves) else ""
+        if variant:
+            yield f"The variable {curves[0].variable} was smoothed{where} with {variant}."
 
 
 def _differences(view: View, form: Form, groups: Groups) -> Section:

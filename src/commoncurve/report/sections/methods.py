@@ -6,6 +6,7 @@ from commoncurve import __version__
 from commoncurve.report.curves import Curve, Groups
 from commoncurve.report.document import Form, Section
 from commoncurve.report.hypotheses import ran
+from commoncurve.report.sections.curves import variants
 from commoncurve.report.sections.model import model_in_words
 from commoncurve.report.sections.uncertainty import error_sentences, margin_sentences
 from commoncurve.report.surfaces import Surface
@@ -147,7 +148,8 @@ def _basis(view: View, smooth: Curve | Groups) -> str:
     if curves[0].term.penalty is None:
         how = f"chosen{' for each' if each else ''} by restricted maximum likelihood"
     degrees = _span([curve.fitted.edf for curve in curves], ".1f")
-    return f"{text}, with a penalty {how} ({degrees} effective degrees of freedom)."
+    text = f"{text}, with a penalty {how} ({degrees} effective degrees of freedom)."
+    return " ".join([text, *variants(curves)])
 
 
 def _surface_basis(surface: Surface) -> str:
