@@ -25,12 +25,14 @@ class Outcome(Design):
 
     Attributes:
         step: The outcome is rounded to this, or a time is rounded up to it.
+        heap: This share of the outcomes has one value, far below all others.
         late_entry: Half of the people come under observation late.
         reversing: The effect of treatment changes its sign halfway through the events.
     """
 
     quantile: float | None = None
     step: float = 0.0
+    heap: float = 0.0
     late_entry: bool = False
     reversing: bool = False
 
@@ -47,6 +49,9 @@ class Outcome(Design):
     def draw(self, seed: int) -> pd.DataFrame:
         data = super().draw(seed)
         return data[data["entry"] < data["time"]] if self.late_entry else data
+
+    def site_spread(self, site: pd.Series) -> pd.Series:
+        return 0.1 * 20.0 ** (site % 2) if "by site" in self.noise else site * 0 + 1.0
 
     def cumulative_hazard(self, site: Any, time: Any) -> Floats:
         return time ** (0.7 + 0.4 * (site % 3))
@@ -66,8 +71,15 @@ class Outcome(Design):
                 return {"y": 2 * stats.binom.ppf(uniform, trials, risk), "trials": 2 * trials}
             chance = stats.beta.ppf(uniform, 10 * risk, 10 * (1 - risk))
             return {"y": rng.binomial(trials, chance) * 1.0, "trials": trials}
-        spread = 1.0 if self.noise == "equal" else 0.5 + data["w"].to_numpy()
-        y = eta + spread * (SKEWED.ppf(uniform) - SKEWED.ppf(self.quantile))
+        spread = {
+            "equal": 1.0,
+            "along w": 0.5 + data["w"],
+            "20-fold along w": 0.15 * 20 ** data["w"],
+            "20-fold by treatment": 0.1 * 20 ** data["treated"],
+            "20-fold by site": self.site_spread(data["site"]),
+        }[self.noise]
+        law = SKEWED.ppf((np.append(uniform, self.quantile) - self.heap).clip(0) / (1 - self.heap))
+        y = np.where(uniform < self.heap, -50.0, eta + spread * (law[:-1] - law[-1]))
         return {"y": self.step * np.round(y / self.step) if self.step else y}
 
     def _times(
@@ -122,6 +134,12 @@ def _cells() -> Iterator[tuple[str, Outcome]]:
             yield f"{family}, {name}", _with(plain, changes)
         for name, changes in SIZES.items() if plain.quantile else ():
             yield f"{family}, whole numbers, {name}", _with(plain, changes | {"step": 0.5})
+    for quantile in ("quantile 0.5", "quantile 0.9"):
+        for noise in ("20-fold along w", "20-fold by treatment", "20-fold by site"):
+            yield f"{quantile}, {noise}", replace(FAMILIES[quantile], noise=noise)
+        yield f"{quantile}, distant heap", replace(FAMILIES[quantile], heap=0.3)
+        plain = replace(FAMILIES[quantile], smooth="s(w, k=8, penalty=0)")
+        yield f"{quantile}, no penalty, 20-fold", replace(plain, noise="20-fold by treatment")
     cox, shared = FAMILIES["cox"], {"shared": ["x", "treated"]}
     yield "cox, late entry", replace(cox, late_entry=True)
     yield "cox, heavy ties", replace(cox, step=0.2)

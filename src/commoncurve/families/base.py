@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from types import NoneType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from commoncurve.engine.messages.exchange import Exchange
     from commoncurve.engine.messages.rounds import (
         BiasReduction,
+        Point,
         ResidualTotals,
         SiteResiduals,
         SiteSetup,
@@ -60,6 +61,7 @@ class Family(Distribution):
         halvings: How often to halve the knots at first, where each costs much.
         shape_sums: The number of sums from which `reshaped` estimates a shape.
         roughness: The squared coefficient of variation of a row's information, given its columns.
+        safe_share: A share of any Newton step that descends, however long it is.
         precision: The slope of REML's criterion at which the variances of one step are good enough.
         small_site_bias: Sites of n rows and q coefficients inflate the curve by this * (q / n)**2.
         most_leverage: The limit on sqrt(sites) times a row's leverage on random coefficients.
@@ -76,6 +78,7 @@ class Family(Distribution):
     halvings = 0
     shape_sums = 0
     roughness = 0.0
+    safe_share = 0.0
     precision = 1e-4
     small_site_bias = 0.0
     most_leverage = np.inf
@@ -158,11 +161,7 @@ class Family(Distribution):
 
     def expand(self, rows: Rows, at: Predictors) -> Expansion:
         """The loss of a block of rows, with its gradient and its information."""
-        return expand_rows(self.for_rows(rows), rows, at)
-
-    def for_rows(self, rows: Rows) -> Self:
-        """The formulas for these rows, if they differ from row to row."""
-        return self
+        return expand_rows(self, rows, at)
 
     def stretch(self, model: Model, setup: SiteSetup, chunk: Chunk) -> Stretch | None:
         """The chunk's rows, if the family has compiled sweeps that give their sums."""
@@ -193,13 +192,13 @@ class Family(Distribution):
         """
         return None
 
+    def reshaped_by_site(self, solution: Solution, reshaping: Reshaping | None) -> Reshaping | None:
+        """The same where each site's sums are at hand, given the `reshaping` from their totals."""
+        return reshaping
+
     def replanned(self, plan: Plan, shape: tuple[float, ...], totals: WorkingTotals) -> Plan:
         """The plan for a new shape, given the `totals` of this one."""
         return plan.with_shape(shape)
-
-    def next_setup(self, solution: SitesSolved) -> SiteSetup:
-        """What the sites need to know for a new shape, given the solution at this one."""
-        return solution.working.plan.setup
 
     def bend_to_next(self, bend: Floats) -> Floats:
         """How far the loss curves along a step to a new shape, given half the change in slope."""
@@ -239,6 +238,11 @@ class Family(Distribution):
 
     def exposure(self, model: Model, totals: WorkingTotals) -> float | None:
         """The trials, or the time at risk, in which the events arose."""
+        return None
+
+    def exact_point(self, solution: Solution) -> Exchange[Point | None]:
+        """If the loss was smoothed only to find the errors, the minimum of the loss itself."""
+        yield from ()
         return None
 
     def finish(self, solution: Solution) -> Exchange[Struct | None]:

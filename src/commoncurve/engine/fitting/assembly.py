@@ -24,18 +24,34 @@ from commoncurve.model.design import Model
 REFUTED = "The weights follow the outcome, so the model's errors do not hold. These are robust."
 
 
-def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats) -> Estimate:
-    """`covariance` and `crossed` are as `sandwich` gives them."""
+def assemble(
+    solution: Solution, meat: Meat, covariance: Floats, crossed: Floats, exact: Point | None = None
+) -> Estimate:
+    """`covariance` and `crossed` are as `sandwich` gives them. `exact` is the family's point.
+
+    A smoothed loss has a bias, of which the last step is only an estimate. On a heap of equal
+    outcomes it is the whole error. So the covariances gain that step's square.
+    """
     plan, working, local = solution.plan, solution.working, meat.reply.local
     model, design, equations = plan.model, plan.model.design, working.informative
     sites, noise = equations.schur.sites, solution.site_noise
     covariance = covariance + variance_of(model.options).allowance(solution)
-    point, rhs = meat.point, equations.rhs
+    point, rhs, own = meat.point, equations.rhs, own_covariance(solution, meat)
+    cross, scores = sites.inverse @ crossed, meat.common
     if (gained := meat.sharpening(sites.z_on_x)) is not None:
-        step, rhs = solution.inverse @ gained.sum(axis=0), rhs.copy()
+        assert local.sharpening is not None
+        step, rhs = solution.inverse @ (total := gained.sum(axis=0)), rhs.copy()
         point = Point(point.theta + step, SiteValues(values=point.own.values - sites.z_on_x @ step))
         rhs[:, : design.common] += gained
-    fitted = point.stacked() + np.outer(plan.setup.base, design.constant)
+        # The sites' own coefficients only follow theta, since a step of theirs would be noisy.
+        own_step = np.einsum("jik,jk->ji", sites.inverse, local.sharpening[:, design.common :])
+        if exact is not None:
+            step = exact.theta - meat.point.theta
+            own_step = exact.own.values - meat.point.own.values + sites.z_on_x @ step
+            cross = cross + own_step[:, :, None] * step
+        covariance, scores = covariance + np.outer(step, step), scores + np.outer(total, total)
+        own = own + own_step[:, :, None] * own_step[:, None]
+    fitted = (exact or point).stacked() + np.outer(plan.setup.base, design.constant)
     flags: Ints = np.zeros(local.df_numerator.shape, np.int64)
     curves = curve_facts(solution, meat.reply.total)
     refuted = [] if model.options.robust or meat.variance.model_share else [REFUTED]
@@ -45,7 +61,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
     return Estimate(
         model=model,
         names=plan.names,
-        setup=structs.replace(plan.setup, base=np.zeros(len(fitted)), own_inverse=None),
+        setup=structs.replace(plan.setup, base=np.zeros(len(fitted)), blur=None),
         accounts=plan.census.accounts,
         theta=fitted[0, : design.common],
         covariance=(covariance + covariance.T) / 2,
@@ -56,8 +72,8 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             recalibration=recalibration(solution),
             z_on_x=sites.z_on_x,
             inverse=sites.inverse,
-            covariance=own_covariance(solution, meat),
-            cross=sites.inverse @ crossed,
+            covariance=own,
+            cross=cross,
             null=_undetermined(solution),
             degrees=_coefficient_degrees(solution, meat),
             separated=flags,
@@ -85,7 +101,7 @@ def assemble(solution: Solution, meat: Meat, covariance: Floats, crossed: Floats
             meat=local.meat,
             meat_layout=meat.layout,
             kurtosis=local.excess / np.where(local.variance > 0, local.variance, np.inf) ** 2,
-            score_covariance=meat.common,
+            score_covariance=scores,
             transform=solution.basis.transform,
             widths=[b.stop - b.start for b in solution.basis.blocks[: len(design.penalised_parts)]],
             penalties=list(solution.basis.penalties.each),

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import UNSET, structs
 
 from commoncurve.engine.fitting.census import Census, small_sites_advice
 from commoncurve.engine.fitting.sizes import check_size, is_small, too_large
-from commoncurve.engine.messages.rounds import SiteSetup, Survey
+from commoncurve.engine.messages.rounds import Blur, SiteSetup, Survey
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.coding import make_terms, random_terms
@@ -21,6 +22,9 @@ from commoncurve.model.smooths.kinds import KINDS
 from commoncurve.model.smooths.knots import at_most_breaks
 from commoncurve.model.terms import JOINT_TERMS, AnyTerm, SiteCurveTerm, SmoothTerm
 
+if TYPE_CHECKING:
+    from commoncurve.engine.fitting.solution import Solution
+
 MAX_KNOT_HALVINGS = 5
 # Surfaces and curves by group start from fewer knots, since each knot costs far more.
 COSTLY_HALVINGS = 2
@@ -31,10 +35,15 @@ DENSITY_BINS = 60
 
 @dataclass(frozen=True)
 class Reshaping:
-    """A better `shape`, and the `shift` of every row's predictor that it is expected to bring."""
+    """A better `shape`, and the `shift` of every row's predictor that it is expected to bring.
+
+    With it may come a new `blur` for the sites, and the plan's `first`.
+    """
 
     shape: tuple[float, ...]
     shift: float = 0.0
+    blur: Blur | None = None
+    first: "Solution | None" = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,7 @@ class Plan:
 
     Rows that are `undivided` into sites take the plain estimator, with none of the devices for many
     small sites. If there is an `even_matrix`, REML is shown that times the information, and not A.
+    `first` is the solution from which that came, if its sites' sums are at hand.
     """
 
     census: Census
@@ -52,6 +62,7 @@ class Plan:
     notes: tuple[str, ...] = ()
     undivided: bool = False
     even_matrix: Floats | None = None
+    first: "Solution | None" = None
 
     @property
     def survey(self) -> Survey:

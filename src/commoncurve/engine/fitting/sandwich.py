@@ -134,7 +134,7 @@ def sandwich(solution: Solution, meat: Meat) -> tuple[Floats, Floats]:
 
 def theta_covariance(solution: Solved, score_covariance: Floats) -> Floats:
     inverse, root = solution.inverse, solution.basis.transform @ solution.fit.inverse
-    bias = solution.noise * root @ solution.fit.penalty @ root.T
+    bias = solution.noise * root @ solution.chosen.penalty @ root.T
     return inverse @ score_covariance @ inverse + bias
 
 

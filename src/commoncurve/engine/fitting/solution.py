@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from msgspec import structs
 
 from commoncurve.engine.fitting.basis import Choices, Reparameterisation, climb, reparameterise
 from commoncurve.engine.fitting.determined import check_determined
+from commoncurve.engine.fitting.even import evened
 from commoncurve.engine.fitting.noise import (
     SiteNoise,
     design_effect,
@@ -39,7 +39,8 @@ USED_UP = 0.65
 class Solved:
     """The penalised fit to the totals of a working model.
 
-    `chosen` is the fit as REML saw it, which is `fit` unless the plan has an `even_matrix`.
+    `chosen` is the fit as REML saw it, which is `fit` unless the plan has an `even_matrix`. Its
+    coefficients are then `gains` times as large: see `even`.
     `noise_factor` is how much noisier the scores proved than their dispersion and weights said.
     `recalibration` is that of a common intercept, where it is found from totals alone.
     """
@@ -50,6 +51,7 @@ class Solved:
     chosen: PenalisedFit
     fit: PenalisedFit
     noise_factor: float
+    gains: Floats = field(kw_only=True)
     recalibration: float = field(default=0.0, kw_only=True)
 
     @property
@@ -140,6 +142,10 @@ class Solution(Solved):
             return self.with_theta(self.theta)
         return self.newton_point(newton.schur)
 
+    @property
+    def reshaping(self) -> Reshaping | None:
+        return self.plan.model.family.reshaped_by_site(self, super().reshaping)
+
     @cached_property
     def site_noise(self) -> SiteNoise:
         return site_noise(self.working, self.point.theta, self.dispersion, self.spare)
@@ -190,7 +196,7 @@ def solve(
         assert working.prior is not None
         joint = like is None and found.chosen is found.fit
         spans = ranges(found.fit.problem, found.basis.fixed) if joint else {}
-        mixed = as_mixed(working, found.basis.transform, found.chosen, spans)
+        mixed = as_mixed(working, found.basis.transform, found.fit, spans)
         prior, fit = best_prior(mixed, working.prior)
         stands = not joint or mixed.alike(working.prior, prior)
         working, before = working.with_prior(prior), found
@@ -199,7 +205,8 @@ def solve(
         same = found.basis.choices == before.basis.choices
         if stands or (same and abs(sum(found.fit.influence - fit.influence)) < 0.01):
             break
-    return Solution(plan, found.totals, found.basis, found.chosen, found.fit, noise_factor, working)
+    parts = found.totals, found.basis, found.chosen, found.fit, noise_factor, working
+    return Solution(plan, *parts, gains=found.gains)
 
 
 def solve_totals(
@@ -217,11 +224,7 @@ def solve_totals(
     model, effect = plan.model, design_effect(plan.model, totals) * noise_factor
     squares, scale = model.family.dispersion.misfit(totals, effect)
     columns = totals.columns if like else plan.column_totals(totals.columns)
-    even = None
-    if plan.even_matrix is not None and origin is not None:
-        matrix = plan.even_matrix * totals.information
-        vector = totals.vector + (matrix - totals.matrix) @ origin
-        even = structs.replace(totals, matrix=matrix, vector=vector)
+    even = None if plan.even_matrix is None or origin is None else evened(plan, totals, origin)
 
     def attempt(choices: Choices) -> Solved:
         """The fit in these bases."""
@@ -231,13 +234,16 @@ def solve_totals(
         if origin is None:
             check_determined(plan, totals, basis, matrix, degrees)
         shown = problem = Problem(matrix, vector, squares, basis.penalties, degrees / effect, scale)
+        gains, fixed = np.ones(len(basis.blocks)), list(like.fit.lambdas) if like else basis.fixed
         if even is not None:
-            matrix, vector = basis.reduce(even)
+            (matrix, vector), gains = basis.reduce(even[0]), even[1]
             shown = replace(problem, matrix=matrix, vector=vector)
+        gains = np.repeat(gains, [block.stop - block.start for block in basis.blocks])
+        each = gains[[penalty.start for penalty in basis.penalties.each]]
         with _refusing_singular(model.options.mixed and origin is not None):
-            chosen = search.solve(shown, list(like.fit.lambdas) if like else basis.fixed)
-            fit = chosen if even is None else PenalisedFit(problem, chosen.lambdas)
-        return Solved(plan, totals, basis, chosen, fit, noise_factor)
+            chosen = search.solve(shown, [v and v / g for v, g in zip(fixed, each, strict=True)])
+            fit = chosen if even is None else PenalisedFit(problem, chosen.lambdas * each)
+        return Solved(plan, totals, basis, chosen, fit, noise_factor, gains=gains)
 
     best = attempt(((0, 0),) * len(plan.candidates))
     for s, candidates in enumerate([] if like else plan.candidates):

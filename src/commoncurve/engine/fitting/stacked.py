@@ -99,7 +99,8 @@ class Stacked:
         """Measure the scores' noise, smooth again if it is not what REML assumed, and estimate."""
         solved, meat = yield from _retuned(solved)
         check_site_sizes(solved)
-        estimate = assemble(solved, meat, *sandwich(solved, meat))
+        exact = yield from solved.plan.model.family.exact_point(solved)
+        estimate = assemble(solved, meat, *sandwich(solved, meat), exact)
         extras = yield from solved.plan.model.family.finish(solved)
         estimate = structs.replace(estimate, extras=extras)
         if solved.working.prior is not None:

@@ -93,14 +93,16 @@ def line_search(
     if reshaping is not None:
         family, shift = plan.model.family, reshaping.shift * plan.model.design.constant
         plan = family.replanned(plan, reshaping.shape, start.totals)
-        plan = replace(plan, setup=family.next_setup(solution))
+        setup = structs.replace(plan.setup, blur=reshaping.blur or plan.setup.blur)
+        plan = replace(plan, setup=setup, first=reshaping.first or plan.first)
         common, values = len(theta), origin.own.values
         origin = Point(origin.theta + shift[:common], SiteValues(values=values + shift[common:]))
+        step = structs.replace(step, previous=origin, reshaped=True)
     for failures in range(MAX_STEPS):
         values = origin.own.values + length * following + lengths[:, None] * own
         point = Point(origin.theta + length * theta, SiteValues(values=values))
         trial = yield from expand(plan, structs.replace(step, point=point), start)
-        if not (failed := _overshoots(solution, trial, origin)).any():
+        if not (failed := _overshoots(solution, trial, origin, lengths.clip(length))).any():
             return trial
         lengths[failed] /= 2 ** trial.sums.halvings[failed]
         length = min(float(np.average(lengths, weights=start.information)), 0.5**failures)
@@ -121,7 +123,7 @@ def _tempered(working: Working, own: Floats) -> Floats:
     squares = np.einsum("jii->ji", working.newton.gram.blocks[1]) / working.information[:, None]
     model = working.plan.model
     moves = np.maximum(np.abs(own) * model.design.leverage_arms(squares) / model.family.unit, 1)
-    return own * (1 + np.log(moves)) / moves
+    return own * np.maximum((1 + np.log(moves)) / moves, model.family.safe_share)
 
 
 def recalibrated(step: Linearisation, shift: Floats) -> Linearisation:
@@ -129,23 +131,23 @@ def recalibrated(step: Linearisation, shift: Floats) -> Linearisation:
     return structs.replace(step, bias_reduction=reduction)
 
 
-def _overshoots(solution: SitesSolved, trial: Working, origin: Point) -> np.ndarray:
+def _overshoots(solution: SitesSolved, trial: Working, origin: Point, lengths: Floats) -> Bools:
     """Mark the sites whose loss curves over twice as much along the step as its expansion said.
 
-    If none does, a Newton step has lowered the penalised loss. Pseudo-rows, which the loss leaves
+    If none does, a Newton step has lowered the penalised loss. One that is cut to a share of its
+    length, in `lengths`, may curve as much more. Pseudo-rows, which the loss leaves
     out, can account for one unit for each coefficient. A step can also lower the loss and land
     where it is too flat to find the way back, which shows as a collapse of the information.
 
-    Losses of two shapes cannot be compared, so then the curve is read from the change in slope.
+    Losses of two shapes cannot be compared, so then the sites measure the bend in the new one.
     """
     start, sites = solution.working, solution.working.newton.schur.sites
     move, model = trial.point.stacked() - origin.stacked(), start.plan.model
-    allowed = np.vecdot(start.newton.gram.times(move), move)
+    allowed = np.vecdot(start.newton.gram.times(move), move) * np.maximum(0.75 / lengths, 1)
     slack = np.maximum(sites.edf, 1) if trial.at and trial.at.bias_reduction else SITE_TOLERANCE
     allowed += solution.site_noise.noise * slack
-    if trial.plan.model.shape != model.shape:
-        bend = np.vecdot(start.gradient - trial.gradient, move) / 2
-        return ~(model.family.bend_to_next(bend) <= allowed)
+    if trial.sums.bend is not None:
+        return ~(model.family.bend_to_next(trial.sums.bend) <= allowed)
     bend = whole(trial.sums.loss) - whole(start.sums.loss) + np.vecdot(start.gradient, move)
     failed = ~(bend <= allowed)
     after = trial.newton.schur.sites

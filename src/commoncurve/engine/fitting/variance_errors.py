@@ -96,7 +96,7 @@ def with_variance_errors(solution: Solution, estimate: Estimate) -> Estimate:
     """Add the random effects' variances to an estimate, and what their errors do to the rest."""
     prior, transform, noise = solution.working.prior, solution.basis.transform, solution.noise
     assert prior is not None
-    mixed = as_mixed(solution.working, transform, solution.chosen, {})
+    mixed = as_mixed(solution.working, transform, solution.fit, {})
     information = Information(Evaluation(mixed, mixed.root_of(prior)))
     model, design = estimate.model, estimate.model.design
     maps = design.uncentre(estimate.setup.shifts)[0]

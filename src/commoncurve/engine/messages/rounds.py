@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from scipy.sparse import csr_array
 
 from commoncurve.engine.messages.stacks import Message, PerSite, Total
@@ -71,14 +71,26 @@ class OwnScores(PerSite, frozen=True, kw_only=True):
     ridges: Floats
 
 
+class Blur(PerSite, frozen=True, kw_only=True):
+    """What sets the width of a row's kernel, where the loss is smoothed.
+
+    A row u has the leverage u'Mu for the packed `leverage` M, and the log scale u' `spread` (m, P).
+    `heaps` has, in order, where each heap of equal outcomes begins and ends.
+    """
+
+    leverage: Floats
+    spread: Floats
+    heaps: Floats
+
+
 class SiteSetup(PerSite, frozen=True, kw_only=True):
     """How each site builds its columns.
 
     `shifts` are its means of the design's shifted variables. `base` is its linear predictor where
     all coefficients are zero, which keeps cross-products small. `selected` (m, extra) says what
     fills each extra column, with -1 for nothing. Beside its own principal components, a site
-    adjusts for its sparse columns times `loadings` (m, c, p), and for `scores` of its own. A
-    quantile's kernel follows each row's leverage in least squares, x' `own_inverse` x.
+    adjusts for its sparse columns times `loadings` (m, c, p), and for `scores` of its own. Stored
+    files know `blur` by another name, and hold nothing in it.
     """
 
     shifts: Floats
@@ -86,7 +98,7 @@ class SiteSetup(PerSite, frozen=True, kw_only=True):
     selected: Ints | None = None
     loadings: Floats | None = None
     scores: OwnScores | None = None
-    own_inverse: Floats | None = None
+    blur: Blur | None = field(default=None, name="own_inverse")
 
 
 class ModelRequest(Message, frozen=True, kw_only=True):
@@ -146,11 +158,15 @@ class BiasReduction(PerSite, frozen=True, kw_only=True):
 
 
 class Linearisation(Struct, frozen=True, forbid_unknown_fields=True):
-    """Where to expand the loss, and an earlier point that steps and leverages are taken from."""
+    """Where to expand the loss, and an earlier point that steps and leverages are taken from.
+
+    If the family was `reshaped` since, the loss at that point is no longer known.
+    """
 
     point: Point
     previous: Point
     bias_reduction: BiasReduction | None = None
+    reshaped: bool = False
 
 
 class ProductsRequest(ModelRequest, frozen=True, kw_only=True):
@@ -183,7 +199,8 @@ class SiteProducts(PerSite, frozen=True, kw_only=True):
     """For each random piece of each site, (m, pieces, ...): U'WU packed, U'(s r), and the loss.
 
     Least squares with no weights needs no `moments`. `halvings` (m,) is how often to halve the
-    step to this point for it to be sure to descend.
+    step to this point for it to be sure to descend. A family whose shape changes much may give
+    each site's `bend`, as in `steps`, and `shape_scores` (m, P) for a shape that differs by row.
     """
 
     MAXIMA: ClassVar[tuple[str, ...]] = ("halvings",)
@@ -194,6 +211,8 @@ class SiteProducts(PerSite, frozen=True, kw_only=True):
     loss: Floats
     halvings: Floats
     moments: SiteMoments | None
+    bend: Floats | None = None
+    shape_scores: Floats | None = None
 
 
 class ProductTotals(Total, frozen=True, kw_only=True):

@@ -62,9 +62,23 @@ class Expansion:
         """What a sandwich sums, where the rows have this `information` at the fit."""
         return RowScores(self, information)
 
+    def shape_terms(self) -> list[Floats]:
+        """Each row's part in each of the sums from which the family's shape is estimated."""
+        return self.at.model.family.shape_terms(self.at.y, self.at.eta, self.leverage)
+
+    def shape_scores(self) -> Floats:
+        """Each row's score for a shape that differs by row, if the family has set a `Blur`."""
+        raise NotImplementedError
+
+    def bend(self) -> Floats:
+        """How far each row's loss lies above its tangent at the previous point."""
+        at = self.at
+        loss, score, _ = at.model.family.expansion(at.y, at.previous)
+        return self.loss - self.rows.counted(loss - score * (at.eta - at.previous))
+
     def residuals(self, eta: Floats) -> Floats:
         """Those to bin along each curve, at the fit that predicts `eta`."""
-        found = self.at.model.family.for_rows(self.rows).residual(self.at.y, eta)
+        found = self.at.model.family.residual(self.at.y, eta)
         return found if self.rows.trials is None else found * np.sqrt(self.rows.trials)
 
     def totals(self, eta: Floats) -> dict[str, float]:

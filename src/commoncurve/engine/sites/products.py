@@ -27,6 +27,8 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) ->
     if wanted := family.dispersion.moments(model.options.weights is not None):
         moments = SiteMoments(**{name: np.zeros(sites) for name in SiteMoments.__struct_fields__})
     expand, shape_sums = Expander(model, request.at), np.zeros(family.shape_sums)
+    bend = np.zeros(sites) if request.at and request.at.reshaped else None
+    shape_scores = np.zeros((sites, design.size)) if request.setup.blur else None
     for rows in blocks:
         if not isinstance(rows, Rows):
             rows.add_products(gram, gradient, loss)
@@ -39,8 +41,11 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) ->
         rows.pieces.count(counts)
         if moments is not None:
             _add_moments(moments, wanted, rows, here)
-        shaping = family.for_rows(rows).shape_terms(here.at.y, here.at.eta, here.leverage)
-        shape_sums += [rows.weighted(terms).sum() for terms in shaping]
+        shape_sums += [rows.weighted(terms).sum() for terms in here.shape_terms()]
+        if shape_scores is not None:
+            rows.design.add_to(shape_scores, here.shape_scores())
+        if bend is not None:
+            rows.sites.add(bend, here.bend())
         if request.at is not None:
             rows.sites.raise_maxima(reach, np.abs(here.at.eta - here.at.previous))
         elif moments is not None:
@@ -57,8 +62,10 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) ->
             gram=gram.reshape(*shape, design.layout.length),
             gradient=gradient.reshape(*shape, design.size),
             loss=loss.reshape(shape),
-            halvings=_safe_halvings(reach / family.unit),
+            halvings=_safe_halvings(reach / family.unit, family.safe_share),
             moments=moments,
+            bend=bend,
+            shape_scores=shape_scores,
         ),
     )
 
@@ -85,12 +92,12 @@ def _add_moments(sums: SiteMoments, wanted: tuple[str, ...], rows: Rows, here: E
         rows.sites.add(sums.positive_rows, rows.weighted((here.at.y > 0).astype(float)))
 
 
-def _safe_halvings(reach: Floats) -> Floats:
+def _safe_halvings(reach: Floats, share: float) -> Floats:
     """How often to halve a Newton step that moves no row's predictor by more than `reach`.
 
     It is in the family's units, in each of which w changes by at most a factor of e.
-    So the share log(1 + reach) / reach of the step descends. Only the whole number travels, since
-    the reach itself describes one row.
+    So the share log(1 + reach) / reach of the step descends, as does the family's own `share`. Only
+    the whole number travels, since the reach itself describes one row.
     """
     reach = np.maximum(reach, 1.0)
-    return np.ceil(np.log2(reach / np.log1p(reach)))
+    return np.ceil(-np.log2(np.maximum(np.log1p(reach) / reach, share)))

@@ -62,7 +62,7 @@ class ResidualSums:
         if self._own_meat is not None:
             scores.add_own_meat(self._own_meat, found)
         if self._own_squares is not None:
-            rows.add_own_products(self._own_squares, rows.weighted(np.ones(len(y))))
+            rows.add_own_products(self._own_squares, scores.relative_information)
         if self._sharpening is not None and found.sharpening is not None:
             rows.design.add_to(self._sharpening, found.sharpening)
         rows.sites.add(self.variance, found.variance)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.engine.messages.rounds import ModelRequest, SiteSetup
+from commoncurve.engine.messages.rounds import Blur, ModelRequest, SiteSetup
 from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.arrangement import arranged, repeat_edges
 from commoncurve.errors import CommonCurveError, nearest
@@ -44,7 +44,7 @@ class Rows:
     weights: Floats | None
     trials: Floats | None
     chunk: Chunk
-    own_inverse: Floats | None
+    blur: Blur | None
 
     @property
     def site(self) -> Ints:
@@ -72,11 +72,6 @@ class Rows:
     def own_design(self) -> SparseRows:
         """X alone, with its columns numbered as in the whole design."""
         return self.design.part(slice(self.own, None))
-
-    @cached_property
-    def leverage(self) -> Floats | None:
-        """That in least squares on the site's own columns, where the family needs it."""
-        return None if self.own_inverse is None else self.own_forms(self.own_inverse)
 
     def slot(self, slot: int, first: int) -> SparseRows:
         """One slot alone, with its columns counted from `first`."""
@@ -234,7 +229,7 @@ def design_rows(
         if not (last and _same_columns(last, request)):
             asked = ModelRequest(names=request.names, model=model, setup=setup)
             chunk.cache[Rows] = asked, (kept := list(blocks(chunk)))
-        yield from (replace(rows, own_inverse=setup.own_inverse) for rows in kept)
+        yield from (replace(rows, blur=setup.blur) for rows in kept)
 
 
 def _same_columns(one: ModelRequest, other: ModelRequest) -> bool:
@@ -283,7 +278,7 @@ def build_rows(
         weights=None if chunk.weights is None else chunk.weights / model.mean_weight,
         trials=_trials(model, chunk),
         chunk=chunk,
-        own_inverse=setup.own_inverse,
+        blur=setup.blur,
     )
 
 

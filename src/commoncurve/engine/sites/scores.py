@@ -12,6 +12,7 @@ from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.sparse_rows import Influence
 
 if TYPE_CHECKING:
+    from commoncurve.engine.messages.rounds import SiteFit
     from commoncurve.engine.sites.expansion import Expansion
     from commoncurve.engine.sites.rows import Rows
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 class Variances:
     """Arrays by row. `score` and `information` are s r and s w at the fit, which predicts `eta`.
 
-    The score holds any `sharpening`, which a site's own coefficients do without.
+    The score holds any `sharpening`. `own_score` is that for the site's own coefficients.
 
     `variance` is the estimate for the score: the share `moderation` of the `modelled` variance,
     and the rest from the row's own squared score times its `inflation`. `own_moderation` is that
@@ -30,6 +31,7 @@ class Variances:
 
     eta: Floats
     score: Floats
+    own_score: Floats
     sharpening: Floats | None
     information: Floats
     modelled: Floats
@@ -65,12 +67,20 @@ class RowScores:
         """What the model's variance of each score is in proportion to, beside the row's weight."""
         return self.information
 
+    @property
+    def relative_information(self) -> Floats:
+        """What each row's mean information is in proportion to, where sites borrow theirs."""
+        return self.sizes
+
     def at_fit(self, moved: Floats) -> Floats:
         """Each score, once the predictor has `moved` so far."""
         return self.here.score - self.here.information * moved
 
-    def sharpening(self, eta: Floats) -> Floats | None:
-        """What each score gains in a last step for theta, if the loss is a smoothed one."""
+    def smoothing(self, eta: Floats, sites: SiteFit) -> tuple[Floats, Floats] | None:
+        """If the loss is a smoothed one, what each score gains in a last step for theta.
+
+        With it comes the squared coefficient of variation of the row's information.
+        """
         return None
 
     def kept(self, left: Floats, typical_weight: Floats) -> Floats:
@@ -101,8 +111,7 @@ class RowScores:
         self.add_modelled(out, found.variance)
 
     def add_own_meat(self, out: Floats, found: Variances) -> None:
-        score = found.score if found.sharpening is None else found.score - found.sharpening
-        squared = score**2 * found.inflation
+        squared = found.own_score**2 * found.inflation
         self.rows.add_own_products(out, squared + found.own_moderation * (found.modelled - squared))
 
     def add_cells(self, scores: Floats, totals: Floats, cell: Ints, found: Variances) -> None:

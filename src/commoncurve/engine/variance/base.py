@@ -140,7 +140,8 @@ class Variance:
         """What to add to the covariance of theta for each lambda that REML chose."""
         basis = solved.basis
         doubt = smoothness_covariance(solved.chosen, basis.fixed, basis.breaks, solved.noise)
-        return basis.transform @ doubt @ basis.transform.T
+        transform = basis.transform / solved.gains
+        return transform @ doubt @ transform.T
 
     def degrees(self, numerator: Floats, denominator: Floats, most: float) -> Floats:
         """Coefficients' degrees of freedom, from the sums in `SiteResiduals`."""

@@ -50,8 +50,11 @@ class RowVariances:
         scores = here.scores(information, self.variance.corrected)
         moved = scores.times(self.step)
         eta, score = here.at.eta + moved, scores.at_fit(moved)
-        if (sharpening := scores.sharpening(eta) if request.final else None) is not None:
-            score = score + sharpening
+        smoothing = scores.smoothing(eta, sites) if request.final else None
+        own_score = score
+        if smoothing:  # A site that borrows allows for its own fit in its information instead.
+            score = score + smoothing[0]
+            own_score = np.where(rows.at_site(sites.borrowed) > 0, own_score, score)
         if request.at is not None:
             eta += rows.at_site(sites.recalibration)
         modelled = rows.weighted(scores.sizes) * rows.at_site(sites.dispersion)
@@ -66,13 +69,14 @@ class RowVariances:
         if self.moderates_own:
             trust = request.model.family.dispersion.trust(sites, rows, left)
             noisiness *= 1 - own_share * (2 - own_share) * trust * ~exact
-        if sharpening is not None:  # An error goes as one over the information, so has its noise.
+        if smoothing:  # An error goes as one over the information, so has its noise.
             own = rows.at_site((1 - sites.borrowed) * sites.typical_weight) / scores.sizes
-            noisiness += 2 * request.model.family.roughness * own**2 * ~exact
+            noisiness += 2 * smoothing[1] * own**2 * ~exact
         return scores, Variances(
             eta=eta,
             score=score,
-            sharpening=sharpening,
+            own_score=own_score,
+            sharpening=smoothing[0] if smoothing else None,
             information=information,
             modelled=modelled,
             inflation=inflation,

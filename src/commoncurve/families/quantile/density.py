@@ -1,8 +1,8 @@
 """The density at a quantile, where a site has too few rows near it to measure its own.
 
 A site's X'WX rests on the rows within a bandwidth of the fit, which may be two or three. So for
-the errors of its coefficients it is averaged with what all sites suggest: X'X times their density,
-scaled by the site's mean loss, which measures its spread from all of its rows.
+the errors of its coefficients it is averaged with what all sites suggest: the sum of xx' times
+their density, over each row's local scale. In a study that scale is the site's mean loss.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.fitting.working import Working, expand, whole
-from commoncurve.engine.messages.rounds import PRIOR_EVENTS, SiteSetup
+from commoncurve.engine.messages.rounds import PRIOR_EVENTS, Blur
 from commoncurve.families.disclosure import OfObservedInformation
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import generalised_inverse
@@ -39,21 +39,13 @@ def borrowed_shares(working: Working) -> Floats:
     return prior / (prior + plan.rows / (1 + plan.model.family.roughness))
 
 
-def with_leverages(least_squares: Working, typical_weight: Floats) -> SiteSetup:
-    """Tell the sites how far least squares leaves their own coefficients uncertain."""
-    inverse = least_squares.newton.schur.sites.inverse * typical_weight[:, None, None]
-    return structs.replace(least_squares.plan.setup, own_inverse=inverse)
-
-
-def steadied_inverse(solution: SitesSolved, squares: Floats) -> Floats:
-    """(X'WX)^- with the shares borrowed, given the lower triangle of each site's X'X."""
-    working, density = solution.working, solution.density
-    expected = (squares + np.triu(squares.swapaxes(1, 2), 1)) * sharpness(working)[:, None, None]
+def steadied_inverse(solution: SitesSolved, expected: Floats) -> Floats:
+    """(X'WX)^- with the shares borrowed, given the lower triangle of what all sites suggest."""
+    working, whole = solution.working, expected + np.triu(expected.swapaxes(1, 2), 1)
     own, shares = working.informative.gram.blocks[1], borrowed_shares(working)[:, None, None]
     near = working.plan.rows / (1 + working.plan.model.family.roughness)
     drawn = 1 + working.newton.schur.sites.rank / near  # Each coefficient draws one row to the fit.
-    mixture = (1 - shares) * own + shares * density * expected
-    return generalised_inverse(mixture)[0] * drawn[:, None, None]
+    return generalised_inverse((1 - shares) * own + shares * whole)[0] * drawn[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -72,4 +64,8 @@ class OfQuantile(OfObservedInformation):
         even = yield from expand(plan.with_shape(()))
         assert even.sums.moments is not None
         typical = even.sums.moments.weighted_expected / even.sums.moments.expected
-        return replace(plan, setup=with_leverages(even, typical))
+        sites, design = even.newton.schur.sites, plan.model.design
+        common = np.zeros((design.common, design.common))
+        hat = design.layout.pack(common, 0 * sites.z_on_x, sites.inverse * typical)
+        blur = Blur(leverage=hat, spread=np.zeros((1, design.size)), heaps=np.zeros((1, 0)))
+        return replace(plan, setup=structs.replace(plan.setup, blur=blur))

@@ -1,28 +1,34 @@
-"""A quantile of the outcome, by the check loss smoothed with a normal kernel.
+"""A quantile of the outcome, by the smoothed check loss of `kernel`.
 
-For the residual r = y - eta, the quantile tau and the bandwidth h,
-
-    loss = r (tau - Phi(-r / h)) + h phi(r / h),   score = tau - Phi(-r / h),
-
-and the information is phi(r / h) / h, whose mean is the density of y at its quantile.
+A fit goes through stages: least squares, then kernels that narrow and come to follow the local
+scale of `spread`, and at last, if nothing is penalised, the `exact` minimum. A study has one scale.
 """
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import ndtr, ndtri, owens_t
+from msgspec import structs
+from scipy.special import ndtri, owens_t
 
 from commoncurve.engine.fitting.plan import Reshaping
+from commoncurve.engine.fitting.steps import squared_lengths
 from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows
 from commoncurve.errors import CommonCurveError
 from commoncurve.families.base import Family, ObservedInformation
 from commoncurve.families.links import LeastSquares
-from commoncurve.families.quantile import density, limits
+from commoncurve.families.quantile import density, exact, limits, spread
+from commoncurve.families.quantile.kernel import (
+    NARROWING,
+    PER_STEP,
+    TAIL,
+    Kernel,
+    normal,
+    roughness,
+)
 from commoncurve.families.quantile.signs import SignExpansion, Signs
 from commoncurve.families.wording import QuantileWording
 from commoncurve.linalg.arrays import Floats
@@ -31,30 +37,20 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.census import Census
     from commoncurve.engine.fitting.estimate import Estimate
     from commoncurve.engine.fitting.plan import Plan
-    from commoncurve.engine.fitting.solution import SitesSolved
+    from commoncurve.engine.fitting.solution import SitesSolved, Solution
     from commoncurve.engine.fitting.working import Working
-    from commoncurve.engine.messages.rounds import BiasReduction, SiteResiduals, SiteSetup
+    from commoncurve.engine.messages.exchange import Exchange
+    from commoncurve.engine.messages.rounds import BiasReduction, Point, SiteResiduals
     from commoncurve.engine.messages.totals import WorkingTotals
     from commoncurve.model.design import Model
     from commoncurve.model.formula.syntax import Formula, Variable
 
 # The start takes outcomes within this many times the range of their middle 90%.
 WILD_RANGES = 10.0
-# A row's information gains this times its score over its distance from the fit: under 1% in all.
-# A Newton step is then bounded where no row lies near the fit, whatever the outcome's scale there.
-TAIL = 0.002
-# A bandwidth of this many steps of a rounded outcome leaves ripples of 1% of a step in a quantile.
-PER_STEP = 0.4
 # A row's kernel has at least this share of the variance of its fitted value.
 INDUCED = 0.5
-# The bandwidth narrows by at most this factor at once, so that a Newton step can follow it.
-NARROWING = 3.0
-# It stands once it would change by less than this share.
+# The bandwidth stands once it would change by less than this share, and each scale by twice that.
 SETTLED = 0.15
-
-
-def _normal(z: Floats) -> Floats:
-    return np.exp(-0.5 * z * z) / np.sqrt(2 * np.pi)
 
 
 class AnyQuantile(ObservedInformation, LeastSquares):
@@ -83,8 +79,8 @@ class AnyQuantile(ObservedInformation, LeastSquares):
         return LeastSquaresStart(quantile)
 
     def with_shape(self, shape: tuple[float, ...]) -> Family:
-        """The start has a step and a reach, and the fit a step, a bandwidth and a density."""
-        stage = Quantile if len(shape) == 3 else LeastSquaresStart
+        """The start has a step and a reach, and the fit at least three numbers."""
+        stage = Quantile if len(shape) >= 3 else LeastSquaresStart
         return stage(self.quantile, *shape)
 
     def tallied(self, formula: Formula) -> tuple[Variable, ...]:
@@ -94,7 +90,7 @@ class AnyQuantile(ObservedInformation, LeastSquares):
         limits.check_tail(self.quantile, int(census.survey.counts.rows.sum()))
         if (counts := census.survey.responses) is None:
             return ()
-        limits.check_heaping(self.quantile, counts.heap(self.quantile))
+        limits.check_values(len(counts.values))
         return counts.step, WILD_RANGES * float(np.ptp(counts.quantiles([0.05, 0.95])))
 
     def start(self, census: Census) -> tuple[Floats, float]:
@@ -122,13 +118,13 @@ class AnyQuantile(ObservedInformation, LeastSquares):
     def aic(self, deviance: float, saturated: float, rows: int, parameters: float) -> float:
         return np.nan
 
-    def _narrowed(self, sd: float, last: float, rows: int, edf: float, spread: float) -> Reshaping:
-        """The bandwidth for residuals of this `sd`. The fit is now ndtri(tau) * `spread` high."""
+    def _narrowed(self, sd: float, last: float, rows: int, edf: float, whole: float) -> Reshaping:
+        """The bandwidth for residuals of this `sd`. The fit is now ndtri(tau) * `whole` high."""
         wanted = np.hypot(sd * ((edf + np.log(rows)) / rows) ** 0.4, PER_STEP * self.step)
         bandwidth, z = float(max(wanted, last / NARROWING)), ndtri(self.quantile)
         smoothed = np.hypot(sd, bandwidth)
-        shape = (self.step, bandwidth, float(_normal(z) / smoothed))
-        return Reshaping(shape, float(z * (smoothed - spread)))
+        shape = (self.step, bandwidth, float(normal(z) / smoothed))
+        return Reshaping(shape, float(z * (smoothed - whole)))
 
 
 class LeastSquaresStart(AnyQuantile):
@@ -157,8 +153,12 @@ class LeastSquaresStart(AnyQuantile):
         """
         return replace(plan.with_shape(shape), even_matrix=totals.matrix / totals.information)
 
-    def next_setup(self, solution: SitesSolved) -> SiteSetup:
-        return density.with_leverages(solution.working, solution.site_noise.typical_weight)
+    def reshaped_by_site(self, solution: Solution, reshaping: Reshaping | None) -> Reshaping | None:
+        """The scale starts at that of normal residuals."""
+        assert reshaping is not None
+        scale = 0.12 / reshaping.shape[2]
+        shape = (*reshaping.shape, scale, scale / 1e4)
+        return Reshaping(shape, reshaping.shift, spread.first_blur(solution), solution)
 
     def bend_to_next(self, bend: Floats) -> Floats:
         """The check loss is in other units than a sum of squares, so the two say nothing."""
@@ -166,25 +166,38 @@ class LeastSquaresStart(AnyQuantile):
 
 
 class Quantile(AnyQuantile):
-    """The shape is the `step`, the kernel's `bandwidth`, and the mean `density` at the quantile."""
+    """The shape begins with the `step`, and a typical row's `bandwidth` and `density`."""
 
+    safe_share = TAIL
     left_after = Family.left_after
     working_response = Family.working_response
 
-    def __init__(self, quantile: float, step: float, bandwidth: float, density: float) -> None:
-        """`density` is that of the residuals at 0, and `bandwidth` is the kernel's SD."""
+    def __init__(
+        self,
+        quantile: float,
+        step: float,
+        bandwidth: float,
+        density: float,
+        scale: float = 1.0,
+        least: float = 0.0,
+        narrowing: float = 1.0,
+    ) -> None:
+        """`density` is that of the residuals at 0, and `bandwidth` is the kernel's SD.
+
+        `scale` is the s0 of `spread`, which falls to about `least` if all rows lie on a heap.
+        `narrowing` multiplies every width, as in `exact`.
+        """
         super().__init__(quantile, step)
         self.bandwidth, self.density = bandwidth, density
-        self._widths: Floats | float = bandwidth
-        self._blur: Floats | float = 0.0
+        self._scale, self._least, self._narrowing = scale, least, narrowing
+        # A narrowed kernel holds hardly more rows than coefficients, so its steps lean on the tail.
+        self.kernel = Kernel(quantile, bandwidth, TAIL if narrowing == 1 else 10 * TAIL)
         self.unit = quantile * (1 - quantile) / density  # It moves the log odds of y < eta by 1.
-        self.roughness = 1 / (2 * np.sqrt(np.pi) * bandwidth * density) - 1
+        self.roughness = float(roughness(np.array(bandwidth * density)))
         z = ndtri(quantile)
-        blur = min(float(bandwidth * density / _normal(z)), 1.0)  # Its share of the smoothed SD.
-        self.score_variance = quantile * (1 - quantile) - 2 * owens_t(
-            z, blur / np.sqrt(2 - blur**2)
-        )
-        self.dispersion = Signs(self.score_variance)
+        blur = min(float(bandwidth * density / normal(z)), 1.0)  # Its share of the smoothed SD.
+        lost = 2 * owens_t(z, blur / np.sqrt(2 - blur**2))
+        self.dispersion = Signs(self.kernel.variance - lost, density)
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         """Twice the check loss itself."""
@@ -197,54 +210,77 @@ class Quantile(AnyQuantile):
         return self.expansion(y, eta)[1:]
 
     def expansion(self, y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
-        z = (y - eta) / self._widths
-        score, kernel = self.quantile - ndtr(-z), _normal(z)
-        information = (kernel + TAIL * np.abs(score) / np.sqrt(1 + z * z)) / self._widths
-        return self._widths * (z * score + kernel), score, information
+        return self.kernel.expansion(y - eta)[:3]
 
     def expand(self, rows: Rows, at: Predictors) -> Expansion:
-        law = self.for_rows(rows)
-        loss, score, information = map(rows.counted, law.expansion(at.y, at.eta))
-        both = (score, information, score, information)
-        return SignExpansion(rows, at, loss, *both, 0.0, law.sharpening)
-
-    def for_rows(self, rows: Rows) -> Self:
         """A row whose fit is less certain than the kernel is wide takes a wider one.
 
         That is Brown and Wang's (2005) induced smoothing. The loss of a rare level is then smooth
         on the scale of its error, and does not hang on the one row nearest the fit.
         """
-        if rows.leverage is None:
-            return self
-        found = copy(self)
-        found._blur = rows.leverage * (self.score_variance / self.density**2)
-        found._widths = np.sqrt(np.maximum(self.bandwidth**2, INDUCED * found._blur))
-        return found
-
-    def sharpening(self, y: Floats, eta: Floats) -> Floats:
-        """The kernel, and the error in a site's own coefficients, each blur the outcome's law.
-
-        That moves a quantile outwards, and more where the spread is small, so it tilts the curve.
-        Blurring twice as much doubles the bias, and the difference takes it out (Tukey's twicing).
-        """
-        residual, wider = y - eta, np.sqrt(2 * self._widths**2 + self._blur)
-        return ndtr(-residual / wider) - ndtr(-residual / self._widths)
+        assert rows.blur is not None
+        levers = rows.design.forms(rows.blur.leverage, at.model.design.layout.offsets)
+        scales = np.exp(np.clip(rows.times(rows.blur.spread), -20, 20))
+        rounding, induced = (PER_STEP * self.step) ** 2, INDUCED * self.unit / self.density * levers
+        squares = np.maximum(self.bandwidth**2 - rounding, induced) * scales**2 + rounding
+        kernel = replace(self.kernel, widths=self._narrowing * np.sqrt(squares))
+        *expanded, heights = kernel.expansion(at.y - at.eta)
+        loss, score, information = map(rows.counted, expanded)
+        both = (score, information, score, information)
+        local = (self.density / scales, scales, levers, self._scale, self._least)
+        return SignExpansion(rows, at, loss, *both, 0.0, kernel, heights, *local)
 
     def residual(self, y: Floats, eta: Floats) -> Floats:
-        return self.derivatives(y, eta)[0] / np.sqrt(self.quantile * (1 - self.quantile))
-
-    def shape_terms(self, y: Floats, eta: Floats, leverage: Floats | float) -> list[Floats]:
-        return [np.ones_like(y), _normal((y - eta) / self._widths) / self._widths]
+        return self.kernel.score(y - eta) / np.sqrt(self.kernel.variance)
 
     def reshaped(self, sums: Floats, rows: int, edf: float, explained: float) -> Reshaping | None:
+        found = self._narrower(sums, rows, edf, 0.0)
+        return None if abs(np.log(found.shape[1] / self.bandwidth)) < SETTLED else found
+
+    def reshaped_by_site(self, solution: Solution, reshaping: Reshaping | None) -> Reshaping | None:
+        """Step the scales too. A heap's rows would make the density infinite, so it is bounded.
+
+        Residuals say nothing of either while the fit is still moving by more than a bandwidth.
+        """
+        plan, totals, sums = solution.plan, solution.totals, solution.working.sums.shape_scores
+        assert plan.first is not None and plan.setup.blur is not None and sums is not None
+        common, own = squared_lengths(solution, solution.point)
+        moved = common * solution.noise + own @ solution.site_noise.noise
+        if moved > totals.information * self.bandwidth**2:
+            return None
+        last = plan.setup.blur.spread
+        gamma, mean = spread.step(plan.first, last, sums)
+        edf, least = totals.rank + float(solution.fit.influence.sum()), self._scale / 0.3
+        found = self._narrower(totals.shape_sums, totals.rows, edf, least)
+        length = spread.length(plan.first, gamma - last)
+        if max(abs(np.log(found.shape[1] / self.bandwidth)), length / 2) < SETTLED:
+            return None
+        # One shift serves all rows, so it must not outrun those of the least scale.
+        shift = found.shift * np.exp(-spread.length(plan.first, gamma))
+        blur = structs.replace(plan.setup.blur, spread=gamma)
+        return Reshaping((*found.shape, self._scale * np.exp(mean), self._least), shift, blur)
+
+    def _narrower(self, sums: Floats, rows: int, edf: float, least: float) -> Reshaping:
         """The residuals' SD is that of a normal law with their density at this quantile.
 
-        So a long tail on the other side, or a wild value, does not widen the kernel.
+        So a long tail on the other side, or a wild value, does not widen the kernel. One over the
+        density is taken to be at `least` so much.
         """
         last = self.bandwidth
-        spread = float(_normal(ndtri(self.quantile)) * sums[0] / sums[1])
-        found = self._narrowed(np.sqrt(max(spread**2 - last**2, 0)), last, rows, edf, spread)
-        return None if abs(np.log(found.shape[1] / last)) < SETTLED else found
+        whole = float(normal(ndtri(self.quantile)) * max(sums[0] / sums[1], least))
+        return self._narrowed(np.sqrt(max(whole**2 - last**2, 0)), last, rows, edf, whole)
+
+    def exact_point(self, solution: Solution) -> Exchange[Point | None]:
+        """REML and random effects need a smooth loss, and so does an outcome that is rounded."""
+        model = solution.plan.model
+        if solution.fit.penalty.any() or model.options.mixed or self._coarse:
+            return None
+        return (yield from exact.narrowed(solution))
+
+    @property
+    def _coarse(self) -> bool:
+        """Whether rounding, more than the noise, sets the bandwidth."""
+        return 2 * (PER_STEP * self.step) ** 2 > self.bandwidth**2
 
     def further_totals(self, working: Working) -> dict[str, float]:
         sharpness = float(working.weights @ density.sharpness(working))
@@ -260,7 +296,10 @@ class Quantile(AnyQuantile):
     def own_inverse(self, solution: SitesSolved, sums: SiteResiduals) -> Floats:
         if sums.own_squares is None:
             return super().own_inverse(solution, sums)
-        return density.steadied_inverse(solution, sums.own_squares)
+        if solution.working.plan.first is not None:
+            return density.steadied_inverse(solution, sums.own_squares * self.density)
+        scales = density.sharpness(solution.working)[:, None, None]
+        return density.steadied_inverse(solution, sums.own_squares * scales * solution.density)
 
     def modelled_degrees(self, residual: float, local: float) -> float:
         """The information is itself estimated from the rows nearby."""
@@ -274,7 +313,7 @@ class Quantile(AnyQuantile):
         return "d2_pinball_score", {"alpha": self.quantile}
 
     def check_site_curves(self, model: Model) -> None:
-        if 2 * (PER_STEP * self.step) ** 2 > self.bandwidth**2:  # Rounding sets the bandwidth.
+        if self._coarse:
             raise CommonCurveError(
                 f"{model.formula.response.label!r} is rounded too coarsely for test_common_curve: "
                 "where a site's quantile lies between two values would pass for a curve of its own."

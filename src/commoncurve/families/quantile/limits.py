@@ -14,11 +14,19 @@ def check_tail(quantile: float, rows: int) -> None:
         )
 
 
+def check_values(count: int) -> None:
+    if count <= 2:
+        raise CommonCurveError(
+            f"The outcome has {count} distinct value(s), so its quantile has no curve to fit. "
+            "Model whether it has one of them with family='binomial'."
+        )
+
+
 def check_heaping(quantile: float, share: float) -> None:
-    """`share` of the outcomes have the one value at which the quantile lies."""
+    """In a study, whose bandwidth cannot follow a heap, this `share` lies on the quantile."""
     if share >= MAX_HEAP:
         raise CommonCurveError(
             f"{share:.0%} of the outcomes have one value, such as a cost of 0, and it is the "
-            f"{quantile:g} quantile. So that quantile has no curve to fit. Model whether "
+            f"{quantile:g} quantile. A study cannot fit that quantile. Model whether "
             "the outcome has that value with family='binomial', or choose another quantile."
         )

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 
 # It bounds the size of a survey's reply. Up to this many distinct values, quantiles are exact.
 MAX_BINS = 8192
@@ -36,26 +36,37 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def step(self) -> float:
-        """The mean gap from a repeated value to its nearest neighbour: 1 for whole numbers."""
+        """The mean gap from a repeated value to its nearest neighbour: 1 for whole numbers.
+
+        Rounding repeats the neighbours too, so no value counts for more rows than the fuller of
+        its two. A heap then counts for none.
+        """
         if self.shift or len(self.values) < 2:
             return 0.0
-        gaps = np.diff(self.values, prepend=-np.inf, append=np.inf)
-        return float((self.counts - 1) @ np.minimum(gaps[:-1], gaps[1:]) / self.counts.sum())
+        gaps, padded = np.diff(self.values, prepend=-np.inf, append=np.inf), np.pad(self.counts, 1)
+        counts = np.minimum(self.counts, np.maximum(padded[:-2], padded[2:]))
+        return float((counts - 1) @ np.minimum(gaps[:-1], gaps[1:]) / counts.sum())
 
     def quantiles(self, shares: list[float]) -> Floats:
         return self.centres[
             np.searchsorted(self.counts.cumsum(), self.counts.sum() * np.array(shares))
         ]
 
-    def heap(self, quantile: float) -> float:
-        """The share of the value at this quantile if it is a heap, or else 0.
+    @property
+    def heaped(self) -> Bools:
+        """Marks the bins that dwarf both their neighbours, or both bins if there are only two."""
+        padded = np.pad(self.counts, 1)
+        return (self.counts > HEAPED * np.maximum(padded[:-2], padded[2:])) | (len(padded) <= 4)
 
-        It is one if it dwarfs both its neighbours, or if there are only two values.
-        """
+    def heap(self, quantile: float) -> float:
+        """The share of the value at this quantile if it is a heap, or else 0."""
         place = np.searchsorted(np.cumsum(self.counts), quantile * self.counts.sum())
-        before, count, after = np.pad(self.counts, 1)[place : place + 3]
-        heaped = count > HEAPED * max(before, after) or len(self.values) <= 2
-        return float(count / self.counts.sum() * heaped)
+        return float(self.counts[place] / self.counts.sum() * self.heaped[place])
+
+    def edges(self, bins: Bools) -> Floats:
+        """In order, the least value in each marked bin and the least above it."""
+        floors = _reflect(self.values[bins].view(np.int64))
+        return _reflect(np.add.outer(floors, [0, 1 << self.shift]).ravel()).view(np.float64)
 
 
 def histogram(values: Floats, shift: int = 0) -> Histogram:
