@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.noise import SiteNoise
     from commoncurve.engine.fitting.solution import Solved
     from commoncurve.engine.fitting.working import Working
-    from commoncurve.engine.messages.rounds import SiteFit
+    from commoncurve.engine.messages.rounds import SiteFit, SiteResiduals
     from commoncurve.engine.messages.totals import WorkingTotals
     from commoncurve.engine.sites.rows import Rows
 
@@ -91,6 +91,10 @@ class Dispersion:
         """Its degrees of freedom, given the residuals'."""
         return residual
 
+    def effective_rows(self, rows: int, local: SiteResiduals) -> float:
+        """How many equal rows would measure the variance of a sum of scores as well as these."""
+        return rows
+
     def site_scales(self, estimate: Estimate) -> Floats:
         """What each site's squared scores are divided by, so that none drowns the others."""
         return np.fmax(estimate.sites.dispersion, 1e-6 * estimate.dispersion)
@@ -109,6 +113,14 @@ class OfCounts(Dispersion):
 
     def moments(self, weighted: bool) -> tuple[str, ...]:
         return (*MOMENTS, "outcome", "positive_rows")
+
+    def effective_rows(self, rows: int, local: SiteResiduals) -> float:
+        """A few large counts can hold most of the variance, and more so if they are overdispersed.
+
+        For estimated variances v it is 3 sum(v)**2 / sum(v**2), which normal scores make `rows`.
+        """
+        squares = -float(local.excess.sum()) / 2
+        return min(rows, 3 * float(local.variance.sum()) ** 2 / squares) if squares > 0 else rows
 
 
 class Known(Dispersion):

@@ -69,7 +69,7 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
         raise CommonCurveError(
             f"Under this null, the basis of s({smooth.name}) leaves nothing to test."
         )
-    degrees = estimate.curves[s].degrees
+    degrees = _degrees(estimate, s)
     if len(units.rows) == 1 or (statistic == "combined" and model.options.method != "average"):
         value, p_value = at_pooled_fit(units, columns, fitted, theta, degrees)
     else:
@@ -121,7 +121,7 @@ def equality_test(estimate: Estimate, curves: list[int]) -> TestResult:
     columns = np.hstack(list(np.tensordot(level_contrasts(shares).T, each, 1)))
     count, fixed = len(curves) - 1, 0.0 if model.smooths[finest].penalty == 0 else None
     columns = directions(units, columns, np.tile(penalty, count), fitted, fixed, count)
-    degrees = min(estimate.curves[s].degrees for s in curves)
+    degrees = min(_degrees(estimate, s) for s in curves)
     value, p_value = at_pooled_fit(units, columns, fitted, np.zeros(design.common), degrees)
     term = model.smooth_terms[model.sources[finest]]
     return TestResult(
@@ -130,6 +130,10 @@ def equality_test(estimate: Estimate, curves: list[int]) -> TestResult:
         f"Penalised likelihood ratio test that s({term.label}) has one shape in every level of "
         f"{term.by}.",
     )
+
+
+def _degrees(estimate: Estimate, s: int) -> float:
+    return estimate.curves[s].test_degrees or estimate.curves[s].degrees
 
 
 def at_pooled_fit(

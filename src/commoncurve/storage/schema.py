@@ -63,6 +63,7 @@ class _Curve(_Part):
     density: Floats
     residuals: Floats | None
     variant: str
+    test_degrees: float | None = None
 
 
 class _Joint(_Part):

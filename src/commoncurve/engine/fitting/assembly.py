@@ -53,7 +53,7 @@ def assemble(
         own = own + own_step[:, :, None] * own_step[:, None]
     fitted = (exact or point).stacked() + np.outer(plan.setup.base, design.constant)
     flags: Ints = np.zeros(local.df_numerator.shape, np.int64)
-    curves = curve_facts(solution, meat.reply.total)
+    curves = curve_facts(solution, meat.reply.total, local)
     refuted = [] if model.options.robust or meat.variance.model_share else [REFUTED]
     by_piece, events = model.pieces > 1, plan.events
     if local.separation:

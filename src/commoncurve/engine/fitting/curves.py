@@ -1,45 +1,52 @@
 """What a fit says of each curve and joint term, and the signs that a basis is too stiff."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import chdtrc
 
 from commoncurve.engine.fitting.estimate import CurveFacts, JointFacts
 from commoncurve.engine.fitting.solution import Solved
-from commoncurve.engine.messages.rounds import ResidualTotals
+from commoncurve.engine.messages.rounds import ResidualTotals, SiteResiduals
 from commoncurve.engine.variance import variance_of
+from commoncurve.engine.variance.base import Support
 
 NEARLY_ALL = 0.8
 TREND_LEVEL = 1e-4
 
 
-def curve_facts(solution: Solved, total: ResidualTotals) -> list[CurveFacts]:
-    """Curve s has penalty s, since the curves come first and have one each."""
-    plan, rows, variance = (
-        solution.plan,
-        solution.totals.rows,
-        variance_of(solution.plan.model.options),
-    )
-    each = zip(plan.model.smooths, solution.basis.bases, solution.edfs, strict=False)
-    return [
-        CurveFacts(
-            edf=edf,
-            functions=bases[0].size,
+def curve_facts(
+    solution: Solved, total: ResidualTotals, local: SiteResiduals | None = None
+) -> list[CurveFacts]:
+    """Curve s has penalty s, since the curves come first and have one each.
+
+    A test is of scores, so the noise in the information takes none of its degrees of freedom.
+    """
+    plan, rows, found = solution.plan, solution.totals.rows, []
+    variance, roughness = variance_of(plan.model.options), plan.model.family.roughness
+    for s, smooth in enumerate(plan.model.smooths):
+        units = None if local is None else float(variance.units(solution, local)[s])
+        support = Support(solution.edfs[s], total.bins[s, :, 0].sum() / rows, units)
+        basis = solution.basis.bases[s][0]
+        facts = CurveFacts(
+            edf=support.edf,
+            functions=basis.size,
             penalty=float(solution.fit.lambdas[s] / rows),
-            degrees=variance.curve_degrees(solution, total, edf, total.bins[s, :, 0].sum() / rows),
+            degrees=variance.curve_degrees(solution, total, replace(support, roughness=roughness)),
+            test_degrees=variance.curve_degrees(solution, total, support),
             density=plan.density(s),
             residuals=total.bins[s, : len(smooth.bins) + 1],
-            variant=bases[0].variant,
+            variant=basis.variant,
         )
-        for s, (smooth, bases, edf) in enumerate(each)
-    ]
+        found.append(facts)
+    return found
 
 
 def joint_facts(solution: Solved, total: ResidualTotals) -> list[JointFacts]:
     """The same for the joint terms, each of which has all the rows."""
     model, basis, rows, found = solution.plan.model, solution.basis, solution.totals.rows, []
-    variance = variance_of(model.options)
+    variance, roughness = variance_of(model.options), model.family.roughness
     for place, (_, columns) in list(enumerate(model.design.penalised_parts))[len(model.smooths) :]:
         edf, start = solution.edfs[place], basis.blocks[place].start
         own = [penalty.start == start for penalty in basis.penalties.each]
@@ -48,8 +55,10 @@ def joint_facts(solution: Solved, total: ResidualTotals) -> list[JointFacts]:
             edf=edf,
             functions=[margin.size for margin in basis.bases[place]],
             penalties=(solution.fit.lambdas[own] / rows).tolist(),
-            degrees=variance.curve_degrees(solution, total, edf, 1.0),
-            test_degrees=variance.curve_degrees(solution, total, along_one, 1.0),
+            degrees=variance.curve_degrees(solution, total, Support(edf, roughness=roughness)),
+            test_degrees=variance.curve_degrees(
+                solution, total, Support(along_one, roughness=roughness)
+            ),
             totals=solution.totals.columns[columns],
         )
         found.append(facts)

@@ -24,6 +24,7 @@ class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     `density` counts rows in equal bins of the range. `residuals` (bins, 3) holds the count, sum
     and sum of squares of Pearson residuals in the model's bins. `variant` is the basis's.
+    `test_degrees` are those of its tests, if they are not the same.
     """
 
     edf: float
@@ -33,6 +34,7 @@ class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     density: Floats
     residuals: Floats | None = None
     variant: str = ""
+    test_degrees: float | None = None
 
 
 class JointFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

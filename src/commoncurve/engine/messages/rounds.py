@@ -304,6 +304,7 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     `variance` sums the rows' estimated variances v, and `excess` sums (squared score - v)**2 -
     2 v**2, which is how far a squared sum of scores, less its estimated mean, varies beyond normal
     theory. `exact` counts the rows fitted exactly, and `clusters` a finished site's clusters.
+    `curve_clusters` (m, 2, curves) sums each cluster's W in the rows of each curve, and its square.
     """
 
     rows: Ints
@@ -317,6 +318,7 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     exact: Ints
     separation: Separation | None
     clusters: Ints | None = None
+    curve_clusters: Floats | None = None
     own_squares: Floats | None = None
     sharpening: Floats | None = None
     levels: Floats | None = None

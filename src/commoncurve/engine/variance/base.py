@@ -16,6 +16,7 @@ from commoncurve.engine.messages.rounds import (
     Residuals,
     ResidualsRequest,
     ResidualTotals,
+    SiteResiduals,
 )
 from commoncurve.engine.reml.doubt import smoothness_covariance
 from commoncurve.errors import CommonCurveError
@@ -65,6 +66,19 @@ class Meat:
             return None
         common = z_on_x.shape[2]
         return gained[:, :common] - np.einsum("jq,jqk->jk", gained[:, common:], z_on_x)
+
+
+@dataclass(frozen=True)
+class Support:
+    """What a curve's errors rest on: its `share` of the rows and, where known, its `units`.
+
+    They are spread over its `edf`, and its information has the family's `roughness`.
+    """
+
+    edf: float
+    share: float = 1.0
+    units: float | None = None
+    roughness: float = 0.0
 
 
 class MeatSums:
@@ -147,10 +161,14 @@ class Variance:
         """Coefficients' degrees of freedom, from the sums in `SiteResiduals`."""
         return np.clip(numerator**2 / np.where(denominator > 0, denominator, np.inf), 1.0, most)
 
-    def curve_degrees(
-        self, solved: Solved, total: ResidualTotals, edf: float, share: float
-    ) -> float:
-        """Those of the error at one point, for a curve with this `share` of the rows."""
-        degrees = solved.residual_degrees
-        effect = solved.design_effect * (1 + 2 * solved.plan.model.family.roughness)
-        return max(min(degrees, LOCAL_ROWS * degrees * share / effect / max(edf, 1.0)), 1.0)
+    def units(self, solved: Solved, local: SiteResiduals) -> Floats:
+        """For each curve, how many equal and independent units its scores are worth."""
+        model, rows = solved.plan.model, solved.totals.rows
+        return np.full(len(model.smooths), model.family.dispersion.effective_rows(rows, local))
+
+    def curve_degrees(self, solved: Solved, total: ResidualTotals, support: Support) -> float:
+        """Those of the error at one point."""
+        degrees, rows = solved.residual_degrees, solved.totals.rows
+        effect = max(solved.design_effect, rows / support.units if support.units else 0.0)
+        local = LOCAL_ROWS * degrees * support.share / effect / (1 + 2 * support.roughness)
+        return max(min(degrees, local / max(support.edf, 1.0)), 1.0)

@@ -10,9 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.messages.rounds import Point, Residuals, ResidualsRequest, ResidualTotals
+from commoncurve.engine.messages.rounds import (
+    Point,
+    Residuals,
+    ResidualsRequest,
+    ResidualTotals,
+    SiteResiduals,
+)
 from commoncurve.engine.messages.stacks import Directory
-from commoncurve.engine.variance.base import LOCAL_ROWS, CellScores, Meat, Variance
+from commoncurve.engine.variance.base import LOCAL_ROWS, CellScores, Meat, Support, Variance
 from commoncurve.engine.variance.cells import CellSums
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import BATCH_NUMBERS, each_times
@@ -56,13 +62,20 @@ class Clustered(Variance):
         """The clusters that bear on a coefficient, less one."""
         return np.maximum(numerator**2 / np.where(denominator > 0, denominator, np.inf) - 1, 0.0)
 
-    def curve_degrees(
-        self, solved: Solved, total: ResidualTotals, edf: float, share: float
-    ) -> float:
+    def units(self, solved: Solved, local: SiteResiduals) -> Floats:
+        """A small level may lie in few clusters, or be spread over them all."""
+        assert local.curve_clusters is not None
+        sizes, squares = local.curve_clusters.sum(axis=0)
+        return _ratio(sizes**2, squares)
+
+    def curve_degrees(self, solved: Solved, total: ResidualTotals, support: Support) -> float:
         """Where the variable is constant within clusters, their leverages add up to the edf."""
-        clusters = share * total.cluster_sizes**2 / total.cluster_squared_sizes - 1
-        own = total.cluster_leverage * (edf / sum(solved.edfs) if share < 1 else 1.0)
-        local = super().curve_degrees(solved, total, edf, share)
+        share = support.share
+        clusters = (
+            support.units or share * total.cluster_sizes**2 / total.cluster_squared_sizes
+        ) - 1
+        own = total.cluster_leverage * (support.edf / sum(solved.edfs) if share < 1 else 1.0)
+        local = super().curve_degrees(solved, total, replace(support, units=None))
         return max(min(local, clusters / max(own / LOCAL_ROWS, 1.0)), 1.0)
 
 
@@ -133,8 +146,13 @@ def reduce_cells(
         (own_terms, cells.df_numerator[own_terms], site),
     ):
         numerator[part], denominator[part] = (group_sums(where, values**k, count) for k in (1, 2))
+    curve_clusters = np.zeros((count, 2, len(design.smooths)))
+    for s, (curve, columns) in enumerate(zip(request.model.smooths, design.smooths, strict=True)):
+        own = group_sums(cluster, totals[:, columns].sum(axis=1)) if curve.levels else size
+        curve_clusters[..., s] = group_sums(site[first], np.column_stack([own, own**2]), count)
     local = structs.replace(
         reply.local,
+        curve_clusters=curve_clusters,
         meat=meat.reshape(count, 1, -1),
         clusters=counts,
         df_numerator=numerator,

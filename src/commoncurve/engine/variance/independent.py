@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from commoncurve.engine.messages.rounds import PRIOR_EVENTS, ResidualTotals
-from commoncurve.engine.variance.base import Variance
+from commoncurve.engine.variance.base import Support, Variance
 from commoncurve.engine.variance.clustered import Clustered
 from commoncurve.linalg.arrays import Floats
 
@@ -51,8 +51,6 @@ class ModelBased(Variance):
     def degrees(self, numerator: Floats, denominator: Floats, most: float) -> Floats:
         return np.full(numerator.shape, most)
 
-    def curve_degrees(
-        self, solved: Solved, total: ResidualTotals, edf: float, share: float
-    ) -> float:
-        local = super().curve_degrees(solved, total, edf, share)
+    def curve_degrees(self, solved: Solved, total: ResidualTotals, support: Support) -> float:
+        local = super().curve_degrees(solved, total, support)
         return solved.plan.model.family.modelled_degrees(solved.residual_degrees, local)
