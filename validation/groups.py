@@ -130,6 +130,9 @@ CELLS: dict[str, Groups | Survival] = {
     "groups, 9 to 1, events, unlike": Groups(_EVENTS, gap=bend),
     "groups, 9 to 1, cox": Groups(_COX),
     "groups, 9 to 1, quantile 0.9": Groups(replace(FAMILIES["quantile 0.9"], rows=1000)),
+    "groups, 7 to 3, quantile 0.5, 20-fold": Groups(
+        replace(FAMILIES["quantile 0.5"], rows=600, noise="20-fold by group"), share=0.3
+    ),
     "groups, 9 to 1, study": Groups(_PLAIN, study=True),
     "groups apart": Groups(_PLAIN, share=0.3, apart=True),
     "groups apart, unlike": Groups(_PLAIN, share=0.3, gap=bend, apart=True),

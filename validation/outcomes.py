@@ -76,6 +76,7 @@ class Outcome(Design):
             "along w": 0.5 + data["w"],
             "20-fold along w": 0.15 * 20 ** data["w"],
             "20-fold by treatment": 0.1 * 20 ** data["treated"],
+            "20-fold by group": 2 - 1.9 * (data.get("g") == "b"),
             "20-fold by site": self.site_spread(data["site"]),
         }[self.noise]
         law = SKEWED.ppf((np.append(uniform, self.quantile) - self.heap).clip(0) / (1 - self.heap))

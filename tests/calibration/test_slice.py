@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from validation import bases, calibration, groups, outcomes, power, surfaces
+from validation import bases, calibration, groups, outcomes, power, shapes, surfaces
 from validation.calibration import Figure
 from validation.grid import CELLS
 
@@ -40,6 +40,17 @@ def test_times_and_quantiles_are_calibrated_at_small_sites(name):
 @pytest.mark.parametrize("name", ["groups, 9 to 1", "survival, 5 of 400"])
 def test_differences_and_survival_are_calibrated(name):
     found = groups.figures([groups.CELLS[name].run(seed) for seed in range(RUNS)])
+    assert {key: figure.value for key, figure in found.items() if not figure.calibrated} == {}
+
+
+@pytest.mark.usefixtures("no_band")
+@pytest.mark.parametrize(
+    "design",
+    ["measurements, root, skew", "events, jump or log, heap", "measurements, U in log, gap"],
+)
+def test_curves_of_real_columns_are_calibrated(design):
+    name, cell = next(pair for pair in shapes.cells().items() if pair[0].startswith(design))
+    found = shapes.figures(name, [cell.run(seed) for seed in range(RUNS)])
     assert {key: figure.value for key, figure in found.items() if not figure.calibrated} == {}
 
 

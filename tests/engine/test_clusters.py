@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import commoncurve as cc
@@ -64,3 +65,13 @@ def test_cluster_effects_are_not_taken_for_bends_in_the_curve():
     plain, by_person = (cc.fit("y ~ s(w) + x", data, site="site", cluster=c) for c in (None, "day"))
     assert plain.edf > 30
     assert by_person.edf == pytest.approx(cc.fit("y ~ s(w) + x", people, site="site").edf, abs=3)
+
+
+@pytest.mark.parametrize(("spread", "low", "high"), [(True, 12, 24), (False, 1, 4)])
+def test_a_small_level_has_the_degrees_of_freedom_of_the_clusters_that_hold_it(spread, low, high):
+    rng = np.random.default_rng(0)
+    w, cluster = rng.random(2000), rng.integers(0, 25, 2000)
+    small = rng.random(2000) < 0.16 if spread else cluster < 4
+    data = pd.DataFrame({"y": w + rng.normal(size=2000), "w": w, "c": cluster, "g": small})
+    fit = cc.fit("y ~ s(w, by=g)", data, cluster="c")
+    assert low < fit.estimate.curves[1].degrees < high

@@ -82,7 +82,7 @@ def test_deaths_by_person_time_have_the_errors_of_a_poisson_glm(vcov):
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_two_dozen_events_give_a_smooth_curve_with_honest_errors(family):
     scores = []
-    for seed in range(8):
+    for seed in range(20):
         table, rng = patients(seed, n=8000, sites=3)
         risk = np.exp(table.eta)
         table["y"] = 1 * (rng.random(len(table)) < 24 * risk / risk.sum())

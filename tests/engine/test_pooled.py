@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -170,12 +171,15 @@ def test_three_rounds_of_json_between_fresh_processes_give_the_same_fit(tmp_path
     assert_same_fit(cc.load(tmp_path / "fit.json"), cc.fit(formula, data, site="site"))
 
 
+AS_MGCV = "scale='raw', jump=False"
+
+
 @pytest.mark.parametrize("name", ["nhanes", "crime", "flights_carrier"])
 def test_real_data_agree_with_mgcv(shared, name):
     mgcv = json.loads((shared / f"{name}.mgcv.json").read_text())
     flights = name == "flights_carrier"
     data = cc.datasets.flights() if flights else pd.read_csv(shared / f"{name}.csv.gz")
-    formula = f"{mgcv['response']} ~ s({mgcv['smooth']}) + {' + '.join(mgcv['linear'])}"
+    formula = f"{mgcv['response']} ~ s({mgcv['smooth']}, {AS_MGCV}) + {' + '.join(mgcv['linear'])}"
     data = data[data[mgcv["site"]].isin(mgcv["sites"])]
     fit = cc.fit(formula, data, site=mgcv["site"], vcov="model")
     assert fit.n_used == mgcv["rows_used"]
@@ -190,6 +194,7 @@ def test_real_data_agree_with_mgcv(shared, name):
 @pytest.mark.parametrize("name", CASES)
 def test_events_counts_and_two_curves_agree_with_mgcv(name):
     frame, formula, options = CASES[name]
+    formula = re.sub(r"\bs\((\w+)", rf"s(\1, {AS_MGCV}", formula)
     fit, mgcv = cc.fit(formula, frame(), vcov="model", **options), reference(name)
     dispersion = mgcv["scale"]
     if name == "counts":  # Ours is a ratio of sums, where mgcv's is a mean of ratios.

@@ -111,7 +111,13 @@ def test_the_bikes_intervals_are_as_wide_as_mgcv_quasi_binomial(shared, vcov):
     answer = R["defaults"]["bikes"]
     table = contrasts(fit_case(DEFAULTS["bikes"], folder=shared, vcov=vcov), answer)
     errors = answer["curve"]["se"] if vcov == "model" else answer["sandwich_se"]
-    assert_allclose(table["upper"] - table["lower"], 2 * 1.96 * np.array(errors), rtol=0.15)
+    ratios = (table["upper"] - table["lower"]) / (2 * 1.96 * np.array(errors))
+    if vcov == "robust":  # Casual riders vanish between 4 and 5, and both fits round that off.
+        free = fit_case(DEFAULTS["bikes"], "s(w, penalty=1e-13)", folder=shared)
+        dawn, unsmoothed = table.iloc[2], contrasts(free, answer)["estimate"][2]
+        assert dawn["estimate"] + 1.96 * errors[2] < unsmoothed < dawn["upper"]
+        assert ratios.pop(2) < 2.2
+    assert_allclose(ratios, 1, rtol=0.15)
 
 
 @pytest.fixture(scope="module")

@@ -41,3 +41,14 @@ def test_a_level_with_nothing_but_events_is_separated():
     data = ROWS.assign(no=ROWS["no"] * (1 - ROWS["treated"]), arm=ROWS["treated"] > 0)
     table = cc.fit(f"cbind(y, no) ~ {TERMS} + arm", data).coefficients().set_index("term")
     assert "separated" in table["note"].iloc[-1] and np.isfinite(table.loc["x", "se"])
+
+
+def test_a_flat_curve_is_rejected_at_its_level_where_trials_are_very_unequal():
+    p_values = []
+    for seed in range(1000, 1100):
+        rng = np.random.default_rng(seed)
+        trials = np.ceil(rng.lognormal(4, 1.8, 300)).astype(int)
+        y = rng.binomial(trials, rng.beta(5, 15, 300))
+        data = pd.DataFrame({"y": y, "o": trials - y, "w": rng.random(300)})
+        p_values.append(cc.fit("cbind(y, o) ~ s(w, k=10)", data).test_curve("flat").p_value)
+    assert np.mean(np.less(p_values, 0.05)) <= 0.09 and 0.35 < np.mean(p_values) < 0.6

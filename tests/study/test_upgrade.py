@@ -3,6 +3,8 @@
 import os
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import commoncurve as cc
@@ -117,3 +119,27 @@ def test_a_late_reply_in_the_old_format_is_refused_until_the_site_answers_again(
     cc.study.respond(study, sites()["north"], site="north", records=records)
     status = cc.study.status(study)
     assert (status.answered, status.refused) == (["north"], [])
+
+
+@pytest.mark.parametrize("changed", [True, False])
+def test_a_study_under_way_starts_again_only_if_its_knots_would_now_differ(
+    changed, tmp_path, monkeypatch
+):
+    rng, data = np.random.default_rng(0), {}
+    for site in "abc":
+        w = rng.random(400) * (rng.random(400) < 0.6 if changed else 1)
+        data[site] = pd.DataFrame({"w": w, "y": (w > 0) + rng.normal(size=400)})
+
+    def one_round():
+        for site, rows in data.items():
+            cc.study.respond(tmp_path, rows, site=site)
+        return cc.study.advance(tmp_path)
+
+    cc.study.init(tmp_path, "y ~ s(w)", sites=list(data))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("commoncurve.model.smooths.bspline.heaps", lambda *_, **__: [])
+        one_round()
+    while not (status := one_round()).done:
+        pass
+    assert status.round == 3 + changed
+    assert ("a jump at 0" in cc.load(status.fit).estimate.curves[0].variant) == changed

@@ -33,7 +33,7 @@ from commoncurve.study.rules import (
     round_limit,
     site_name,
 )
-from commoncurve.study.upgrade import ADVICE, first_ledger, put_aside
+from commoncurve.study.upgrade import ADVICE, asks_the_same, first_ledger, put_aside, started_again
 
 Place = str | os.PathLike[str]
 
@@ -248,12 +248,15 @@ def _next_round(folder: Folder, ledger: Ledger) -> None:
     """Run the estimator on the closed rounds, and write what it asks next, or its fit."""
     firsts = accepted(folder, ledger, ledger.closed[0])
     later = [added(c.round, accepted(folder, ledger, c), firsts) for c in ledger.closed[1:]]
-    step, agreement = replay(ledger, firsts, later)
     if later:
         last = folder.request(next(iter(ledger.closed[-1].replies)), ledger.round)
         asked = ledger.request or read(last, Request, f"The request {str(last)!r}").message
-        assert isinstance(asked, ModelRequest) and isinstance(step, ModelRequest | Estimate)
-        check_same_event(asked.model, step.model)
+        first = replay(ledger, firsts, [])[0]
+        assert isinstance(asked, ModelRequest) and isinstance(first, ModelRequest)
+        check_same_event(asked.model, first.model)
+        if not asks_the_same(ledger, firsts, later[:-1], asked):
+            ledger, later = started_again(ledger), []
+    step, agreement = replay(ledger, firsts, later)
     if isinstance(step, Estimate):
         estimate = annotated(step, ledger, agreement, firsts, later[-1])
         write(folder.fit, storage.to_json(estimate))

@@ -1,20 +1,25 @@
-"""Studies that were begun under format 1, whose messages no estimator now sends.
+"""Studies that an earlier release began: in format 1, or with requests that are now others.
 
 A finished one is left as it is. An unfinished one starts its rounds again, with the same model and
-sites, and its files are kept in a folder within.
+sites. The files of format 1 are kept in a folder within.
 """
 
 import os
+from collections.abc import Mapping, Sequence
 
-from msgspec import Raw, Struct
+import numpy as np
+from msgspec import Raw, Struct, structs
 
-from commoncurve.engine.messages.rounds import SurveyRequest
+from commoncurve.engine.messages.rounds import ModelRequest, SurveyRequest
 from commoncurve.engine.messages.wire import decode
 from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats
 from commoncurve.model.options import Options
 from commoncurve.study.folder import Folder, read_bytes, version_of, write
 from commoncurve.study.ledger import Ledger
-from commoncurve.study.letters import Number, Token
+from commoncurve.study.letters import Number, Reply, Token
+from commoncurve.study.rounds import Round, replay
+from commoncurve.study.rules import MAX_RESTARTS
 
 ARCHIVE = "format-1"
 ADVICE = (
@@ -73,3 +78,38 @@ def put_aside(folder: Folder) -> None:
             raise CommonCurveError(
                 f"Cannot move {str(folder.root / name)!r} to {str(archive)!r}: {error.strerror}."
             ) from None
+
+
+def asks_the_same(
+    ledger: Ledger, firsts: Mapping[str, Reply], before: Sequence[Round], asked: ModelRequest
+) -> bool:
+    """Whether the rounds `before` lead this release to the knots and the theta that were `asked`.
+
+    A study is resumed by replay, so otherwise the replies would answer another question.
+    """
+    try:
+        now = replay(ledger, firsts, before)[0]
+    except CommonCurveError:
+        return False
+    if not isinstance(now, type(asked)):
+        return False
+    pairs = [(getattr(now, "theta", None), getattr(asked, "theta", None))]
+    pairs += zip(*([s.spline.breaks for s in r.model.smooths] for r in (now, asked)), strict=True)
+    return all(
+        one is other or (np.shape(one) == np.shape(other) and _close(one, other))
+        for one, other in pairs
+    )
+
+
+def _close(one: Floats, other: Floats) -> bool:
+    return bool(np.abs(one - other).max(initial=0) <= 0.01 * np.abs(other).max(initial=0))
+
+
+def started_again(ledger: Ledger) -> Ledger:
+    """The ledger with only its survey, which no release reads otherwise."""
+    if ledger.request is None or ledger.restarts == MAX_RESTARTS:
+        raise CommonCurveError(
+            "An earlier release fitted this study's model in another way, and its rounds cannot "
+            "start again. Nothing was changed. Go on with that release, or start a new study."
+        )
+    return structs.replace(ledger, closed=ledger.closed[:1], restarts=ledger.restarts + 1)

@@ -21,13 +21,13 @@ class Breaks:
     """The fits with one break each, at each lambda of a grid: arrays are (grid, breaks).
 
     The curve is a smooth part plus gamma times the break, and only the first is penalised. Gamma
-    has the posterior mean `sizes` and the `variances`. `log_odds` are against no break. In the
-    profile's coordinates times sqrt(d), a unit of gamma moves the fit by `pulls` * `shapes`, which
-    are (grid, coordinates) and (coordinates, breaks).
+    has the ridges `priors` (breaks,), and the estimates `sizes`. `log_odds` are against no break.
+    In the profile's coordinates times sqrt(d), a unit of gamma moves the fit by `pulls` * `shapes`,
+    which are (grid, coordinates) and (coordinates, breaks).
     """
 
     sizes: Floats
-    variances: Floats
+    priors: Floats
     log_odds: Floats
     pulls: Floats
     shapes: Floats
@@ -47,8 +47,9 @@ class Breaks:
         ratio = max(float(np.max(scores[-1] ** 2 / precision)) / scale, 1.0)
         variances = 1 / (information + precision / ratio)
         sizes, occam = scores * variances, np.log(variances * precision / ratio)
-        log_odds = (scores * sizes / scale + occam) / 2 - np.log(functions.shape[1])
-        return cls(sizes, scale * variances, log_odds, pulls, shapes)
+        gained = profile.misfit(grid) - profile.misfit(grid, scores * sizes)
+        log_odds = (gained + occam) / 2 - np.log(functions.shape[1])
+        return cls(sizes, precision / ratio, log_odds, pulls, shapes)
 
     def second_moment(self, weights: Floats, shifts: Floats, units: Floats) -> Floats:
         """E(mm') over these fits, for the move m = `shifts` + gamma * pull * shape * `units`.
@@ -57,7 +58,7 @@ class Breaks:
         """
         crossed = shifts.T @ (self.pulls * ((weights * self.sizes) @ self.shapes.T) * units)
         at, which = np.nonzero(weights > 1e-2 / weights.size)
-        squares = (weights * (self.sizes**2 + self.variances))[at, which]
+        squares = (weights * self.sizes**2)[at, which]
         moves = self.pulls[at] * self.shapes.T[which] * units * np.sqrt(squares)[:, None]
         return (shifts.T * weights.sum(axis=1)) @ shifts + crossed + crossed.T + moves.T @ moves
 

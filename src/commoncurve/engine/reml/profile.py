@@ -81,9 +81,13 @@ class Profile:
 
     def criterion(self, x: Floats) -> Floats:
         """Up to a constant."""
-        diagonal, prior = self.diagonal(x), 1 - self._shares + self._shares * np.exp(x)[:, None]
-        explained = self._explained - np.expm1(x) * (self.loads**2 / diagonal).sum(axis=1)
-        return self._problem.misfit(explained) + np.log(diagonal / prior).sum(axis=1)
+        prior = 1 - self._shares + self._shares * np.exp(x)[:, None]
+        return self.misfit(x)[:, 0] + np.log(self.diagonal(x) / prior).sum(axis=1)
+
+    def misfit(self, x: Floats, gains: Floats | float = 0.0) -> Floats:
+        """That part of it, (x, n), where each of n further columns `gains` a sum of squares."""
+        explained = self._explained - np.expm1(x) * (self.loads**2 / self.diagonal(x)).sum(axis=1)
+        return self._problem.misfit(explained[:, None] + gains)
 
     def lowest(self, flat: float) -> tuple[float, float]:
         """The best lambda and its criterion. An end of the range wins if it is within `flat`."""

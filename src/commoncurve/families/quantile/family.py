@@ -26,6 +26,8 @@ from commoncurve.families.quantile.kernel import (
     PER_STEP,
     TAIL,
     Kernel,
+    is_coarse,
+    is_exact,
     normal,
     roughness,
 )
@@ -271,16 +273,7 @@ class Quantile(AnyQuantile):
         return self._narrowed(np.sqrt(max(whole**2 - last**2, 0)), last, rows, edf, whole)
 
     def exact_point(self, solution: Solution) -> Exchange[Point | None]:
-        """REML and random effects need a smooth loss, and so does an outcome that is rounded."""
-        model = solution.plan.model
-        if solution.fit.penalty.any() or model.options.mixed or self._coarse:
-            return None
-        return (yield from exact.narrowed(solution))
-
-    @property
-    def _coarse(self) -> bool:
-        """Whether rounding, more than the noise, sets the bandwidth."""
-        return 2 * (PER_STEP * self.step) ** 2 > self.bandwidth**2
+        return (yield from exact.narrowed(solution)) if is_exact(solution.plan.model) else None
 
     def further_totals(self, working: Working) -> dict[str, float]:
         sharpness = float(working.weights @ density.sharpness(working))
@@ -313,7 +306,7 @@ class Quantile(AnyQuantile):
         return "d2_pinball_score", {"alpha": self.quantile}
 
     def check_site_curves(self, model: Model) -> None:
-        if self._coarse:
+        if is_coarse(self.step, self.bandwidth):
             raise CommonCurveError(
                 f"{model.formula.response.label!r} is rounded too coarsely for test_common_curve: "
                 "where a site's quantile lies between two values would pass for a curve of its own."

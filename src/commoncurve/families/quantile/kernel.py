@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.design import Model
 
 # A row's information gains this times its score over its distance from the fit: under 1% in all.
 # A Newton step is then bounded where no row lies near the fit, whatever the outcome's scale there.
@@ -30,6 +31,21 @@ def normal(z: Floats) -> Floats:
 def roughness(shares: Floats) -> Floats:
     """The squared coefficient of variation of a row's information, where hf has these values."""
     return 1 / (2 * np.sqrt(np.pi) * shares) - 1
+
+
+def is_coarse(step: float, bandwidth: float) -> bool:
+    """Whether rounding, more than the noise, sets the bandwidth."""
+    return 2 * (PER_STEP * step) ** 2 > bandwidth**2
+
+
+def is_exact(model: Model) -> bool:
+    """Whether the estimate is to minimise the check loss itself.
+
+    REML and random effects need a smooth loss, and so does an outcome that is coarsely rounded. A
+    study, whose shape has no scale, cannot spare the rounds.
+    """
+    penalised = model.options.mixed or any(s.penalty != 0 for s in model.formula.smoothed)
+    return len(model.shape) > 3 and not (penalised or is_coarse(*model.shape[:2]))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from commoncurve.families.quantile.kernel import is_exact
 from commoncurve.families.wording.base import Shorten, Wording
 
 if TYPE_CHECKING:
@@ -37,10 +38,17 @@ class QuantileWording(Wording):
         return self.fill("Above zero, too many rows lie above the fitted {scale}.", model)
 
     def fitting(self, estimate: Estimate, found: pd.Series) -> Iterator[str]:
-        yield (
-            "We minimised the check loss, smoothed with a normal kernel of bandwidth "
-            f"{found['bandwidth']:.3g}, which was wider for rows of high leverage."
+        kernel = f"a normal kernel of bandwidth {found['bandwidth']:.3g}"
+        kernel += (
+            ", which followed the local scale of the residuals and"
+            if estimate.model.shape[3:]
+            else ", which"
         )
+        kernel += " was wider for rows of high leverage"
+        if is_exact(estimate.model):
+            yield f"We minimised the check loss. For the errors it was smoothed with {kernel}."
+            return
+        yield f"We minimised the check loss, smoothed with {kernel}."
         yield "A last step, by twicing, took the kernel's bias out of curves and shared terms."
 
     def model_errors(self, model: Model) -> Iterator[str]:

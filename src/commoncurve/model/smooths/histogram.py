@@ -38,13 +38,13 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
     def step(self) -> float:
         """The mean gap from a repeated value to its nearest neighbour: 1 for whole numbers.
 
-        Rounding repeats the neighbours too, so no value counts for more rows than the fuller of
-        its two. A heap then counts for none.
+        Rounding repeats the neighbours too. So no value counts for more rows than the fuller of its
+        two has, and a heap counts for one.
         """
         if self.shift or len(self.values) < 2:
             return 0.0
-        gaps, padded = np.diff(self.values, prepend=-np.inf, append=np.inf), np.pad(self.counts, 1)
-        counts = np.minimum(self.counts, np.maximum(padded[:-2], padded[2:]))
+        gaps = np.diff(self.values, prepend=-np.inf, append=np.inf)
+        counts = np.where(self.heaped, 1, np.minimum(self.counts, self._neighbours))
         return float((counts - 1) @ np.minimum(gaps[:-1], gaps[1:]) / counts.sum())
 
     def quantiles(self, shares: list[float]) -> Floats:
@@ -55,8 +55,12 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def heaped(self) -> Bools:
         """Marks the bins that dwarf both their neighbours, or both bins if there are only two."""
+        return (self.counts > HEAPED * self._neighbours) | (len(self.counts) <= 2)
+
+    @property
+    def _neighbours(self) -> Ints:
         padded = np.pad(self.counts, 1)
-        return (self.counts > HEAPED * np.maximum(padded[:-2], padded[2:])) | (len(padded) <= 4)
+        return np.maximum(padded[:-2], padded[2:])
 
     def heap(self, quantile: float) -> float:
         """The share of the value at this quantile if it is a heap, or else 0."""
