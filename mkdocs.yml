@@ -15,6 +15,7 @@ nav:
   - How to:
       - Data and files: files.md
       - Outcomes, weights and clusters: outcomes.md
+      - Long tails and heaps: curves.md
       - Time to an event: survival.md
       - Quantiles: quantiles.md
       - Curves by group: groups.md

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from scipy.stats import norm
 
@@ -15,22 +16,29 @@ from validation.peers.models import Model
 
 @dataclass(frozen=True)
 class Ours:
-    """Each figure's estimate and se, with the curve's spline; or the reason that there is none."""
+    """Each figure's estimate and se, with the curve's spline; or the reason that there is none.
+
+    `reaches` are the half widths of the 95% intervals.
+    """
 
     figures: dict[str, tuple[float, float]] = field(default_factory=dict)
     spline: dict | None = None
     refusal: str = ""
     exception: str = ""
+    reaches: dict[str, float] = field(default_factory=dict)
 
 
-def fit_here(model: Model) -> Ours:
+def fit_here(model: Model, points: list[float] | None = None) -> Ours:
     """The summary and predictions are made only to see that they can be."""
     try:
         with warnings.catch_warnings(action="ignore", category=cc.CommonCurveWarning):
             fit = model.fit()
             fit.summary()
             fit.predict(model.rows, interval=True)
-            return Ours(dict(_figures(model, fit)), _spline(model, fit))
+            found = dict(_figures(model, fit, points or model.points))
+            figures = {name: (row.estimate, row.se) for name, row in found.items()}
+            reaches = {name: (row.upper - row.lower) / 2 for name, row in found.items()}
+            return Ours(figures, _spline(model, fit), reaches=reaches)
     except cc.CommonCurveError as error:
         return Ours(refusal=str(error))
     except Exception as error:
@@ -38,13 +46,13 @@ def fit_here(model: Model) -> Ours:
         return Ours(exception=f"{error!r} in {place.name} of {Path(place.filename).name}")
 
 
-def _figures(model: Model, fit: cc.Fit) -> Iterator[tuple[str, tuple[float, float]]]:
+def _figures(model: Model, fit: cc.Fit, points: list[float]) -> Iterator[tuple[str, Any]]:
     """Coefficients, the curve's contrasts, and any SDs, whose se is read off their interval."""
     for row in fit.coefficients().itertuples():
         site = row.site if "site" in model.options and isinstance(row.site, str) else None
-        yield _r_name(site, row.term), (row.estimate, row.se)
-    if model.points:
-        reference, *points = model.points
+        yield _r_name(site, row.term), row
+    if points:
+        reference, *points = points
         if fit.surfaces:
             across = {"x": model.rows["x"].median()}
             curve = fit.surface(
@@ -53,10 +61,12 @@ def _figures(model: Model, fit: cc.Fit) -> Iterator[tuple[str, tuple[float, floa
         else:
             curve = fit.curve(points, reference=reference, scale="link")
         for place, row in enumerate(curve.itertuples(), start=1):
-            yield f"curve {place}", (row.estimate, row.se)
+            yield f"curve {place}", row
     if "|" in model.r_formula:
-        for row in fit.variance_components().itertuples():
-            yield f"sd {row.term}", (row.sd, (row.upper - row.lower) / (2 * norm.ppf(0.975)))
+        sds = fit.variance_components().rename(columns={"sd": "estimate"})
+        sds["se"] = (sds["upper"] - sds["lower"]) / (2 * norm.ppf(0.975))
+        for row in sds.itertuples():
+            yield f"sd {row.term}", row
 
 
 def _r_name(site: str | None, term: str) -> str:

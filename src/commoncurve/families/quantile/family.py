@@ -252,8 +252,10 @@ class Quantile(AnyQuantile):
             return None
         last = plan.setup.blur.spread
         gamma, mean = spread.step(plan.first, last, sums)
-        edf, least = totals.rank + float(solution.fit.influence.sum()), self._scale / 0.3
-        found = self._narrower(totals.shape_sums, totals.rows, edf, least)
+        # Random coefficients count in full, since each site's information decides their variance.
+        edf = totals.rank + np.minimum(plan.rows, plan.model.design.random.sum()).sum()
+        edf += float(solution.fit.influence.sum())
+        found = self._narrower(totals.shape_sums, totals.rows, edf, self._scale / 0.3)
         length = spread.length(plan.first, gamma - last)
         if max(abs(np.log(found.shape[1] / self.bandwidth)), length / 2) < SETTLED:
             return None
