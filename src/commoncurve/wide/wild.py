@@ -1,9 +1,13 @@
-"""Set aside the values that would hide everything else in their column, such as a code of 999999.
+"""Set aside codes such as 999999, which would hide everything else in their column.
 
-A column that is nearly all one value's square can be neither scored nor adjusted for. Such a value
-counts as missing, and so takes the mean of the site's other rows.
+A column that is nearly all one value's square can be neither scored nor adjusted for. If that value
+is no measurement it counts as missing, and so takes the mean of the site's other rows.
+
+Distance alone does not show that. A gene that is on in one sample of twenty lies hundreds of the
+others' standard deviations away, and is real. So a value must also look like a code, or repeat.
 """
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,11 +15,11 @@ import numpy as np
 from commoncurve.data.chunk import Wide
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 
-# One or two values are wild if each has this many times the other rows' sum of squares, and lies
+# One or two values stand out if each has this many times the other rows' sum of squares, and lies
 # this many of their standard deviations away. Three could be the carriers of a rare allele.
 DOMINANCE = 4.0
 FAR = 20.0
-# Any number of equal values are a code for "missing" if they are this large, and this far away.
+# Three equal values are a code for "missing", however written, if this large and this far away.
 LEAST_CODE = 99.0
 CODE_FAR = 100.0
 
@@ -74,19 +78,58 @@ def _wild(block: Floats, kept: Bools) -> Bools:
     columns, rows = np.arange(len(block))[:, None], block.shape[1]
     distance = np.abs(block - _moments(block, kept)[0][:, None]) * kept
     farthest = np.argpartition(-distance, range(min(2, rows)), axis=1)
-    extreme, found = block[columns, farthest[:, :1]], np.zeros(block.shape, bool)
-    trials = [(kept & (block == extreme) & (np.abs(extreme) >= LEAST_CODE), CODE_FAR)]
+    extreme = block[columns, farthest[:, :1]]
+    repeats = kept & (block == extreme) & (np.abs(extreme) >= LEAST_CODE)
+    coded, gaps = _written_as_code(extreme[:, 0]), _gaps(block, kept, repeats)
+    times = repeats.sum(axis=1)  # Two alike may be one sample, measured twice.
+    found = repeats & (times > 2)[:, None] & (gaps >= np.where(coded, FAR, CODE_FAR))[:, None]
+    found |= repeats & (coded & (gaps >= CODE_FAR))[:, None]
     for count in (1, 2):
         marks = np.zeros(block.shape, bool)
         marks[columns, farthest[:, :count]] = True
-        trials.append((marks, max(FAR, np.sqrt(DOMINANCE * rows))))
-    for marks, far in trials:
-        others = kept & ~marks
-        means, spreads = _moments(block, others)
-        nearest = np.abs(block - means[:, None]).min(axis=1, where=marks, initial=np.inf)
-        # A few rows can lie close together by chance, so their spread is no yardstick.
-        enough = others.sum(axis=1) >= FAR / 2
-        found |= marks & (enough & (spreads > 0) & (nearest >= far * spreads))[:, None]
+        gaps = _gaps(block, kept, marks)
+        at = np.flatnonzero(gaps >= max(FAR, np.sqrt(DOMINANCE * rows)))
+        values = block[at[:, None], farthest[at, :count]]
+        at = at[_unmeasured(values, gaps[at], block[at], (kept & ~marks)[at]).all(axis=1)]
+        found[at] |= marks[at]
+    return found
+
+
+def _gaps(block: Floats, kept: Bools, marks: Bools) -> Floats:
+    """How far each column's nearest marked value is, in standard deviations of the others."""
+    others = kept & ~marks
+    means, spreads = _moments(block, others)
+    nearest = np.abs(block - means[:, None]).min(axis=1, where=marks, initial=np.inf)
+    # A few rows can lie close together by chance, so their spread is no yardstick.
+    known = (others.sum(axis=1) >= FAR / 2) & (spreads > 0)
+    return np.divide(nearest, spreads, out=np.zeros(len(block)), where=known)
+
+
+def _unmeasured(
+    values: Floats, gaps: Floats, block: Floats, others: Bools, *, beyond: float = 1e3
+) -> Bools:
+    """Which far `values` (columns, count) no long tail of the `others` would give.
+
+    Those are codes, negative whole numbers among amounts, and values whose `gaps` pass `beyond`.
+    Amounts, which have one sign, vary by factors, so theirs must pass its square.
+    """
+    positive = block.min(axis=1, where=others, initial=np.inf) >= 0
+    amounts = positive | (block.max(axis=1, where=others, initial=-np.inf) <= 0)
+    absurd = (gaps >= np.where(amounts, beyond**2, beyond))[:, None] & (abs(values) >= LEAST_CODE)
+    negative = positive[:, None] & (values < 0) & (values == np.round(values))
+    return absurd | negative | _written_as_code(values)
+
+
+def _written_as_code(values: Floats) -> Bools:
+    """Whether each is like 99, -999.9, 9998 or 888, or is one digit and three zeros or more."""
+
+    def is_code(size: float) -> bool:
+        digits = f"{size:.5e}".partition("e")[0].replace(".", "").rstrip("0")
+        round_number = len(digits) == 1 and size >= 1000
+        return round_number or bool(re.fullmatch(r"99+[78]?|777+|888+", digits))
+
+    found = np.abs(values) >= LEAST_CODE
+    found[found] = [is_code(size) for size in np.abs(values[found])]
     return found
 
 
