@@ -37,3 +37,24 @@ def write_bed(path, counts, iids, fids=None, alleles=None):
     lines = (f"1\t{name}\t0\t{k + 1}\t{a}\t{b}\n" for k, (name, a, b) in enumerate(pairs))
     path.with_suffix(".bim").write_text("".join(lines))
     return path
+
+
+def linked_cohort(rows=600):
+    """Return phenotypes and 40 SNPs. `rs10` acts on y, and two on each side nearly repeat it."""
+    rng = np.random.default_rng(0)
+    counts = rng.binomial(2, 0.4, (rows, 40))
+    for k in (8, 9, 11, 12):
+        counts[:, k] = np.where(rng.random(rows) < 0.02, counts[:, k], counts[:, 10])
+    w = rng.uniform(size=rows)
+    people = pd.DataFrame({"person": [f"p{i}" for i in range(rows)], "w": w, "rs10": counts[:, 10]})
+    people["y"] = np.sin(3 * w) + 0.7 * counts[:, 10] + rng.normal(size=rows)
+    people["site"] = ["a", "b", "c"] * (rows // 3)
+    return people, pd.DataFrame(counts, columns=[f"rs{k:02}" for k in range(40)])
+
+
+def write_linked_bed(path, counts):
+    """The SNPs lie 100 kb apart from 0: the first 20 on chromosome 4, and the rest on X."""
+    path = write_bed(path, counts, [f"p{i}" for i in range(len(counts))])
+    lines = (f"{4 if k < 20 else 23} {x} 0 {k % 20 * 100_000} A G\n" for k, x in enumerate(counts))
+    path.with_suffix(".bim").write_text("".join(lines))
+    return path

@@ -10,9 +10,11 @@ Each finished fit is appended to the file, so running the command again resumes 
 import argparse
 import json
 import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -23,7 +25,7 @@ from scipy.special import expit, ndtr
 
 import commoncurve as cc
 from commoncurve.linalg.arrays import Floats
-from commoncurve.wide.notes import CORRECTED
+from commoncurve.wide.notes import CORRECTED, WIDENED
 
 POINTS = np.array([0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9])
 CONFOUNDERS = ("5", "20", "100", "all", "pc3", "pc6")
@@ -98,6 +100,7 @@ def measure(genotypes: Genotypes, cell: str, run: int) -> dict[str, Any]:
         "bias": float(np.mean((found["estimate"] - truth) * np.sign(POINTS - 0.5))),
         "withheld": bool(found["se"].isna().any()),
         "corrected": any(note.startswith(CORRECTED) for note in fit.notes),
+        "widened": any(note.startswith(WIDENED) for note in fit.notes),
         "within": any("its own rows" in note for note in fit.notes),
     }
     if "t" in data:
@@ -107,12 +110,26 @@ def measure(genotypes: Genotypes, cell: str, run: int) -> dict[str, Any]:
     return result
 
 
+def resumed(
+    out: Path, runs: range, cells: Iterable[str], one: Callable[[str, int], dict[str, Any]]
+) -> pd.DataFrame:
+    """The results in the file, after adding `one` for each cell and run that it lacks."""
+    results = list(map(json.loads, out.read_text().splitlines() if out.exists() else []))
+    done = {(result["cell"], result["run"]) for result in results}
+    for run, cell in product(runs, cells):
+        if (cell, run) not in done:
+            results.append({"cell": cell, "run": run, **one(cell, run)})
+            with out.open("a") as file:
+                file.write(json.dumps(results[-1]) + "\n")
+    return pd.DataFrame(results)
+
+
+def percent(values: pd.Series) -> str:
+    return f"{100 * values.mean():.1f} ± {100 * values.sem():.1f}" if values.count() else ""
+
+
 def summarise(results: pd.DataFrame) -> str:
     """A Markdown table of means over runs, with the Monte Carlo errors of coverage."""
-
-    def percent(values: pd.Series) -> str:
-        return f"{100 * values.mean():.1f} ± {100 * values.sem():.1f}" if values.count() else ""
-
     names = "Runs | Intervals, % | se ÷ true score's | Corrected, % | Withheld, % | Term `t`, %"
     lines = [f"| Sites/confounders | {names} |", "|---" * 7 + "|"]
     for cell, runs in results.reindex(columns=[*dict.fromkeys([*results, "term"])]).groupby(
@@ -136,16 +153,8 @@ def main(arguments: list[str] | None = None) -> None:
     given = parser.parse_args(arguments)
     table = pd.read_csv(given.table, usecols=lambda name: fnmatch(name, given.columns))
     genotypes = Genotypes(pd.DataFrame(table.to_numpy(np.int8)).add_prefix("g"))
-    lines = given.out.read_text().splitlines() if given.out.exists() else []
-    results = list(map(json.loads, lines))
-    done = {(result["cell"], result["run"]) for result in results}
-    for run in range(given.first, given.first + given.runs):
-        for cell in given.cells:
-            if (cell, run) not in done:
-                results.append({"cell": cell, "run": run, **measure(genotypes, cell, run)})
-                with given.out.open("a") as file:
-                    file.write(json.dumps(results[-1]) + "\n")
-    print(summarise(pd.DataFrame(results)))
+    runs = range(given.first, given.first + given.runs)
+    print(summarise(resumed(given.out, runs, given.cells, partial(measure, genotypes))))
 
 
 if __name__ == "__main__":

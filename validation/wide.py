@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import commoncurve as cc
-from commoncurve.wide.notes import CORRECTED
+from commoncurve.wide.notes import CORRECTED, WIDENED
 from validation.wide_designs import DESIGNS, PUBLISHED, Case, Draws
 
 POINTS = np.arange(1, 10) / 10
@@ -52,6 +52,7 @@ def measure(case: Case, with_oracle: bool) -> dict[str, Any]:
     result["columns"] = len(fit.selected()) / len(fit.estimate.names)
     result["rows"] = fit.n_used
     result["corrected"] = float(any(note.startswith(CORRECTED) for note in fit.notes))
+    result["widened"] = float(any(note.startswith(WIDENED) for note in fit.notes))
     if case.slopes:
         table = fit.coefficients().query("term == 't'").dropna(subset="se")
         truth = table["site"].map(case.slopes).astype(float)
@@ -77,13 +78,14 @@ def tables(results: pd.DataFrame) -> str:
         return f"{value:.2f} ± {error:.2f}"
 
     head = "| Design | Runs | Intervals, % | Band, % | {} | Columns a site | Corrected, % |"
-    head += "\n" + "|---" * 7 + "|"
+    head += " Widened, % |\n" + "|---" * 8 + "|"
     first, second = [head.format("MSE ÷ true columns'")], [head.format("Term `t`, %")]
     for name in DESIGNS:
         if len(runs := results[results["design"] == name]):
             last = ratio(runs) if name in PUBLISHED else percent(runs["term"])
             cells = [name, len(runs), percent(runs["coverage"]), percent(runs["band"]), last]
-            cells += [f"{runs['columns'].mean():.1f}", f"{100 * runs['corrected'].mean():.0f}"]
+            cells += [f"{runs['columns'].mean():.1f}"]
+            cells += [f"{100 * runs[share].mean():.0f}" for share in ("corrected", "widened")]
             (first if name in PUBLISHED else second).append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join([*first, "", *second])
 
@@ -107,7 +109,7 @@ def main(arguments: list[str] | None = None) -> None:
                 with given.out.open("a") as file:
                     file.write(json.dumps(results[-1]) + "\n")
     fields = ["design", "mse", "oracle", "coverage", "band", "term", "columns", "corrected"]
-    print(tables(pd.DataFrame(results, columns=fields)))
+    print(tables(pd.DataFrame(results, columns=[*fields, "widened"])))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ def fit(
     splits: int = 1,
     sparse: Any = None,
     id: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] | None = None,
     shared: str | Sequence[str] | None = None,
     random: str | Sequence[str] | None = None,
     intercept: str = "site",
@@ -54,6 +55,8 @@ def fit(
             or a mapping from site name to one of those.
         id: The column, or columns, by which to find each row in a table or file given as `sparse`.
             Without it, rows are matched by position.
+        exclude: Sparse columns to leave out: names, patterns, or windows of a PLINK `.bim` such as
+            `"4:84-87Mb"` and `"rs123+-500kb"`.
         shared: Formula terms with one coefficient for all sites, or `"*"` for all that are
             not random.
         random: Terms, and curves such as `"s(age)"`, that vary between sites about a mean.
@@ -96,12 +99,14 @@ def fit(
             "id= finds rows in a second table or file, but sparse= gives no table, and no path "
             "at which there is a file."
         )
+    if (left_out := as_names(exclude, "exclude")) and not options.sparse:
+        raise CommonCurveError("exclude= leaves out sparse columns, but there is no sparse=.")
     check_supported(options)
     given = family != Options(formula=formula).family
     with open_carrier(
-        data, read, options, executor, threads, progress, apart, ids, given
+        data, read, options, executor, threads, progress, apart, ids, given, left_out
     ) as carrier:
-        estimate = _with_match(run(options, carrier), carrier, ids)
+        estimate = _with_match(run(options, carrier), carrier, ids, left_out)
     if unused := [name for name, count in estimate.accounts.used.items() if not count]:
         message = f"No rows were used from {listing(unused)}. The table of rows gives the causes."
         message = f"{message} {small_sites_advice(estimate.accounts)}".strip()
@@ -109,13 +114,18 @@ def fit(
     return Fit(estimate)
 
 
-def _with_match(estimate: Estimate, carrier: Carrier, ids: tuple[str, ...]) -> Estimate:
-    """Add what only the readers know: the ids, the counted alleles, and the rows left over."""
+def _with_match(
+    estimate: Estimate, carrier: Carrier, ids: tuple[str, ...], exclude: tuple[str, ...]
+) -> Estimate:
+    """Add what only the readers know: the ids, the counted alleles, and what was left out."""
     if (sparse := estimate.sparse) is not None:
         names = sparse.names if carrier.alleles else []
         alleles = [carrier.alleles.get(name, "") for name in names]
-        sparse = structs.replace(sparse, ids=ids, alleles=alleles)
+        sparse = structs.replace(sparse, ids=ids, alleles=alleles, excluded=carrier.excluded)
         estimate = structs.replace(estimate, sparse=sparse)
+    if exclude:
+        note = f"{carrier.excluded:,} sparse column(s) were left out, for {listing(exclude)}."
+        estimate = structs.replace(estimate, notes=[*estimate.notes, note])
     if carrier.spare_rows:
         note = f"{carrier.spare_rows:,} id(s) in sparse= have no row in the data."
         estimate = structs.replace(estimate, notes=[*estimate.notes, note])

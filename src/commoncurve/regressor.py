@@ -66,6 +66,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         splits: int = 1,
         sparse: Any = None,
         id: str | Sequence[str] | None = None,
+        exclude: str | Sequence[str] | None = None,
         shared: str | Sequence[str] | None = None,
         random: str | Sequence[str] | None = None,
         intercept: str = "site",
@@ -82,6 +83,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         self.splits = splits
         self.sparse = sparse
         self.id = id
+        self.exclude = exclude
         self.shared = shared
         self.random = random
         self.intercept = intercept

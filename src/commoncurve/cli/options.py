@@ -56,6 +56,15 @@ Id = Annotated[
         help="Finds each row in the file of --sparse. Repeat it for FID and IID.",
     ),
 ]
+Exclude = Annotated[
+    list[str] | None,
+    Option(
+        "--exclude",
+        metavar="PATTERN|WINDOW",
+        help="Sparse columns to leave out: a name, a pattern, or a window of a .bim such as "
+        "4:84-87Mb or rs123+-500kb. May be repeated.",
+    ),
+]
 Shared = Annotated[
     list[str] | None,
     Option(

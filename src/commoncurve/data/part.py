@@ -1,5 +1,7 @@
 """A part: some consecutive rows of one frame or file, and the unit of parallel work."""
 
+import fnmatch
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -41,6 +43,16 @@ class Header:
         bare = name.lstrip("#").casefold()  # As in #FID, where it marks the header's row.
         first = self.names[0] if bare and self.names else None
         return first if first and first.lstrip("#").casefold() == bare else None
+
+    def matching(self, pattern: str) -> list[str]:
+        """The columns for a name or a pattern, in another letter case if none is in this one."""
+        if name := self.find(pattern):
+            return [name]
+        regex = fnmatch.translate(pattern)
+        exact = list(filter(re.compile(regex).match, self.position))
+        if exact or not set(pattern) & set("*?["):
+            return exact
+        return list(filter(re.compile(regex, re.IGNORECASE).match, self.position))
 
     @cached_property
     def folded(self) -> dict[str, str | None]:

@@ -1,7 +1,5 @@
 """Which columns a model reads, and as what."""
 
-import fnmatch
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +13,7 @@ from commoncurve.data.formats.plink import has_plink_ids
 from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import missing_rule
 from commoncurve.data.sources import Apart, Source
+from commoncurve.data.wide.exclusion import without_excluded
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.model.events import check_name
 from commoncurve.model.formula.expression import compared_with_text, used_as_numbers
@@ -35,6 +34,7 @@ class Schema:
     `rules` says how to read the columns that `rule` does not serve. `complete` says that the rows
     are known to have no gaps. The columns `times` may hold dates or durations. `plink` says that
     some table is PLINK's, and `whole_counts` that the counts of `cbind` may have no fractions.
+    `excluded` counts the sparse columns that the user left out.
     """
 
     variables: tuple[Variable, ...]
@@ -52,6 +52,7 @@ class Schema:
     times: frozenset[str] = frozenset()
     plink: bool = False
     whole_counts: bool = False
+    excluded: int = 0
 
     def rule_for(self, name: str, table: str) -> Rule:
         return self.rules.get(name, self.rule).within(table)
@@ -87,10 +88,13 @@ class Schema:
         return self.narrow + self.sparse
 
 
-def resolve_schema(source: Source, options: Options, family_given: bool = False) -> Schema:
+def resolve_schema(
+    source: Source, options: Options, family_given: bool = False, exclude: Sequence[str] = ()
+) -> Schema:
     """Check the model's columns against the data, and decide which variables are factors.
 
     `family_given` says that the user named the family, and did not leave it to the formula.
+    `exclude` holds names, patterns and windows to leave out of the sparse columns.
     """
     formula = parse_formula(options.formula)
     if source.named_sites and options.site is not None:
@@ -123,7 +127,11 @@ def resolve_schema(source: Source, options: Options, family_given: bool = False)
         schema = replace(schema, sparse=_expand(options.sparse, source, schema.narrow))
     else:
         schema = replace(schema, sparse=_unused(source.apart, schema.narrow))
-    _require_some((source.apart or source).parts, schema.sparse)
+    held = source.apart or source
+    _require_some(held.parts, schema.sparse)
+    if exclude:
+        kept = without_excluded(schema.sparse, exclude, held.columns, held.parts)
+        schema = replace(schema, sparse=kept, excluded=len(schema.sparse) - len(kept))
 
     undecided = _undecided(formula, labelled)
     schema, coded = _with_rules(source, schema, undecided)
@@ -209,7 +217,7 @@ def _with_rules(
     if isinstance(missing, Mapping):
         used = {source.find(name): name for name in schema.columns}
         for key, codes in missing.items():
-            matches = _matching(label(key), source)
+            matches = source.matching(label(key))
             if not matches and key not in absent:
                 raise CommonCurveError(
                     f"missing= names {key!r}, which matches no column."
@@ -279,7 +287,7 @@ def _expand(patterns: tuple[str, ...], source: Source, used: tuple[str, ...]) ->
     folders = {name for p in source.parts for name in p.folders if p.folder(name)}
     chosen: set[str] = set()
     for pattern in map(label, patterns):
-        matches = set(_matching(pattern, source)) - folders
+        matches = set(source.matching(pattern)) - folders
         if source.find(pattern) is None:
             matches = {name for name in matches if not names_ids(name)}
         if not matches and pattern not in used:
@@ -294,14 +302,3 @@ def _expand(patterns: tuple[str, ...], source: Source, used: tuple[str, ...]) ->
             f"sparse= matches only columns that the model already uses: {listing(patterns)}."
         )
     return tuple(sorted(chosen))
-
-
-def _matching(pattern: str, source: Source) -> list[str]:
-    """The columns for a name or a pattern, in another letter case if there are none in this one."""
-    if name := source.find(pattern):
-        return [name]
-    regex = fnmatch.translate(pattern)
-    exact = list(filter(re.compile(regex).match, source.columns))
-    if exact or not set(pattern) & set("*?["):
-        return exact
-    return list(filter(re.compile(regex, re.IGNORECASE).match, source.columns))

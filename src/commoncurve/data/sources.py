@@ -43,6 +43,10 @@ class Source:
         """Return the column that a name stands for."""
         return self._header.find(name)
 
+    def matching(self, pattern: str) -> list[str]:
+        """Return the columns for a name or a pattern."""
+        return self._header.matching(pattern)
+
     @cached_property
     def _header(self) -> Header:
         return Header(self.columns)

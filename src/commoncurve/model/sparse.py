@@ -51,6 +51,8 @@ class SparseFit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # For each of `names` that came from a .bed: the counted allele and the other, as in "A/G".
     alleles: list[str] = []
     common_error: Floats | None = None
+    # How many further columns were offered, and left out by the user.
+    excluded: int = 0
 
 
 def standardisation(means: Floats, spreads: Floats, intercept: str) -> tuple[Floats, Floats]:

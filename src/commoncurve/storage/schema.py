@@ -175,13 +175,14 @@ class _SiteColumns(_Part):
     reasons: list[str]
 
 
-class _Sparse(_Part):
+class _Sparse(_Part, omit_defaults=True):
     names: list[str]
     sites: list[_SiteColumns]
     filled: int
     ids: tuple[str, ...]
     alleles: list[str]
     common_error: Floats | None
+    excluded: int = 0
 
 
 class _Numbers(_Part):

@@ -1,8 +1,12 @@
 """The rounds that adjust for confounding by columns that are each too weak to choose.
 
-If such columns predict a smooth variable or a term, each site also adjusts for that prediction: a
-polygenic score. It is the ridge regression of the target on all the columns, with REML's ridge.
-Nothing of the outcome enters it. `spectrum` and `allowance` give the equations.
+A smooth variable or a term is left as it is only if the data rule out a bias that matters, as
+`bias` judges, and `gate` does not see the columns predict it. Otherwise each site also adjusts for
+that prediction: a polygenic score. It is the ridge regression of the target on all the columns,
+with REML's ridge. Nothing of the outcome enters it. `spectrum` and `allowance` give the equations.
+
+Where the kinship is near the identity, a score nearly repeats its target and leaves only noise. A
+target that is merely in doubt then gets none, and its variance gains the mean square of the bias.
 
 The score is learnt from all sites' rows, which is right if the columns act alike everywhere on the
 target. If they do not, or rounds are dear, each site learns its own.
@@ -20,6 +24,7 @@ from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.engine.messages.rounds import OwnScores, SiteSetup
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.wide.allowance import Allowance, allowance
+from commoncurve.wide.bias import BetweenSites, Bias, possible_bias
 from commoncurve.wide.components import MIN_COLUMNS
 from commoncurve.wide.evidence import FALSE_CHOICES
 from commoncurve.wide.gate import (
@@ -38,27 +43,44 @@ from commoncurve.wide.messages import (
     SiteDescriptions,
     SiteLists,
     TargetForms,
+    target_groups,
 )
 from commoncurve.wide.search import Selection, padded
 from commoncurve.wide.shared_components import related, shared_components
 from commoncurve.wide.spectrum import PROBES, Spectrum
 from commoncurve.wide.waves import Guarded, guarded
 
+# A target that is merely in doubt gets a score if that leaves this share of its information.
+AFFORDABLE = 0.5
+
 
 @dataclass(frozen=True)
 class Correction:
     """The `setup` that adds `components` shared by all sites, and `scores`, to each site's own.
 
-    The scores are learnt `within` sites or across them, and predict the terms in `leads`.
+    The scores are learnt `within` sites or across them, for the targets marked in `led`. The terms
+    in `doubtful` have none and may be biased, with the mean square `doubt` (targets, targets).
     """
 
     setup: SiteSetup
     targets: Guarded
     allowance: Allowance
+    led: Bools
     components: int = 0
     scores: int = 0
     within: bool = False
-    leads: tuple[str, ...] = ()
+    doubtful: tuple[str, ...] = ()
+    doubt: Floats | None = None
+
+    @property
+    def adjusts(self) -> bool:
+        """Whether the fit gains any columns."""
+        return bool(self.components or self.scores)
+
+    @property
+    def leads(self) -> tuple[str, ...]:
+        """The terms that the scores predict."""
+        return _named(self.targets, self.led)
 
 
 @dataclass(frozen=True)
@@ -73,9 +95,13 @@ class _Sites:
     censored: Floats
 
     def ridges(self, spectrum: Spectrum, mixes: Floats) -> Floats:
-        """Each mix takes its share of what was `censored` from each target."""
+        """Each mix takes its share of what was `censored` from each target.
+
+        A study's requests hold the ridges, and must be the same whichever release replays them. So
+        it keeps to REML with no prior.
+        """
         shares = (orthonormal(spectrum.gram, len(self.censored)).T @ spectrum.gram @ mixes) ** 2
-        return spectrum.ridges(mixes, self.censored @ shares)
+        return spectrum.ridges(mixes, self.censored @ shares, flat=not self.plan.census.few_rounds)
 
     def forms(self, **given: Any) -> Exchange[TargetForms]:
         """One round for x'x, x'Kx and G'x, where x = M[targets, outcome's residual, probes].
@@ -131,22 +157,49 @@ def correct(plan: Plan, selection: Selection) -> Exchange[Correction | None]:
     threshold = chdtri(1, FALSE_CHOICES / len(plan.survey.sparse))
     censored = [selection.counts[label] * threshold for label in targets.labels] * targets.weights
     sites = _Sites(plan, plan.setup, chosen, targets, weights, censored * targets.leading)
-    forced = np.isin(targets.labels, selection.confounded) & (targets.weights == 1) & pooled
     # A study cannot spare a round to ask first which targets need a spectrum.
     reply = yield from sites.forms(start=np.eye(count + 1 + PROBES) if study else None)
-    if not _worth_trying(reply.total, targets, forced):
-        return None
-    found = Correction(plan.setup, targets, Allowance(np.zeros(count), np.zeros((count, count))))
-    if weights is not None and np.count_nonzero(weights) >= MIN_COLUMNS:
-        sites, found = yield from _with_components(sites, found, reply.total)
-        reply = (yield from sites.forms()) if found.components else reply
+    scores = selection.scores if study else None
+    between = BetweenSites(scores, target_groups(plan.model)) if scores else None
+    seen = np.isin(targets.labels, selection.confounded) & (targets.weights == 1) & pooled
+
+    def assess(sums: FormSums) -> tuple[Bias, Bools]:
+        """The bias that is not ruled out, and the targets that get a score with no more proof.
+
+        A study gives none, so that its requests depend only on what it has detected.
+        """
+        contrast = _pooled_contrast(sums) if pooled else _own_contrast(sums)
+        bias = possible_bias(contrast, targets, between)
+        affordable = not study and bias.sizes.any() and contrast.efficiency >= AFFORDABLE
+        return bias, seen | ((bias.sizes > 0) & affordable)
+
+    bias, forced = assess(reply.total)
+    nothing = Allowance(np.zeros(count), np.zeros((count, count)))
+    found = Correction(plan.setup, targets, nothing, np.zeros(count, bool))
+    if _worth_trying(reply.total, targets, forced):
+        if weights is not None and np.count_nonzero(weights) >= MIN_COLUMNS:
+            sites, found = yield from _with_components(sites, found, reply.total)
+        if found.components:
+            reply = yield from sites.forms()
+            bias, forced = assess(reply.total)
+        found = yield from _with_scores(sites, found, reply, forced)
+    unscored = (bias.sizes > 0) & ~found.led
+    if unscored.any():
+        found = replace(found, doubtful=_named(targets, unscored), doubt=bias.covariance(unscored))
+    return found if found.adjusts or found.doubtful else None
+
+
+def _with_scores(
+    sites: _Sites, found: Correction, reply: TargetForms, forced: Bools
+) -> Exchange[Correction]:
+    """Add scores for the targets that are `forced`, or that the columns are seen to predict."""
     scored = None
-    if pooled:
-        mixes, forced = predicted(_pooled_contrast(reply.total), targets, forced)
+    if sites.weights is not None:
+        mixes, forced = predicted(_pooled_contrast(reply.total), sites.targets, forced)
         scored = (yield from _across(sites, reply.total, mixes, forced)) if forced.any() else None
     scored = scored or (yield from _within(sites, reply, forced))
     if scored is None:
-        return found if found.components else None
+        return found
     moved = replace(scored.allowance, shift=scored.allowance.shift + found.allowance.shift)
     return replace(scored, components=found.components, allowance=moved)
 
@@ -230,7 +283,7 @@ def _across(
     kinship = sums.products.T @ sums.products
     added = allowance(spectrum, _pooled_contrast(sums), kinship, mixes, ridges)
     setup = sites.adopting(loadings * np.sqrt(sums.degrees)).setup
-    return Correction(setup, sites.targets, added, 0, len(ridges), False, _named(sites, leads))
+    return Correction(setup, sites.targets, added, leads, scores=len(ridges))
 
 
 def _within(sites: _Sites, reply: TargetForms, forced: Bools) -> Exchange[Correction | None]:
@@ -250,8 +303,8 @@ def _within(sites: _Sites, reply: TargetForms, forced: Bools) -> Exchange[Correc
     recipe = OwnScores(targets=np.tile(maps, (count, 1, 1)), ridges=np.tile(ridges, (count, 1)))
     added = allowance(spectrum, contrast, sums.within, mixes, ridges)
     setup = structs.replace(sites.setup, scores=recipe)
-    return Correction(setup, targets, added, 0, len(ridges), count > 1, _named(sites, leads))
+    return Correction(setup, targets, added, leads, scores=len(ridges), within=count > 1)
 
 
-def _named(sites: _Sites, leads: Bools) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(sites.targets.labels[t] for t in np.flatnonzero(leads)))
+def _named(targets: Guarded, marked: Bools) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(targets.labels[t] for t in np.flatnonzero(marked)))

@@ -21,9 +21,12 @@ from commoncurve.wide.messages import COMPONENT, SiteDescriptions
 from commoncurve.wide.notes import (
     FAR_FROM_ZERO,
     correction_note,
+    proxy_note,
     selection_notes,
+    widened_note,
     withheld_note,
 )
+from commoncurve.wide.proxies import refuse_copies, through_components
 from commoncurve.wide.search import ask_scores, confounded_groups, padded, select
 from commoncurve.wide.stand_ins import with_stand_ins
 
@@ -38,7 +41,8 @@ def pooled_sparse(census: Census) -> Exchange[Estimate]:
     to the curves and terms or to the outcome. Choosing for the outcome alone would miss confounders
     that the curve absorbs. Sites that cannot adjust for the confounders are left out. `correct`
     then adds scores for the columns too weak to choose, and the error of those scores joins the
-    covariances. A study that is still seen to be confounded gets no intervals.
+    covariances, as does any bias that can be neither ruled out nor removed. A study that is still
+    seen to be confounded gets no intervals.
     """
     plan = make_plan(census, all_knots=True)
     first = yield from ask_scores(plan, padded([[]] * len(plan.names)), describe=True)
@@ -53,10 +57,13 @@ def pooled_sparse(census: Census) -> Exchange[Estimate]:
     notes = list(selection_notes(selection, names, plan.survey.sparse, kept.tolist()))
     choices, described = [selection.choices[j] for j in kept], take(selection.described, kept)
     chosen, confounded = padded([choice.columns for choice in choices]), selection.confounded
+    proxies = yield from through_components(plan, described, chosen, selection.proxies)
+    refuse_copies(proxies, plan.survey.sparse)
+    notes += [proxy_note(each, plan.survey.sparse, census.few_rounds) for each in proxies]
 
-    if correction := (
-        yield from correct(plan, replace(selection, choices=choices, described=described))
-    ):
+    left = selection.scores and take(selection.scores, kept)
+    selection = replace(selection, choices=choices, described=described, scores=left)
+    if (correction := (yield from correct(plan, selection))) and correction.adjusts:
         plan = replace(plan, setup=correction.setup)
         scores = yield from ask_scores(plan, chosen, describe=True)
         assert scores.described is not None
@@ -74,13 +81,17 @@ def pooled_sparse(census: Census) -> Exchange[Estimate]:
     )
     setup = structs.replace(estimate.setup, loadings=None, scores=None)
     estimate = structs.replace(estimate, sparse=sparse, setup=setup)
-    if correction:
-        estimate, moved = _allowing(estimate, solution, correction)
-        notes.append(correction_note(correction, estimate, moved))
+    if correction and correction.adjusts:
+        effects = _effects(estimate, solution, correction)
+        estimate = _allowing(estimate, solution, correction, correction.allowance.covariance)
+        notes.append(correction_note(correction, estimate, effects @ correction.allowance.shift))
     if confounded and census.few_rounds:  # Only a score from all sites' rows could remove that.
         unknown = np.full_like(estimate.covariance, np.nan)
         estimate = structs.replace(estimate, covariance=unknown, summaries=None)
         notes.append(withheld_note(confounded))
+    elif correction and correction.doubt is not None:
+        narrow, estimate = estimate, _allowing(estimate, solution, correction, correction.doubt)
+        notes.append(widened_note(correction.doubtful, narrow, estimate))
     return structs.replace(estimate, notes=[*estimate.notes, *notes])
 
 
@@ -138,33 +149,38 @@ def _site_columns(plan: Plan, described: SiteDescriptions, j: int, choice: Choic
     )
 
 
-def _allowing(
-    estimate: Estimate, solution: Solved, correction: Correction
-) -> tuple[Estimate, Floats]:
-    """Add the correction's allowance to the covariances. Also return how far it moved the fit.
+def _effects(estimate: Estimate, solution: Solved, correction: Correction) -> Floats:
+    """What an error in each target's coefficient does to the fit's, (columns, targets).
 
     An error eta in the targets' coefficients is one of A @ maps @ eta in b, for the common columns.
     For a site's own terms it is one error at all sites.
     """
-    design, allowance = estimate.model.design, correction.allowance
-    maps, matrix = correction.targets.maps, solution.totals.matrix
-    scores = matrix @ maps[: design.common]
-    common = solution.inverse @ scores
-    own = np.pad(maps[design.common :], ((0, estimate.model.extra), (0, 0)))
+    maps, count = correction.targets.maps, estimate.model.design.common
+    common = solution.inverse @ solution.totals.matrix @ maps[:count]
+    return np.vstack([common, np.pad(maps[count:], ((0, estimate.model.extra), (0, 0)))])
+
+
+def _allowing(
+    estimate: Estimate, solution: Solved, correction: Correction, errors: Floats
+) -> Estimate:
+    """Add the covariance `errors` of the targets' coefficients to the fit's covariances."""
+    count = estimate.model.design.common
+    common, own = np.split(_effects(estimate, solution, correction), [count])
+    scores = solution.totals.matrix @ correction.targets.maps[:count]
 
     def spread(loading: Floats) -> Floats:
-        covariance = loading @ allowance.covariance @ loading.T
+        covariance = loading @ errors @ loading.T
         return (covariance + covariance.T) / 2
 
     sites, summaries, sparse = estimate.sites, estimate.summaries, estimate.sparse
     assert summaries is not None and sparse is not None
-    allowed = structs.replace(
+    before = 0.0 if sparse.common_error is None else sparse.common_error
+    return structs.replace(
         estimate,
         covariance=estimate.covariance + spread(common),
         sites=structs.replace(sites, covariance=sites.covariance + spread(own)),
         summaries=structs.replace(
             summaries, score_covariance=summaries.score_covariance + spread(scores)
         ),
-        sparse=structs.replace(sparse, common_error=spread(own)),
+        sparse=structs.replace(sparse, common_error=before + spread(own)),
     )
-    return allowed, np.vstack([common, own]) @ allowance.shift

@@ -55,6 +55,20 @@ class Contrast:
         spread = float(np.mean(self.pairs**2)) * self.degrees
         return spread / (spread + (self.trace / self.degrees) ** 2 + 1e-300)
 
+    @property
+    def share_error(self) -> float:
+        """The standard error of `shares` for two unrelated vectors: mean(k) / sqrt(tr D**2)."""
+        spread = np.sqrt(np.mean(self.pairs**2)) * self.degrees
+        return float(self.trace / self.degrees / (spread + 1e-12 * self.trace))
+
+    def shares(self, units: Floats) -> Floats:
+        """The part of the covariance of the unit vectors x @ `units` that goes with K.
+
+        For a share H, x'Dx has the mean H tr(D**2) / tr(K).
+        """
+        scale = self.share_error**2 * self.degrees**2 / self.trace
+        return scale * units.T @ self.values @ units
+
     def p_values(self, directions: Floats, mean: float = 0.0, noise: float = 1.0) -> Floats:
         """One-sided, for the columns of x @ `directions`. `noise` multiplies the variance."""
         lengths = np.vecdot(directions.T, directions.T @ self.gram)

@@ -32,6 +32,12 @@ class Group:
     source: int
     targets: slice
 
+    @property
+    def leading(self) -> range:
+        """The targets that a sum of many small effects would move: of a curve, the first wave."""
+        start, stop = self.targets.start, self.targets.stop
+        return range(stop - WAVES, stop - WAVES + 1) if self.kind == "curve" else range(start, stop)
+
 
 def target_groups(model: Model) -> list[Group]:
     """What a column may be related to: each curve, each formula term and, last, the outcome."""
@@ -183,3 +189,24 @@ class SiteSpectra(PerSite, frozen=True, kw_only=True):
 class TargetForms(Message, frozen=True, kw_only=True):
     total: FormSums
     spectra: SiteSpectra | None
+
+
+class TermsRequest(ModelRequest, frozen=True, kw_only=True):
+    """Asks how far the site's components and `chosen` columns repeat the formula's terms."""
+
+    chosen: SiteLists
+
+
+class TermSums(Total, frozen=True, kw_only=True):
+    """For the terms' q columns T, centred at each site: T'T, T'PT and X'T (p, q).
+
+    P projects on the components and the chosen columns, and X is as in `KinshipRequest`.
+    """
+
+    gram: Floats
+    explained: Floats
+    products: Floats
+
+
+class Terms(Message, frozen=True, kw_only=True):
+    total: TermSums

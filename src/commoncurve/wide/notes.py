@@ -8,10 +8,12 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import listing
 from commoncurve.linalg.arrays import Floats
 from commoncurve.wide.correction import Correction
+from commoncurve.wide.proxies import Proxies
 from commoncurve.wide.search import Selection
 
 CORRECTED = "The fit is corrected for sparse columns that are each too weak to choose."
 WITHHELD = "Many sparse columns, each too weak to choose, are related to"
+WIDENED = "There are too few rows to rule out that the sparse columns, between them, confound"
 FAR_FROM_ZERO = (
     "The sparse columns lie too far from zero for the curve's level to be found there. So each "
     "site has an intercept of its own, and the curve has a mean of zero."
@@ -30,7 +32,7 @@ def selection_notes(
     if (wild := described.wild[kept].sum(axis=0)).any():
         yield (
             f"{wild.sum():,} value(s) of {listing([columns[k] for k in np.flatnonzero(wild)], 3)} "
-            "lay so far out that they would hide the rest of their column, and counted as missing."
+            "lay so far out that they were taken for codes, and counted as missing."
         )
     if small := [name for name, choice in choices.items() if choice.biased]:
         yield (
@@ -50,6 +52,23 @@ def selection_notes(
             f"{listing(short)} had too few rows for every chosen column, and left out some that "
             "showed no sign of confounding."
         )
+
+
+def proxy_note(proxies: Proxies, columns: list[str], study: bool, *, most: int = 10) -> str:
+    """Name the columns that take a term's effect, and spell out up to `most` to leave out."""
+    names = [columns[k] for k in proxies.columns]
+    note = (
+        f"The sparse columns account for {proxies.share:.1%} of the variance of "
+        f"{proxies.group.label!r}, above all {listing(names, 3)}. So its estimate is only the "
+        "effect beyond theirs, and is much less precise. If they are its proxies and not its "
+        "confounders, leave them out"
+    )
+    if study:
+        return f"{note} of sparse=: {listing(names, most)}."
+    return (
+        f"{note} with exclude={names[:most]!r} or, from a .bed, with a window such as "
+        f"exclude={f'{names[0]}+-1Mb'!r}. Leave out more if this note remains."
+    )
 
 
 def correction_note(correction: Correction, estimate: Estimate, moved: Floats) -> str:
@@ -79,6 +98,29 @@ def correction_note(correction: Correction, estimate: Estimate, moved: Floats) -
             moves.append(f"the effect of {term.label} by up to {np.abs(moved[columns]).max():.2g}")
     return (
         f"{CORRECTED} Each site adjusts for {' and '.join(parts)}. That moved {'; '.join(moves)}."
+    )
+
+
+def widened_note(doubtful: tuple[str, ...], narrow: Estimate, wide: Estimate) -> str:
+    """`narrow` and `wide` are the fit without and with the allowance for that bias."""
+
+    def variances(estimate: Estimate) -> Floats:
+        """Of each curve's rise across the bulk of its variable, and of each term's coefficients."""
+        model, found = estimate.model, []
+        for smooth, columns in zip(model.smooths, model.design.smooths, strict=True):
+            values = smooth.spline.unit_matrix(smooth.bins)
+            rises = values[1:] - values[:1]
+            found.append(np.vecdot(rises @ estimate.covariance[columns, columns], rises))
+        own = np.diagonal(estimate.sites.covariance, axis1=1, axis2=2)
+        shared = np.diag(estimate.covariance)[model.design.shared]
+        return np.concatenate([*found, shared, own[:, : own.shape[1] - model.extra].ravel()])
+
+    before, after = variances(narrow), variances(wide)
+    most = np.sqrt(np.max(after[before > 0] / before[before > 0], initial=1.0))
+    return (
+        f"{WIDENED} {listing(doubtful)}. The standard errors allow for that, and are up to "
+        f"{most:.1f} times as large. To narrow them, pass fewer sparse columns, chosen without "
+        "these data."
     )
 
 

@@ -30,6 +30,7 @@ from commoncurve.wide.messages import (
     SiteScores,
     target_groups,
 )
+from commoncurve.wide.proxies import Proxies, find_proxies
 from commoncurve.wide.scores import COLLINEAR, MIN_DEGREES
 from commoncurve.wide.steps import MAX_STEPS, forward
 
@@ -45,13 +46,17 @@ ADMITTED_APART = 1.0
 class Selection:
     """Each site's choice, and the smooth variables and terms that are seen to stay `confounded`.
 
-    `counts` is the number of times that a column was chosen for each of those.
+    `counts` is the number of times that a column was chosen for each of those. `scores` are those
+    of the other columns given the choice, or None if every column was on the shortlist.
+    `proxies` names the chosen columns that nearly repeat a term or a smooth variable.
     """
 
     choices: list[Choice]
     described: SiteDescriptions
     confounded: list[str]
     counts: Counter[str]
+    proxies: list[Proxies]
+    scores: SiteScores | None = None
 
 
 def select(plan: Plan, first: Scores) -> Exchange[Selection]:
@@ -61,7 +66,7 @@ def select(plan: Plan, first: Scores) -> Exchange[Selection]:
     assert described is not None
     choices = allot(plan, described, [], padded([[]] * sites))
     joint: list[int] = []
-    counts = Counter[str]()
+    counts, proxies = Counter[str](), list[Proxies]()
     tried = np.zeros((sites, count), bool)
     for most in SHORTLISTS:
         found, apart, urgent = _candidates(scores, groups, tried, most)
@@ -81,17 +86,18 @@ def select(plan: Plan, first: Scores) -> Exchange[Selection]:
         _check_repeats(plan, overlaps, places, common)
         joint, choices = [common[k] for k in places], allot(plan, described, steps, shortlist)
         counts = Counter(step.group.label for step in steps)
+        proxies = find_proxies(overlaps, shortlist, choices, groups)
         tried[:] = False
         tried[np.nonzero(shortlist >= 0)[0], shortlist[shortlist >= 0]] = True
         chosen = padded([choice.columns for choice in choices])
         if np.array_equal(chosen, before):
             break
         if tried.all():
-            return Selection(choices, described, [], counts)
+            return Selection(choices, described, [], counts, proxies)
         scores = (yield from ask_scores(plan, chosen)).sums
         if len(steps) == MAX_STEPS:  # What is left is for the correction.
             break
-    return Selection(choices, described, confounded_groups(plan, scores), counts)
+    return Selection(choices, described, confounded_groups(plan, scores), counts, proxies, scores)
 
 
 def confounded_groups(plan: Plan, scores: SiteScores) -> list[str]:

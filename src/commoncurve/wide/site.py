@@ -21,11 +21,14 @@ from commoncurve.wide.messages import (
     SiteDescriptions,
     SiteOverlaps,
     SiteScores,
+    Terms,
+    TermsRequest,
+    TermSums,
     target_groups,
 )
 from commoncurve.wide.scores import COLLINEAR, normal_scores
 from commoncurve.wide.standard import standardised
-from commoncurve.wide.targets import Targets, left_by_polynomials, make_targets, read_table
+from commoncurve.wide.targets import Targets, left_by_polynomials, make_targets, read_table, span
 
 # A score's robust variance is noisy, so it counts only past this multiple of the usual one.
 SLACK = 1.5
@@ -47,8 +50,24 @@ def answer_sparse(request: ModelRequest, site: WholeSite) -> Message:
         return answer_forms(request, site)
     if isinstance(request, KinshipRequest):
         return answer_kinship(request, site)
+    if isinstance(request, TermsRequest):
+        return _terms(request, site)
     assert isinstance(request, OverlapsRequest)
     return _overlaps(request, site)
+
+
+def _terms(request: TermsRequest, site: WholeSite) -> Terms:
+    """The site's part of `TermSums`, in one pass over its columns."""
+    standard, terms = (
+        standardised(request.model.options, site),
+        read_table(request, site.chunk).terms,
+    )
+    given = adjusted_columns(request, site, request.chosen.columns[0])
+    terms = terms - terms.mean(axis=0)
+    held = span(given - given.mean(axis=0)).T @ terms
+    products = standard.cross(terms) * standard.scales[:, None]
+    total = TermSums(gram=terms.T @ terms, explained=held.T @ held, products=products)
+    return Terms(names=request.names, total=total)
 
 
 class _Scorer:

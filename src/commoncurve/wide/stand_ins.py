@@ -13,6 +13,7 @@ from commoncurve.engine.fitting.plan import Plan
 from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Bools, Floats, Ints
+from commoncurve.wide.bias import MAX_BIAS
 from commoncurve.wide.budget import GUARDING_SHARE, Choice
 from commoncurve.wide.evidence import FALSE_CHOICES
 from commoncurve.wide.messages import (
@@ -24,9 +25,6 @@ from commoncurve.wide.messages import (
 )
 from commoncurve.wide.scores import COLLINEAR, excess, normal_scores
 from commoncurve.wide.search import Selection, ask_overlaps, padded
-
-# The most bias to accept, in standard errors. A 95% interval then covers 92% of the time.
-MAX_BIAS = 0.5
 
 
 @dataclass(frozen=True)

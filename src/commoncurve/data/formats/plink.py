@@ -111,6 +111,12 @@ def only_people(part: Part, rows: Ints) -> Part:
     return replace(part, reader=replace(part.reader, rows=rows))
 
 
+def read_places(bed: File) -> pd.DataFrame:
+    """Each SNP's chromosome, as written, and its position, or NaN if that is no number."""
+    snps = _beside(bed, ".bim", BIM)
+    return snps[["chromosome"]].assign(position=pd.to_numeric(snps["position"], errors="coerce"))
+
+
 def _beside(bed: File, suffix: str, fields: tuple[str, ...]) -> pd.DataFrame:
     """Read a list as text. bed-reader would refuse a .bim that is parted by spaces."""
     name = bed.name[: -len(".bed")] + suffix

@@ -27,9 +27,12 @@ def with_new_sparse(source: Source, sparse: Any, id: Any, fitted: SparseFit | No
     source = with_apart(source, sparse, usual if id is None else as_names(id, "id"), fitted.names)
     assert source.apart is not None
     first, width = source.apart.parts[0], len(source.apart.columns)
-    if isinstance(first.reader, MatrixReader) and fitted.names != matrix_names(width):
+    offered = len(fitted.names) + fitted.excluded
+    if isinstance(first.reader, MatrixReader) and not (
+        width == offered and set(fitted.names) <= set(matrix_names(width))
+    ):
         raise CommonCurveError(
-            f"The fit has {len(fitted.names):,} sparse columns, {listing(fitted.names, 2)}, and "
+            f"The fit has {offered:,} sparse columns, {listing(fitted.names, 2)}, and "
             f"{first.name} is a matrix of {width:,}. Pass the columns in the form that the fit had."
         )
     return source

@@ -80,6 +80,7 @@ class Carrier:
         source, schema = matched.source, matched.schema
         self.alleles, self.spare_rows = matched.alleles, matched.spare
         self._source, self._schema = source, schema
+        self.excluded = schema.excluded
         self._runner, self._meter = runner, meter or Meter()
         self._bundles = [
             Chunks([p.unlinked() for p in parts], schema, source.small, sum(p.size for p in parts))

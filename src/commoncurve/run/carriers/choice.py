@@ -32,10 +32,12 @@ def open_carrier(
     apart: Any = None,
     ids: tuple[str, ...] = (),
     family_given: bool = False,
+    exclude: tuple[str, ...] = (),
 ) -> Iterator[Carrier]:
     """Yield the carrier of one fit, and then release all that it kept.
 
     `apart` holds the sparse columns, if the data do not, and the columns `ids` match their rows.
+    `exclude` leaves some of them out.
     """
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise CommonCurveError(f"threads must be a whole number, at least 1, not {threads!r}.")
@@ -59,9 +61,9 @@ def open_carrier(
         stack.callback(runner.close)
         if lazy and _is_client(executor):
             with executor.as_current():
-                schema = resolve_schema(source, options, family_given)
+                schema = resolve_schema(source, options, family_given, exclude)
         else:
-            schema = resolve_schema(source, options, family_given)
+            schema = resolve_schema(source, options, family_given, exclude)
         if lazy and hasattr(data, "iloc"):  # Lets Dask leave the other columns unread.
             source = open_source(data.iloc[:, source.parts[0].positions(schema.columns)], read)
         shown = is_watched() if progress is None else progress

@@ -20,7 +20,7 @@ from commoncurve.engine.sites.residuals import finish_residuals, merge_residuals
 from commoncurve.engine.sites.rows import design_rows
 from commoncurve.engine.sites.survey import merge_surveys, survey_part
 from commoncurve.engine.variance.cells import merge_cells
-from commoncurve.wide.messages import FormsRequest, KinshipRequest
+from commoncurve.wide.messages import FormsRequest, KinshipRequest, TermsRequest
 
 
 def needs_whole_sites(request: Message) -> bool:
@@ -32,7 +32,7 @@ def needs_whole_sites(request: Message) -> bool:
 
 def answers_shrink(request: Message) -> bool:
     """Whether whole sites' answers are large and only add, so that a task should merge its own."""
-    return isinstance(request, FormsRequest | KinshipRequest)
+    return isinstance(request, FormsRequest | KinshipRequest | TermsRequest)
 
 
 def takes_many_sites(request: ModelRequest) -> bool:
