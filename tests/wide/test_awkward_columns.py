@@ -94,7 +94,9 @@ def test_rare_alleles_and_their_dosages_are_not_wild():
     data, rng = draw(), np.random.default_rng(1)
     data["x1"] = np.arange(1200) < 4
     data["x2"] = (np.arange(1200) < 12) + 1e-4 * rng.random(1200)
-    assert not any("so far out" in note for note in fit(data.astype({"x1": float})).notes)
+    notes = fit(data.astype({"x1": float})).notes
+    assert not any("so far out" in note for note in notes)
+    assert any(note.startswith("'x1' could not be chosen") for note in notes)
 
 
 @pytest.mark.parametrize("mean", [3, 100, 1e4, 1e9])

@@ -60,6 +60,7 @@ def test_proxies_that_form_a_principal_component_are_named():
 def test_an_exact_copy_takes_nothing_from_a_sites_own_term():
     found = fit(COUNTS.assign(twin=COUNTS["rs10"]), exclude=NEAR)
     assert (found.coefficients().query("term == 'rs10'")["p_value"] < 1e-4).all()
+    assert any(note.startswith("'twin' could not be chosen") for note in found.notes)
 
 
 def test_an_ordinary_confounder_is_no_proxy():

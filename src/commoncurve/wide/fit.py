@@ -23,6 +23,7 @@ from commoncurve.wide.notes import (
     correction_note,
     proxy_note,
     selection_notes,
+    unscored_notes,
     widened_note,
     withheld_note,
 )
@@ -55,6 +56,7 @@ def pooled_sparse(census: Census) -> Exchange[Estimate]:
         plan = make_plan((yield from without(census, causes)), all_knots=True)
     kept = Directory(names).places(plan.names)
     notes = list(selection_notes(selection, names, plan.survey.sparse, kept.tolist()))
+    notes += unscored_notes(first, plan.survey.sparse)
     choices, described = [selection.choices[j] for j in kept], take(selection.described, kept)
     chosen, confounded = padded([choice.columns for choice in choices]), selection.confounded
     proxies = yield from through_components(plan, described, chosen, selection.proxies)

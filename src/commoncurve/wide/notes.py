@@ -8,6 +8,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import listing
 from commoncurve.linalg.arrays import Floats
 from commoncurve.wide.correction import Correction
+from commoncurve.wide.messages import HANDFUL, Scores
 from commoncurve.wide.proxies import Proxies
 from commoncurve.wide.search import Selection
 
@@ -51,6 +52,17 @@ def selection_notes(
         yield (
             f"{listing(short)} had too few rows for every chosen column, and left out some that "
             "showed no sign of confounding."
+        )
+
+
+def unscored_notes(first: Scores, columns: list[str]) -> Iterator[str]:
+    """Name the columns that vary, and that the `first` round of selection scored at no site."""
+    assert first.described is not None
+    unscored = first.described.spreads.any(axis=0) & ~first.sums.scores.any(axis=(0, 1))
+    if names := [columns[k] for k in np.flatnonzero(unscored)]:
+        yield (
+            f"{listing(names, 3)} could not be chosen. At every site, fewer than {HANDFUL} rows "
+            "differ from the rest, or the site's terms already hold them."
         )
 
 

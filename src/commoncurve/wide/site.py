@@ -44,6 +44,7 @@ def with_extra(request: ModelRequest, site: WholeSite) -> Chunk:
 
 
 def answer_sparse(request: ModelRequest, site: WholeSite) -> Message:
+    """Answer any request of `messages` from one whole site."""
     if isinstance(request, ScoresRequest):
         return _scores(request, site)
     if isinstance(request, FormsRequest):
