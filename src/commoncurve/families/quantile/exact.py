@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def narrowed(smooth: Solution, *, most_rounds: int = 5, most_steps: int = 10) -> Exchange[Point]:
     """Narrow every kernel again and again, until that moves nothing by 0.15 standard errors."""
     solution, shape = smooth, smooth.plan.model.shape[:5]
+    step, bandwidth = shape[:2]
     for count in range(1, most_rounds + 1):
         reshaping: Reshaping | None = Reshaping((*shape, NARROWING**-count))
         before = solution.point.stacked()
@@ -29,7 +30,9 @@ def narrowed(smooth: Solution, *, most_rounds: int = 5, most_steps: int = 10) ->
         # The smooth fit's information is the one that measures standard errors.
         moved = smooth.working.point.stacked() + solution.working.point.stacked() - before
         common = len(smooth.theta)
-        if _longest(smooth, Point(moved[0, :common], SiteValues(values=moved[:, common:]))) < 0.02:
+        length = _longest(smooth, Point(moved[0, :common], SiteValues(values=moved[:, common:])))
+        # A fit midway between two values of a rounded outcome stays there until the kernel is thin.
+        if length < 0.02 and step * NARROWING**-count < bandwidth / 100:
             break
     return solution.working.point
 

@@ -80,7 +80,7 @@ def _selection(view: View) -> Iterator[str]:
     """How sparse columns were chosen, and what the fit notes as standing in for weak ones."""
     if not (view.estimate.sparse and view.estimate.sparse.names):
         return
-    from commoncurve.wide.notes import CORRECTED
+    from commoncurve.wide.notes import CORRECTED, WIDENED
 
     yield (
         "Columns were selected by score tests for association with the outcome or with the "
@@ -99,6 +99,8 @@ def _selection(view: View) -> Iterator[str]:
             "To correct for columns that were each too weak to select, each site also adjusted "
             f"for {' and '.join(used)}."
         )
+    if any(note.startswith(WIDENED) for note in view.estimate.notes):
+        yield "Errors were widened for any confounding by weak columns that was not ruled out."
 
 
 def _tested(view: View) -> Iterator[str]:
