@@ -117,6 +117,13 @@ CELLS = {
     "random, 1,000 people with 4 visits": Mixed(
         sites=1000, rows=4, level=1.0, slope=None, equal=True
     ),
+    **{
+        f"random, 4 visits, {family.replace('_', ' ')}, SD {sd:g}": Mixed(
+            family, sites=1000, rows=4, level=sd, slope=None, equal=True
+        )
+        for family in ("binomial", "poisson", "gamma", "negative_binomial")
+        for sd in (0.5, 2.0)
+    },
 }
 
 

@@ -33,19 +33,20 @@ def test_random_curves_are_those_of_dense_reml():
     blocks = [own[data["site"] == j] for j in range(12)]
 
     def solved(logs):
-        variances = np.exp(logs)[[0, 1, 2, 2, 2, 2, 2]]
-        inverses = [np.linalg.inv(np.eye(len(z)) + (z * variances) @ z.T) for z in blocks]
+        prior = np.diag(np.exp(logs)[[0, 1, 2, 2, 2, 2, 2]])
+        prior[0, 1] = prior[1, 0] = np.tanh(logs[3]) * np.exp(logs[:2].mean())
+        inverses = [np.linalg.inv(np.eye(len(z)) + z @ prior @ z.T) for z in blocks]
         weighted = block_diag(*inverses) @ fixed
         theta = np.linalg.solve(fixed.T @ weighted, weighted.T @ y)
         left = block_diag(*inverses) @ (y - fixed @ theta)
         score = (len(y) - 9) * np.log(left @ y) + np.linalg.slogdet(fixed.T @ weighted)[1]
         score -= sum(np.linalg.slogdet(inverse)[1] for inverse in inverses)
-        first = variances * (blocks[0].T @ left[: len(blocks[0])])
+        first = prior @ (blocks[0].T @ left[: len(blocks[0])])
         return score, left @ y / (len(y) - 9), theta[:8] + term.transform @ first[1:]
 
-    logs = minimize(lambda logs: solved(logs)[0], np.full(3, -2.0)).x
+    logs = minimize(lambda logs: solved(logs)[0], [-2, -2, -2, 0]).x
     _, noise, coefficients = solved(logs)
-    expected = np.sqrt(noise * np.exp(logs) @ [[1, 0], [0, 1], [0, 1]])
+    expected = np.sqrt(noise * np.exp(logs[:3]) @ [[1, 0], [0, 1], [0, 1]])
     np.testing.assert_allclose(found.variance_components()["sd"], expected, rtol=1e-3)
     contrasts = term.spline.matrix(np.array(AT)) - term.spline.matrix(np.array([0.5]))
     own_curve = found.curve(AT, reference=0.5, site=0)["estimate"]

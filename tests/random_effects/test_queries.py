@@ -124,10 +124,10 @@ def test_sites_with_no_events_stay_in_and_a_default_fit_says_so():
     assert found.predict(data).sum() == pytest.approx(data["y"].sum(), 1e-3)
 
 
-def test_events_at_sites_of_four_rows_are_refused():
-    design = replace(CELLS["random, 1,000 people with 4 visits"], family="binomial")
+def test_events_at_sites_of_four_rows_are_refused_with_three_random_columns():
+    design = replace(CELLS["random, 1,000 people with 4 visits"], family="binomial", sites=400)
     with pytest.raises(cc.CommonCurveError, match=r"too few rows each.*cluster="):
-        design.fit(design.draw(0)[0])
+        fit(design.draw(0)[0], family="binomial", random=["treated", "x"])
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from commoncurve.engine.sites.averaged import expand_averaged
 from commoncurve.engine.sites.expansion import Expansion, Predictors, expand_rows
 from commoncurve.errors import CommonCurveError
 from commoncurve.families.disclosure import Disclosure
@@ -65,6 +66,8 @@ class Family(Distribution):
         precision: The slope of REML's criterion at which the variances of one step are good enough.
         small_site_bias: Sites of n rows and q coefficients inflate the curve by this * (q / n)**2.
         most_leverage: The limit on sqrt(sites) times a row's leverage on random coefficients.
+        quadrature_columns: The most random columns whose posterior is held on nodes.
+        overdispersed: A sentence of advice, if another family has a likelihood for more variance.
         unreported: The names of a site's first own columns, if they are no part of the model.
         extras: The type of what `finish` adds to a fit.
     """
@@ -82,6 +85,8 @@ class Family(Distribution):
     precision = 1e-4
     small_site_bias = 0.0
     most_leverage = np.inf
+    quadrature_columns = 2
+    overdispersed = ""
     unreported: tuple[str, ...] = ()
     extras: type[Any] = NoneType
 
@@ -161,7 +166,8 @@ class Family(Distribution):
 
     def expand(self, rows: Rows, at: Predictors) -> Expansion:
         """The loss of a block of rows, with its gradient and its information."""
-        return expand_rows(self, rows, at)
+        random = at.reduction is not None and at.reduction.random is not None
+        return (expand_averaged if random else expand_rows)(self, rows, at)
 
     def stretch(self, model: Model, setup: SiteSetup, chunk: Chunk) -> Stretch | None:
         """The chunk's rows, if the family has compiled sweeps that give their sums."""

@@ -91,6 +91,10 @@ class Dispersion:
         """Its degrees of freedom, given the residuals'."""
         return residual
 
+    def departure(self, dispersion: float) -> float:
+        """How far this value lies, in logarithms, from any for which the loss is a likelihood."""
+        return 0.0
+
     def effective_rows(self, rows: int, local: SiteResiduals) -> float:
         """How many equal rows would measure the variance of a sum of scores as well as these."""
         return rows
@@ -113,6 +117,9 @@ class OfCounts(Dispersion):
 
     def moments(self, weighted: bool) -> tuple[str, ...]:
         return (*MOMENTS, "outcome", "positive_rows")
+
+    def departure(self, dispersion: float) -> float:
+        return float(abs(np.log(dispersion)))
 
     def effective_rows(self, rows: int, local: SiteResiduals) -> float:
         """A few large counts can hold most of the variance, and more so if they are overdispersed.

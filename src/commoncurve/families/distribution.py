@@ -62,6 +62,10 @@ class Distribution(ABC):
         """The loss and its `derivatives`, which a family may find more quickly together."""
         return self.loss(y, eta), *self.derivatives(y, eta)
 
+    def curvature(self, score: Floats, information: Floats) -> Floats:
+        """The loss's second derivative. With a canonical link it is the Fisher information."""
+        return information
+
     def pseudo_row(self, y: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats]:
         """What a row's score and information gain, for each unit of leverage, to reduce bias.
 

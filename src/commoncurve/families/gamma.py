@@ -34,6 +34,9 @@ class Gamma(LogLink):
         ratio = y / self.mean(eta)
         return ratio - 1, np.maximum(ratio - WILD, 1.0)
 
+    def curvature(self, score: Floats, information: Floats) -> Floats:
+        return 1 + score
+
     def figures(self, estimate: Estimate) -> dict[str, float]:
         return {"shape": 1 / estimate.dispersion}
 

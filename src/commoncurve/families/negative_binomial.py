@@ -56,6 +56,9 @@ class NegativeBinomial(Poisson):
         excess = 1 + self.alpha * mean
         return (y - mean) / excess, mean / excess
 
+    def curvature(self, score: Floats, information: Floats) -> Floats:
+        return information * (1 + self.alpha * score)
+
     def shape_terms(self, y: Floats, eta: Floats, leverage: Floats | float) -> list[Floats]:
         """The score for alpha and its rough information, here and at a slightly larger alpha."""
         mean, alphas = self.mean(eta), (self.alpha, self.alpha * (1 + SPAN))

@@ -16,6 +16,7 @@ class Poisson(LogLink):
     outcome = Counts()
     dispersion: Dispersion = OfCounts()
     domain = "A Poisson outcome cannot be negative."
+    overdispersed = " Use family='negative_binomial'."
     wording = Wording("Poisson", "the log of the mean of {response}", "log rate", "rate ratio")
 
     def variance(self, mean: Floats) -> Floats:

@@ -37,6 +37,7 @@ class Stratified(ObservedInformation, Poisson):
 
     dispersion = Known()
     halvings = 2  # Its design is dense.
+    quadrature_columns = 0
     unreported = (INTERCEPT,)
 
     def check_options(self, options: Options) -> None:

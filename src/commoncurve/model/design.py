@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from msgspec import Struct, structs
 
-from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.sparse_rows import Slots
 from commoncurve.model.formula.syntax import Formula
@@ -166,6 +166,12 @@ class Design:
         """Marks the random ones among a site's own columns."""
         own = [term for term in self.terms if term.scope == "site"]
         return np.repeat([term.random for term in own], [term.width for term in own]).astype(bool)
+
+    @cached_property
+    def correlated(self) -> Ints:
+        """The places of those that have a full covariance: the linear ones, and curves' lines."""
+        lines = [at.start - self.common + k for t, at in self.site_curves for k in range(t.lines)]
+        return np.append(np.flatnonzero(self.random[self.own_named]), lines).astype(np.int64)
 
     @cached_property
     def means(self) -> list[tuple[int, int]]:

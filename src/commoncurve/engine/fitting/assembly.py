@@ -69,7 +69,7 @@ def assemble(
         joints=joint_facts(solution, meat.reply.total),
         sites=SiteEstimates(
             values=fitted[:, design.common :],
-            recalibration=recalibration(solution),
+            recalibration=recalibration(solution) + _averaging(model, local.means),
             z_on_x=sites.z_on_x,
             inverse=sites.inverse,
             covariance=own,
@@ -112,6 +112,20 @@ def assemble(
         ),
         notes=[*plan.notes, *refuted, *term_notes(solution, curves)],
     )
+
+
+def _averaging(model: Model, means: Floats | None) -> Floats | float:
+    """The shift of each site's predictor that averages its means over the posterior.
+
+    At the posterior mean itself, costs at 4 rows a site would be predicted 13% too low. The shift
+    is exact for a log link. For a logit it allows for how the rows' spread flattens the slope.
+    """
+    if means is None:
+        return 0.0
+    (plain, slopes, averaged), link = means.T[1:] / means[:, 0], model.family.link
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shifts = (link(averaged) - link(plain)) * model.family.slope(link(plain)) / slopes
+    return np.where(np.isfinite(shifts), shifts, 0.0)
 
 
 def _undetermined(solution: Solution) -> Floats:

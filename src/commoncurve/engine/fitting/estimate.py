@@ -184,8 +184,8 @@ class RandomEffects(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """`covariance` (q, q) is that of a site's own coefficients, and zero for the fixed ones.
 
     `linear` has the variance of each random column as it is reported. For each random curve,
-    `curves` has that of the whole departure, and then of its parts. The linear coefficients vary
-    independently along the `axes` (q, linear), with the `principal` variances.
+    `curves` has that of the whole departure, and then of its parts. The linear coefficients and
+    the curves' lines vary independently along the `axes`, with the `principal` variances.
     """
 
     prior: SitePrior

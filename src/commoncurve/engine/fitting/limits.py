@@ -52,10 +52,12 @@ def check_site_sizes(solution: Solved) -> None:
 def check_shrinkage(solution: Solution) -> None:
     """Refuse where so little is known of each site that the variances would be biased.
 
-    The working model is right to first order in a row's leverage h on the random coefficients, and
-    in their posterior variance v. Unlike errors, the rest does not shrink with m sites.
+    A normal posterior is right to first order in a row's leverage h on the random coefficients, and
+    in their variance v. Unlike errors, the rest does not shrink with m sites. Nodes need no limit.
     """
     working, model, rows = solution.working, solution.plan.model, solution.plan.rows
+    if working.shape is not None:
+        return _check_likelihood(solution)
     sites, root = working.informative.schur.sites, np.sqrt(len(rows))
     edf = np.maximum(sites.edf - sites.rank, 1e-12)
     variances = solution.noise * edf / working.information / model.family.unit**2
@@ -66,4 +68,20 @@ def check_shrinkage(solution: Solution) -> None:
             f"The {len(rows):,} sites have too few {'rows' if crowded else 'events'} each for "
             "random effects: their variance would be biased. For repeated visits or matched sets, "
             "pass that column as cluster=, not site=. Otherwise merge sites."
+        )
+
+
+def _check_likelihood(solution: Solution) -> None:
+    """A dispersion only scales a likelihood, and small sites' variances rest on its whole form.
+
+    In simulations of overdispersed counts at m sites, an SD was off by about 0.08 sqrt(m) times the
+    logarithm of the dispersion, in standard errors.
+    """
+    family, sites = solution.plan.model.family, len(solution.plan.names)
+    if family.dispersion.departure(solution.dispersion) * np.sqrt(sites) > 10:
+        advice = family.overdispersed if solution.dispersion > 1 else ""
+        raise CommonCurveError(
+            f"The outcome's dispersion is {solution.dispersion:.2g}, and not 1. At {sites:,} small "
+            f"sites that would bias the variances of random effects.{advice} For effects on the "
+            "mean over all sites, pass that column as cluster=, not site=."
         )

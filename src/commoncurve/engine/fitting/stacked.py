@@ -13,6 +13,7 @@ from commoncurve.engine.fitting.limits import check_clusters, check_shrinkage, c
 from commoncurve.engine.fitting.noise import MAX_RETUNINGS, is_off, pseudo_events
 from commoncurve.engine.fitting.plan import Plan, Reshaping
 from commoncurve.engine.fitting.pooling import needs_pooling, pooled_steps
+from commoncurve.engine.fitting.quadrature import moved
 from commoncurve.engine.fitting.sandwich import ask_meat, excess_noise, sandwich, site_excess
 from commoncurve.engine.fitting.solution import Solution, solve
 from commoncurve.engine.fitting.steps import (
@@ -27,8 +28,9 @@ from commoncurve.engine.fitting.variance_errors import with_variance_errors
 from commoncurve.engine.fitting.working import Working, expand
 from commoncurve.engine.messages.exchange import Exchange
 from commoncurve.engine.messages.rounds import Linearisation
+from commoncurve.engine.reml.mixed import RUNAWAY
 from commoncurve.engine.variance.base import Meat
-from commoncurve.errors import listing
+from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats
 
 # A squared step, in standard errors, below which theta has converged.
@@ -60,7 +62,7 @@ class Stacked:
     def __init__(self, propose: Callable[[Solution], Linearisation] = newton_step) -> None:
         self._propose, self._leverages_stand = propose, False
         self._next: Step | None = None
-        self._left = np.zeros(0)
+        self._left, self._variances = np.zeros(0), 0.0
 
     def start(self, plan: Plan) -> Exchange[Solution]:
         return solve((yield from expand(plan)))
@@ -73,7 +75,12 @@ class Stacked:
         return self._next is None or self._next.length > 1
 
     def solve(self, sums: Working, last: Solution, tune: bool, hold: bool) -> Solution:
-        return solve(sums, last.noise_factor, None if tune else last, hold)
+        solved = solve(sums, last.noise_factor, None if tune else last, hold)
+        if sums.shape is not None and last.working.prior is not None:
+            if hold and self._variances > 1:
+                raise CommonCurveError(RUNAWAY)
+            self._variances = moved(solved.working, solved.noise, last.working.prior, last.noise)
+        return solved
 
     def settled(self, solved: Solution, late: bool) -> bool:
         """The last step is always taken, so only what it would leave counts."""
@@ -84,7 +91,7 @@ class Stacked:
         pending = np.average(lag, weights=solved.working.information) ** 2 * last.theta
         beyond = solved.plan.model.family.left_after(step.theta, last.theta)
         self._left = np.maximum(step.sites, lag**2 * last.sites)
-        converged = max(beyond, pending) < THETA_TOLERANCE
+        converged = max(beyond, pending, self._variances) < THETA_TOLERANCE
         self._next = self._held(step, last) if self._leverages_stand else step
         self._leverages_stand |= late or (converged and self._left.mean() < SITE_TOLERANCE)
         # Users check a plain fit against other software, so it goes on while digits come cheaply.
@@ -105,7 +112,7 @@ class Stacked:
         estimate = structs.replace(estimate, extras=extras)
         if solved.working.prior is not None:
             check_shrinkage(solved)
-            return with_variance_errors(solved, estimate)
+            return with_variance_errors(solved, estimate, meat.reply.local)
         if needs_pooling(solved):
             return structs.replace(estimate, comparison=(yield from _compared(solved)))
         return estimate

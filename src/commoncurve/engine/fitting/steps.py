@@ -7,6 +7,7 @@ from msgspec import structs
 
 from commoncurve.engine.fitting.noise import pseudo_events
 from commoncurve.engine.fitting.plan import Reshaping
+from commoncurve.engine.fitting.quadrature import posterior
 from commoncurve.engine.fitting.solution import SitesSolved
 from commoncurve.engine.fitting.working import Working, expand, whole
 from commoncurve.engine.messages.exchange import Exchange
@@ -14,12 +15,11 @@ from commoncurve.engine.messages.rounds import (
     BiasReduction,
     Linearisation,
     Point,
-    Posterior,
     SiteValues,
 )
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Bools, Floats
-from commoncurve.linalg.arrow import SitePrior, SiteRegressions, shrunken_inverse
+from commoncurve.linalg.arrow import SiteRegressions
 from commoncurve.model.design import width
 
 MAX_STEPS = 60
@@ -41,19 +41,15 @@ def step_to(point: Point, solution: SitesSolved, sites: SiteRegressions) -> Line
     if sites.edf.any():
         noise, shift = pseudo_events(solution.working, solution.site_noise), recalibration(solution)
         shift = shift * (np.abs(shift).max() > SMALL_SHIFT)
+        random = None
+        if solution.working.prior is not None:
+            longest = float(squared_lengths(solution, point)[1].max())
+            random = posterior(solution.working, solution.noise, longest)
         proposed = BiasReduction(
-            inverse=sites.inverse, noise=noise, recalibration=shift, random=_posterior(solution)
+            inverse=sites.inverse, noise=noise, recalibration=shift, random=random
         )
         reduction = solution.working.plan.model.family.bias_reduction(proposed)
     return Linearisation(point, solution.working.point, reduction)
-
-
-def _posterior(solution: SitesSolved) -> Posterior | None:
-    if (prior := solution.working.prior) is None:
-        return None
-    own = solution.working.newton.gram.blocks[1]
-    inverse = shrunken_inverse(own, SitePrior(prior.fixed[:, :0], prior.root))[0]
-    return Posterior(inverse=inverse, noise=np.full(len(own), solution.noise))
 
 
 def recalibration(solution: SitesSolved) -> Floats:

@@ -9,32 +9,44 @@ a quadratic form in normal variables. Matching its first three moments gives the
 
     estimate + floor ~ (psi + floor) * chi-square(degrees) / degrees.
 
-Estimating theta ties the sites' scores together, for which one factor in each trace loses what is
-spent on it. All that is exact for sites of one size, where the floor is the sampling variance of
-a site's estimate.
+Estimating theta ties the sites' scores together, so P is their precisions p less a matrix of low
+rank, arms H^-1 arms'. That takes nearly all from one site that outweighs the rest. The law is exact
+for sites of one size, where the floor is the sampling variance of a site's estimate.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from msgspec import structs
 
+from commoncurve.engine.fitting import louis
+from commoncurve.engine.fitting.between import between_notes
 from commoncurve.engine.fitting.estimate import Estimate, RandomEffects, Variance
 from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.fitting.variance_law import KNOWN, shrinkage_error
+from commoncurve.engine.messages.rounds import SiteResiduals
 from commoncurve.engine.reml.mixed import Evaluation, as_mixed
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrow import generalised_inverse, summed_products
 from commoncurve.model.design import Design
 from commoncurve.model.terms import JointTerm
+
+# The squares of so many sites' scores measure their variance to about half of itself.
+PRIOR_SITES = 50
 
 
 @dataclass(frozen=True)
 class Information:
-    """REML's expected information on the free entries of LL', at one L."""
+    """REML's expected information on the free entries of LL', at one L.
+
+    Where the posterior is not normal, neither are the scores. Their squares and products then give
+    the information, for which it needs each site's `common_scores`: see `louis`.
+    """
 
     at: Evaluation
+    common_scores: Floats | None = None
 
     @cached_property
     def _entries(self) -> Floats:
@@ -47,9 +59,11 @@ class Information:
         """The inverse of the information, tr(P E_a P E_b) / 2 summed over the sites."""
         at, entries, size = self.at, self._entries, len(self.at.root)
         flat, spent = (each.reshape(len(each), -1) for each in (at.precision, at.spent))
-        products = (flat - spent).T @ flat
+        products = (flat - 2 * spent).T @ flat
         products = (products + products.T).reshape((size,) * 4) / 2
         matrix = np.einsum("ajk,bli,ijkl->ab", entries, entries, products, optimize=True) / 2
+        tied = np.array([self._tied(entry) for entry in entries])
+        matrix += np.einsum("aik,bki->ab", tied, tied, optimize=True) / 2
         unit = np.sqrt(np.diag(matrix))
         if at.mixed.problem.scale is None:  # The noise is estimated from the same rows.
             shrunk = np.eye(size) - at.left
@@ -64,20 +78,64 @@ class Information:
             )
         return np.linalg.inv(matrix / np.outer(unit, unit)) / np.outer(unit, unit)
 
+    def _tied(self, middle: Floats) -> Floats:
+        """H^-1 times the sum over sites of arms' `middle` arms."""
+        return self.at.inverse @ summed_products(self.at.arms, middle @ self.at.arms)
+
+    @cached_property
+    def _found(self) -> Floats:
+        """Each site's own block of P, with any excess that estimating theta leaves in it."""
+        at = self.at
+        if at.mixed.excess is None:
+            return at.precision - at.spent
+        kept = np.eye(len(at.root)) - at.spent @ generalised_inverse(at.precision)[0]
+        return at.precision - at.spent + kept @ (at.spread - at.precision) @ kept.swapaxes(1, 2)
+
     def direction(self, functional: Floats) -> Floats:
         """E for the variance tr(`functional` LL')."""
         return np.tensordot(
             self.covariance @ np.tensordot(self._entries, functional, 2), self._entries, 1
         )
 
+    def _observed(self, direction: Floats) -> tuple[float, Floats]:
+        """For the score along E: its information over the normal law's, and its products with
+        the scores for theta. The normal law counts for `PRIOR_SITES`."""
+        at, common = self.at, self.common_scores
+        if common is None:
+            return 1.0, np.zeros(len(at.inverse))
+        found = self._found @ direction
+        scores = (np.vecdot(at.scores @ direction, at.scores) - np.einsum("jii->j", found)) / 2
+        crossed, weight = scores @ common, len(scores) / (len(scores) + PRIOR_SITES)
+        ratio = max(scores @ scores - crossed @ at.inverse @ crossed, 0.0) / (
+            _trace(found, found) / 2
+        )
+        return float(1 + weight * (ratio - 1)), weight * crossed
+
+    @property
+    def coupling(self) -> Floats:
+        """What the errors in the variances add to the covariance of the fitted coefficients."""
+        values, vectors = np.linalg.eigh(self.covariance)
+        moves = []
+        for direction in np.tensordot((vectors * np.sqrt(values.clip(0))).T, self._entries, 1):
+            ratio, crossed = self._observed(direction)
+            moves.append(self.at.inverse @ crossed / np.sqrt(ratio))
+        return np.transpose(moves) @ np.array(moves)
+
     def variance(self, rows: Floats, noise: float) -> Variance:
         """The sum of the variances of `rows` @ u."""
         at, functional = self.at, rows.T @ rows
         value = float(np.vdot(functional, at.root @ at.root.T))
         direction = self.direction(functional)
-        modelled, found, spent = (each @ direction for each in (at.precision, at.spread, at.spent))
-        second, third = _trace(found - spent, found), _trace(found - spent, found @ found)
-        error = np.vdot(direction, functional) * second / _trace(modelled - spent, modelled)
+        modelled, found, spent = (
+            each @ direction for each in (at.precision, self._found, at.spent)
+        )
+        tied, twice = self._tied(direction), self._tied(direction @ modelled)
+        second = _trace(modelled - 2 * spent, modelled) + np.vdot(tied, tied.T)
+        third = _trace(modelled - 3 * spent, modelled @ modelled)
+        third += np.vdot(3 * twice - tied @ tied, tied.T)
+        error = np.vdot(direction, functional)
+        error *= _trace(found, found) / _trace(modelled - spent, modelled - spent)
+        error /= self._observed(direction)[0]
         degrees = second**3 / max(third**2, second**3 / KNOWN)
         floor = max(float(np.sqrt(error * degrees / 2)) - value, 1e-12 * float(np.sqrt(error)))
         # One scoring step, which moves only an estimate that is held at the edge of its range.
@@ -92,18 +150,23 @@ class Information:
         return float(min(2 * np.vdot(influence, contrasts.T) ** 2 / max(noise, 1e-300), KNOWN))
 
 
-def with_variance_errors(solution: Solution, estimate: Estimate) -> Estimate:
+def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResiduals) -> Estimate:
     """Add the random effects' variances to an estimate, and what their errors do to the rest."""
     prior, transform, noise = solution.working.prior, solution.basis.transform, solution.noise
     assert prior is not None
     mixed = as_mixed(solution.working, transform, solution.fit, {})
     information = Information(Evaluation(mixed, mixed.root_of(prior)))
+    if sums.node_scores is not None:
+        information = replace(information, common_scores=louis.site_scores(solution))
+        more = noise * transform @ information.coupling @ transform.T
+        more += louis.lost_precision(solution, sums.node_scores)
+        estimate = structs.replace(estimate, covariance=estimate.covariance + (more + more.T) / 2)
     model, design = estimate.model, estimate.model.design
     maps = design.uncentre(estimate.setup.shifts)[0]
     degrees = estimate.sites.degrees.copy()
     for place, row in enumerate(maps[design.shared_names, design.shared_names]):
         between = information.degrees(row[None] @ transform[design.shared])
-        degrees[:, place] = _joined(degrees[0, place], between)
+        degrees[:, place] = max(_joined(degrees[0, place], between), min(degrees[0, place], 1.0))
     curves = []
     for curve, smooth, columns in zip(estimate.curves, model.smooths, design.smooths, strict=True):
         contrasts = smooth.spline.unit_matrix(np.r_[smooth.bins, 0.5]) @ transform[columns]
@@ -130,14 +193,17 @@ def with_variance_errors(solution: Solution, estimate: Estimate) -> Estimate:
     lone = degrees[:, places] < 1  # A site in one cluster has the model's errors.
     degrees[:, places] = np.where(lone, KNOWN, degrees[:, places] / shares**2)
     sites = structs.replace(estimate.sites, covariance=covariance, degrees=degrees)
-    return structs.replace(estimate, sites=sites, curves=curves, joints=joints, random=random)
+    notes = [*estimate.notes, *between_notes(solution, information.at)]
+    return structs.replace(
+        estimate, sites=sites, curves=curves, joints=joints, random=random, notes=notes
+    )
 
 
 def random_effects(
     information: Information, design: Design, maps: Floats, noise: float
 ) -> RandomEffects:
     """`maps` is any site's from `Design.uncentre`."""
-    mixed, root, count = information.at.mixed, information.at.root, len(design.means)
+    mixed, root, count = information.at.mixed, information.at.root, len(design.correlated)
     reported = maps[[place for place, _ in design.means], design.own_names] @ mixed.axes
     principal = np.linalg.eigh((root @ root.T)[:count, :count])[1].T @ np.eye(count, len(root))
     curves = []

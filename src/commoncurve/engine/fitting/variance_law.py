@@ -71,7 +71,9 @@ def predictive_root(random: RandomEffects, design: Design, level: float = 0.95) 
     pairs = list(zip(random.axes.T[:, :, None], random.principal, strict=True))
     for (term, columns), (_, *variances) in zip(design.site_curves, random.curves, strict=True):
         own = np.eye(len(random.covariance))[:, columns.start - design.common :]
-        pairs += [(own[:, part], each) for part, each in zip(term.strata, variances, strict=True)]
+        parts = [(own[:, part], each) for part, each in zip(term.strata, variances, strict=True)]
+        # A line is among the principal axes, unless the fit is from when lines were independent.
+        pairs += parts[bool(term.lines) and len(random.principal) > len(design.means) :]
     widened = (
         axes * new_site_reach(np.zeros(1), [each], np.ones((1, 1)), level) for axes, each in pairs
     )

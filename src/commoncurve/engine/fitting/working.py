@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from commoncurve.engine.fitting.plan import Plan
+from commoncurve.engine.fitting.quadrature import Shape, shape_of, with_present_weights
 from commoncurve.engine.messages.exchange import Exchange, ask, check_rows
 from commoncurve.engine.messages.rounds import (
     Linearisation,
@@ -42,7 +43,8 @@ class Working:
     """The sites' `sums` for the loss expanded `at` a point. `means` are the common columns'.
 
     `shape_sums` are the family's. With random effects, `own_means` are those of the own columns
-    over all sites, and `prior` and `excess` (m, q, q) are as in `mixed`.
+    over all sites, and `prior` and `excess` (m, q, q) are as in `mixed`. `first_means` are the
+    `site_means` of the first round.
     """
 
     plan: Plan
@@ -53,6 +55,7 @@ class Working:
     own_means: Floats = field(default_factory=lambda: np.zeros(0))
     prior: SitePrior | None = None
     excess: Floats | None = None
+    first_means: Floats | None = None
 
     @cached_property
     def point(self) -> Point:
@@ -61,6 +64,12 @@ class Working:
         design = self.plan.model.design
         own = np.zeros((len(self.plan.names), design.size - design.common))
         return Point(np.zeros(design.common), SiteValues(values=own))
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        """That of the random coefficients' posterior, if the sums were averaged over its nodes."""
+        used = self.at.posterior if self.at else None
+        return shape_of(self, used) if used and used.nodes else None
 
     @cached_property
     def gradient(self) -> Floats:
@@ -116,6 +125,13 @@ class Working:
         return self.column_sums @ self.plan.model.design.constant
 
     @property
+    def site_means(self) -> Floats:
+        """Each site's means of the common columns, weighted as at the start, (m, K)."""
+        if self.first_means is not None:
+            return self.first_means
+        return self.column_sums[:, : len(self.means)] / self.information[:, None]
+
+    @property
     def weights(self) -> Floats:
         """Each site's sum of the sampling weights s."""
         return self.plan.survey.counts.weights / self.plan.model.mean_weight
@@ -160,7 +176,7 @@ class Working:
     def with_prior(self, prior: SitePrior) -> "Working":
         """The same sums under another prior, keeping the products that do not depend on it."""
         other = replace(self, prior=prior)
-        kept = {"gradient", "gram", "fitted_sums", "column_sums"} & vars(self).keys()
+        kept = {"gradient", "gram", "fitted_sums", "column_sums", "shape"} & vars(self).keys()
         vars(other).update({name: vars(self)[name] for name in kept})
         return other
 
@@ -173,7 +189,13 @@ def expand(
     reply = yield from ask(request, Products)
     check_rows(plan.names, reply.local.rows.sum(axis=1), plan.rows)
     if last is not None:
-        return replace(last, plan=plan, at=at, sums=reply.local, shape_sums=reply.total.shape_sums)
+        found = replace(last, plan=plan, at=at, sums=reply.local, shape_sums=reply.total.shape_sums)
+        if plan.model.options.mixed:
+            found = replace(found, first_means=last.site_means)
+        if (shape := found.shape) is not None:
+            found = replace(found, sums=with_present_weights(found))
+            vars(found)["shape"] = shape
+        return found
     means, common = reply.total.columns / plan.rows.sum(), plan.model.design.common
     return Working(plan, at, reply.local, reply.total.shape_sums, means[:common], means[common:])
 

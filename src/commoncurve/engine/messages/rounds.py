@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from scipy.sparse import csr_array
 
 from commoncurve.engine.messages.stacks import Message, PerSite, Total
-from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.design import Model
 from commoncurve.model.options import Options
 from commoncurve.model.smooths.histogram import Histogram
@@ -134,11 +134,28 @@ class Point(Struct, frozen=True, forbid_unknown_fields=True):
         return found
 
 
+class Nodes(PerSite, frozen=True, kw_only=True):
+    """A site's own coefficients lie `axes` (m, q, r) @ `z` (m, Q, r) from the point.
+
+    The nodes have these `weights` (m, Q), and the middle one is zero. Once the fit is `near`, a
+    row's information is the loss's own curvature, which further off can all but vanish.
+    """
+
+    axes: Floats
+    z: Floats
+    weights: Floats
+    near: Bools
+
+
 class Posterior(PerSite, frozen=True, kw_only=True):
-    """Given the rest, a site's random coefficients have the covariance `noise` * `inverse`."""
+    """Given the rest, a site's random coefficients have the covariance `noise` * `inverse`.
+
+    Their law is normal, unless it has `nodes`.
+    """
 
     inverse: Floats
     noise: Floats
+    nodes: Nodes | None = None
 
 
 class BiasReduction(PerSite, frozen=True, kw_only=True):
@@ -147,8 +164,7 @@ class BiasReduction(PerSite, frozen=True, kw_only=True):
     The leverage is on the site's own columns, whose (X'WX)^- was `inverse` at the previous point.
     `recalibration` is the shift of the linear predictor that undoes the gain in the site's total.
 
-    For its leverage on `random` coefficients a row's score loses as much instead. That averages its
-    mean over their posterior, to second order.
+    Any `random` coefficients get no pseudo-rows. The loss is averaged over their posterior instead.
     """
 
     inverse: Floats
@@ -167,6 +183,10 @@ class Linearisation(Struct, frozen=True, forbid_unknown_fields=True):
     previous: Point
     bias_reduction: BiasReduction | None = None
     reshaped: bool = False
+
+    @property
+    def posterior(self) -> "Posterior | None":
+        return self.bias_reduction.random if self.bias_reduction else None
 
 
 class ProductsRequest(ModelRequest, frozen=True, kw_only=True):
@@ -201,6 +221,7 @@ class SiteProducts(PerSite, frozen=True, kw_only=True):
     Least squares with no weights needs no `moments`. `halvings` (m,) is how often to halve the
     step to this point for it to be sure to descend. A family whose shape changes much may give
     each site's `bend`, as in `steps`, and `shape_scores` (m, P) for a shape that differs by row.
+    `node_sums` (m, 2, Q) has the loss and the `observed` moment at each of any `Nodes`.
     """
 
     MAXIMA: ClassVar[tuple[str, ...]] = ("halvings",)
@@ -213,6 +234,7 @@ class SiteProducts(PerSite, frozen=True, kw_only=True):
     moments: SiteMoments | None
     bend: Floats | None = None
     shape_scores: Floats | None = None
+    node_sums: Floats | None = None
 
 
 class ProductTotals(Total, frozen=True, kw_only=True):
@@ -305,6 +327,8 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     2 v**2, which is how far a squared sum of scores, less its estimated mean, varies beyond normal
     theory. `exact` counts the rows fitted exactly, and `clusters` a finished site's clusters.
     `curve_clusters` (m, 2, curves) sums each cluster's W in the rows of each curve, and its square.
+    With a posterior, `means` (m, 4) sums 1, the mean, its slope and its posterior mean over trials,
+    and `node_scores` (m, Q, P) is U's r at any nodes.
     """
 
     rows: Ints
@@ -319,6 +343,8 @@ class SiteResiduals(PerSite, frozen=True, kw_only=True):
     separation: Separation | None
     clusters: Ints | None = None
     curve_clusters: Floats | None = None
+    means: Floats | None = None
+    node_scores: Floats | None = None
     own_squares: Floats | None = None
     sharpening: Floats | None = None
     levels: Floats | None = None

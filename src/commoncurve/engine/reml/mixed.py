@@ -27,7 +27,6 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import SitePrior, eliminate, scaled_eigh, summed_products
 from commoncurve.model.design import Design, width
-from commoncurve.model.terms import SiteCurveTerm
 
 RUNAWAY = (
     "The random effects' variances have no finite estimate. That happens where nearly all events "
@@ -174,6 +173,8 @@ def as_mixed(
     # The fit's sum of squares lacks what the random coefficients explained, which is given back.
     explained = schur.explained - equations.schur.explained
     excess = working.excess
+    if working.shape is not None:
+        excess = working.shape.excess + (0.0 if excess is None else excess)
     return Mixed(
         fixed=fixed,
         axes=axes,
@@ -275,11 +276,16 @@ def _fixed_directions(working: Working) -> Floats:
 
 
 def coordinates(design: Design, gram: Floats, whole: Floats) -> tuple[Floats, Ints]:
-    """The `axes` and `slots` of `Mixed`, given the mean G before and after the fixed are gone."""
-    named = np.flatnonzero(design.random[design.own_named])
+    """The `axes` and `slots` of `Mixed`, given the mean G before and after the fixed are gone.
+
+    A random curve's line is correlated with the intercept and the slopes. Were it not, people who
+    start high and drop out early would bend the mean curve.
+    """
+    named = design.correlated
     values, vectors, scale = scaled_eigh(gram[np.ix_(named, named)], np.diag(whole)[named])
     if (lost := values < 1e-10).any():
-        names = np.array(design.names[design.own_names])[named]
+        curves = [f"s({term.label})" for term, _ in design.site_curves for _ in range(term.lines)]
+        names = np.array([design.names[place] for place, _ in design.means] + curves)
         raise CommonCurveError(
             f"{listing(names[np.abs(vectors[:, lost]).max(axis=1) > 1e-4].tolist())} cannot be "
             "random: it does not vary within sites, or other terms repeat it."
@@ -288,9 +294,8 @@ def coordinates(design: Design, gram: Floats, whole: Floats) -> tuple[Floats, In
     count = len(named) * (len(named) + 1) // 2
     slots = [np.zeros((len(named), len(named)), np.int64)]
     slots[0][np.tril_indices(len(named))] = np.arange(1, count + 1)
-    for term, columns in zip(design.terms, design.columns, strict=True):
-        for part in term.strata if isinstance(term, SiteCurveTerm) else ():
-            own = np.arange(columns.start, columns.stop)[part] - design.common
+    for term, columns in design.site_curves:
+        if len(own := np.arange(columns.start + term.lines, columns.stop) - design.common):
             axes.append(np.eye(len(gram))[:, own] / np.sqrt(np.diag(whole)[own].sum()))
             slots.append((count := count + 1) * np.eye(len(own), dtype=np.int64))
     return np.hstack(axes), block_diag(*slots).astype(np.int64) - 1

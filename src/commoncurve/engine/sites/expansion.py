@@ -62,6 +62,25 @@ class Expansion:
         """What a sandwich sums, where the rows have this `information` at the fit."""
         return RowScores(self, information)
 
+    def dispersion_terms(self) -> tuple[Floats, Floats]:
+        """Each row's squared score, and what that should be at a dispersion of 1.
+
+        Rows of trials count alike, as for Pearson, once they are worth an event.
+        """
+        rows, expected = self.rows, self.plain_information * (1 - self.leverage)
+        if rows.trials is None:
+            return self.score**2, expected
+        sizes = 1 + self.plain_information / rows.weighted(np.ones(len(expected)))
+        return self.score**2 / sizes, expected / sizes
+
+    def at_nodes(self) -> tuple[Floats, Floats, Floats]:
+        """The losses, scores and `observed` moments (Q, rows) at the posterior's `Nodes`."""
+        raise NotImplementedError
+
+    def means(self, eta: Floats) -> Floats:
+        """Each row's mean at this predictor, averaged over any posterior."""
+        return self.at.model.family.mean(eta)
+
     def shape_terms(self) -> list[Floats]:
         """Each row's part in each of the sums from which the family's shape is estimated."""
         return self.at.model.family.shape_terms(self.at.y, self.at.eta, self.leverage)
@@ -129,11 +148,6 @@ def expand_rows(law: "Distribution", rows: Rows, at: Predictors) -> Expansion:
         return Expansion(rows, at, loss, score, information, score, information, 0.0)
     weights = rows.counted(law.derivatives(at.y, at.previous)[1])
     leverage, noise = rows.own_forms(reduction.inverse) * weights, rows.at_site(reduction.noise)
-    gained = net = leverage * noise
-    if reduction.random is not None:
-        random = rows.own_forms(reduction.random.inverse) * weights
-        gained = gained - random * noise
-        net = gained - random * rows.at_site(reduction.random.noise)
-    more_score, more_information = law.pseudo_row(at.y, r, w)
-    augmented = (score + net * more_score, information + gained * more_information)
+    gained, (more_score, more_information) = leverage * noise, law.pseudo_row(at.y, r, w)
+    augmented = (score + gained * more_score, information + gained * more_information)
     return Expansion(rows, at, loss, *augmented, score, information, leverage)

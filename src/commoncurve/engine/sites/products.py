@@ -27,7 +27,9 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) ->
     if wanted := family.dispersion.moments(model.options.weights is not None):
         moments = SiteMoments(**{name: np.zeros(sites) for name in SiteMoments.__struct_fields__})
     expand, shape_sums = Expander(model, request.at), np.zeros(family.shape_sums)
-    bend = np.zeros(sites) if request.at and request.at.reshaped else None
+    nodes = request.at.posterior.nodes if request.at and request.at.posterior else None
+    node_sums = np.zeros((2, nodes.weights.shape[1], sites)) if nodes else None
+    bend = np.zeros(sites) if nodes or (request.at and request.at.reshaped) else None
     shape_scores = np.zeros((sites, design.size)) if request.setup.blur else None
     for rows in blocks:
         if not isinstance(rows, Rows):
@@ -44,6 +46,12 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) ->
         shape_sums += [rows.weighted(terms).sum() for terms in here.shape_terms()]
         if shape_scores is not None:
             rows.design.add_to(shape_scores, here.shape_scores())
+        if node_sums is not None:
+            losses, _, squares = here.at_nodes()
+            for total, values in zip(
+                node_sums.reshape(-1, sites), [*losses, *squares], strict=True
+            ):
+                rows.sites.add(total, values)
         if bend is not None:
             rows.sites.add(bend, here.bend())
         if request.at is not None:
@@ -65,6 +73,7 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) ->
             halvings=_safe_halvings(reach / family.unit, family.safe_share),
             moments=moments,
             bend=bend,
+            node_sums=None if node_sums is None else np.moveaxis(node_sums, 2, 0),
             shape_scores=shape_scores,
         ),
     )
@@ -73,10 +82,7 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) ->
 def _add_moments(sums: SiteMoments, wanted: tuple[str, ...], rows: Rows, here: Expansion) -> None:
     """Add a block's part in the fields that are `wanted`."""
     score, information = here.recalibrated()
-    squares, expected = here.score**2, here.plain_information * (1 - here.leverage)
-    if rows.trials is not None:  # Rows count alike, as for Pearson, once they are worth an event.
-        sizes = 1 + here.plain_information / rows.weighted(np.ones(len(squares)))
-        squares, expected = squares / sizes, expected / sizes
+    squares, expected = here.dispersion_terms()
     for total, values in (
         (sums.observed, squares if rows.weights is None else squares / rows.weights),
         (sums.expected, expected),

@@ -43,6 +43,10 @@ class ResidualSums:
         self._own_meat = np.zeros(own) if estimate.moderates_own else None
         self._own_squares = np.zeros(own) if request.sites.borrowed.any() else None
         self._sharpening = np.zeros((sites, design.size)) if request.sharpened else None
+        posterior = request.at.posterior if request.at else None
+        self._means, self._node_scores = np.zeros((4, sites)) if posterior else None, None
+        if posterior and posterior.nodes:
+            self._node_scores = np.zeros((posterior.nodes.weights.shape[1], sites, design.size))
         self._levels = np.zeros((sites, 2, request.counted))
         self.meat = np.zeros((sites * model.pieces, design.layout.length))
         self.counts, self.variance, self.excess = np.zeros((3, sites))
@@ -65,6 +69,14 @@ class ResidualSums:
             rows.add_own_products(self._own_squares, scores.relative_information)
         if self._sharpening is not None and found.sharpening is not None:
             rows.design.add_to(self._sharpening, found.sharpening)
+        if self._means is not None:
+            family, eta = self._request.model.family, found.eta
+            each = np.ones(len(y)), family.mean(eta), family.slope(eta), here.means(eta)
+            for total, values in zip(self._means, each, strict=True):
+                rows.sites.add(total, rows.counted(values))
+        if self._node_scores is not None:
+            for total, values in zip(self._node_scores, here.at_nodes()[1], strict=True):
+                rows.design.add_to(total, values)
         rows.sites.add(self.variance, found.variance)
         if found.exact.any():
             np.add.at(self.exact, rows.site[found.exact], 1)
@@ -102,6 +114,8 @@ class ResidualSums:
                 own_squares=self._own_squares,
                 sharpening=self._sharpening,
                 levels=self._levels,
+                node_scores=None if self._node_scores is None else self._node_scores.swapaxes(0, 1),
+                means=None if self._means is None else self._means.T.copy(),
                 df_numerator=first.numerators,
                 df_denominator=first.denominators,
                 df_cubes=first.cubes,

@@ -20,8 +20,8 @@ class SiteCurveTerm(Term, frozen=True, kw_only=True):
     """The smoothest functions of the variable `label`, with B-spline coefficients `transform`.
 
     Each has a mean of zero over all rows. The first `lines` are those that the mean curve does not
-    penalise, and their coefficients have one variance. The rest have another. They are scaled so
-    that each variance is the mean square of its part of a site's departure.
+    penalise, and are correlated with the other random terms. The rest have one variance. They are
+    scaled so that each variance is the mean square of its part of a site's departure.
     """
 
     spline: Spline

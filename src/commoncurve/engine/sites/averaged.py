@@ -1,0 +1,113 @@
+"""The loss of a block of rows, averaged over the posterior of their sites' random coefficients.
+
+See `fitting.quadrature`. Each row has Q values of its predictor, with weights that add up to one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from commoncurve.engine.messages.rounds import Posterior
+from commoncurve.engine.sites.expansion import Expansion, Predictors
+from commoncurve.engine.sites.rows import Rows
+from commoncurve.linalg.arrays import Floats
+
+if TYPE_CHECKING:
+    from commoncurve.families.distribution import Distribution
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How far each row's predictor `moves` at each node (Q, rows), and the nodes' `weights`."""
+
+    moves: Floats
+    weights: Floats
+    near: bool = False
+
+    @classmethod
+    def of(cls, rows: Rows, posterior: Posterior) -> "Spread":
+        """A normal posterior needs only each row's own variance, and three nodes for that."""
+        if (nodes := posterior.nodes) is None:
+            variances = rows.own_forms(posterior.inverse) * rows.at_site(posterior.noise)
+            moves = np.outer([-1.0, 0.0, 1.0], np.sqrt(3 * variances.clip(0)))
+            return cls(moves, np.array([[1.0], [4.0], [1.0]]) / 6)
+        common = np.zeros((len(nodes.axes), rows.common))
+        along = [rows.times(np.hstack([common, axis])) for axis in np.moveaxis(nodes.axes, 2, 0)]
+        return cls(nodes.z[0] @ along, nodes.weights.T[:, rows.site], bool(nodes.near.all()))
+
+    def mean(self, values: Floats) -> Floats:
+        """Each row's, from its values at the nodes."""
+        return (self.weights * values).sum(axis=0)
+
+    def information(self, law: "Distribution", scores: Floats, informations: Floats) -> Floats:
+        """Fisher's, or the curvature if the fit is `near`. Small sites would not settle without."""
+        return self.mean(law.curvature(scores, informations) if self.near else informations)
+
+
+@dataclass(frozen=True)
+class Averaged(Expansion):
+    """The `loss` is that at the point. `nodes` has the loss, score and Fisher information at each
+    node, (Q, rows), for one trial of weight 1. `leverage` is only on the fixed own columns.
+    """
+
+    spread: Spread
+    nodes: tuple[Floats, Floats, Floats]
+
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        """At each node, s r**2 and s w. Rows count alike once they are worth an event, if they
+        have trials. So they do where sites are small, or one with large counts would rule the rest.
+        """
+        assert self.at.reduction is not None and self.at.reduction.random is not None
+        rows, (_, scores, informations) = self.rows, self.nodes
+        if rows.trials is not None:
+            scores, informations = rows.trials * scores, rows.trials * informations
+        alike = rows.trials is not None or self.at.reduction.random.nodes is not None
+        sizes = 1 + informations if alike else 1.0
+        return rows.weighted(scores**2 / sizes), rows.weighted(informations / sizes)
+
+    def dispersion_terms(self) -> tuple[Floats, Floats]:
+        """Their posterior means hold what the random coefficients take from a residual."""
+        squares, expected = map(self.spread.mean, self._moments)
+        return self.rows.weighted(squares), expected * (1 - self.leverage)
+
+    def at_nodes(self) -> tuple[Floats, Floats, Floats]:
+        return self.rows.counted(self.nodes[0]), self.rows.counted(self.nodes[1]), self._moments[0]
+
+    def recalibrated(self) -> tuple[Floats, Floats]:
+        at, rows, family = self.at, self.rows, self.at.model.family
+        assert at.reduction is not None
+        if not at.reduction.recalibration.any():
+            return self.plain_score, self.plain_information
+        shifted = at.eta + rows.at_site(at.reduction.recalibration)
+        score, information = family.derivatives(at.y, shifted + self.spread.moves)
+        information = self.spread.information(family, score, information)
+        return rows.counted(self.spread.mean(score)), rows.counted(information)
+
+    def shape_terms(self) -> list[Floats]:
+        at = self.at
+        terms = at.model.family.shape_terms(at.y, at.eta + self.spread.moves, self.leverage)
+        return list(map(self.spread.mean, terms))
+
+    def means(self, eta: Floats) -> Floats:
+        return self.spread.mean(self.at.model.family.mean(eta + self.spread.moves))
+
+
+def expand_averaged(law: "Distribution", rows: Rows, at: Predictors) -> Averaged:
+    """As `expand_rows`, with bias reduction for the fixed ones among a site's own columns."""
+    reduction = at.reduction
+    assert reduction is not None and reduction.random is not None
+    spread = Spread.of(rows, reduction.random)
+    losses, scores, informations = nodes = law.expansion(at.y, at.eta + spread.moves)
+    r, w = spread.mean(scores), spread.information(law, scores, informations)
+    score, information = rows.counted(r), rows.counted(w)
+    leverage, augmented = np.zeros(1), (score, information)
+    if not at.model.design.random.all():
+        leverage = rows.own_forms(reduction.inverse - reduction.random.inverse) * information
+        gained = leverage * rows.at_site(reduction.noise)
+        more_score, more_information = law.pseudo_row(at.y, r, w)
+        augmented = (score + gained * more_score, information + gained * more_information)
+    plain = (score, information, leverage, spread, nodes)
+    return Averaged(rows, at, rows.counted(losses[len(losses) // 2]), *augmented, *plain)

@@ -1,0 +1,130 @@
+"""Small sites, against the marginal likelihood on a fine grid; and what else visits bring."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.optimize import minimize
+from scipy.special import expit, logsumexp
+
+import commoncurve as cc
+
+pytestmark = pytest.mark.usefixtures("no_band")
+RANDOM = {"site": "person", "intercept": "random", "shared": "*"}
+# Each family's law, given the predictor and a shape.
+LAWS = {
+    "binomial": lambda eta, shape: stats.bernoulli(expit(eta)),
+    "poisson": lambda eta, shape: stats.poisson(np.exp(eta)),
+    "gamma": lambda eta, shape: stats.gamma(shape, scale=np.exp(eta) / shape),
+    "negative_binomial": lambda eta, shape: stats.nbinom(shape, shape / (shape + np.exp(eta))),
+}
+# The same as log densities, less what involves no parameter.
+LOGS = {
+    "binomial": lambda y, eta, shape: y * eta - np.logaddexp(0, eta),
+    "poisson": lambda y, eta, shape: y * eta - np.exp(eta),
+    "gamma": lambda y, eta, shape: -shape * (y * np.exp(-eta) + eta),
+    "negative_binomial": lambda y, eta, shape: y * eta - (y + shape) * np.log(shape + np.exp(eta)),
+}
+
+
+def visits(family, sd, people=400, seed=0):
+    rng, person = np.random.default_rng(seed), np.repeat(np.arange(people), 4)
+    x, treated = rng.normal(size=len(person)), rng.integers(0, 2, people)[person]
+    eta = x - treated / 2 + sd * rng.normal(size=people)[person]
+    y = LAWS[family](eta, 1.5).rvs(random_state=rng)
+    return pd.DataFrame({"y": y, "x": x, "treated": treated, "person": person})
+
+
+@pytest.mark.parametrize(
+    ("family", "sd"), [("binomial", 2), ("poisson", 0.8), ("gamma", 1), ("negative_binomial", 1)]
+)
+def test_the_fit_maximises_the_marginal_likelihood(family, sd):
+    data = visits(family, sd)
+    fit = cc.fit("y ~ x + treated", data, family=family, vcov="model", **RANDOM)
+    columns, grid = (
+        np.column_stack([np.ones(len(data)), data[["x", "treated"]]]),
+        np.linspace(-5, 5, 121),
+    )
+    y, shape = data[["y"]].to_numpy(), fit.statistics.get("shape")
+
+    def loss(values):
+        logs = LOGS[family](y, columns @ values[:3, None] + values[3] * grid, shape)
+        return -logsumexp(logs.reshape(-1, 4, len(grid)).sum(axis=1) - grid**2 / 2, axis=1).sum()
+
+    table, spread = fit.coefficients().head(3), fit.variance_components().iloc[0]
+    found = np.append(table["estimate"], spread["sd"])
+    best, steps = minimize(loss, found).x, 1e-3 * np.eye(4)
+    hessian = [
+        [
+            loss(best + a + b) - loss(best + a - b) - loss(best - a + b) + loss(best - a - b)
+            for a in steps
+        ]
+        for b in steps
+    ]
+    errors = np.sqrt(np.diag(np.linalg.inv(np.array(hessian) / 4e-6)))
+    assert (np.abs(found - best) < [0.1, 0.1, 0.1, 0.2] * errors).all()
+    np.testing.assert_allclose(table["se"], errors[:3], rtol=0.05)
+    assert (spread["upper"] - spread["lower"]) / 3.92 == pytest.approx(errors[3], rel=0.15)
+
+
+@pytest.mark.parametrize("family", LAWS)
+def test_predictions_average_over_each_person_s_posterior(family):
+    data = visits(family, 0.7, people=1000)
+    fit = cc.fit("y ~ x + treated", data, family=family, **RANDOM)
+    assert fit.predict(data).mean() == pytest.approx(data["y"].mean(), rel=0.025)
+
+
+def test_overdispersed_counts_at_small_sites_are_sent_to_their_likelihood():
+    data = visits("negative_binomial", 1.2)
+    with pytest.raises(cc.CommonCurveError, match=r"Use family='negative_binomial'.*cluster="):
+        cc.fit("y ~ x", data, family="poisson", **RANDOM)
+    spread = cc.fit(
+        "y ~ x + treated", data, family="negative_binomial", **RANDOM
+    ).variance_components()
+    assert spread["lower"].item() < 1.2 < spread["upper"].item()
+    mean = cc.fit("y ~ x", data, family="poisson", cluster="person").coefficients().iloc[1]
+    assert mean["lower"] < 1 < mean["upper"]
+
+
+def test_people_who_start_high_and_drop_out_do_not_bend_a_random_curve():
+    rng, time = np.random.default_rng(0), np.arange(11)
+    level, slope = rng.multivariate_normal([0, 0.2], [[1, 0.08], [0.08, 0.03]], 600).T[..., None]
+    y = level + slope * time + rng.normal(0, 0.35, (600, 11))
+    leaves = rng.random(y.shape) < expit(1.2 * y - 3)
+    person, t = np.nonzero(leaves.cumsum(axis=1) == leaves)
+    data = pd.DataFrame({"y": y[person, t], "t": t, "person": person})
+    change = cc.fit("y ~ s(t)", data, random="s(t)", **RANDOM).curve([10], reference=0).iloc[0]
+    assert change["lower"] < 2 < change["upper"] and change["se"] < 0.15
+
+
+@pytest.mark.parametrize(("formula", "random"), [("y ~ w", ()), ("y ~ s(w, k=8)", "s(w)")])
+def test_one_large_site_among_small_ones_leaves_finite_limits(formula, random):
+    person = np.repeat(np.arange(12), [1000] + [4] * 11)
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        data = pd.DataFrame({"w": rng.random(len(person)), "person": person})
+        data["y"] = data["w"] + rng.normal(0, 0.2, 12)[person] + rng.normal(size=len(person))
+        mean = cc.fit(formula, data, random=random, **RANDOM).coefficients().iloc[0]
+        for lower, upper in (("lower", "upper"), ("new_lower", "new_upper")):
+            assert -5 < mean[lower] < mean["estimate"] < mean[upper] < 5
+
+
+def confounded(seed, strength):
+    rng, person = np.random.default_rng(seed), np.repeat(np.arange(80), 8)
+    level, other = rng.normal(size=(2, 80, 1))
+    x = (strength * level + other + rng.normal(size=(80, 8))).ravel()
+    data = pd.DataFrame({"x": x, "person": person, "size": other[person, 0] > 0})
+    return data.assign(y=x / 2 + level[person, 0] / 2 + rng.normal(size=len(x)))
+
+
+def test_a_note_gives_the_effect_within_sites_where_it_differs():
+    data = confounded(0, 2)
+    (note,) = cc.fit("y ~ x + size", data, **RANDOM).notes
+    within = cc.fit("y ~ x", data, site="person", shared="*").coefficients().iloc[0]
+    assert float(note.split("x is ")[1].split()[0]) == pytest.approx(within["estimate"], abs=0.002)
+
+
+def test_that_note_comes_by_chance_at_its_level(monkeypatch):
+    monkeypatch.setattr("commoncurve.engine.fitting.between.LEVEL", 0.2)
+    noted = [bool(cc.fit("y ~ x + size", confounded(s, 0), **RANDOM).notes) for s in range(100)]
+    assert 0.1 < np.mean(noted) < 0.3
