@@ -60,12 +60,13 @@ def shapes(w: Floats) -> dict[str, Curve]:
     end = w.min() if above >= below else w.max()
     doses = np.abs(w - end)
     least, middle, late = np.quantile(doses[doses > 0], [0.1, 0.5, 0.7])
+    corner = late if late < doses.max() else late / 2
     heaped = np.mean(doses == 0) >= 0.05
     of_dose: dict[str, Curve] = {
         "line": lambda d: d,
         "root": np.sqrt,
         "U in log": lambda d: np.log((d + least) / (middle + least)) ** 2,
-        "hinge": lambda d: np.maximum(d - late, 0),
+        "hinge": lambda d: np.maximum(d - corner, 0),
         "jump or log": lambda d: (
             (d > 0) + np.minimum(d / late, 3) / 3 if heaped else np.log1p(d / least)
         ),

@@ -6,6 +6,7 @@ sites. The files of format 1 are kept in a folder within.
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import Raw, Struct, structs
@@ -93,7 +94,7 @@ def asks_the_same(
         return False
     if not isinstance(now, type(asked)):
         return False
-    pairs = [(getattr(now, "theta", None), getattr(asked, "theta", None))]
+    pairs: list[tuple[Any, Any]] = [(getattr(now, "theta", None), getattr(asked, "theta", None))]
     pairs += zip(*([s.spline.breaks for s in r.model.smooths] for r in (now, asked)), strict=True)
     return all(
         one is other or (np.shape(one) == np.shape(other) and _close(one, other))

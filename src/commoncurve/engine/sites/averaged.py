@@ -109,5 +109,5 @@ def expand_averaged(law: "Distribution", rows: Rows, at: Predictors) -> Averaged
         gained = leverage * rows.at_site(reduction.noise)
         more_score, more_information = law.pseudo_row(at.y, r, w)
         augmented = (score + gained * more_score, information + gained * more_information)
-    plain = (score, information, leverage, spread, nodes)
-    return Averaged(rows, at, rows.counted(losses[len(losses) // 2]), *augmented, *plain)
+    loss = rows.counted(losses[len(losses) // 2])
+    return Averaged(rows, at, loss, *augmented, score, information, leverage, spread, nodes)

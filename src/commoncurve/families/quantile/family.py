@@ -228,9 +228,8 @@ class Quantile(AnyQuantile):
         kernel = replace(self.kernel, widths=self._narrowing * np.sqrt(squares))
         *expanded, heights = kernel.expansion(at.y - at.eta)
         loss, score, information = map(rows.counted, expanded)
-        both = (score, information, score, information)
-        local = (self.density / scales, scales, levers, self._scale, self._least)
-        return SignExpansion(rows, at, loss, *both, 0.0, kernel, heights, *local)
+        local = (kernel, heights, self.density / scales, scales, levers, self._scale, self._least)
+        return SignExpansion(rows, at, loss, score, information, score, information, 0.0, *local)
 
     def residual(self, y: Floats, eta: Floats) -> Floats:
         return self.kernel.score(y - eta) / np.sqrt(self.kernel.variance)

@@ -83,7 +83,8 @@ def _with_steps(spline: Spline, jumps: list[Heap]) -> Spline:
     """Add the four knots over which a cubic spline can go from one level to another."""
     breaks = spline.breaks
     for heap in jumps:
-        knots = np.linspace(*_gap(spline, heap), 4)
+        start, end = _gap(spline, heap)
+        knots = np.linspace(start, end, 4)
         apart = np.abs(knots[:, None] - breaks).min(axis=1) > 1e-3 * abs(knots[1] - knots[0])
         breaks = np.union1d(breaks, knots[apart & (knots > 0) & (knots < 1)])
     return Spline(breaks, 3, spline.low, spline.high)
@@ -110,4 +111,5 @@ def _jump(spline: Spline, heap: Heap) -> Floats:
     """The coefficients of the function that is 1 at the heap, and 0 three knots further in."""
     place = int(np.abs(spline.breaks - spline.to_unit(np.array(heap.value))).argmin())
     functions = np.arange(spline.size)  # Those from `place` to `place` + 2 are not 0 at that knot.
-    return 1.0 * (functions <= place + 2 if heap.nearest > heap.value else functions >= place)
+    raised = functions <= place + 2 if heap.nearest > heap.value else functions >= place
+    return raised.astype(float)

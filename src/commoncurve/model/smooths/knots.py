@@ -38,7 +38,8 @@ def place_breaks(
     unit = (counts.centres - low) / (high - low)
     mass = np.minimum(counts.counts, max(counts.counts.sum() / intervals, 1.0))
     if scale is not None:
-        edges = np.linspace(*scale(np.array([low, high])), 4 * intervals + 1)
+        first, last = scale(np.array([low, high]))
+        edges = np.linspace(first, last, 4 * intervals + 1)
         unit = np.append(unit, (scale.inverse((edges[1:] + edges[:-1]) / 2) - low) / (high - low))
         added = np.full(4 * intervals, mass.sum() * even / (1 - even) / (4 * intervals))
         mass, even = np.append(mass, added)[order := unit.argsort()], even / (1 + even)
