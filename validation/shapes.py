@@ -1,6 +1,7 @@
 """The calibration of a curve whose variable is drawn from a real column: see `exposures`."""
 
 import warnings
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -34,6 +35,7 @@ class Planted:
     salt: str = "exposure"
 
     def run(self, seed: int) -> dict[str, object]:
+        """The curve's errors and intervals, or nothing if the fit is refused."""
         values, (design, size) = exposures.columns(self.salt)[self.column], OUTCOMES[self.outcome]
         curve = exposures.shapes(values)[self.shape]
 
@@ -45,7 +47,11 @@ class Planted:
         median, *points = np.percentile(values, (50, *PERCENTILES), method="inverted_cdf")
         points = np.setdiff1d(points, median)
         with warnings.catch_warnings(action="ignore", category=cc.CommonCurveWarning):
-            fit = cc.fit(design.formula, design.draw(seed), **design.arguments | {"shared": "*"})
+            data = design.draw(seed)
+            try:
+                fit = cc.fit(design.formula, data, **design.arguments | {"shared": "*"})
+            except cc.CommonCurveError:
+                return {}
             table = fit.curve(points, reference=median, scale="link")
         return {"curve": along(table, size * (curve(points) - curve(median)))}
 
@@ -57,14 +63,14 @@ def cells(salt: str = "exposure") -> dict[str, Planted]:
 
 def figures(name: str, runs: list[dict]) -> dict[str, Figure]:
     """A line is in the penalty's null space, so its standard errors may exceed its errors."""
-    ratio, covers, worst = curve_figures([run["curve"] for run in runs])
+    ratio, covers, worst = curve_figures([run["curve"] for run in runs if run])
     return {"se": replace(ratio, few=", line, " in name), "covers": covers, "worst point": worst}
 
 
 def table(results: dict[str, list[dict]]) -> tuple[str, list[str]]:
     """For each outcome and shape: each figure's median and range over the columns.
 
-    Then the number of columns at which it is not calibrated, in bold.
+    Then the number of columns at which it is not calibrated, in bold, and of fits refused.
     """
     found, groups = {name: figures(name, runs) for name, runs in results.items()}, {}
     for name, each in found.items():
@@ -77,6 +83,9 @@ def table(results: dict[str, list[dict]]) -> tuple[str, list[str]]:
         return "{} ({} to {})".format(*texts) + f", **{failed}**" * bool(failed)
 
     keys = ("se", "covers", "worst point")
-    rows = [[name, *(cell(group, key) for key in keys)] for name, group in groups.items()]
+    refused = Counter(n.rsplit(", ", 1)[0] for n, runs in results.items() for r in runs if not r)
+    rows = [
+        [n, *(cell(group, key) for key in keys), str(refused[n])] for n, group in groups.items()
+    ]
     missed = [f"{n}: {k}" for n in found for k, figure in found[n].items() if not figure.calibrated]
-    return markdown(["Design", "Curve se", "Covers", "Worst point"], rows), missed
+    return markdown(["Design", "Curve se", "Covers", "Worst point", "Refused"], rows), missed
