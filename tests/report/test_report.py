@@ -91,7 +91,7 @@ def paragraph(fit):
 def test_the_report_of_a_random_fit_says_only_what_holds_of_it(mixed):
     page = Page(sections.report(View(mixed)))
     text = " ".join(page.texts)
-    for true in ("logistic mixed model", "penalised quasi-likelihood", "Satterthwaite", "shrunken"):
+    for true in ("logistic mixed model", "over the posterior", "Satterthwaite", "shrunken"):
         assert true in text
     for false in ("Firth", "same shape", "its own", "left out", "not tested", "weighted mean"):
         assert false not in text

@@ -37,6 +37,9 @@ class QuantileWording(Wording):
     def residual_advice(self, model: Model, robust: bool) -> str:
         return self.fill("Above zero, too many rows lie above the fitted {scale}.", model)
 
+    def approximation(self, estimate: Estimate) -> str:
+        return " on the working model"
+
     def fitting(self, estimate: Estimate, found: pd.Series) -> Iterator[str]:
         kernel = f"a normal kernel of bandwidth {found['bandwidth']:.3g}"
         kernel += (

@@ -190,6 +190,6 @@ def _random_effects(view: View) -> list[str]:
     if curves:
         sentences.append(
             "A site's departure from a mean curve was a sum of a few smooth functions with "
-            "independent normal coefficients."
+            "normal coefficients."
         )
     return [*sentences, "Each site's random effects were shrunken towards the mean."]
