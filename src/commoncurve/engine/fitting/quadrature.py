@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 # Nodes are used once a row's predictor has this posterior variance, on average. The normal law's
 # error is of the order of its square.
 VAGUE = 0.1
+# A vague posterior waits until no site's squared step is longer than this, at a noise of 1.
+# Misfit passes for dispersion till then, which would widen the posterior, and so add to the misfit.
+FAR = 25.0
 
 
 @cache
@@ -64,6 +67,8 @@ def posterior(working: Working, noise: float, longest: float) -> Posterior:
         # Taken whole, the weights and the nodes' axes can swing each other to and fro.
         z, weights = last.nodes.z, (2 * working.shape.weights + last.nodes.weights) / 3
         near = last.nodes.near | (longest < 2 and abs(np.log(noise / last.noise[0])) < 0.1)
+    elif vague and longest * noise > FAR:
+        return structs.replace(found, noise=np.zeros(len(gram)))
     elif vague and columns <= working.plan.model.family.quadrature_columns:
         z, logs = (np.broadcast_to(each, (len(gram), *each.shape)) for each in hermite(columns))
         weights, near = softmax(logs, axis=1), np.zeros(len(gram), bool)
