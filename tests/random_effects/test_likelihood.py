@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 
 import commoncurve as cc
+from validation.mixed import Mixed, run
 
 pytestmark = pytest.mark.usefixtures("no_band")
 RANDOM = {"site": "person", "intercept": "random", "shared": "*"}
@@ -128,3 +129,15 @@ def test_that_note_comes_by_chance_at_its_level(monkeypatch):
     monkeypatch.setattr("commoncurve.engine.fitting.between.LEVEL", 0.2)
     noted = [bool(cc.fit("y ~ x + size", confounded(s, 0), **RANDOM).notes) for s in range(100)]
     assert 0.1 < np.mean(noted) < 0.3
+
+
+def test_counts_in_the_thousands_beside_zeros_are_fitted():
+    design = Mixed("poisson", sites=1000, rows=4, level=2.0, slope=None, equal=True)
+    found = design.fit(design.draw(10)[0]).variance_components().iloc[0]
+    assert 1.8 < found["lower"] < found["upper"] < 2.25
+
+
+def test_the_test_of_a_mean_curve_knows_that_sites_are_few():
+    design = Mixed(sites=5, rows=120, curve=0.4)
+    p_values = np.array([run(design, seed)["test curve"] for seed in range(60, 135)])
+    assert 1 <= np.sum(p_values < 0.05) <= 10 and p_values.min() > 1e-4

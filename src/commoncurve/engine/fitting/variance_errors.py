@@ -16,13 +16,20 @@ for sites of one size, where the floor is the sampling variance of a site's esti
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.fitting import louis
 from commoncurve.engine.fitting.between import between_notes
-from commoncurve.engine.fitting.estimate import Estimate, RandomEffects, Variance
+from commoncurve.engine.fitting.estimate import (
+    CurveFacts,
+    Estimate,
+    JointFacts,
+    RandomEffects,
+    Variance,
+)
 from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.fitting.variance_law import KNOWN, shrinkage_error
 from commoncurve.engine.messages.rounds import SiteResiduals
@@ -35,6 +42,7 @@ from commoncurve.model.terms import JointTerm
 
 # The squares of so many sites' scores measure their variance to about half of itself.
 PRIOR_SITES = 50
+Facts = TypeVar("Facts", CurveFacts, JointFacts)
 
 
 @dataclass(frozen=True)
@@ -170,14 +178,11 @@ def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResid
     curves = []
     for curve, smooth, columns in zip(estimate.curves, model.smooths, design.smooths, strict=True):
         contrasts = smooth.spline.unit_matrix(np.r_[smooth.bins, 0.5]) @ transform[columns]
-        both = _joined(curve.degrees, information.degrees(contrasts))
-        curves.append(structs.replace(curve, degrees=max(both, 1.0)))
+        curves.append(_with_between(curve, information.degrees(contrasts)))
     joints = []
     for facts, (term, columns) in zip(estimate.joints, design.blocks(JointTerm), strict=True):
-        both = _joined(
-            facts.degrees, information.degrees(term.contrast(term.grid(5)) @ transform[columns])
-        )
-        joints.append(structs.replace(facts, degrees=max(both, 1.0)))
+        contrasts = term.contrast(term.grid(5)) @ transform[columns]
+        joints.append(_with_between(facts, information.degrees(contrasts)))
     random, inverse = random_effects(information, design, maps, noise), estimate.sites.inverse
     equations = solution.working.informative
     arms, gram = equations.gram.blocks
@@ -197,6 +202,15 @@ def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResid
     return structs.replace(
         estimate, sites=sites, curves=curves, joints=joints, random=random, notes=notes
     )
+
+
+def _with_between(facts: Facts, between: float) -> Facts:
+    """A smooth's intervals and tests both rest on variances that have these degrees of freedom."""
+    intervals, tests = (
+        max(_joined(within, between), 1.0)
+        for within in (facts.degrees, facts.test_degrees or facts.degrees)
+    )
+    return structs.replace(facts, degrees=intervals, test_degrees=tests)
 
 
 def random_effects(
