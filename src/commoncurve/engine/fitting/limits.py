@@ -3,6 +3,7 @@
 import numpy as np
 
 from commoncurve.engine.fitting.plan import Plan
+from commoncurve.engine.fitting.quadrature import MAX_VAGUENESS, vagueness
 from commoncurve.engine.fitting.solution import Solution, Solved
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Bools
@@ -11,9 +12,6 @@ from commoncurve.model.options import Options
 MIN_CLUSTERS = 4
 # The most bias from small sites to accept, in standard errors of the curve.
 MAX_BIAS = 0.5
-# The limit on sqrt(m) v**2 in `check_shrinkage`. In simulations of 100 to 2,000 sites, a standard
-# deviation was off by 0.7 to 1 of its standard error there.
-MAX_VAGUENESS = 12.0
 
 
 def check_clusters(options: Options, clusters: int) -> None:
@@ -59,11 +57,9 @@ def check_shrinkage(solution: Solution) -> None:
     if working.shape is not None:
         return _check_likelihood(solution)
     sites, root = working.informative.schur.sites, np.sqrt(len(rows))
-    edf = np.maximum(sites.edf - sites.rank, 1e-12)
-    variances = solution.noise * edf / working.information / model.family.unit**2
-    leverage = root * edf.sum() / solution.totals.trials
+    leverage = root * (sites.edf - sites.rank).sum() / solution.totals.trials
     crowded = leverage > model.family.most_leverage
-    if crowded or root * np.average(variances**2, weights=edf) > MAX_VAGUENESS:
+    if crowded or vagueness(working, solution.noise) > MAX_VAGUENESS:
         raise CommonCurveError(
             f"The {len(rows):,} sites have too few {'rows' if crowded else 'events'} each for "
             "random effects: their variance would be biased. For repeated visits or matched sets, "

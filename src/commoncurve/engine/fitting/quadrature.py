@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 # Nodes are used once a row's predictor has this posterior variance, on average. The normal law's
 # error is of the order of its square.
 VAGUE = 0.1
+# The most `vagueness` to accept without nodes. In simulations of 100 to 2,000 sites, a standard
+# deviation was off by 0.7 to 1 of its standard error there.
+MAX_VAGUENESS = 12.0
 # A vague posterior waits until no site's squared step is longer than this, at a noise of 1.
 # Misfit passes for dispersion till then, which would widen the posterior, and so add to the misfit.
 FAR = 25.0
@@ -53,6 +56,14 @@ class Shape:
     excess: Floats
 
 
+def vagueness(working: Working, noise: float) -> float:
+    """sqrt(m) v**2 at m sites, where a row's predictor has the posterior variance v."""
+    sites, unit = working.informative.schur.sites, working.plan.model.family.unit
+    edf = np.maximum(sites.edf - sites.rank, 1e-12)
+    variances = noise * edf / working.information / unit**2
+    return float(np.sqrt(len(edf)) * np.average(variances**2, weights=edf))
+
+
 def posterior(working: Working, noise: float, longest: float) -> Posterior:
     """That for the next step, where scores have `noise` times their information as variance.
 
@@ -63,6 +74,8 @@ def posterior(working: Working, noise: float, longest: float) -> Posterior:
     inner = np.linalg.inv(root.T @ gram @ root + np.eye(columns := root.shape[1]))
     found = Posterior(inverse=root @ inner @ root.T, noise=np.full(len(gram), noise))
     vague = noise * np.vdot(found.inverse, gram) > VAGUE * working.information.sum()
+    # A few sites with huge counts can hide the rest from that average.
+    vague = vague or vagueness(working, noise) > MAX_VAGUENESS / 4
     if working.shape and working.at and (last := working.at.posterior) and last.nodes:
         # Taken whole, the weights and the nodes' axes can swing each other to and fro.
         z, weights = last.nodes.z, (2 * working.shape.weights + last.nodes.weights) / 3
