@@ -131,10 +131,12 @@ def test_that_note_comes_by_chance_at_its_level(monkeypatch):
     assert 0.1 < np.mean(noted) < 0.3
 
 
-def test_counts_in_the_thousands_beside_zeros_are_fitted():
+@pytest.mark.parametrize("seed", [10, 74, 94])
+def test_counts_in_the_thousands_beside_zeros_are_fitted(seed):
     design = Mixed("poisson", sites=1000, rows=4, level=2.0, slope=None, equal=True)
-    found = design.fit(design.draw(10)[0]).variance_components().iloc[0]
-    assert 1.8 < found["lower"] < found["upper"] < 2.25
+    fit = design.fit(design.draw(seed)[0])
+    assert fit.statistics["dispersion"] == pytest.approx(1, abs=0.1)
+    assert fit.variance_components()["sd"].iloc[0] == pytest.approx(2, abs=0.15)
 
 
 def test_the_test_of_a_mean_curve_knows_that_sites_are_few():
