@@ -238,7 +238,7 @@ def best_prior(mixed: Mixed, start: SitePrior) -> tuple[SitePrior, PenalisedFit]
 
     options = {
         "gtol": max(mixed.tolerance, VALUE_PRECISION),
-        "ftol": 0.0,
+        "ftol": 1e-14,  # A smaller gain is rounding, which a line search would chase.
         "maxfun": MAX_EVALUATIONS,
         "maxcor": 30,
     }
