@@ -89,9 +89,10 @@ def test_advice_on_random_effects_and_small_sites(formula, size, options, advice
     assert_slope_of_one(fit(formula, rows, **options | change))
 
 
-def test_events_at_a_few_visits_take_clusters():
+def test_random_curves_of_events_at_a_few_visits_take_clusters():
     rows = people(1000, 4).assign(event=lambda rows: 1 * (rows["y"] > 0))
-    assert "as cluster=, not site=" in said(fit, "event ~ x", rows, **RANDOM, **BINOMIAL)
+    curves = RANDOM | BINOMIAL | {"random": "s(x)"}
+    assert "as cluster=, not site=" in said(fit, "event ~ s(x)", rows, **curves)
     found = fit("event ~ x", rows, cluster="person", **BINOMIAL).coefficients()
     groups = {"groups": rows["person"]}
     expected = smf.logit("event ~ x", rows).fit(cov_type="cluster", cov_kwds=groups, disp=False)

@@ -219,7 +219,9 @@ def random_effects(
     """`maps` is any site's from `Design.uncentre`."""
     mixed, root, count = information.at.mixed, information.at.root, len(design.correlated)
     reported = maps[[place for place, _ in design.means], design.own_names] @ mixed.axes
-    principal = np.linalg.eigh((root @ root.T)[:count, :count])[1].T @ np.eye(count, len(root))
+    # At its optimum REML's slope has the axes of LL', and tells apart those of no variance.
+    apart = root @ root.T - information.at.slope / len(mixed.gram)
+    principal = np.linalg.eigh(apart[:count, :count])[1].T @ np.eye(count, len(root))
     curves = []
     for term, columns in design.site_curves:
         rows = mixed.axes[columns.start - design.common : columns.stop - design.common]
