@@ -7,8 +7,8 @@ import commoncurve as cc
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
-from commoncurve.engine.messages.rounds import SurveyRequest
 from commoncurve.engine.messages.stacks import Fold, for_sites
+from commoncurve.engine.messages.survey import SurveyRequest
 from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.model.options import make_options
 from commoncurve.run.carriers.carrier import Carrier

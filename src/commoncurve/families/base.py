@@ -34,13 +34,8 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import SitesSolved, Solution
     from commoncurve.engine.fitting.working import Working
     from commoncurve.engine.messages.exchange import Exchange
-    from commoncurve.engine.messages.rounds import (
-        BiasReduction,
-        Point,
-        ResidualTotals,
-        SiteResiduals,
-        SiteSetup,
-    )
+    from commoncurve.engine.messages.residuals import ResidualTotals, SiteResiduals
+    from commoncurve.engine.messages.rounds import BiasReduction, Point, SiteSetup
     from commoncurve.engine.messages.totals import WorkingTotals
     from commoncurve.engine.sites.rows import Rows, Stretch
     from commoncurve.inference.margins.measures import Mean

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from commoncurve.engine.messages.rounds import ResidualsRequest, Separation
+from commoncurve.engine.messages.residuals import ResidualsRequest, Separation
 from commoncurve.engine.sites.expansion import Expansion
 from commoncurve.engine.sites.rows import Rows
 from commoncurve.linalg.arrays import Bools, Floats, Ints

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from commoncurve.data.chunk import Chunk
     from commoncurve.engine.fitting.plan import Plan
     from commoncurve.engine.messages.exchange import Exchange
-    from commoncurve.engine.messages.rounds import Point, ResidualsRequest
+    from commoncurve.engine.messages.residuals import ResidualsRequest
+    from commoncurve.engine.messages.rounds import Point
     from commoncurve.engine.messages.totals import TrendTotals
     from commoncurve.model.design import Model
 

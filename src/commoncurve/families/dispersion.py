@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.noise import SiteNoise
     from commoncurve.engine.fitting.solution import Solved
     from commoncurve.engine.fitting.working import Working
-    from commoncurve.engine.messages.rounds import SiteFit, SiteResiduals
+    from commoncurve.engine.messages.residuals import SiteFit, SiteResiduals
     from commoncurve.engine.messages.totals import WorkingTotals
     from commoncurve.engine.sites.rows import Rows
 

@@ -5,7 +5,7 @@ from scipy.special import digamma, gammaln, xlogy
 
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.plan import Reshaping
-from commoncurve.engine.messages.rounds import ResidualTotals
+from commoncurve.engine.messages.residuals import ResidualTotals
 from commoncurve.families.base import Family
 from commoncurve.families.disclosure import Disclosure
 from commoncurve.families.dispersion import Known

@@ -11,7 +11,7 @@ from commoncurve.families.separation import separated
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:
-    from commoncurve.engine.messages.rounds import ResidualsRequest, Separation
+    from commoncurve.engine.messages.residuals import ResidualsRequest, Separation
     from commoncurve.model.design import Model
     from commoncurve.model.formula.syntax import Formula, Variable
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from commoncurve.engine.messages.rounds import ResidualTotals
+from commoncurve.engine.messages.residuals import ResidualTotals
 from commoncurve.families.dispersion import Dispersion, OfCounts
 from commoncurve.families.links import LogLink
 from commoncurve.families.outcomes import Counts

@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from commoncurve.engine.messages.rounds import Separation
+from commoncurve.engine.messages.residuals import Separation
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Bools, Ints
 from commoncurve.model.design import Model, width

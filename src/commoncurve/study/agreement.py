@@ -5,7 +5,7 @@ from functools import reduce
 
 from msgspec import structs
 
-from commoncurve.engine.messages.rounds import Survey
+from commoncurve.engine.messages.survey import Survey
 from commoncurve.engine.sites.survey import merge_surveys
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.model.formula.parser import parse_formula

@@ -13,8 +13,9 @@ from msgspec import structs
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.data.columns.codings import TRUTHS, codings_clash
 from commoncurve.data.columns.factors import BITS, used_only
-from commoncurve.engine.messages.rounds import ModelRequest, Survey
+from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.messages.stacks import Message
+from commoncurve.engine.messages.survey import Survey
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula

@@ -4,7 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from commoncurve.engine.fitting.noise import MAX_RETUNINGS
-from commoncurve.engine.messages.rounds import ModelRequest, SurveyRequest
+from commoncurve.engine.messages.rounds import ModelRequest
+from commoncurve.engine.messages.survey import SurveyRequest
 from commoncurve.engine.messages.totals import ErrorsRequest
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.model.options import Options

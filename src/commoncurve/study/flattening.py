@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.fitting.estimate import Estimate
-from commoncurve.engine.messages.rounds import Survey
+from commoncurve.engine.messages.survey import Survey
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.factors import Cholesky
 from commoncurve.linalg.penalties import Penalties

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.fitting.working import Working
-from commoncurve.engine.messages.rounds import ResidualsRequest, ResidualTotals, Separation
+from commoncurve.engine.messages.residuals import ResidualsRequest, ResidualTotals, Separation
 from commoncurve.engine.messages.totals import ErrorsRequest, ErrorTotals, TrendTotals
 from commoncurve.engine.sites.expansion import Expander
 from commoncurve.engine.sites.rows import Rows

@@ -25,13 +25,8 @@ from commoncurve.engine.fitting.steps import (
 )
 from commoncurve.engine.fitting.working import Working, expand
 from commoncurve.engine.messages.exchange import Exchange
-from commoncurve.engine.messages.rounds import (
-    Linearisation,
-    Point,
-    SiteValues,
-    Survey,
-    SurveyRequest,
-)
+from commoncurve.engine.messages.rounds import Linearisation, Point, SiteValues
+from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.engine.messages.totals import ErrorsRequest, TotalsRequest
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats

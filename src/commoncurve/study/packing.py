@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.fitting.driver import solved_at_once
-from commoncurve.engine.messages.rounds import ResidualTotals
+from commoncurve.engine.messages.residuals import ResidualTotals
 from commoncurve.engine.messages.stacks import Total
 from commoncurve.engine.messages.totals import (
     ErrorsRequest,

@@ -12,8 +12,10 @@ from commoncurve.data.chunk import Chunk, WholeSite
 from commoncurve.engine.fitting.plan import Plan
 from commoncurve.engine.fitting.sandwich import residuals_request
 from commoncurve.engine.fitting.steps import recalibration
-from commoncurve.engine.messages.rounds import ModelRequest, Residuals, Survey, SurveyRequest
+from commoncurve.engine.messages.residuals import Residuals
+from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.messages.stacks import Message, for_sites
+from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.engine.messages.totals import ErrorsRequest, SiteTables, TotalsRequest
 from commoncurve.engine.messages.wire import encode
 from commoncurve.engine.sites.rows import outcome, site_rows

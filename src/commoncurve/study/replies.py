@@ -3,8 +3,8 @@
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.messages.rounds import Survey, SurveyRequest
 from commoncurve.engine.messages.stacks import Message, for_sites
+from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.engine.messages.totals import ErrorsRequest, SiteTables, TotalsRequest
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.smooths.histogram import Histogram

@@ -10,8 +10,8 @@ from msgspec import structs
 from threadpoolctl import threadpool_limits
 
 from commoncurve.engine.fitting.estimate import Estimate
-from commoncurve.engine.messages.rounds import Survey
 from commoncurve.engine.messages.stacks import Message
+from commoncurve.engine.messages.survey import Survey
 from commoncurve.engine.messages.totals import Errors, SiteTables, Totals, WorkingTotals
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats

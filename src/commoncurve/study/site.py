@@ -16,7 +16,8 @@ from commoncurve.data.columns.factors import used_only
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.whole import load_sites
-from commoncurve.engine.messages.rounds import ModelRequest, SurveyRequest
+from commoncurve.engine.messages.rounds import ModelRequest
+from commoncurve.engine.messages.survey import SurveyRequest
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.options import Options
 from commoncurve.study import masks, packing, wording

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from msgspec import Raw, Struct, structs
 
-from commoncurve.engine.messages.rounds import ModelRequest, SurveyRequest
+from commoncurve.engine.messages.rounds import ModelRequest
+from commoncurve.engine.messages.survey import SurveyRequest
 from commoncurve.engine.messages.wire import decode
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from commoncurve.engine.messages.rounds import Survey
+from commoncurve.engine.messages.survey import Survey
 from commoncurve.engine.messages.totals import SiteTables
 from commoncurve.errors import listing
 from commoncurve.model.formula.parser import parse_formula

@@ -14,7 +14,8 @@ from commoncurve.engine.fitting.estimate import (
 from commoncurve.engine.fitting.sandwich import own_covariance
 from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.fitting.steps import recalibration, running_away
-from commoncurve.engine.messages.rounds import Point, ResidualTotals, SiteResiduals, SiteValues
+from commoncurve.engine.messages.residuals import ResidualTotals, SiteResiduals
+from commoncurve.engine.messages.rounds import Point, SiteValues
 from commoncurve.engine.variance import variance_of
 from commoncurve.engine.variance.base import CellScores, Meat
 from commoncurve.linalg.arrays import Floats, Ints

@@ -7,8 +7,8 @@ import numpy as np
 from commoncurve.engine.fitting.estimate import Accounts
 from commoncurve.engine.fitting.levels import agreed_levels, in_order
 from commoncurve.engine.messages.exchange import Exchange, ask
-from commoncurve.engine.messages.rounds import Survey, SurveyRequest
 from commoncurve.engine.messages.stacks import for_sites
+from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.formula.parser import parse_formula

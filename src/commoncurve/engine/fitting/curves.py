@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from commoncurve.engine.fitting.estimate import CurveFacts, JointFacts
 from commoncurve.engine.fitting.solution import Solved
-from commoncurve.engine.messages.rounds import ResidualTotals, SiteResiduals
+from commoncurve.engine.messages.residuals import ResidualTotals, SiteResiduals
 from commoncurve.engine.variance import variance_of
 from commoncurve.engine.variance.base import Support
 

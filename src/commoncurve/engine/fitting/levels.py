@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from commoncurve.engine.messages.rounds import Survey
+from commoncurve.engine.messages.survey import Survey
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.model.events import event_levels
 from commoncurve.model.formula.parser import parse_formula

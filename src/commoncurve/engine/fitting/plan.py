@@ -9,7 +9,8 @@ from msgspec import UNSET, structs
 
 from commoncurve.engine.fitting.census import Census, small_sites_advice
 from commoncurve.engine.fitting.sizes import check_size, is_small, too_large
-from commoncurve.engine.messages.rounds import Blur, SiteSetup, Survey
+from commoncurve.engine.messages.rounds import Blur, SiteSetup
+from commoncurve.engine.messages.survey import Survey
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.coding import make_terms, random_terms

@@ -17,13 +17,8 @@ from commoncurve.engine.fitting.limits import check_lone_sites
 from commoncurve.engine.fitting.solution import SitesSolved, Solution, Solved
 from commoncurve.engine.fitting.steps import recalibration
 from commoncurve.engine.messages.exchange import Exchange, ask, check_rows
-from commoncurve.engine.messages.rounds import (
-    Point,
-    Residuals,
-    ResidualsRequest,
-    SiteFit,
-    SiteValues,
-)
+from commoncurve.engine.messages.residuals import Residuals, ResidualsRequest, SiteFit
+from commoncurve.engine.messages.rounds import Point, SiteValues
 from commoncurve.engine.variance import requested
 from commoncurve.engine.variance.base import Meat
 from commoncurve.linalg.arrays import Floats

@@ -1,6 +1,7 @@
 """How much a fit's summaries hold, and the refusal of a model that is too large."""
 
-from commoncurve.engine.messages.rounds import COARSER_CLUSTERS, Survey
+from commoncurve.engine.messages.rounds import COARSER_CLUSTERS
+from commoncurve.engine.messages.survey import Survey
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.design import Model
 

@@ -8,7 +8,7 @@ from commoncurve.engine.fitting.curves import curve_facts, term_notes
 from commoncurve.engine.fitting.estimate import Estimate, SiteEstimates, Summaries, Tables
 from commoncurve.engine.fitting.sandwich import theta_covariance
 from commoncurve.engine.fitting.solution import Solved
-from commoncurve.engine.messages.rounds import Separation
+from commoncurve.engine.messages.residuals import Separation
 from commoncurve.engine.messages.totals import Errors, ErrorsRequest, ErrorTotals
 from commoncurve.engine.variance import variance_of
 from commoncurve.linalg.arrays import Floats, Ints

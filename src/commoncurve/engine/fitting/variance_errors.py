@@ -32,7 +32,7 @@ from commoncurve.engine.fitting.estimate import (
 )
 from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.fitting.variance_law import KNOWN, shrinkage_error
-from commoncurve.engine.messages.rounds import SiteResiduals
+from commoncurve.engine.messages.residuals import SiteResiduals
 from commoncurve.engine.reml.mixed import Evaluation, as_mixed
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.messages.rounds import (
+from commoncurve.engine.messages.residuals import (
     Residuals,
     ResidualsRequest,
     ResidualTotals,

@@ -12,7 +12,7 @@ from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.sparse_rows import Influence
 
 if TYPE_CHECKING:
-    from commoncurve.engine.messages.rounds import SiteFit
+    from commoncurve.engine.messages.residuals import SiteFit
     from commoncurve.engine.sites.expansion import Expansion
     from commoncurve.engine.sites.rows import Rows
 

@@ -10,8 +10,9 @@ import pandas as pd
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.engine.messages.rounds import COARSER_CLUSTERS, SiteCounts, Survey, SurveyRequest
+from commoncurve.engine.messages.rounds import COARSER_CLUSTERS
 from commoncurve.engine.messages.stacks import Directory, Fold, add
+from commoncurve.engine.messages.survey import SiteCounts, Survey, SurveyRequest
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups

@@ -1,6 +1,6 @@
 """The estimators of the scores' covariance, by the name that `vcov=` gives them."""
 
-from commoncurve.engine.messages.rounds import ResidualsRequest
+from commoncurve.engine.messages.residuals import ResidualsRequest
 from commoncurve.engine.variance.base import Variance
 from commoncurve.engine.variance.independent import ModelBased, Robust, Uncorrected
 from commoncurve.model.options import Options, check_choice

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from commoncurve.engine.messages.rounds import (
+from commoncurve.engine.messages.residuals import (
     Cells,
-    Point,
     Residuals,
     ResidualsRequest,
     ResidualTotals,
     SiteResiduals,
 )
+from commoncurve.engine.messages.rounds import Point
 from commoncurve.engine.reml.doubt import smoothness_covariance
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints

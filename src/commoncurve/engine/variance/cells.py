@@ -9,7 +9,7 @@ import pandas as pd
 from msgspec import structs
 from scipy.sparse import csr_array
 
-from commoncurve.engine.messages.rounds import Cells, ResidualsRequest
+from commoncurve.engine.messages.residuals import Cells, ResidualsRequest
 from commoncurve.engine.messages.stacks import Directory, Fold
 from commoncurve.engine.variance.base import MeatSums
 from commoncurve.linalg.arrays import Floats, Ints

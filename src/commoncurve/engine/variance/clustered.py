@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.messages.rounds import (
-    Point,
+from commoncurve.engine.messages.residuals import (
     Residuals,
     ResidualsRequest,
     ResidualTotals,
     SiteResiduals,
 )
+from commoncurve.engine.messages.rounds import Point
 from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.variance.base import LOCAL_ROWS, CellScores, Meat, Support, Variance
 from commoncurve.engine.variance.cells import CellSums

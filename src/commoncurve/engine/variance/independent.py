@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from commoncurve.engine.messages.rounds import PRIOR_EVENTS, ResidualTotals
+from commoncurve.engine.messages.residuals import ResidualTotals
+from commoncurve.engine.messages.rounds import PRIOR_EVENTS
 from commoncurve.engine.variance.base import Support, Variance
 from commoncurve.engine.variance.clustered import Clustered
 from commoncurve.linalg.arrays import Floats

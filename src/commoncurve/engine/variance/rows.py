@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from commoncurve.engine.messages.rounds import ResidualsRequest
+from commoncurve.engine.messages.residuals import ResidualsRequest
 from commoncurve.engine.sites.scores import RowScores, Variances
 from commoncurve.engine.variance import requested
 from commoncurve.engine.variance.hc2 import EXACT, estimated

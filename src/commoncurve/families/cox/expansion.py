@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from commoncurve.engine.messages.rounds import ResidualsRequest
+from commoncurve.engine.messages.residuals import ResidualsRequest
 from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows
 from commoncurve.families.classes import Classes, cell_of

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.estimate import Estimate
     from commoncurve.engine.fitting.solution import Solution
     from commoncurve.engine.messages.exchange import Exchange
-    from commoncurve.engine.messages.rounds import Point, ResidualsRequest
+    from commoncurve.engine.messages.residuals import ResidualsRequest
+    from commoncurve.engine.messages.rounds import Point
     from commoncurve.engine.messages.totals import TrendTotals, WorkingTotals
     from commoncurve.inference.margins.measures import Mean
     from commoncurve.inference.outcome import TestResult

@@ -3,7 +3,8 @@
 import numpy as np
 
 from commoncurve.data.chunk import Chunk
-from commoncurve.engine.messages.rounds import ResidualTotals, SiteSetup
+from commoncurve.engine.messages.residuals import ResidualTotals
+from commoncurve.engine.messages.rounds import SiteSetup
 from commoncurve.families.disclosure import Disclosure
 from commoncurve.families.gaussian.squares import Squares
 from commoncurve.families.gaussian.sweeps import Sweep, can_sweep

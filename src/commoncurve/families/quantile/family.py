@@ -42,7 +42,8 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import SitesSolved, Solution
     from commoncurve.engine.fitting.working import Working
     from commoncurve.engine.messages.exchange import Exchange
-    from commoncurve.engine.messages.rounds import BiasReduction, Point, SiteResiduals
+    from commoncurve.engine.messages.residuals import SiteResiduals
+    from commoncurve.engine.messages.rounds import BiasReduction, Point
     from commoncurve.engine.messages.totals import WorkingTotals
     from commoncurve.model.design import Model
     from commoncurve.model.formula.syntax import Formula, Variable

@@ -16,7 +16,7 @@ from commoncurve.linalg.arrays import Floats
 
 if TYPE_CHECKING:
     from commoncurve.engine.fitting.noise import SiteNoise
-    from commoncurve.engine.messages.rounds import SiteFit
+    from commoncurve.engine.messages.residuals import SiteFit
     from commoncurve.engine.messages.totals import WorkingTotals
     from commoncurve.engine.sites.rows import Rows
 

@@ -14,8 +14,10 @@ from commoncurve.data.schema import Schema
 from commoncurve.data.sources import Source
 from commoncurve.data.whole import MEMORY_BUDGET
 from commoncurve.data.wide.matching import match_rows
-from commoncurve.engine.messages.rounds import Products, Residuals, Survey, SurveyRequest
+from commoncurve.engine.messages.residuals import Residuals
+from commoncurve.engine.messages.rounds import Products
 from commoncurve.engine.messages.stacks import Directory, Message, take
+from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.errors import CommonCurveError
 from commoncurve.run.carriers.batches import TASKS_PER_LANE, bundles, runs, site_batches
 from commoncurve.run.carriers.progress import Meter

@@ -14,8 +14,9 @@ from commoncurve.data.part import Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
 from commoncurve.data.whole import joined_sites, load_sites
-from commoncurve.engine.messages.rounds import ModelRequest, SurveyRequest
+from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.messages.stacks import Message, take
+from commoncurve.engine.messages.survey import SurveyRequest
 from commoncurve.linalg.arrays import Floats
 from commoncurve.run.carriers.blas import one_blas_thread
 from commoncurve.run.carriers.heap import keep_freed_pages

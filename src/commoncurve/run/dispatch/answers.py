@@ -5,16 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, WholeSite
-from commoncurve.engine.messages.rounds import (
-    FamilyRequest,
-    ModelRequest,
-    ProductsRequest,
-    Residuals,
-    ResidualsRequest,
-    Survey,
-    SurveyRequest,
-)
+from commoncurve.engine.messages.residuals import Residuals, ResidualsRequest
+from commoncurve.engine.messages.rounds import FamilyRequest, ModelRequest, ProductsRequest
 from commoncurve.engine.messages.stacks import Fold, Message, Tally, add, for_sites
+from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.engine.sites.products import products_part
 from commoncurve.engine.sites.residuals import finish_residuals, merge_residuals, residuals_part
 from commoncurve.engine.sites.rows import design_rows

@@ -7,8 +7,8 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.pooled import pooled
 from commoncurve.engine.fitting.two_stage import as_fixed, with_random_effects
 from commoncurve.engine.messages.exchange import Exchange
-from commoncurve.engine.messages.rounds import SurveyRequest
 from commoncurve.engine.messages.stacks import Message
+from commoncurve.engine.messages.survey import SurveyRequest
 from commoncurve.engine.variance import variance_of
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.coding import shared_terms

@@ -1,0 +1,43 @@
+"""The request and reply of the first round, from which the model is built. See `rounds`."""
+
+from commoncurve.engine.messages.stacks import Message, PerSite
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.model.options import Options
+from commoncurve.model.smooths.histogram import Histogram
+
+
+class SurveyRequest(Message, frozen=True, kw_only=True):
+    """Asks the sites in `names`, or every site if that is empty."""
+
+    options: Options
+
+
+class SiteCounts(PerSite, frozen=True, kw_only=True):
+    """Rows used, and the sums of the numeric variables (m, V) and of the weights."""
+
+    rows: Ints
+    sums: Floats
+    weights: Floats
+
+
+class Survey(Message, frozen=True, kw_only=True):
+    """What the sites must agree on before they can build columns.
+
+    `levels` holds the labels in use for each factor, and `orders` each order that the data
+    declared. `dropped` is (site, cause, rows), and `outcomes` is (site, value, rows) for a text
+    outcome. `clusters` and `cells` are the distinct hashes of cluster labels and of (site, label).
+    `histograms` has one for each `s()`, once there are rows. For a quantile, `responses` counts the
+    outcome's values, to show any step to which they are rounded.
+    """
+
+    counts: SiteCounts
+    variables: list[str]
+    levels: dict[str, list[str]]
+    orders: dict[str, list[list[str]]]
+    histograms: list[Histogram]
+    dropped: list[tuple[str | None, str, int]]
+    outcomes: list[tuple[str, str, int]]
+    sparse: list[str]
+    clusters: Ints
+    cells: Ints
+    responses: Histogram | None = None
