@@ -154,7 +154,7 @@ def scan_seconds(path: Path, threads: int) -> float:
 def exchanges(data: Any, **options: Any) -> list[tuple[Message, Message]]:
     """The request and the reply of each round of a fit."""
     frozen, rounds = make_options(FORMULA, site="site", **options), []
-    with open_carrier(data, cc.ReadOptions(), frozen, progress=False) as carrier:
+    with open_carrier(data, cc.ReadOptions(), frozen, progress=False) as (_, carrier):
 
         def carry(request: Message) -> Message:
             rounds.append((request, carrier(request)))

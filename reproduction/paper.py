@@ -125,7 +125,10 @@ def _replayed(sim: cc.Simulation, formula: str, *variants: dict[str, str]) -> li
     """The projected fit with the errors of (3.7), then variants made from the same replies."""
     options = make_options(formula, **sim.options, method="projected", vcov="model")
     replies: list[Message] = []
-    with open_carrier(sim.data, cc.ReadOptions(), options, threads=1, progress=False) as carrier:
+    with open_carrier(sim.data, cc.ReadOptions(), options, threads=1, progress=False) as (
+        _,
+        carrier,
+    ):
         while isinstance(request := advance(options, replies), Message):
             replies.append(carrier(request))
     fits = []

@@ -36,11 +36,25 @@ def changes(commit, name, said, folder):
     assert {"coefficients", "vcov", "predict", "rows"} <= {question["method"] for question in said}
     (folder / "fit.json").write_text(archive(commit)["fits"][name]["text"], "utf-8")
     fit, rows = cc.load(folder / "fit.json"), pd.DataFrame(archive(commit)["rows"])
+    if fit.estimate.model.options.intercept == "random":
+        said = list(map(without_tests_of_levels, said))
     return "\n".join(
         f"{question['method']}({question['arguments']}): {difference}"
         for question in said
         for difference in differences(ask(fit, question, rows), question["answer"])
     )
+
+
+def without_tests_of_levels(question):
+    """A site's random intercept is not tested against zero."""
+    if question["method"] != "coefficients" or "p_value" not in question["answer"].get("table", {}):
+        return question
+    table = question["answer"]["table"]
+    rows = zip(table["site"], table["term"], table["p_value"], strict=True)
+    kept = [
+        np.nan if isinstance(site, str) and term == "(Intercept)" else p for site, term, p in rows
+    ]
+    return question | {"answer": question["answer"] | {"table": table | {"p_value": kept}}}
 
 
 def revised(question):

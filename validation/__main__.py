@@ -16,7 +16,18 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from commoncurve.storage.atomic import write_atomically
-from validation import bases, calibration, groups, mixed, outcomes, power, shapes, surfaces, tables
+from validation import (
+    bases,
+    calibration,
+    groups,
+    levels,
+    mixed,
+    outcomes,
+    power,
+    shapes,
+    surfaces,
+    tables,
+)
 from validation.grid import CELLS
 
 # Each part's number of runs, and its designs as functions of the seed.
@@ -25,6 +36,7 @@ PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
     "outcomes": (250, {n: partial(calibration.run, cell) for n, cell in outcomes.MAIN.items()}),
     "further": (100, {n: partial(calibration.run, cell) for n, cell in outcomes.FURTHER.items()}),
     "mixed": (150, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
+    "levels": (150, {name: cell.run for name, cell in levels.CELLS.items()}),
     "groups": (200, {name: cell.run for name, cell in groups.CELLS.items()}),
     "surfaces": (200, {name: cell.run for name, cell in surfaces.CELLS.items()}),
     "shapes": (100, {name: cell.run for name, cell in shapes.cells().items()}),
@@ -65,12 +77,14 @@ def main() -> int:
     runs = results["calibration"] | results["outcomes"] | results["further"]
     text, missed = tables.calibration_tables(runs, CELLS | outcomes.CELLS)
     pooled, more = mixed.table(results["mixed"])
+    nested, nested_missed = levels.table(results["levels"])
     grouped, further = groups.table(results["groups"])
     joint, others_missed = surfaces.table(results["surfaces"])
     real, real_missed = shapes.table(results["shapes"])
-    missed += more + further + others_missed + real_missed
+    missed += more + nested_missed + further + others_missed + real_missed
     others = (
         pooled,
+        nested,
         grouped,
         joint,
         real,

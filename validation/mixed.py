@@ -231,12 +231,12 @@ def table(results: dict[str, list[dict]]) -> tuple[str, list[str]]:
     for name, runs in results.items():
         found = figures(CELLS[name], runs)
         missed += [f"{name}: {key} {f.value:.3f}" for key, f in found.items() if not f.calibrated]
-        cells = [_cell(found.get(key)) for key in shown.values()]
+        cells = [cell_text(found.get(key)) for key in shown.values()]
         lines.append(f"| {name} | {' | '.join(cells)} |")
     return "\n".join(lines), missed
 
 
-def _cell(figure: Figure | None) -> str:
+def cell_text(figure: Figure | None) -> str:
     if figure is None:
         return ""
     text = f"{100 * figure.value:.1f}" if "covers" in figure.kind else f"{figure.value:.2f}"

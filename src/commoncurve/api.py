@@ -15,7 +15,7 @@ from commoncurve.model.options import Options, as_names, make_options
 from commoncurve.result import Fit
 from commoncurve.run.carriers.carrier import Carrier
 from commoncurve.run.carriers.choice import open_carrier
-from commoncurve.run.dispatch.methods import check_supported, run
+from commoncurve.run.dispatch.methods import run
 
 
 def fit(
@@ -101,11 +101,10 @@ def fit(
         )
     if (left_out := as_names(exclude, "exclude")) and not options.sparse:
         raise CommonCurveError("exclude= leaves out sparse columns, but there is no sparse=.")
-    check_supported(options)
     given = family != Options(formula=formula).family
     with open_carrier(
         data, read, options, executor, threads, progress, apart, ids, given, left_out
-    ) as carrier:
+    ) as (options, carrier):
         estimate = _with_match(run(options, carrier), carrier, ids, left_out)
     if unused := [name for name, count in estimate.accounts.used.items() if not count]:
         message = f"No rows were used from {listing(unused)}. The table of rows gives the causes."

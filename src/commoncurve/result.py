@@ -37,7 +37,7 @@ class Fit(Queries):
         Curves by group are drawn together, and `"difference"` draws the level `by=` less the level
         `against=`. `"sites"` draws each site's random curve, and `"departures"` how each differs
         from a curve that all share. `"margins"` draws standardised means, from `data=` and
-        `values=`, or a Cox model's survival at `times=`.
+        `values=`, or a Cox model's survival at `times=`. `"funnel"` draws the `profile` of `data=`.
 
         `"surface"` draws the contours of a `te()` term, and takes `smooth`, `reference`, `level`
         and `scale` as `surface()` does. It is the default for a fit that has no curve.

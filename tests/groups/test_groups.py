@@ -103,7 +103,7 @@ def test_a_formula_with_no_curve_is_least_squares(rows, options):
     [
         ("s(w) + s(w, by=g)", {}, {}, "repeats"),
         ("s(w, by=site)", {}, {}, "names the sites"),
-        ("s(w, by=g)", {"random": "s(w)"}, {}, "cannot be random"),
+        ("s(w, by=g)", {"random": "s(w, by=g)"}, {}, "with no by="),
         ("s(w, by=g, k=5)", {}, {}, "set by="),
         ("s(w, by=g, k=5)", {}, {"by": "d"}, "No curve has"),
         ("s(w, by=g, k=5)", {}, {"by": "a", "against": "a"}, "another level"),

@@ -131,7 +131,7 @@ def test_a_bare_column_is_not_copied():
         ("y ~ s(w) + as.factor(g)", "C(x)"),
         ("y ~ s(w) + poly(x, 2)", "I(x^2)"),
         ("y ~ s(w) + x^2", "I(x^2)"),
-        ("y ~ s(w) + (1|g)", "site='g'"),
+        ("y ~ s(w) + 1|g", "brackets of its own"),
         ("cbind(a, b, c) ~ s(w)", "two counts"),
         ("y ~ s(w) + cbind(a, b)", "whole of the response"),
         ("Surv(t) ~ s(w)", "Surv(time, event)"),

@@ -25,14 +25,14 @@ def refused(formula, data, match, **options):
 
 def test_an_id_column_is_refused_at_the_first_part(tmp_path):
     write_files(table(8000, person=8000), tmp_path)
-    assert refused("y ~ s(w) + person", tmp_path, "'person' has more than 1,000 levels") == [
+    assert refused("y ~ s(w) + person", tmp_path, "'person' has more than 5,000 levels") == [
         "SurveyRequest"
     ]
 
 
 def test_levels_are_counted_over_all_parts(tmp_path):
-    write_files(table(1200, person=1200), tmp_path)
-    assert set(refused("y ~ s(w) + person", tmp_path, "1,000 levels")) == {"SurveyRequest"}
+    write_files(table(6000, person=6000), tmp_path)
+    assert set(refused("y ~ s(w) + person", tmp_path, "5,000 levels")) == {"SurveyRequest"}
 
 
 def test_a_site_column_that_names_rows_is_refused():
@@ -60,7 +60,7 @@ def test_too_many_linear_columns_are_refused_after_the_survey():
 
 def test_summaries_too_large_for_memory_are_refused_after_the_survey():
     data = table(10_000, site=1009, job=900)
-    assert refused("y ~ s(w) + job", data, "GiB", site="site") == ["SurveyRequest"]
+    assert refused("y ~ s(w) + job", data, "GiB", site="site", weights="w") == ["SurveyRequest"]
 
 
 def test_too_many_clusters_are_refused_with_advice_that_keeps_their_correlation(monkeypatch):

@@ -95,6 +95,8 @@ def _part(figure: str) -> str:
 def compare(models: Iterable[Model], folder: Path, *, run_r: bool = True) -> list[Comparison]:
     """Fit each model here, and in R unless `folder` has its answer."""
     fitted = [(model, fit_here(model)) for model in models]
-    questions = {model.name: question(model, ours.spline) for model, ours in fitted}
+    questions = {
+        model.name: question(model, ours.spline, ours.dispersion) for model, ours in fitted
+    }
     theirs = answers(questions, folder, run_r=run_r)
     return [Comparison(model, ours, theirs[model.name]) for model, ours in fitted]

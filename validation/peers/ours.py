@@ -26,6 +26,7 @@ class Ours:
     refusal: str = ""
     exception: str = ""
     reaches: dict[str, float] = field(default_factory=dict)
+    dispersion: float | None = None
 
 
 def fit_here(model: Model, points: list[float] | None = None) -> Ours:
@@ -38,7 +39,12 @@ def fit_here(model: Model, points: list[float] | None = None) -> Ours:
             found = dict(_figures(model, fit, points or model.points))
             figures = {name: (row.estimate, row.se) for name, row in found.items()}
             reaches = {name: (row.upper - row.lower) / 2 for name, row in found.items()}
-            return Ours(figures, _spline(model, fit), reaches=reaches)
+            return Ours(
+                figures,
+                _spline(model, fit),
+                reaches=reaches,
+                dispersion=float(f"{fit.estimate.dispersion:.3g}"),
+            )
     except cc.CommonCurveError as error:
         return Ours(refusal=str(error))
     except Exception as error:
@@ -66,7 +72,7 @@ def _figures(model: Model, fit: cc.Fit, points: list[float]) -> Iterator[tuple[s
         sds = fit.variance_components().rename(columns={"sd": "estimate"})
         sds["se"] = (sds["upper"] - sds["lower"]) / (2 * norm.ppf(0.975))
         for row in sds.itertuples():
-            yield f"sd {row.term}", row
+            yield f"sd {':'.join(sorted(row.group.split(':')))} {row.term}", row
 
 
 def _r_name(site: str | None, term: str) -> str:

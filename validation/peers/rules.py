@@ -1,7 +1,8 @@
 """The kinds of model in the sweep. A new kind is a line of `RULES`, and its call in `r/`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from commoncurve.families import FAMILIES
 from validation.peers import columns as c
 
 
@@ -38,6 +39,13 @@ class Rule:
     outcome: Outcome
     designs: tuple[Design, ...]
     peer: str
+
+
+def most_likely(outcome: Outcome) -> Outcome:
+    """The same with log|H| left out of REML's criterion, as glmer and glmmTMB have it."""
+    family = FAMILIES[name := outcome.options["family"]]
+    FAMILIES[f"{name} ML"] = type(name, (type(family),), {"restriction": 0.0})()
+    return replace(outcome, options={"family": f"{name} ML"})
 
 
 GAUSSIAN = Outcome("gaussian", "y", {"y": c.MEASUREMENT}, {"family": "gaussian"})
@@ -99,6 +107,15 @@ MIXED = (
         "random-basis", _BASIS, "B + x + g + (1 | site)", _GROUPED | {"w": c.MEASUREMENT}, _RANDOM
     ),
 )
+_TWO = {"a": c.GROUP, "b": c.SITE, "x": c.STANDARD_NUMBER}
+GROUPED = tuple(
+    Design(name, terms, terms, _TWO, _MODEL)
+    for name, terms in {
+        "nested": "x + (1 | b/a)",
+        "crossed": "x + (1 | a) + (1 | b)",
+        "crossed-slope": "x + (1 + x | a) + (1 | b)",
+    }.items()
+)
 
 RULES = (
     *(Rule(o, UNPENALISED, "sandwich") for o in (GAUSSIAN, BINOMIAL, TRIALS)),
@@ -108,7 +125,9 @@ RULES = (
     *(Rule(o, SMOOTH, "mgcv") for o in (GAUSSIAN, BINOMIAL, POISSON, NEGBIN, GAMMA)),
     # mgcv's sandwich leaves out the numbers of trials, and it has none for a Cox model.
     *(Rule(o, SMOOTH[:1], "mgcv") for o in (TRIALS, COX)),
-    *(Rule(o, MIXED, "lme4") for o in (GAUSSIAN, BINOMIAL)),
-    *(Rule(o, MIXED, "glmmTMB") for o in (NEGBIN, GAMMA)),
+    *(Rule(o, MIXED, "lme4") for o in (GAUSSIAN, most_likely(BINOMIAL))),
+    *(Rule(most_likely(o), MIXED, "glmmTMB") for o in (NEGBIN, GAMMA)),
     *(Rule(o, (SURFACE,), "mgcv") for o in (GAUSSIAN, BINOMIAL, POISSON, NEGBIN, GAMMA, COX)),
+    *(Rule(o, GROUPED, "lme4") for o in (GAUSSIAN, most_likely(BINOMIAL))),
+    *(Rule(most_likely(o), GROUPED[:2], "glmmTMB") for o in (NEGBIN, GAMMA)),
 )

@@ -19,12 +19,16 @@ class NeedsR(Exception):
     """Some answers are not stored, and R cannot be asked."""
 
 
-def question(model: Model, spline: dict | None) -> dict:
-    """All that R is told. If our fit failed, there is no spline and R places the knots."""
+def question(model: Model, spline: dict | None, dispersion: float | None = None) -> dict:
+    """All that R is told. If our fit failed, there is no spline and R places the knots.
+
+    glmmTMB is given our gamma's `dispersion`, which is Pearson's where its own is not.
+    """
+    given = {"dispersion": dispersion} if model.options["family"] == "gamma ML" else {}
     return {
         "peer": model.peer,
         "formula": model.r_formula,
-        "options": model.options,
+        "options": model.options | given,
         "points": model.points,
         "spline": spline,
         "rows": model.rows.to_dict("list"),

@@ -260,8 +260,7 @@ def _require_some(parts: list[Part], sparse: tuple[str, ...]) -> None:
 
 def _undecided(formula: Formula, labelled: tuple[Variable, ...]) -> set[str]:
     """The bare columns, whose kind follows from what they hold."""
-    variables = [variable for term in formula.terms for variable in term.variables]
-    variables += labelled
+    variables = [*formula.linear_variables, *labelled]
     numbers = {v.label for v in (*formula.offsets, *(s.variable for s in formula.smoothed))}
     return {v.label for v in variables if v.expression == v.label and not v.factor} - numbers
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from commoncurve.engine.sites.averaged import expand_averaged
+from commoncurve.engine.sites.averaged import Spread, averaged, expand_averaged
 from commoncurve.engine.sites.expansion import Expansion, Predictors, expand_rows
 from commoncurve.errors import CommonCurveError
 from commoncurve.families.disclosure import Disclosure
@@ -21,6 +21,7 @@ from commoncurve.families.outcomes import Outcome
 from commoncurve.families.wording import Wording
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.design import Design, Model
+from commoncurve.model.placing import with_site_terms
 
 if TYPE_CHECKING:
     from msgspec import Struct
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.census import Census
     from commoncurve.engine.fitting.estimate import Estimate
     from commoncurve.engine.fitting.plan import Plan, Reshaping
-    from commoncurve.engine.fitting.solution import SitesSolved, Solution
+    from commoncurve.engine.fitting.solution import SitesSolved, Solution, Stepped
     from commoncurve.engine.fitting.working import Working
     from commoncurve.engine.messages.exchange import Exchange
     from commoncurve.engine.messages.residuals import ResidualTotals, SiteResiduals
@@ -62,6 +63,8 @@ class Family(Distribution):
         small_site_bias: Sites of n rows and q coefficients inflate the curve by this * (q / n)**2.
         most_leverage: The limit on sqrt(sites) times a row's leverage on random coefficients.
         quadrature_columns: The most random columns whose posterior is held on nodes.
+        restriction: How much of log|H| REML's criterion keeps. With none, variances are by maximum
+            likelihood, as other software has them.
         overdispersed: A sentence of advice, if another family has a likelihood for more variance.
         unreported: The names of a site's first own columns, if they are no part of the model.
         extras: The type of what `finish` adds to a fit.
@@ -81,6 +84,7 @@ class Family(Distribution):
     small_site_bias = 0.0
     most_leverage = np.inf
     quadrature_columns = 2
+    restriction = 1.0
     overdispersed = ""
     unreported: tuple[str, ...] = ()
     extras: type[Any] = NoneType
@@ -98,6 +102,14 @@ class Family(Distribution):
 
     def check_options(self, options: Options) -> None:
         """Refuse what does not go with this family."""
+
+    def placed(self, options: Options, named_sites: bool) -> Options:
+        """The options with the formula's random terms in their one spelling."""
+        return with_site_terms(options, named_sites)
+
+    def beyond_groups(self) -> str:
+        """What to call it in a refusal, if it takes no grouping factor but the site."""
+        return ""
 
     def faults(
         self, formula: Formula, numbers: Mapping[str, Floats]
@@ -164,11 +176,17 @@ class Family(Distribution):
         random = at.reduction is not None and at.reduction.random is not None
         return (expand_averaged if random else expand_rows)(self, rows, at)
 
+    def expand_spread(
+        self, rows: Rows, at: Predictors, spread: Spread, fixed: Floats | None
+    ) -> Expansion:
+        """The same, averaged over how far the groups' random effects may move each row."""
+        return averaged(self, rows, at, spread, fixed)
+
     def stretch(self, model: Model, setup: SiteSetup, chunk: Chunk) -> Stretch | None:
         """The chunk's rows, if the family has compiled sweeps that give their sums."""
         return None
 
-    def further_totals(self, working: Working) -> dict[str, float]:
+    def further_totals(self, working: Any) -> dict[str, float]:
         """The fields of `WorkingTotals` that only this family fills."""
         return {}
 
@@ -246,7 +264,7 @@ class Family(Distribution):
         yield from ()
         return None
 
-    def finish(self, solution: Solution) -> Exchange[Struct | None]:
+    def finish(self, solution: Stepped) -> Exchange[Struct | None]:
         """Any further rounds once the fit stands, and the `extras` that they give."""
         yield from ()
         return None
@@ -302,6 +320,9 @@ class Family(Distribution):
     def test_proportional(self, estimate: Estimate) -> TestResult:
         raise CommonCurveError("test_proportional is for Cox models, as in Surv(time, event) ~ ...")
 
+    def check_totals(self) -> None:
+        """Refuse to compare each site's total outcome with that expected."""
+
     def check_separate_fits(self) -> None:
         """Refuse a test that rests on a fit to each site alone."""
 
@@ -318,6 +339,15 @@ class Family(Distribution):
 
 class ObservedInformation(Family):
     """A family whose information depends on the outcomes themselves, and not only on the fit."""
+
+    def beyond_groups(self) -> str:
+        return f"A {self.wording.model} model"
+
+    def check_totals(self) -> None:
+        raise CommonCurveError(
+            f"A {self.wording.model} model gives a site no expected total. To compare the sites, "
+            "make their intercepts random, and see group_effects()."
+        )
 
     def null_deviance(self, model: Model, total: ResidualTotals) -> None:
         """No mean outcome gives its best level."""

@@ -37,7 +37,7 @@ class NegativeBinomial(Poisson):
         self.alpha = alpha
 
     def with_shape(self, shape: tuple[float, ...]) -> "NegativeBinomial":
-        return NegativeBinomial(*shape)
+        return type(self)(*shape)
 
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 + self.alpha * mean)

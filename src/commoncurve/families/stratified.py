@@ -10,18 +10,21 @@ are centred. Eliminating it then changes nothing.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from commoncurve.engine.sites.expansion import Expansion
+from commoncurve.engine.sites.averaged import Spread
+from commoncurve.engine.sites.expansion import Expansion, Predictors
+from commoncurve.engine.sites.rows import Rows
 from commoncurve.errors import CommonCurveError
 from commoncurve.families.base import ObservedInformation
 from commoncurve.families.dispersion import Known
 from commoncurve.families.poisson import Poisson
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.design import Design, Model
+from commoncurve.model.placing import with_frailties
 from commoncurve.model.terms import AnyTerm
 from commoncurve.model.terms.linear import INTERCEPT
 
@@ -33,7 +36,10 @@ if TYPE_CHECKING:
 
 
 class Stratified(ObservedInformation, Poisson):
-    """A new one gives `expand`, which is handed whole sites and returns a `SiteExpansion`."""
+    """A new one gives `expand`, which is handed whole sites and returns a `SiteExpansion`.
+
+    It can take frailties once that gives `beyond_rows`.
+    """
 
     dispersion = Known()
     halvings = 2  # Its design is dense.
@@ -41,18 +47,30 @@ class Stratified(ObservedInformation, Poisson):
     unreported = (INTERCEPT,)
 
     def check_options(self, options: Options) -> None:
-        if options.intercept != "site":
+        if options.intercept == "common":
             raise CommonCurveError(
                 f"A {self.wording.model} model cannot have intercept={options.intercept!r}: each "
                 "site's baseline hazard holds its level already. Leave out intercept=, or leave "
                 "out site= for one baseline."
             )
 
+    def placed(self, options: Options, named_sites: bool) -> Options:
+        return with_frailties(options, named_sites)
+
     def idle_sites(self, census: Census) -> dict[str, str]:
         """None: a site with no events has no intercept to fit, and counts in any average risk."""
         response = census.formula.response.label
         _check_events(census.sums(response).sum(), response, census.levels)
         return {}
+
+    def expand_spread(
+        self, rows: Rows, at: Predictors, spread: Spread, fixed: Floats | None
+    ) -> Expansion:
+        """Each row's relative risk is its posterior mean. No bias is reduced."""
+        shift = np.log(spread.mean(np.exp(spread.moves)))
+        return self.expand(
+            rows, Predictors(at.model, at.y, at.eta + shift, at.previous + shift, None)
+        )
 
     def design(self, terms: list[AnyTerm]) -> Design:
         return Design(terms, dense=True)
@@ -78,6 +96,11 @@ class SiteExpansion(Expansion):
 
     def recalibrated(self) -> tuple[Floats, Floats]:
         return self.plain_score, self.plain_information
+
+    def bend(self) -> Floats:
+        at = self.at
+        before = at.model.family.expand(self.rows, replace(at, eta=at.previous))
+        return self.loss - before.loss + before.plain_score * (at.eta - at.previous)
 
     def residuals(self, eta: Floats) -> Floats:
         """Each row's outcome less what was expected of it."""

@@ -16,13 +16,14 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import MAX_ASSUMED
 from commoncurve.inference.contrast import ONE_CLUSTER
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.levels import blocks_of
 
 
 @dataclass(frozen=True)
 class Linearised:
     """G `values`, with their gradients in theta, `common` (G, K), and at sites, `own` (G, m, q).
 
-    `further` (G, m) is the gradient in one more error at each site, independent and of variance 1.
+    `further` has the gradients in any other errors, which are independent and of variance 1.
     """
 
     values: Floats
@@ -50,7 +51,7 @@ def errors_of(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
         )
         by_site = np.where(lone, modelled, by_site)
         assumed = (by_site * lone).sum(axis=1)
-    from_sites = (by_site + found.further**2).sum(axis=1)
+    from_sites = by_site.sum(axis=1) + np.square(found.further).sum(axis=1)
     spread = (by_site**2 / np.maximum(site_degrees, 1)).sum(axis=1)
     own_degrees = _satterthwaite(from_sites, spread)
     from_sites = np.maximum(from_sites + between_sites(estimate, found.own), 0)
@@ -61,6 +62,20 @@ def errors_of(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
     most = estimate.clusters - 1 if estimate.clusters else estimate.residual_degrees
     errors = np.where(assumed > MAX_ASSUMED * variance, np.nan, np.sqrt(variance))
     return errors, np.clip(degrees, 1, max(most, 1))
+
+
+def with_groups(estimate: Estimate, found: Linearised, levels: Floats) -> Linearised:
+    """The same values, given their gradients (G, N) in the coefficients of groups.
+
+    Those errors are tied to the sites' own, so both are put among the `further` ones.
+    """
+    assert estimate.groups is not None
+    for block in (block for block in blocks_of(estimate.model, len(estimate.names)) if block.own):
+        levels[:, block.columns] = found.own.reshape(len(levels), -1)
+    values, vectors = np.linalg.eigh(levels @ estimate.groups.inverse.solve(levels.T))
+    further = np.hstack([found.further, vectors * np.sqrt(estimate.noise * values.clip(0))])
+    common = found.common - levels @ estimate.groups.loadings
+    return Linearised(found.values, common, 0 * found.own, further)
 
 
 def between_sites(estimate: Estimate, own: Floats) -> Floats:

@@ -12,6 +12,7 @@ from commoncurve.inference.contrast import ONE_CLUSTER, Contrast
 from commoncurve.inference.quantiles import check_level
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.design import width
+from commoncurve.model.terms.linear import INTERCEPT
 
 # The most of a variance that may be taken on trust, where no residuals can show it.
 MAX_ASSUMED = 0.2
@@ -106,6 +107,8 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
         }
     )
     table.insert(4, "df", contrast.df)
+    if estimate.model.options.intercept == "random":  # `profile` tests a site against the mean.
+        table.loc[table["site"].notna() & (table["term"] == INTERCEPT), "p_value"] = np.nan
     if estimate.random and design.means:
         reach = np.full(len(table), np.nan)
         for (_, mean), variance in zip(design.means, estimate.random.linear, strict=True):

@@ -20,6 +20,7 @@ from commoncurve.inference.site_scores import (
     MIN_SITE_CLUSTERS,
     Units,
     UnitScores,
+    check_by_site,
     check_one_curve,
     cluster_parts,
     curve_basis,
@@ -56,6 +57,7 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     model.family.check_site_curves(model)
     if estimate.tables is not None:
         return _from_tables(estimate, estimate.tables.curve_p_values[:, s], name)
+    check_by_site(estimate, "test_common_curve")
     units = make_units(estimate, summaries, by_piece=False)
     none = np.zeros((model.design.common, 0))
     spare = (units.rows - units.schur.sites.rank) // ROWS_PER_FUNCTION

@@ -119,8 +119,13 @@ def curve_table(
     origin = spline.matrix(anchor).sum(axis=0)
     found = spline_estimate(estimate, s, against, level_cancels=bool(derivative or len(anchor)))
     degrees = min(estimate.curves[k].degrees for k in (s, against) if k is not None)
+    if site is not None and against is not None:
+        raise CommonCurveError("Two levels' curves differ alike at every site. Leave out site=.")
     moments = (found.values, found.covariance) if site is None else _at_site(estimate, s, site)
-    fitted, random = Contrast(*moments, degrees), site_curve(estimate, s) if site is None else None
+    fitted, random = (
+        Contrast(*moments, degrees),
+        site_curve(estimate, s) if site is None and against is None else None,
+    )
     rows = spline.matrix(spline.from_unit(_band_grid(spline.breaks)), derivative) - origin
     span = _span(estimate, s, found.loading) if site is None else None
     band, back = fitted.band(rows, level, model.options.seed, span), np.exp if ratio else np.asarray
@@ -152,9 +157,9 @@ def _at_site(estimate: Estimate, s: int, j: int) -> tuple[Floats, Floats]:
     """The B-spline coefficients of site j's shrunken curve, and the covariance of their error."""
     model, sites, columns = estimate.model, estimate.sites, estimate.model.design.smooths[s]
     if not (random := site_curve(estimate, s)):
-        name = model.smooths[s].name
-        advice = f" For site=, fit with random='s({name})'." * (model.smooths[s].by is None)
-        raise CommonCurveError(f"s({name}) is the same at every site.{advice}")
+        curve = model.smooths[s]
+        advice = f" For site=, fit with random='s({curve.label})'." * (not curve.multiplier)
+        raise CommonCurveError(f"{curve.title} is the same at every site.{advice}")
     term, own, _ = random
     loading = np.eye(len(estimate.theta))[columns] - term.transform @ sites.z_on_x[j, own]
     crossed = term.transform @ sites.cross[j, own] @ loading.T

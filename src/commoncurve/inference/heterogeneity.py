@@ -21,7 +21,7 @@ from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quadratic import moment_tail
 from commoncurve.inference.random_heterogeneity import joined, random_heterogeneity
 from commoncurve.inference.simultaneous import Maximum, normal_scores, sidak
-from commoncurve.inference.site_scores import scale_degrees, summaries_of
+from commoncurve.inference.site_scores import check_by_site, scale_degrees, summaries_of
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.arrow import Arrow, inverse_root
 
@@ -48,6 +48,8 @@ def heterogeneity_test(
     joins the two tests.
     """
     summaries_of(estimate, "test_heterogeneity")
+    if estimate.groups is not None:
+        check_by_site(estimate, "test_heterogeneity")
     asked, shown = hypothesis(estimate, terms, sites, null), reported(estimate)
     random = np.isin(asked.terms, [place for place, _ in estimate.model.design.means])
     if not random.any():

@@ -16,6 +16,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.inference import coefficients as tables
 from commoncurve.inference.curve import curve_table, named_curves, smooth_index
+from commoncurve.inference.group_effects import effects_table, with_wide_factors
 from commoncurve.inference.lookalikes import label_notes
 from commoncurve.inference.random_effects import components_table
 from commoncurve.inference.ratios import as_ratios
@@ -145,7 +146,9 @@ class Queries:
             raise CommonCurveError(f"scale must be 'link' or 'ratio', not {scale!r}.")
         if boosted:
             table = tables.coefficient_table(self.estimate, self._reported, level)
-            table = tables.with_selected(table, self.estimate)
+            table = with_wide_factors(
+                tables.with_selected(table, self.estimate), self.estimate, level
+            )
         else:
             from commoncurve.inference.unboosted import unboosted
 
@@ -165,11 +168,18 @@ class Queries:
         return with_event_column(table, self.estimate.model)
 
     def variance_components(self, level: float = 0.95) -> pd.DataFrame:
-        """The standard deviation between sites of each random effect, with its interval.
+        """The standard deviation of each random effect between the levels of its `group`, with its interval.
 
         `p_value` tests that it is zero. The correlations of intercept and slopes follow.
         """
         return components_table(self.estimate, level)
+
+    def group_effects(self, group: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """How far each level's random intercept and slopes lie from the mean: lme4's `ranef`.
+
+        The estimates are shrunken, and on the link scale. `group` keeps one factor's.
+        """
+        return effects_table(self.estimate, self._reported, group, level)
 
     def selected(self) -> pd.DataFrame:
         """The sparse columns in use at each site, and why each was chosen."""
@@ -259,6 +269,19 @@ class Queries:
         )
         return with_event(table, self.estimate.model)
 
+    def profile(
+        self, data: Any, level: float = 0.95, *, read: ReadOptions | None = None
+    ) -> pd.DataFrame:
+        """Each site's `observed` outcome, and that `expected` of its rows at an average site.
+
+        Events and counts are totals, and other outcomes means. Their `ratio`, or for a measurement
+        their `difference`, is not shrunken. `p_value` tests that the site is average, and
+        `adjusted_p_value` allows for the number of sites, by Holm's method.
+        """
+        from commoncurve.inference.profile import profile_table
+
+        return profile_table(self.estimate, open_source(data, read or ReadOptions()), level)
+
     def test_terms(self) -> pd.DataFrame:
         """A joint test that each curve is flat, and that each linear term or factor is zero.
 
@@ -318,6 +341,15 @@ class Queries:
         from commoncurve.inference.common_curve import common_curve_test
 
         return common_curve_test(self.estimate, self._curve(smooth, by))
+
+    def test_within(self, level: float = 0.95) -> TestResult:
+        """Test that effects within sites are those between them, as random intercepts assume.
+
+        `table` has each effect as `fitted` and as it is `within` sites, on the link scale.
+        """
+        from commoncurve.inference.within import within_test
+
+        return within_test(self.estimate, level)
 
     def test_proportional(self) -> TestResult:
         """Test that no hazard ratio of a Cox model changes with time. `table` has each term."""

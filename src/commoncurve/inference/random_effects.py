@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from msgspec import structs
+from scipy.special import ndtri
 
 from commoncurve.engine.fitting.estimate import Estimate, RandomEffects, SiteEstimates, Variance
 from commoncurve.engine.fitting.variance_law import (
@@ -14,25 +15,57 @@ from commoncurve.engine.fitting.variance_law import (
 from commoncurve.engine.messages.stacks import take
 from commoncurve.errors import CommonCurveError
 from commoncurve.inference.quantiles import check_level
+from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.model.design import Design
 from commoncurve.model.terms import SiteCurveTerm
+from commoncurve.model.terms.linear import INTERCEPT
 
 
-def random_of(estimate: Estimate, what: str) -> RandomEffects:
-    if estimate.random is None:
-        raise CommonCurveError(
-            f"{what} needs random effects. Fit with intercept='random', or with random=."
-        )
-    return estimate.random
+def site_label(estimate: Estimate) -> str:
+    return estimate.model.options.site or "site"
 
 
 def components_table(estimate: Estimate, level: float) -> pd.DataFrame:
+    """The site's variances, and then those of each grouping factor.
+
+    Two levels drawn at random differ by sqrt(2) sd |z|. The median of that, as a ratio, is Larsen
+    and Merlo's (2005) median odds ratio.
+    """
+    check_level(level)
+    design, tables = estimate.model.design, []
+    if estimate.random is not None:
+        maps = design.uncentre(estimate.setup.shifts)[0][:, design.own_names]
+        infinite = estimate.sites.separated[0, [mean for _, mean in design.means]] > 0
+        tables.append(
+            _components(site_label(estimate), estimate.random, design, maps, infinite, level)
+        )
+    for term, random in zip(
+        estimate.model.groups, estimate.groups.random if estimate.groups else (), strict=False
+    ):
+        own = Design(list(term.terms))
+        maps, infinite = np.eye(len(own.names), own.size), np.zeros(len(own.names), bool)
+        tables.append(_components(term.label, random, own, maps, infinite, level))
+    if not tables:
+        raise CommonCurveError(
+            "variance_components needs random effects. Add a term such as (1 | g), or fit with "
+            "intercept='random' or random=."
+        )
+    table = pd.concat(tables, ignore_index=True)
+    ratio, levels = estimate.model.family.wording.ratio, table["term"] == INTERCEPT
+    if ratio and levels.any():
+        for name, column in ("", "sd"), ("_lower", "lower"), ("_upper", "upper"):
+            table[f"median_ratio{name}"] = np.exp(np.sqrt(2) * ndtri(0.75) * table[column][levels])
+    return table
+
+
+def _components(
+    group: str, random: RandomEffects, design: Design, maps: Floats, infinite: Bools, level: float
+) -> pd.DataFrame:
     """A row for the intercept, each random column and each random curve, in that order.
 
     A curve's `sd` is the root mean square, over all rows, of a site's departure from the mean.
-    A term whose mean is infinite has no variance.
+    A term whose mean is `infinite` has no variance. `maps` gives the named coefficients.
     """
-    check_level(level)
-    random, design = random_of(estimate, "variance_components"), estimate.model.design
     places = [place for place, _ in design.means]
     names = [design.names[place] for place in places]
     variances = [*random.linear, *(whole for whole, *_ in random.curves)]
@@ -40,6 +73,7 @@ def components_table(estimate: Estimate, level: float) -> pd.DataFrame:
     limits = np.sqrt([variance_quantile(variance, ends) for variance in variances])
     table = pd.DataFrame(
         {
+            "group": group,
             "term": names + [f"s({term.label})" for term, _ in design.site_curves],
             "sd": np.sqrt([variance.value for variance in variances]),
             "lower": limits[:, 0],
@@ -47,11 +81,9 @@ def components_table(estimate: Estimate, level: float) -> pd.DataFrame:
             "p_value": list(map(zero_p_value, variances)),
         }
     )
-    infinite = estimate.sites.separated[0, [mean for _, mean in design.means]] > 0
-    table.iloc[np.flatnonzero(infinite), 1:] = np.nan
+    table.iloc[np.flatnonzero(infinite), 2:] = np.nan
     if len(names) > 1:
-        maps = design.uncentre(estimate.setup.shifts)[0][places, design.own_names]
-        covariance = maps @ random.covariance @ maps.T
+        covariance = maps[places] @ random.covariance @ maps[places].T
         # A variance far under its sampling error is zero, and has no correlations.
         known = np.array([variance.value > 1e-6 * variance.floor for variance in random.linear])
         sd = np.where(known & ~infinite, np.sqrt(np.diag(covariance)), np.nan)
@@ -76,10 +108,10 @@ def with_new_site(estimate: Estimate, level: float) -> Estimate:
 
 def site_curve(estimate: Estimate, s: int) -> tuple[SiteCurveTerm, slice, list[Variance]] | None:
     """If smooth `s` is random: its term, its place among a site's columns, and its variances."""
-    design, label = estimate.model.design, estimate.model.smooths[s].name
+    design, curve = estimate.model.design, estimate.model.smooths[s]
     found = estimate.random.curves if estimate.random else []
     for (term, columns), variances in zip(design.site_curves, found, strict=True):
-        if term.label == label:
+        if term.label == curve.label and not curve.multiplier:
             own = slice(columns.start - design.common, columns.stop - design.common)
             return term, own, variances[1:]
     return None

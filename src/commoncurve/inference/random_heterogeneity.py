@@ -12,7 +12,6 @@ from commoncurve.inference.coefficients import Reported
 from commoncurve.inference.hypotheses import LEVEL
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quantiles import t_p_value
-from commoncurve.inference.random_effects import random_of
 from commoncurve.inference.simultaneous import normal_scores
 from commoncurve.linalg.arrays import Ints
 
@@ -25,7 +24,8 @@ def random_heterogeneity(estimate: Estimate, found: Reported, terms: Ints) -> Te
     The typical sampling variance in I2 is the variance's floor. Q is the chi-square that the same
     law gives, so that I2 = 1 - df / Q.
     """
-    design, random = estimate.model.design, random_of(estimate, "This test")
+    design, random = estimate.model.design, estimate.random
+    assert random is not None
     order = {place: k for k, (place, _) in enumerate(design.means)}
     variances = [random.linear[order[place]] for place in terms]
     means, labels = (

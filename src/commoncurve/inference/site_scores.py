@@ -38,6 +38,11 @@ def summaries_of(estimate: Estimate, what: str) -> Summaries:
 def check_by_site(estimate: Estimate, what: str) -> None:
     if estimate.tables is not None:
         raise CommonCurveError(f"{what} needs each site's own sums, and a study has only totals.")
+    if estimate.groups is not None:
+        raise CommonCurveError(
+            f"{what} needs each site's own sums, which a fit with groups does not keep. "
+            "Make the term random, and variance_components() tests whether it varies."
+        )
 
 
 def check_one_curve(estimate: Estimate, what: str) -> None:
@@ -119,15 +124,17 @@ def _units(estimate: Estimate, summaries: Summaries, by_piece: bool, apart: bool
     split = by_piece and summaries.rows.shape[1] > 1
     rows, products, rhs, squares = (a[summaries.rows > 0] if split else whole(a) for a in arrays)
     gram = Arrow(
-        summaries.meat_layout if estimate.tables else design.layout, products, design.common
+        summaries.meat_layout if estimate.totalled else design.layout, products, design.common
     )
-    prior = estimate.random.prior if estimate.random and not (apart or estimate.tables) else None
+    prior = estimate.random.prior if estimate.random and not (apart or estimate.totalled) else None
     meat, schur = (
         Arrow(summaries.meat_layout, squares, design.common),
         eliminate(gram, rhs, prior=prior),
     )
     covariance = summaries.score_covariance
-    if estimate.random and apart:  # The means, and terms constant within sites, are then absorbed.
+    if (
+        estimate.random and apart and not estimate.groups
+    ):  # The means, and terms constant within sites, are then absorbed.
         whole_squares = design.layout.diagonal(gram.values).sum(axis=0)[: design.common]
         kept = np.diag(schur.matrix) > 1e-9 * whole_squares
         schur = replace(

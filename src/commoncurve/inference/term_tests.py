@@ -12,6 +12,7 @@ from commoncurve.inference.coefficients import Reported
 from commoncurve.inference.contrast import Contrast
 from commoncurve.inference.curve_test import equality_test, flat_test
 from commoncurve.inference.heterogeneity import heterogeneity_test
+from commoncurve.inference.random_effects import site_curve
 from commoncurve.inference.simultaneous import normal_scores, sidak
 from commoncurve.inference.surface import surface_test
 from commoncurve.model.design import Model
@@ -42,6 +43,8 @@ def term_tests(estimate: Estimate, found: Reported) -> pd.DataFrame:
             test = _at_every_site(estimate, found, term, columns)
         note = "; ".join(filter(None, [test.note, _interactions(model, term)]))
         rows.append((term.label, *test._replace(note=note)))
+    wide = _untested("it has too many levels: a random term's variance has a test")
+    rows += [(term.label, *wide) for term in model.groups if not term.random]
     return pd.DataFrame(rows, columns=["term", *Joint._fields])
 
 
@@ -87,8 +90,7 @@ def _curve(estimate: Estimate, s: int) -> Joint:
         result = flat_test(estimate, s)
     except CommonCurveError as error:
         return _untested(str(error))
-    label = estimate.model.smooths[s].name
-    random = any(term.label == label for term, _ in estimate.model.design.site_curves)
+    random = site_curve(estimate, s) is not None
     note = f"tests that the {'mean curve' if random else 'curve'} is flat; df is its edf"
     return Joint(estimate.curves[s].edf, result.statistic, result.p_value, note)
 

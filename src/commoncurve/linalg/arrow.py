@@ -129,7 +129,7 @@ def eliminate(
     else:
         inverse, null, rank = shrunken_inverse(own + site_penalty, prior)
         edf = np.einsum("jik,jik->j", inverse, own)
-    z_on_x, y_on_x = inverse @ mixed, np.einsum("jik,jk->ji", inverse, rhs[:, common:])
+    z_on_x, y_on_x = times(inverse, mixed), np.einsum("jik,jk->ji", inverse, rhs[:, common:])
     matrix = gram.layout.leading(gram.values.sum(axis=0), common) - summed_products(mixed, z_on_x)
     return Schur(
         (matrix + matrix.T) / 2,
@@ -172,6 +172,9 @@ def shrunken_inverse(gram: Floats, prior: SitePrior) -> tuple[Floats, Floats, In
     The fixed columns are taken out first, so that no variance is too small or too large to invert.
     """
     fixed, root = prior.fixed, prior.root
+    if not fixed.size:
+        inner = small_inverses(times(times(root.T, gram), root) + np.eye(root.shape[1]))[0]
+        return times(times(root, inner), root.T), 0 * gram, np.zeros(len(gram), np.int64)
     inverse, null, rank = generalised_inverse(fixed.T @ gram @ fixed)
     inverse = fixed @ inverse @ fixed.T
     left = root - inverse @ gram @ root
@@ -201,6 +204,18 @@ def whitened(columns: Floats, matrix: Floats) -> Floats:
     return np.asarray(
         dtrsm(1.0, root[:rank, :rank], (columns.T[kept] * scale[kept, None]).T, side=1)
     )
+
+
+def times(left: Floats, right: Floats) -> Floats:
+    """The products of stacked matrices. Most are 1 by 1, for which `@` is ten times slower."""
+    return left * right if left.shape[-1] == 1 else left @ right
+
+
+def small_inverses(matrices: Floats) -> tuple[Floats, float]:
+    """With the sum of their log-determinants."""
+    if matrices.shape[-1] == 1:
+        return 1 / matrices, float(np.log(matrices).sum())
+    return np.linalg.inv(matrices), float(np.linalg.slogdet(matrices)[1].sum())
 
 
 def summed_products(left: Floats, right: Floats) -> Floats:

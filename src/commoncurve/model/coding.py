@@ -9,7 +9,7 @@ from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.design import Model, subsets, takers
 from commoncurve.model.formula.parser import parse_formula, parse_terms
-from commoncurve.model.formula.syntax import Formula, Term
+from commoncurve.model.formula.syntax import SITE_MEAN, Formula, Term
 from commoncurve.model.options import Options
 from commoncurve.model.smooths.spline import Spline
 from commoncurve.model.terms import AnyTerm, JointTerm, LinearTerm, SmoothTerm
@@ -28,11 +28,16 @@ def make_terms(
     splines: Sequence[Spline],
     bins: Sequence[Floats],
     joints: Sequence[JointTerm] = (),
+    apart: Sequence[Term] = (),
 ) -> list[AnyTerm]:
-    """The curves, the `joints`, the shared terms and the sites' own, if they have columns."""
+    """The curves, the `joints`, the shared terms and the sites' own, if they have columns.
+
+    The terms that are held `apart`, as groups, are left out.
+    """
     formula, shared = parse_formula(options.formula), shared_terms(options)
     random = random_terms(options)[0]
-    holder = next((s for s in formula.smooths if not s.by and options.intercept == "common"), None)
+    levelled = options.intercept == "common" and not formula.groups
+    holder = next((smooth for smooth in formula.smooths if levelled and not smooth.by), None)
     _check_groups(formula, levels)
     smooths = [
         SmoothTerm(
@@ -47,17 +52,17 @@ def make_terms(
         )
         for smooth, spline, edges in zip(formula.smooths, splines, bins, strict=True)
     ]
-    terms = [Term(())] * (holder is None) + list(formula.terms)
+    terms = [Term(())] * (holder is None) + [term for term in formula.terms if term not in apart]
     shared += [Term(())] * (options.intercept == "common")
     random += [Term(())] * (options.intercept == "random")
     placed: list[tuple[Term, Literal["common", "site"]]] = [
         (term, "common") for term in terms if term in shared or term in random
     ]
     placed += [(term, "site") for term in terms if term not in shared]
-    linear: list[LinearTerm] = []
+    linear, present = list[LinearTerm](), _present(formula, levels)
     for term, scope in placed:
-        linear.append(structs.replace(_coded(formula, levels, term, scope), random=term in random))
-        if sum(coded.width for coded in linear) > MAX_COLUMNS:
+        linear.append(structs.replace(coded(term, levels, present, scope), random=term in random))
+        if sum(each.width for each in linear) > MAX_COLUMNS:
             raise CommonCurveError(
                 f"With {term.label!r} the formula has more than {MAX_COLUMNS:,} linear columns. "
                 "Merge levels, or pass many numeric columns as sparse=."
@@ -78,7 +83,7 @@ def terms_like(model: Model, options: Options) -> list[AnyTerm]:
 
 
 def shared_terms(options: Options) -> list[Term]:
-    """The formula's terms that `shared=` names, or that a `by` implies, in the formula's order."""
+    """The formula's terms that `shared=` names, or that a `by` or a site's mean implies, in the formula's order."""
     formula, random = parse_formula(options.formula), random_terms(options)[0]
     terms = formula.terms
     named = _named(terms, [text for text in options.shared if text.strip() != EVERY_TERM], "shared")
@@ -88,6 +93,7 @@ def shared_terms(options: Options) -> list[Term]:
             "already, so leave it out of shared=."
         )
     everything = any(text.strip() == EVERY_TERM for text in options.shared)
+    named += [t for t in terms if all(v.label.startswith(SITE_MEAN) for v in t.variables)]
     wanted = [
         term for term in terms if everything or term in named or term.label in formula.implied
     ]
@@ -117,7 +123,7 @@ def _check_groups(formula: Formula, levels: dict[str, list[str]]) -> None:
 def random_terms(options: Options) -> tuple[list[Term], list[str]]:
     """The linear terms that `random=` names, and the variables of the curves that it names."""
     formula, texts, curves = parse_formula(options.formula), [], []
-    known = [smooth.variable.label for smooth in formula.smooths if smooth.by is None]
+    known = [smooth.variable.label for smooth in formula.smooths]
     for text in options.random:
         if text.strip() in ("1", INTERCEPT, "intercept") and text not in (
             t.label for t in formula.terms
@@ -128,9 +134,11 @@ def random_terms(options: Options) -> tuple[list[Term], list[str]]:
             continue
         found = [label for label in known if text == f"s({label})"]
         named = () if found else parse_formula(f"_ ~ {text}").smooths
-        grouped = [s for s in formula.smooths if s.by and s.variable.label not in known]
-        if any(s.by or s.variable in (g.variable for g in grouped) for s in named):
-            raise CommonCurveError("A curve with by= cannot be random. Its by= variable can.")
+        if by := next((smooth for smooth in named if smooth.by), None):
+            raise CommonCurveError(
+                f"Write random='s({by.variable.label})', with no by=. Each site then departs from "
+                "the curve of each row's own group."
+            )
         for label in found or [smooth.variable.label for smooth in named]:
             if label not in known:
                 raise CommonCurveError(
@@ -146,7 +154,7 @@ def random_terms(options: Options) -> tuple[list[Term], list[str]]:
 
 def _named(terms: Sequence[Term], texts: Sequence[str], option: str) -> list[Term]:
     """The formula's terms that `texts` name, in the formula's order."""
-    known = {_labels(term) for term in terms}
+    known = {labels_of(term) for term in terms}
     labels = {term.label: term for term in terms}
     wanted = set()
     for text in texts:
@@ -155,43 +163,53 @@ def _named(terms: Sequence[Term], texts: Sequence[str], option: str) -> list[Ter
         else:
             named = terms if text.strip() == EVERY_TERM else parse_terms(text)
         for term in named:
-            if _labels(term) not in known:
+            if labels_of(term) not in known:
                 raise CommonCurveError(
                     f"{option}= names {term.label!r}, which is not a linear term of the formula."
                     + nearest(term.label, labels)
                 )
-            wanted.add(_labels(term))
-    return [term for term in terms if _labels(term) in wanted]
+            wanted.add(labels_of(term))
+    return [term for term in terms if labels_of(term) in wanted]
 
 
-def _labels(term: Term) -> frozenset[str]:
+def labels_of(term: Term) -> frozenset[str]:
     return frozenset(variable.label for variable in term.variables)
 
 
-def _coded(
-    formula: Formula, levels: dict[str, list[str]], term: Term, scope: Literal["common", "site"]
-) -> LinearTerm:
-    """Code a term as R does: a factor loses its baseline if the term without it is there too."""
-    present = {frozenset[str]()} | {_labels(other) for other in formula.terms}
-    for smooth in formula.smoothed:  # A curve holds a line, in each level or times its number.
+def _present(formula: Formula, levels: dict[str, list[str]]) -> list[frozenset[str]]:
+    """The variables of each fixed term. A curve holds a line, in each level or times its number."""
+    present = [labels_of(term) for term in (Term(()), *formula.terms)]
+    for smooth in formula.smoothed:
         times = [smooth.by.label] if smooth.by and smooth.by.label not in levels else []
-        present.add(frozenset([smooth.variable.label, *times]))
+        present.append(frozenset([smooth.variable.label, *times]))
+    return present
+
+
+def coded(
+    term: Term,
+    levels: dict[str, list[str]],
+    present: Sequence[frozenset[str]],
+    scope: Literal["common", "site"],
+) -> LinearTerm:
+    """Code a term as R does: a factor loses its baseline if the term without it is `present`."""
     labels = tuple(variable.label for variable in term.variables)
     factors = {label: levels[label] for label in labels if label in levels}
-    contrasted = tuple(factor for factor in factors if _labels(term) - {factor} in present)
+    contrasted = tuple(factor for factor in factors if labels_of(term) - {factor} in present)
     return LinearTerm(
         label=term.label or INTERCEPT,
         scope=scope,
         variables=labels,
         levels=factors,
         contrasted=contrasted,
-        skipped=int(0 < len(factors) == len(labels) and not contrasted),
+        skipped=int(0 < len(factors) == len(labels) and not contrasted and frozenset() in present),
     )
 
 
 def _can_centre(term: LinearTerm, terms: list[LinearTerm]) -> bool:
     """Centring leaves the model unchanged if other columns can take up all that it adds."""
     keys = {key for other in takers(term, terms) for key in other.keys}
+    if any(label.startswith(SITE_MEAN) for label in term.numerics):
+        return False
     return 0 < len(term.numerics) <= MAX_CENTRED_VARIABLES and all(
         (numerics - removed, levels) in keys
         for removed in subsets(term.numerics)

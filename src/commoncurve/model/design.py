@@ -22,10 +22,11 @@ from msgspec import Struct, structs
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.sparse_rows import Slots
-from commoncurve.model.formula.syntax import Formula
+from commoncurve.model.formula.syntax import SITE_MEAN, Formula
 from commoncurve.model.options import Options
 from commoncurve.model.terms import (
     AnyTerm,
+    GroupTerm,
     JointTerm,
     LinearTerm,
     SelectedTerm,
@@ -180,9 +181,16 @@ class Design:
         return [(place, self.keys.index(self.keys[place])) for place in own.tolist()]
 
     @cached_property
+    def averaged(self) -> list[str]:
+        """The variables that are replaced by their site means."""
+        labels = (v for term, _ in self.linear_terms for v in term.numerics)
+        return sorted({label for label in labels if label.startswith(SITE_MEAN)})
+
+    @cached_property
     def shifted(self) -> list[str]:
-        """The variables that are taken about their site means."""
-        return sorted({v for term, _ in self.linear_terms if term.centred for v in term.numerics})
+        """The variables that are taken about their site means, and then the `averaged`."""
+        centred = {v for term, _ in self.linear_terms if term.centred for v in term.numerics}
+        return sorted(centred) + self.averaged
 
     @cached_property
     def constant(self) -> Floats:
@@ -273,6 +281,21 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     @cached_property
     def joints(self) -> list[JointTerm]:
         return [term for term, _ in self.design.blocks(JointTerm)]
+
+    @cached_property
+    def groups(self) -> list[GroupTerm]:
+        return [term for term, _ in self.design.blocks(GroupTerm)]
+
+    @property
+    def same_at_sites(self) -> bool:
+        """Whether a row's prediction does not depend on its site."""
+        return not width(self.design.own) and self.serves_new_sites
+
+    @property
+    def serves_new_sites(self) -> bool:
+        """Whether a row needs nothing of its site but random effects."""
+        fixed = self.design.averaged or any(term.by_site for term in self.groups)
+        return bool(self.design.random.all()) and not fixed
 
     @cached_property
     def bounded(self) -> list[tuple[str, float, float]]:

@@ -107,6 +107,9 @@ def makers() -> dict[str, Callable[[View], pd.DataFrame | bytes | None]]:
         **{name: partial(_check, name) for name in checks},
         "extremes.csv": lambda view: _stacked([curve.extremes for curve in view.curves]),
         "variance_components.csv": lambda view: view.components,
+        "group_effects.csv": lambda view: (
+            view.fit.group_effects(level=view.level) if view.grouping else None
+        ),
         "margins.csv": _margins,
         "fit.json": lambda view: to_json(view.estimate),
         "report.html": lambda view: sections.report(view).encode(),

@@ -112,6 +112,6 @@ class Hypotheses:
         curve = self.model.smooths[s]
         if site_curve(self.fit.estimate, s) is None:
             return attempt(self.fit.test_common_curve, curve.name)
-        row = self.fit.variance_components().set_index("term").loc[curve.title]
-        description = f"Test that the variance of {curve.title} between sites is zero."
+        row = self.fit.variance_components().set_index("term").loc[[f"s({curve.label})"]].iloc[0]
+        description = f"Test that the variance of s({curve.label}) between sites is zero."
         return _result(row.p_value, description)

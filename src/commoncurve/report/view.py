@@ -16,7 +16,7 @@ from commoncurve.report.hypotheses import Hypotheses
 from commoncurve.report.margins import Margins
 from commoncurve.report.references import Reference, reference_values
 from commoncurve.report.surfaces import Surface
-from commoncurve.report.text import clip
+from commoncurve.report.text import clip, some
 
 if TYPE_CHECKING:
     from commoncurve.inference.queries import Queries
@@ -99,7 +99,21 @@ class View:
     @cached_property
     def components(self) -> pd.DataFrame | None:
         """The variance components, if anything is random."""
-        return self.fit.variance_components(self.level) if self.estimate.random else None
+        mixed = self.estimate.random or self.grouping
+        return self.fit.variance_components(self.level) if mixed else None
+
+    @cached_property
+    def grouping(self) -> list[str]:
+        """Each random term beside the site's, in words, with its number of levels."""
+        found = []
+        for term in (term for term in self.model.groups if term.random):
+            names = ["the intercept" if t.label == INTERCEPT else t.label for t in term.terms]
+            curves = len(term.terms) - sum(hasattr(t, "variables") for t in term.terms)
+            names[len(names) - curves :] = [f"s({name})" for name in names[len(names) - curves :]]
+            found.append(
+                f"{some(names, 20)} for each of {len(term.cells):,} levels of {term.label}"
+            )
+        return found
 
     @cached_property
     def spread(self) -> pd.DataFrame:
@@ -116,7 +130,10 @@ class View:
         random = [term.label for term in terms if term.scope == "site" and term.random]
         fixed = [term for term in terms if term.label not in random]
         own = [term.label for term in fixed if term.scope == "site"]
-        return Labels(own, [term.label for term in fixed if term.scope == "common"], random)
+        shared = [term.label for term in fixed if term.scope == "common"]
+        for term in (term for term in self.model.groups if not term.random):
+            (own if term.by_site else shared).append(term.label)
+        return Labels(own, shared, random)
 
     @property
     def vcov(self) -> str:
@@ -135,4 +152,5 @@ class View:
 
     def is_random(self, table: pd.DataFrame) -> pd.Series:
         """Marks the means and the shrunken estimates in a table that has a `term` column."""
-        return table["term"].isin([] if self.components is None else self.components["term"])
+        design = self.model.design
+        return table["term"].isin([design.names[place] for place, _ in design.means])

@@ -19,7 +19,14 @@ from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.design import Model
 from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import Options
-from commoncurve.model.terms import JOINT_TERMS, LinearTerm, SelectedTerm, SiteCurveTerm, SmoothTerm
+from commoncurve.model.terms import (
+    JOINT_TERMS,
+    GroupTerm,
+    LinearTerm,
+    SelectedTerm,
+    SiteCurveTerm,
+    SmoothTerm,
+)
 from commoncurve.model.terms.base import Term
 
 
@@ -166,6 +173,39 @@ class _Random(_Part):
     principal: list[_Variance]
 
 
+class _Between(_Part):
+    names: list[str]
+    fitted: Floats
+    within: Floats
+    errors: Floats
+    degrees: float
+    p_values: Floats
+    statistic: float
+    p_value: float
+
+
+class _SparseMatrix(_Part):
+    starts: Ints
+    columns: Ints
+    values: Floats
+
+
+class _LevelErrors(_Part):
+    errors: Floats
+    degrees: Floats
+    rows: Ints
+    separated: Ints
+
+
+class _Groups(_Part):
+    gram: _SparseMatrix
+    roots: list[Floats]
+    loadings: Floats
+    null: Floats
+    errors: list[_LevelErrors]
+    random: list[_Random]
+
+
 class _SiteColumns(_Part):
     columns: Ints
     means: Floats
@@ -186,7 +226,7 @@ class _Sparse(_Part, omit_defaults=True):
     excluded: int = 0
 
 
-class _Numbers(_Part):
+class _Numbers(_Part, omit_defaults=True):
     names: list[str]
     setup: _Setup
     accounts: _Accounts
@@ -211,6 +251,8 @@ class _Numbers(_Part):
     random: _Random | None
     sparse: _Sparse | None
     notes: list[str]
+    between: _Between | None = None
+    groups: _Groups | None = None
 
 
 class SavedFit(_Part):
@@ -226,6 +268,7 @@ def term_kinds() -> dict[str, type[Term]]:
         "linear": LinearTerm,
         "site curve": SiteCurveTerm,
         "sparse": SelectedTerm,
+        "group": GroupTerm,
     }
     return {**own, **JOINT_TERMS}
 

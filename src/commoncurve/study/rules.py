@@ -4,7 +4,7 @@ from commoncurve.data.columns.values import label
 from commoncurve.engine.fitting.noise import MAX_RETUNINGS
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.formula.parser import parse_formula
-from commoncurve.model.formula.syntax import Formula, Variable
+from commoncurve.model.formula.syntax import SITE_MEAN, Formula, Variable
 from commoncurve.model.options import Options
 from commoncurve.run.dispatch.methods import check_supported
 from commoncurve.wide.messages import HANDFUL as HANDFUL
@@ -73,6 +73,12 @@ def check_options(options: Options) -> None:
             "its share of a total. Use method='pooled'."
         )
     formula = parse_formula(options.formula)
+    frailty = options.intercept == "random" and options.outcome_family.unreported
+    if frailty or formula.groups or any(v.label.startswith(SITE_MEAN) for v in formula.predictors):
+        raise CommonCurveError(
+            "A study takes no frailty, no site_mean() and no terms such as (1 | g). For random "
+            "effects of its sites, give intercept='random' or random=; for people's rows, cluster=."
+        )
     if formula.joints:
         raise CommonCurveError(
             f"A study cannot fit {formula.joints[0].label}, whose totals would describe cells of "

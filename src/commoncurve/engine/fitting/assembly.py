@@ -70,7 +70,7 @@ def assemble(
         joints=joint_facts(solution, meat.reply.total),
         sites=SiteEstimates(
             values=fitted[:, design.common :],
-            recalibration=recalibration(solution) + _averaging(model, local.means),
+            recalibration=recalibration(solution) + averaging(model, local.means),
             z_on_x=sites.z_on_x,
             inverse=sites.inverse,
             covariance=own,
@@ -115,7 +115,7 @@ def assemble(
     )
 
 
-def _averaging(model: Model, means: Floats | None) -> Floats | float:
+def averaging(model: Model, means: Floats | None) -> Floats | float:
     """The shift of each site's predictor that averages its means over the posterior.
 
     At the posterior mean itself, costs at 4 rows a site would be predicted 13% too low. The shift
@@ -123,8 +123,8 @@ def _averaging(model: Model, means: Floats | None) -> Floats | float:
     """
     if means is None:
         return 0.0
-    (plain, slopes, averaged), link = means.T[1:] / means[:, 0], model.family.link
     with np.errstate(divide="ignore", invalid="ignore"):
+        (plain, slopes, averaged), link = means.T[1:] / means[:, 0], model.family.link
         shifts = (link(averaged) - link(plain)) * model.family.slope(link(plain)) / slopes
     return np.where(np.isfinite(shifts), shifts, 0.0)
 

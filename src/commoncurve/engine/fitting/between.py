@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import fdtrc
 
+from commoncurve.engine.fitting.estimate import Between
 from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.reml.mixed import Evaluation
 from commoncurve.linalg.arrays import Floats
@@ -21,11 +22,11 @@ from commoncurve.linalg.arrow import generalised_inverse
 LEVEL = 0.01
 
 
-def between_notes(solution: Solution, at: Evaluation) -> Iterator[str]:
-    """A sentence, if the test rejects, with what each term's effect is within sites."""
+def between_sites(solution: Solution, at: Evaluation, covariance: Floats) -> Between | None:
+    """The test, where there is one, for a theta with this `covariance`."""
     working, transform = solution.working, solution.basis.transform
     if working.plan.model.options.intercept != "random" or not (terms := list(_terms(solution))):
-        return
+        return None
     names, columns, contrasts = zip(*terms, strict=True)
     intercept = np.linalg.lstsq(at.mixed.axes, np.eye(len(at.mixed.axes))[0])[0]
     precision, spread = (each @ intercept @ intercept for each in (at.precision, at.spread))
@@ -38,19 +39,38 @@ def between_notes(solution: Solution, at: Evaluation) -> Iterator[str]:
     used = np.diag(information) > 1e-6 * np.diag(whole)
     inverse, _, rank = generalised_inverse(information * np.outer(used, used))
     if not 0 < rank < len(means) - 2:
-        return
+        return None
     step = inverse @ (score := means.T @ (at.scores @ intercept))
-    statistic = score @ step / rank * precision.sum() / spread.sum()
-    if (p_value := fdtrc(rank, len(means) - rank - 1, statistic)) >= LEVEL:
+    excess, degrees = spread.sum() / precision.sum(), len(means) - rank - 1
+    statistic = float(score @ step / rank / excess)
+    rows = np.array(contrasts)[used]
+    pulls = rows @ transform @ at.inverse @ arms.T * np.sqrt(solution.noise)
+    variances = np.vecdot(rows @ covariance, rows) + np.vecdot(pulls @ inverse, pulls)
+    each = step[used] ** 2 / np.maximum(np.diag(inverse)[used] * excess, 1e-300)
+    return Between(
+        names=np.array(names)[used].tolist(),
+        fitted=rows @ solution.theta,
+        within=rows @ solution.theta - pulls @ step,
+        errors=np.sqrt(variances),
+        degrees=solution.residual_degrees,
+        p_values=fdtrc(1, degrees, each),
+        statistic=statistic,
+        p_value=max(float(fdtrc(rank, degrees, statistic)), 1e-300),
+    )
+
+
+def between_notes(found: Between | None) -> Iterator[str]:
+    """A sentence, if the test rejects, with what the terms' effects are within sites."""
+    if found is None or found.p_value >= LEVEL:
         return
-    moved = transform @ at.inverse @ arms.T @ step * np.sqrt(solution.noise)
-    fitted, within = np.array([solution.theta, solution.theta - moved]) @ np.transpose(contrasts)
-    most = np.argsort(-np.abs(step) / np.sqrt(np.diag(inverse) + 1e-300))[: min(int(used.sum()), 3)]
+    most = np.argsort(found.p_values)[:3]
+    each = (
+        f"{found.names[k]} is {found.within[k]:.3g} and not {found.fitted[k]:.3g}" for k in most
+    )
     yield (
-        f"Effects within sites differ from those between them (p = {p_value:.1g}), and random "
-        "intercepts mix the two. Within sites, on the link scale, "
-        + "; ".join(f"{names[k]} is {within[k]:.3g} and not {fitted[k]:.3g}" for k in most)
-        + ". For effects within sites alone, use intercept='site'."
+        f"Effects within sites differ from those between them (p = {found.p_value:.1g}), and random "
+        f"intercepts mix the two. Within sites, on the link scale, {'; '.join(each)}. For effects "
+        "within sites alone, add site_mean(x) for each, or use intercept='site'."
     )
 
 

@@ -1,16 +1,17 @@
 """Decide which sites take part, and describe their rows alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from commoncurve.engine.fitting.estimate import Accounts
+from commoncurve.engine.fitting.grouped.terms import with_cells
 from commoncurve.engine.fitting.levels import agreed_levels, in_order
 from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.engine.messages.stacks import for_sites
 from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import Options
@@ -25,6 +26,7 @@ class Census:
 
     `few_rounds` marks a study. Each round costs people's time, so none is spent on what is
     optional. The survey has no sums, and later rounds give only totals: see `fitting.summed`.
+    `cells` has those with rows, for each group that is a pair of levels.
     """
 
     options: Options
@@ -32,6 +34,7 @@ class Census:
     levels: dict[str, list[str]]
     accounts: Accounts
     few_rounds: bool
+    cells: dict[str, Ints] = field(default_factory=dict)
 
     @property
     def formula(self) -> Formula:
@@ -78,7 +81,8 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     census = Census(options, survey, levels, accounts, few_rounds)
     if few_rounds:  # A site with no events keeps that to itself, and adds nothing to the totals.
         return census
-    return (yield from without(census, options.outcome_family.idle_sites(census)))
+    census = yield from without(census, options.outcome_family.idle_sites(census))
+    return (yield from with_cells(census))
 
 
 def without(census: Census, causes: dict[str, str]) -> Exchange[Census]:

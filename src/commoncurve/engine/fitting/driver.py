@@ -7,6 +7,7 @@ solved behind `Sites`: at the coordinator from each site's sums, or at a study's
 from typing import Protocol, TypeVar
 
 from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.noise import is_off
 from commoncurve.engine.fitting.plan import Plan, Reshaping
 from commoncurve.engine.fitting.solution import Solved
 from commoncurve.engine.messages.exchange import Exchange
@@ -58,15 +59,20 @@ def minimise(sites: Sites[Fit, Sums], solved: Fit, tune: bool = True) -> Exchang
 
     With `tune`, the smoothness and the shape are chosen anew at each step, which could go round in
     circles. So each stands once it has stopped mattering, or half the steps are spent, and the loss
-    is then convex.
+    is then convex. A misfit passes for noise, and makes steps seem short. So the smoothness is also
+    chosen again if the noise is no longer that for which it was chosen.
     """
-    reshaping, smoothing = solved.reshaping if tune else None, tune
+    reshaping, smoothing, tuned_for = solved.reshaping if tune else None, tune, solved.noise
     if solved_at_once(solved.plan.model):
         return solved
     for count in range(sites.most_steps):
         sums, late = (yield from sites.totals(solved, reshaping)), 2 * count >= sites.most_steps
         smoothing = smoothing and not late and (count == 0 or sites.moved_far())
-        solved = sites.solve(sums, solved, smoothing or reshaping is not None, late)
+        last, choosing = solved, smoothing or reshaping is not None
+        solved = sites.solve(sums, last, choosing, late)
+        if tune and not (choosing or late) and is_off(solved.noise / tuned_for):
+            solved, choosing = sites.solve(sums, last, True, late), True
+        tuned_for = solved.noise if choosing else tuned_for
         reshaping = solved.reshaping if tune and not late else None
         if sites.settled(solved, late) and reshaping is None:
             return solved

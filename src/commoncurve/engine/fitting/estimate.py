@@ -5,14 +5,17 @@ own are for its centred columns. Shapes are as in `messages`.
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from msgspec import Struct, structs
+from scipy.sparse import csr_array, triu
 
 from commoncurve.engine.messages.rounds import SiteSetup
 from commoncurve.engine.messages.stacks import PerSite
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import SitePrior
+from commoncurve.linalg.bordered import Bordered, Inverse
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.penalties import Penalty
 from commoncurve.model.design import Model
@@ -101,7 +104,7 @@ class Summaries(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fie
     fit to these sums, before the model's level is added back. `skewness` (m, names) is that of
     each coefficient's robust variance, over that of a chi-square with its degrees of freedom.
 
-    An estimate with `Tables` has the total of all sites as its one site. Their own columns are
+    An estimate that is `totalled` has the total of all sites as its one site. Their own columns are
     eliminated from it, and `meat_layout` packs `gram` too.
     """
 
@@ -196,6 +199,69 @@ class RandomEffects(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     principal: list[Variance]
 
 
+class Between(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The test of `fitting.between`, with each effect as `fitted` and as it is `within` sites."""
+
+    names: list[str]
+    fitted: Floats
+    within: Floats
+    errors: Floats
+    degrees: float
+    p_values: Floats
+    statistic: float
+    p_value: float
+
+
+class SparseMatrix(Struct, frozen=True, forbid_unknown_fields=True):
+    """The upper triangle of a symmetric matrix, by rows."""
+
+    starts: Ints
+    columns: Ints
+    values: Floats
+
+    @classmethod
+    def of(cls, matrix: csr_array) -> Self:
+        upper = triu(matrix, format="csr")
+        return cls(upper.indptr.astype(np.int64), upper.indices.astype(np.int64), upper.data)
+
+    @property
+    def whole(self) -> csr_array:
+        upper = csr_array((self.values, self.columns, self.starts), [len(self.starts) - 1] * 2)
+        return csr_array(upper + triu(upper, 1).T)
+
+
+class LevelErrors(Struct, frozen=True, forbid_unknown_fields=True):
+    """The standard `errors` of a term's effects, their `degrees`, and each level's `rows`.
+
+    A fixed level is `separated` if its coefficient would be infinite.
+    """
+
+    errors: Floats
+    degrees: Floats
+    rows: Ints
+    separated: Ints
+
+
+class GroupEstimates(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=True):
+    """What a fit with groups keeps beside their effects, which are in the model's terms.
+
+    The N coefficients of `model.levels` have the error xi - `loadings` @ delta. Cov(xi) is the noise
+    times the inverse of `gram` under the `roots`, as in `linalg.bordered`. What moves along `null`
+    is not determined. Each term has its `errors`, and each random one its variances, in `random`.
+    """
+
+    gram: SparseMatrix
+    roots: list[Floats]
+    loadings: Floats
+    null: Floats
+    errors: list[LevelErrors]
+    random: list[RandomEffects]
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        return Inverse(Bordered(self.gram.whole, *self.roots[0].shape[:2]), self.roots)
+
+
 class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A fit to the sites in `names`. The covariance is NaN where no intervals would be valid.
 
@@ -229,6 +295,8 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     comparison: Comparison | None = None
     tables: Tables | None = None
     random: RandomEffects | None = None
+    between: Between | None = None
+    groups: GroupEstimates | None = None
     sparse: SparseFit | None = None
     extras: Any = None
     notes: list[str] = []
@@ -237,6 +305,11 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def penalised(self) -> list[CurveFacts | JointFacts]:
         """The facts of each of the design's `penalised_parts`."""
         return [*self.curves, *self.joints]
+
+    @property
+    def totalled(self) -> bool:
+        """Whether its summaries are only of all sites together."""
+        return self.tables is not None or self.groups is not None
 
     @property
     def theta_degrees(self) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from commoncurve.engine.fitting.plan import Plan
-from commoncurve.engine.fitting.quadrature import MAX_VAGUENESS, vagueness
+from commoncurve.engine.fitting.quadrature import MAX_VAGUENESS, site_doubt, vagueness
 from commoncurve.engine.fitting.solution import Solution, Solved
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Bools
@@ -55,11 +55,11 @@ def check_shrinkage(solution: Solution) -> None:
     """
     working, model, rows = solution.working, solution.plan.model, solution.plan.rows
     if working.shape is not None:
-        return _check_likelihood(solution)
+        return check_likelihood(solution, len(rows))
     sites, root = working.informative.schur.sites, np.sqrt(len(rows))
     leverage = root * (sites.edf - sites.rank).sum() / solution.totals.trials
     crowded = leverage > model.family.most_leverage
-    if crowded or vagueness(working, solution.noise) > MAX_VAGUENESS:
+    if crowded or vagueness(*site_doubt(working, solution.noise)) > MAX_VAGUENESS:
         raise CommonCurveError(
             f"The {len(rows):,} sites have too few {'rows' if crowded else 'events'} each for "
             "random effects: their variance would be biased. For repeated visits or matched sets, "
@@ -67,13 +67,13 @@ def check_shrinkage(solution: Solution) -> None:
         )
 
 
-def _check_likelihood(solution: Solution) -> None:
+def check_likelihood(solution: Solved, sites: int) -> None:
     """A dispersion only scales a likelihood, and small sites' variances rest on its whole form.
 
     In simulations of overdispersed counts at m sites, an SD was off by about 0.08 sqrt(m) times the
     logarithm of the dispersion, in standard errors.
     """
-    family, sites = solution.plan.model.family, len(solution.plan.names)
+    family = solution.plan.model.family
     if family.dispersion.departure(solution.dispersion) * np.sqrt(sites) > 10:
         advice = family.overdispersed if solution.dispersion > 1 else ""
         raise CommonCurveError(

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import UNSET, structs
 
 from commoncurve.engine.fitting.census import Census, small_sites_advice
+from commoncurve.engine.fitting.grouped.terms import group_terms, wide_factors
 from commoncurve.engine.fitting.sizes import check_size, is_small, too_large
 from commoncurve.engine.messages.rounds import Blur, SiteSetup
 from commoncurve.engine.messages.survey import Survey
@@ -21,7 +22,7 @@ from commoncurve.model.smooths.basis import Candidates, Setting
 from commoncurve.model.smooths.histogram import Histogram
 from commoncurve.model.smooths.kinds import KINDS
 from commoncurve.model.smooths.knots import at_most_breaks
-from commoncurve.model.terms import JOINT_TERMS, AnyTerm, SiteCurveTerm, SmoothTerm
+from commoncurve.model.terms import JOINT_TERMS, AnyTerm, SiteCurveTerm
 
 if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import Solution
@@ -90,7 +91,9 @@ class Plan:
     def plain(self) -> bool:
         """Whether the fit is plain maximum likelihood, with no penalty and no bias reduction."""
         unpenalised = all(smooth.penalty == 0 for smooth in self.model.formula.smoothed)
-        return unpenalised and not (self.reduces_bias or self.model.options.mixed)
+        return unpenalised and not (
+            self.reduces_bias or self.model.options.mixed or self.model.groups
+        )
 
     @property
     def histograms(self) -> list[Histogram]:
@@ -196,15 +199,18 @@ def _terms(
     ]
     splines = [found.spline for found, _ in curves]
     bins = [at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for _, s in curves]
-    terms = make_terms(options, census.levels, splines, bins, [term for term, _ in joints])
-    candidates, random = list[Candidates](), random_terms(options)[1]
+    fixed = [term for term, _ in joints], wide_factors(census)
+    terms = make_terms(options, census.levels, splines, bins, *fixed)
+    candidates, departures = list[Candidates](), dict[str, SiteCurveTerm]()
+    random = random_terms(options)[1]
+    wanted = {*random, *(label for group in formula.groups for label in group.curves)}
     for term, (found, setting) in zip(terms[: len(curves)], curves, strict=True):
         candidates += [found] * len(term.parts)
-        if isinstance(term, SmoothTerm) and term.name in random:
-            coarsest = found.ladders[0][0]()
-            terms.append(
-                SiteCurveTerm.smoothest(term.label, found.spline, coarsest, setting.counts)
-            )
+        if term.label in wanted - departures.keys():
+            parts = term.label, found.spline, found.ladders[0][0](), setting.counts
+            departures[term.label] = SiteCurveTerm.smoothest(*parts)
+    terms += [term for label, term in departures.items() if label in random]
+    terms += group_terms(census, departures)
     return terms, candidates + [found for _, margins in joints for found in margins]
 
 
@@ -216,7 +222,12 @@ def with_extra(plan: Plan, selected: Ints) -> Plan:
 
 
 def _check_sites(model: Model, rows: Ints) -> None:
-    """Refuse random effects that the sites could not tell from the noise."""
+    """Refuse random effects that the sites could not tell from the noise, and idle site means."""
+    if model.design.averaged and (len(rows) < 2 or model.options.intercept == "site"):
+        raise CommonCurveError(
+            f"{model.design.averaged[0]} needs several sites, with intercept='random' or 'common'. "
+            "A site's own intercept leaves nothing to its mean."
+        )
     if model.options.mixed and len(rows) < MIN_RANDOM_SITES:
         raise CommonCurveError(
             f"Random effects need at least {MIN_RANDOM_SITES} sites, and there are {len(rows)}. "
@@ -266,6 +277,7 @@ def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:
     for place, label in enumerate(model.design.shifted):
         shifts[:, place] = census.sums(label) / rows
     if model.options.intercept == "random":  # Centring each site apart would change the model.
-        shifts[:] = np.average(shifts, axis=0, weights=rows)
+        centred = shifts[:, : shifts.shape[1] - len(model.design.averaged)]
+        centred[:] = np.average(centred, axis=0, weights=rows)
     base, level = model.family.start(census)
     return SiteSetup(shifts=shifts, base=base), level

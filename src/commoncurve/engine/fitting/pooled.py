@@ -5,6 +5,7 @@ from typing import Any
 from commoncurve.engine.fitting.census import Census
 from commoncurve.engine.fitting.driver import Sites, minimise
 from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.grouped.sites import Grouped
 from commoncurve.engine.fitting.plan import Plan, make_plan
 from commoncurve.engine.fitting.solution import Solved
 from commoncurve.engine.fitting.stacked import Stacked
@@ -39,4 +40,6 @@ def conclude(solved: Solved) -> Exchange[Estimate]:
 
 
 def _sites(plan: Plan) -> Sites[Any, Any]:
+    if plan.model.groups:
+        return Grouped()
     return Summed() if plan.census.few_rounds else Stacked()

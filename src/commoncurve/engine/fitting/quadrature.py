@@ -24,7 +24,7 @@ from scipy.special import softmax
 
 from commoncurve.engine.messages.rounds import Nodes, Posterior, SiteProducts
 from commoncurve.linalg.arrays import Floats
-from commoncurve.linalg.arrow import SitePrior
+from commoncurve.linalg.arrow import SitePrior, small_inverses, times
 
 if TYPE_CHECKING:
     from commoncurve.engine.fitting.working import Working
@@ -56,48 +56,77 @@ class Shape:
     excess: Floats
 
 
-def vagueness(working: Working, noise: float) -> float:
-    """sqrt(m) v**2 at m sites, where a row's predictor has the posterior variance v."""
+def site_doubt(working: Working, noise: float) -> tuple[Floats, Floats, float]:
+    """The arguments of `vagueness` for the sites."""
     sites, unit = working.informative.schur.sites, working.plan.model.family.unit
-    edf = np.maximum(sites.edf - sites.rank, 1e-12)
-    variances = noise * edf / working.information / unit**2
+    return sites.edf - sites.rank, working.information, noise / unit**2
+
+
+def vagueness(edf: Floats, information: Floats, noise: float) -> float:
+    """sqrt(m) v**2 at m sites, where a row's predictor has the posterior variance v.
+
+    Each site's random coefficients have `edf` degrees of freedom, and its rows this `information`.
+    """
+    edf = np.maximum(edf, 1e-12)
+    variances = noise * edf / np.maximum(information, 1e-12)
     return float(np.sqrt(len(edf)) * np.average(variances**2, weights=edf))
 
 
-def posterior(working: Working, noise: float, longest: float) -> Posterior:
-    """That for the next step, where scores have `noise` times their information as variance.
+def is_vague(edf: Floats, information: Floats, noise: float) -> bool:
+    """Whether to use nodes. A few sites with huge counts can hide the rest from an average."""
+    average = noise * edf.sum() > VAGUE * information.sum()
+    return bool(average or vagueness(edf, information, noise) > MAX_VAGUENESS / 4)
 
-    The step's `longest` squared length at a site is in standard errors.
-    """
+
+def posterior(working: Working, noise: float, longest: float) -> Posterior:
+    """The sites', for the next step."""
     assert working.prior is not None
-    gram, root = working.newton.gram.blocks[1], working.prior.root
-    inner = np.linalg.inv(root.T @ gram @ root + np.eye(columns := root.shape[1]))
-    found = Posterior(inverse=root @ inner @ root.T, noise=np.full(len(gram), noise))
-    vague = noise * np.vdot(found.inverse, gram) > VAGUE * working.information.sum()
-    # A few sites with huge counts can hide the rest from that average.
-    vague = vague or vagueness(working, noise) > MAX_VAGUENESS / 4
-    if working.shape and working.at and (last := working.at.posterior) and last.nodes:
+    gram, most = working.newton.gram.blocks[1], working.plan.model.family.quadrature_columns
+    vague, last = is_vague(*site_doubt(working, noise)), working.at and working.at.posterior
+    return next_posterior(
+        gram, working.prior.root, noise, vague, longest, most, last, working.shape
+    )
+
+
+def next_posterior(
+    gram: Floats,
+    root: Floats,
+    noise: float,
+    vague: bool,
+    longest: float,
+    most: int,
+    last: Posterior | None,
+    shape: Shape | None,
+) -> Posterior:
+    """That after the `last`, where scores have `noise` times their information as variance.
+
+    The step's `longest` squared length at a site is in standard errors. Nodes serve at `most` so
+    many columns.
+    """
+    inner = small_inverses(times(times(root.T, gram), root) + np.eye(columns := root.shape[1]))[0]
+    found = Posterior(inverse=times(times(root, inner), root.T), noise=np.full(len(gram), noise))
+    if shape and last and last.nodes:
         # Taken whole, the weights and the nodes' axes can swing each other to and fro.
-        z, weights = last.nodes.z, (2 * working.shape.weights + last.nodes.weights) / 3
+        z, weights = last.nodes.z, (2 * shape.weights + last.nodes.weights) / 3
         near = last.nodes.near | (longest < 2 and abs(np.log(noise / last.noise[0])) < 0.1)
     elif vague and longest * noise > FAR:
         return structs.replace(found, noise=np.zeros(len(gram)))
-    elif vague and columns <= working.plan.model.family.quadrature_columns:
+    elif vague and 0 < columns <= most:
         z, logs = (np.broadcast_to(each, (len(gram), *each.shape)) for each in hermite(columns))
         weights, near = softmax(logs, axis=1), np.zeros(len(gram), bool)
     else:
         return found
-    axes = np.sqrt(noise) * root @ np.linalg.cholesky(inner)
+    axes = np.sqrt(noise) * times(root, np.linalg.cholesky(inner))
     return structs.replace(found, nodes=Nodes(axes=axes, z=z, weights=weights, near=near))
 
 
-def shape_of(working: Working, used: Posterior) -> Shape:
-    """From the losses at the nodes of the posterior that was `used` for these sums."""
-    assert used.nodes is not None and working.sums.node_sums is not None
-    axes, gram, noise = used.nodes.axes, working.gram.blocks[1], used.noise[:, None]
+def shape_of(used: Posterior, gram: Floats, losses: Floats) -> Shape:
+    """From the `losses` (m, Q) at the nodes of the posterior that was `used`, and X'WX."""
+    assert used.nodes is not None
+    axes, noise = used.nodes.axes, used.noise[:, None]
     z, logs = hermite(axes.shape[2])
     quadratic = np.einsum("ka,jab,kb->jk", z, axes.swapaxes(1, 2) @ gram @ axes, z, optimize=True)
-    weights = _centred(logs - (working.sums.node_sums[:, 0] - quadratic / 2) / noise, z)
+    weights = _centred(logs - (losses - quadratic / 2) / noise, z)
     surplus = (weights[:, None] * z.T) @ z - np.eye(z.shape[1])
     # The excess is -C^-1 (posterior covariance - C) C^-1. An axis of no length has none.
     sizes = np.einsum("jii->i", gram) / len(gram)

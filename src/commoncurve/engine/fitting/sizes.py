@@ -3,7 +3,7 @@
 from commoncurve.engine.messages.rounds import COARSER_CLUSTERS
 from commoncurve.engine.messages.survey import Survey
 from commoncurve.errors import CommonCurveError
-from commoncurve.model.design import Model
+from commoncurve.model.design import Model, width
 
 # Summaries of more numbers than this start from fewer knots, and get more only if the fit needs.
 SMALL_SUMMARY = 2_000_000
@@ -53,6 +53,11 @@ def check_size(model: Model, survey: Survey) -> None:
 
 
 def _by_site(model: Model, survey: Survey) -> int:
+    """With groups, a site has no matrix. Each coefficient of a level has a row of the common."""
+    if model.groups:
+        rows, own = int(survey.counts.rows.sum()), len(survey.names) * width(model.design.own)
+        levels = sum(min(len(term.cells), rows) * term.columns for term in model.groups)
+        return (levels + own) * model.design.common
     length = model.design.size**2 if model.options.cluster else model.design.layout.length
     return len(survey.names) * model.pieces * length
 

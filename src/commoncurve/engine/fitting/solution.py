@@ -161,6 +161,16 @@ class Solution(Solved):
         return Point(theta, SiteValues(values=schur.sites.coefficients(theta)))
 
 
+class Stepped(Protocol):
+    """What a family needs of any solution, to finish the fit."""
+
+    @property
+    def plan(self) -> Plan: ...
+
+    @property
+    def point(self) -> Point: ...
+
+
 class SitesSolved(Protocol):
     """What steps and errors need of a `Solution`. A site that solves for itself has it too."""
 

@@ -62,7 +62,7 @@ class Stacked:
     def __init__(self, propose: Callable[[Solution], Linearisation] = newton_step) -> None:
         self._propose, self._leverages_stand = propose, False
         self._next: Step | None = None
-        self._left, self._variances, self._tuned_for = np.zeros(0), 0.0, 0.0
+        self._left, self._variances = np.zeros(0), 0.0
 
     def start(self, plan: Plan) -> Exchange[Solution]:
         return solve((yield from expand(plan)))
@@ -75,12 +75,7 @@ class Stacked:
         return self._next is None or self._next.length > 1
 
     def solve(self, sums: Working, last: Solution, tune: bool, hold: bool) -> Solution:
-        """A misfit passes for noise, and makes steps seem short. So the smoothness is also chosen
-        again if the noise is no longer that for which this run chose it."""
         solved = solve(sums, last.noise_factor, None if tune else last, hold)
-        if not (tune or hold) and self._tuned_for and is_off(solved.noise / self._tuned_for):
-            solved, tune = solve(sums, last.noise_factor), True
-        self._tuned_for = solved.noise if tune else self._tuned_for
         if sums.shape is not None and last.working.prior is not None:
             if hold and self._variances > 1:
                 raise CommonCurveError(RUNAWAY)

@@ -22,7 +22,7 @@ def assemble_tables(
     """`shift` is the recalibration of a common intercept."""
     plan, totals, errors, tables = solved.plan, solved.totals, reply.errors, reply.tables
     model, design, count = plan.model, plan.model.design, len(plan.names)
-    curves, layout = curve_facts(solved, reply.residuals), Layout(design.common)
+    curves = curve_facts(solved, reply.residuals)
     refuted = [] if model.options.robust or request.modelled else [REFUTED]
     events = model.family.outcome.events(np.array(totals.outcome))
     skewness = np.hstack([np.ones((count, width(design.shared))), tables.skewness])
@@ -45,25 +45,33 @@ def assemble_tables(
         extras=model.family.disclosure.extras(model, reply.trends),
         deviance=deviance(model, reply.residuals),
         clusters=reply.residuals.clusters or None,
-        summaries=Summaries(
-            rows=np.array([[totals.rows]]),
-            gram=np.tril(totals.matrix).reshape(1, 1, -1),
-            rhs=(totals.vector + errors.sharpening)[None, None],
-            meat=np.tril(errors.meat).reshape(1, 1, -1),
-            meat_layout=layout,
-            kurtosis=np.zeros(1),
-            score_covariance=errors.meat,
-            transform=solved.basis.transform,
-            widths=[b.stop - b.start for b in solved.basis.blocks[: len(curves)]],
-            penalties=list(solved.basis.penalties.each),
-            lambdas=solved.fit.lambdas,
-            theta=theta,
+        summaries=structs.replace(
+            total_summaries(solved, totals.vector + errors.sharpening, errors.meat, theta),
             skewness=None if model.options.cluster else skewness,
         ),
         tables=Tables(
             tables.withheld, tables.curve_p_values, errors.own_squares / totals.information
         ),
         notes=[*plan.notes, *refuted, *term_notes(solved, curves)],
+    )
+
+
+def total_summaries(solved: Solved, rhs: Floats, meat: Floats, theta: Floats) -> Summaries:
+    """Those of one site that stands for all, with its own columns eliminated."""
+    basis, design = solved.basis, solved.plan.model.design
+    return Summaries(
+        rows=np.array([[solved.totals.rows]]),
+        gram=np.tril(solved.totals.matrix).reshape(1, 1, -1),
+        rhs=rhs[None, None],
+        meat=np.tril(meat).reshape(1, 1, -1),
+        meat_layout=Layout(design.common),
+        kurtosis=np.zeros(1),
+        score_covariance=meat,
+        transform=basis.transform,
+        widths=[b.stop - b.start for b in basis.blocks[: len(design.penalised_parts)]],
+        penalties=list(basis.penalties.each),
+        lambdas=solved.fit.lambdas,
+        theta=theta,
     )
 
 

@@ -14,7 +14,7 @@ from msgspec import structs
 from commoncurve.engine.fitting.estimate import Estimate, SiteEstimates, Summaries
 from commoncurve.engine.fitting.limits import MAX_BIAS
 from commoncurve.engine.fitting.plan import MIN_RANDOM_SITES
-from commoncurve.engine.fitting.variance_errors import Information, random_effects
+from commoncurve.engine.fitting.variance_errors import Information
 from commoncurve.engine.fitting.variance_law import KNOWN, shrinkage_error
 from commoncurve.engine.reml.criterion import Problem
 from commoncurve.engine.reml.mixed import Evaluation, Mixed, best_prior, coordinates
@@ -102,7 +102,7 @@ def with_random_effects(fixed: Estimate, options: Options) -> Estimate:
     separated[:, kept[design.shared] - design.shared.start] = fixed.sites.separated[
         :, : width(design.shared) - count
     ]
-    random = random_effects(information, design, design.uncentre(shifts)[0], 1.0)
+    random = information.effects(design, design.uncentre(shifts)[0], 1.0)
     scores = np.einsum("jik,jk->ji", tables.precision, tables.values - place @ theta[means])
     added = shrinkage_error(random, design, tables.precision, scores, 1.0)
     sites = structs.replace(

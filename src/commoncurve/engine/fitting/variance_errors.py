@@ -14,15 +14,16 @@ rank, arms H^-1 arms'. That takes nearly all from one site that outweighs the re
 for sites of one size, where the floor is the sampling variance of a site's estimate.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.fitting import louis
-from commoncurve.engine.fitting.between import between_notes
+from commoncurve.engine.fitting.between import between_notes, between_sites
 from commoncurve.engine.fitting.estimate import (
     CurveFacts,
     Estimate,
@@ -36,12 +37,10 @@ from commoncurve.engine.messages.residuals import SiteResiduals
 from commoncurve.engine.reml.mixed import Evaluation, as_mixed
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
-from commoncurve.linalg.arrow import generalised_inverse, summed_products
+from commoncurve.linalg.arrow import SitePrior, generalised_inverse, summed_products
 from commoncurve.model.design import Design
 from commoncurve.model.terms import JointTerm
 
-# The squares of so many sites' scores measure their variance to about half of itself.
-PRIOR_SITES = 50
 Facts = TypeVar("Facts", CurveFacts, JointFacts)
 
 
@@ -72,19 +71,13 @@ class Information:
         matrix = np.einsum("ajk,bli,ijkl->ab", entries, entries, products, optimize=True) / 2
         tied = np.array([self._tied(entry) for entry in entries])
         matrix += np.einsum("aik,bki->ab", tied, tied, optimize=True) / 2
-        unit = np.sqrt(np.diag(matrix))
+        sizes = np.diag(matrix).copy()
         if at.mixed.problem.scale is None:  # The noise is estimated from the same rows.
             shrunk = np.eye(size) - at.left
             rows = at.mixed.problem.degrees - _trace(shrunk, np.eye(size) + at.left)
             cross = np.tensordot(entries, (at.left @ (at.precision - at.spent)).sum(axis=0), 2)
             matrix -= np.outer(cross, cross) / 2 / max(rows, 1e-9)
-        if not np.linalg.eigvalsh(matrix / np.outer(unit, unit))[0] > 1e-7:
-            raise CommonCurveError(
-                "The data cannot tell the random effects' variances from one another, or from the "
-                "noise. A random term must vary within sites, and some sites need more rows than "
-                "random coefficients. Name the term in shared= instead."
-            )
-        return np.linalg.inv(matrix / np.outer(unit, unit)) / np.outer(unit, unit)
+        return checked_inverse(matrix, sizes)
 
     def _tied(self, middle: Floats) -> Floats:
         """H^-1 times the sum over sites of arms' `middle` arms."""
@@ -106,18 +99,11 @@ class Information:
         )
 
     def _observed(self, direction: Floats) -> tuple[float, Floats]:
-        """For the score along E: its information over the normal law's, and its products with
-        the scores for theta. The normal law counts for `PRIOR_SITES`."""
         at, common = self.at, self.common_scores
         if common is None:
             return 1.0, np.zeros(len(at.inverse))
-        found = self._found @ direction
-        scores = (np.vecdot(at.scores @ direction, at.scores) - np.einsum("jii->j", found)) / 2
-        crossed, weight = scores @ common, len(scores) / (len(scores) + PRIOR_SITES)
-        ratio = max(scores @ scores - crossed @ at.inverse @ crossed, 0.0) / (
-            _trace(found, found) / 2
-        )
-        return float(1 + weight * (ratio - 1)), weight * crossed
+        squares = np.vecdot(at.scores @ direction, at.scores)
+        return louis.observed_information(squares, self._found @ direction, common, at.inverse)
 
     @property
     def coupling(self) -> Floats:
@@ -144,11 +130,21 @@ class Information:
         error = np.vdot(direction, functional)
         error *= _trace(found, found) / _trace(modelled - spent, modelled - spent)
         error /= self._observed(direction)[0]
-        degrees = second**3 / max(third**2, second**3 / KNOWN)
-        floor = max(float(np.sqrt(error * degrees / 2)) - value, 1e-12 * float(np.sqrt(error)))
         # One scoring step, which moves only an estimate that is held at the edge of its range.
         unbounded = value - float(np.vdot(direction, at.slope)) / 2
-        return Variance(noise * value, noise * unbounded, noise * floor, degrees)
+        return law_of(value, unbounded, error, second, third, noise)
+
+    def effects(self, design: Design, maps: Floats, noise: float) -> RandomEffects:
+        """See `random_effects`."""
+        at, variance = self.at, partial(self.variance, noise=noise)
+        axes, slope = SitePrior(at.mixed.fixed, at.mixed.axes), at.slope / len(at.mixed.gram)
+        return random_effects(axes, at.root, slope, variance, design, maps, noise)
+
+    def rows_share(self, contrasts: Floats) -> float:
+        """The share of those contrasts' variance that is from the rows' noise, and not the sites'."""
+        influence = self.at.inverse @ contrasts.T
+        between = np.square(self.at.root.T @ (self.at.arms @ influence)).sum()
+        return float(max(1 - between / np.vdot(influence, contrasts.T), KNOWN**-0.5))
 
     def degrees(self, contrasts: Floats) -> float:
         """Satterthwaite's, for the mean variance of contrasts (d, K) of the fitted coefficients."""
@@ -156,6 +152,28 @@ class Information:
         arms = (self.at.arms @ influence).swapaxes(0, 1).reshape(len(self.at.root), -1)
         noise = np.vdot(self.direction(arms @ arms.T), arms @ arms.T)
         return float(min(2 * np.vdot(influence, contrasts.T) ** 2 / max(noise, 1e-300), KNOWN))
+
+
+def checked_inverse(information: Floats, sizes: Floats) -> Floats:
+    """That of the variances' information, if it is far from singular beside these `sizes`."""
+    scale = np.sqrt(np.outer(*[sizes.clip(1e-150)] * 2))
+    if not np.linalg.eigvalsh(information / scale)[0] > 1e-7:
+        raise CommonCurveError(
+            "The data cannot tell the random effects' variances from one another, or from the "
+            "noise. A random term must vary within sites or groups, some of which need more rows "
+            "than random coefficients, and no two factors may form the same groups. "
+            "Name the term in shared= instead, or leave out a factor."
+        )
+    return np.asarray(np.linalg.inv(information / scale) / scale)
+
+
+def law_of(
+    value: float, unbounded: float, error: float, second: float, third: float, noise: float
+) -> Variance:
+    """From an estimate's variance `error`, and the traces of (PE)**2 and (PE)**3."""
+    degrees = second**3 / max(third**2, second**3 / KNOWN)
+    floor = max(float(np.sqrt(error * degrees / 2)) - value, 1e-12 * float(np.sqrt(error)))
+    return Variance(noise * value, noise * unbounded, noise * floor, degrees)
 
 
 def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResiduals) -> Estimate:
@@ -166,24 +184,19 @@ def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResid
     information = Information(Evaluation(mixed, mixed.root_of(prior)))
     if sums.node_scores is not None:
         information = replace(information, common_scores=louis.site_scores(solution))
-        more = noise * transform @ information.coupling @ transform.T
-        more += louis.lost_precision(solution, sums.node_scores)
+        more = noise * information.coupling + louis.sites_lost_precision(solution, sums.node_scores)
+        more = transform @ more @ transform.T
         estimate = structs.replace(estimate, covariance=estimate.covariance + (more + more.T) / 2)
     model, design = estimate.model, estimate.model.design
     maps = design.uncentre(estimate.setup.shifts)[0]
     degrees = estimate.sites.degrees.copy()
     for place, row in enumerate(maps[design.shared_names, design.shared_names]):
-        between = information.degrees(row[None] @ transform[design.shared])
-        degrees[:, place] = max(_joined(degrees[0, place], between), min(degrees[0, place], 1.0))
-    curves = []
-    for curve, smooth, columns in zip(estimate.curves, model.smooths, design.smooths, strict=True):
-        contrasts = smooth.spline.unit_matrix(np.r_[smooth.bins, 0.5]) @ transform[columns]
-        curves.append(_with_between(curve, information.degrees(contrasts)))
-    joints = []
-    for facts, (term, columns) in zip(estimate.joints, design.blocks(JointTerm), strict=True):
-        contrasts = term.contrast(term.grid(5)) @ transform[columns]
-        joints.append(_with_between(facts, information.degrees(contrasts)))
-    random, inverse = random_effects(information, design, maps, noise), estimate.sites.inverse
+        contrast = row[None] @ transform[design.shared]
+        across, within = information.degrees(contrast), degrees[0, place]
+        if model.options.robust and not model.options.cluster:
+            within /= information.rows_share(contrast) ** 2
+        degrees[:, place] = max(_joined(within, across), min(degrees[0, place], 1.0))
+    random, inverse = information.effects(design, maps, noise), estimate.sites.inverse
     equations = solution.working.informative
     arms, gram = equations.gram.blocks
     scores = equations.rhs[:, design.common :] - arms @ solution.theta
@@ -198,10 +211,26 @@ def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResid
     lone = degrees[:, places] < 1  # A site in one cluster has the model's errors.
     degrees[:, places] = np.where(lone, KNOWN, degrees[:, places] / shares**2)
     sites = structs.replace(estimate.sites, covariance=covariance, degrees=degrees)
-    notes = [*estimate.notes, *between_notes(solution, information.at)]
-    return structs.replace(
-        estimate, sites=sites, curves=curves, joints=joints, random=random, notes=notes
-    )
+    between = between_sites(solution, information.at, estimate.covariance)
+    notes = [*estimate.notes, *between_notes(between)]
+    estimate = structs.replace(estimate, sites=sites, random=random, between=between, notes=notes)
+    return with_between(estimate, transform, information.degrees)
+
+
+def with_between(
+    estimate: Estimate, transform: Floats, degrees: Callable[[Floats], float]
+) -> Estimate:
+    """Give curves and joint terms the `degrees` of their contrasts of the fitted coefficients."""
+    model, design = estimate.model, estimate.model.design
+    curves = []
+    for curve, smooth, columns in zip(estimate.curves, model.smooths, design.smooths, strict=True):
+        contrasts = smooth.spline.unit_matrix(np.r_[smooth.bins, 0.5]) @ transform[columns]
+        curves.append(_with_between(curve, degrees(contrasts)))
+    joints = []
+    for facts, (term, columns) in zip(estimate.joints, design.blocks(JointTerm), strict=True):
+        contrasts = term.contrast(term.grid(5)) @ transform[columns]
+        joints.append(_with_between(facts, degrees(contrasts)))
+    return structs.replace(estimate, curves=curves, joints=joints)
 
 
 def _with_between(facts: Facts, between: float) -> Facts:
@@ -214,27 +243,36 @@ def _with_between(facts: Facts, between: float) -> Facts:
 
 
 def random_effects(
-    information: Information, design: Design, maps: Floats, noise: float
+    directions: SitePrior,
+    root: Floats,
+    slope: Floats,
+    variance: Callable[[Floats], Variance],
+    design: Design,
+    maps: Floats,
+    noise: float,
 ) -> RandomEffects:
-    """`maps` is any site's from `Design.uncentre`."""
-    mixed, root, count = information.at.mixed, information.at.root, len(design.correlated)
-    reported = maps[[place for place, _ in design.means], design.own_names] @ mixed.axes
+    """The root of `directions` is the axes in which L is `root`, and REML has this `slope` a site.
+
+    `variance` is as in `Information`, and `maps` is any site's from `Design.uncentre`.
+    """
+    axes, count = directions.root, len(design.correlated)
+    reported = maps[[place for place, _ in design.means], design.own_names] @ axes
     # At its optimum REML's slope has the axes of LL', and tells apart those of no variance.
-    apart = root @ root.T - information.at.slope / len(mixed.gram)
+    apart = root @ root.T - slope
     principal = np.linalg.eigh(apart[:count, :count])[1].T @ np.eye(count, len(root))
     curves = []
     for term, columns in design.site_curves:
-        rows = mixed.axes[columns.start - design.common : columns.stop - design.common]
+        rows = axes[columns.start - design.common : columns.stop - design.common]
         parts = [rows[part] / np.sqrt(part.stop - part.start) for part in term.strata]
-        curves.append([information.variance(each, noise) for each in (np.vstack(parts), *parts)])
-    prior = mixed.prior(root)
+        curves.append([variance(each) for each in (np.vstack(parts), *parts)])
+    prior = SitePrior(directions.fixed, axes @ root)
     return RandomEffects(
         prior=prior,
         covariance=noise * prior.root @ prior.root.T,
-        linear=[information.variance(row[None], noise) for row in reported],
+        linear=[variance(row[None]) for row in reported],
         curves=curves,
-        axes=mixed.axes @ principal.T,
-        principal=[information.variance(row[None], noise) for row in principal],
+        axes=axes @ principal.T,
+        principal=[variance(row[None]) for row in principal],
     )
 
 

@@ -69,7 +69,9 @@ class Working:
     def shape(self) -> Shape | None:
         """That of the random coefficients' posterior, if the sums were averaged over its nodes."""
         used = self.at.posterior if self.at else None
-        return shape_of(self, used) if used and used.nodes else None
+        if used is None or self.sums.node_sums is None:
+            return None
+        return shape_of(used, self.gram.blocks[1], self.sums.node_sums[:, 0])
 
     @cached_property
     def gradient(self) -> Floats:

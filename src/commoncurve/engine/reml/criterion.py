@@ -60,6 +60,10 @@ class PenalisedFit:
         determinants = self._factor.log_determinant - determinant
         self.criterion = float(problem.misfit(self.explained)) + determinants
 
+    def restricted(self, share: float) -> float:
+        """The criterion, with only this share of log|H|."""
+        return self.criterion - (1 - share) * self._factor.log_determinant
+
     @cached_property
     def inverse(self) -> Floats:
         return self._factor.inverse()

@@ -25,8 +25,15 @@ from commoncurve.engine.reml.profile import Range
 from commoncurve.engine.reml.search import descend
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats, Ints
-from commoncurve.linalg.arrow import SitePrior, eliminate, scaled_eigh, summed_products
-from commoncurve.model.design import Design, width
+from commoncurve.linalg.arrow import (
+    SitePrior,
+    eliminate,
+    scaled_eigh,
+    small_inverses,
+    summed_products,
+    times,
+)
+from commoncurve.model.design import Design, Model, width
 
 RUNAWAY = (
     "The random effects' variances have no finite estimate. That happens where nearly all events "
@@ -48,6 +55,7 @@ class Mixed:
     `slots[i, j]`, or zero where that is -1. `problem` is in the basis `transform`, and has no
     random coefficients. `to_random` (m, r, q) maps a site's scores to those of u. The `lambdas`
     stay as they are, but for those with `spans`. A slope within `tolerance` counts as zero.
+    `restriction` is the family's.
 
     Where weights or clusters make a site's g noisier than G says, `excess` (m, r, r) is the
     difference. The criterion then gains sum tr(C excess), so noise is not taken for variance.
@@ -65,6 +73,7 @@ class Mixed:
     spans: dict[int, Range]
     tolerance: float
     excess: Floats | None
+    restriction: float = 1.0
 
     def root(self, parameters: Floats) -> Floats:
         return np.append(parameters, 0.0)[self.slots]
@@ -89,18 +98,20 @@ class Evaluation:
     root: Floats
 
     @cached_property
-    def _inner(self) -> Floats:
-        return self.root.T @ self.mixed.gram @ self.root + np.eye(self.root.shape[1])
+    def _inner(self) -> tuple[Floats, float]:
+        """The inverses of L'GL + I, and the sum of its log-determinants."""
+        root = self.root
+        return small_inverses(times(times(root.T, self.mixed.gram), root) + np.eye(root.shape[1]))
 
     @cached_property
     def posterior(self) -> Floats:
         """Each site's C."""
-        return self.root @ np.linalg.inv(self._inner) @ self.root.T
+        return times(times(self.root, self._inner[0]), self.root.T)
 
     @cached_property
     def left(self) -> Floats:
         """I - GC, which takes a site's scores to what its shrunken coefficients leave of them."""
-        return np.eye(len(self.root)) - self.mixed.gram @ self.posterior
+        return np.eye(len(self.root)) - times(self.mixed.gram, self.posterior)
 
     @cached_property
     def fit(self) -> PenalisedFit:
@@ -109,7 +120,7 @@ class Evaluation:
         taken = np.einsum("jik,jk->ji", self.posterior, mixed.rhs)
         left = replace(
             problem,
-            matrix=problem.matrix - summed_products(mixed.arms, self.posterior @ mixed.arms),
+            matrix=problem.matrix - summed_products(mixed.arms, times(self.posterior, mixed.arms)),
             vector=problem.vector - taken.ravel() @ mixed.arms.reshape(taken.size, -1),
             explained=problem.explained + float(np.vdot(taken, mixed.rhs)),
         )
@@ -122,11 +133,11 @@ class Evaluation:
     @cached_property
     def arms(self) -> Floats:
         """X'V^-1 Z, (m, r, K)."""
-        return self.left @ self.mixed.arms
+        return times(self.left, self.mixed.arms)
 
     @cached_property
     def precision(self) -> Floats:
-        return self.left @ self.mixed.gram
+        return times(self.left, self.mixed.gram)
 
     @cached_property
     def spread(self) -> Floats:
@@ -150,14 +161,16 @@ class Evaluation:
 
     @property
     def criterion(self) -> float:
-        total = self.fit.criterion + np.linalg.slogdet(self._inner)[1].sum()
+        total = self.fit.restricted(self.mixed.restriction) + self._inner[1]
         excess = self.mixed.excess
         return float(total + (0.0 if excess is None else np.vdot(self.posterior, excess)))
 
     @property
     def slope(self) -> Floats:
         """The derivative of the criterion by LL'."""
-        return (self.spread - self.spent).sum(axis=0) - self.scores.T @ self.scores
+        return (self.spread - self.mixed.restriction * self.spent).sum(
+            axis=0
+        ) - self.scores.T @ self.scores
 
 
 def as_mixed(
@@ -165,7 +178,7 @@ def as_mixed(
 ) -> Mixed:
     """A `fit` in the basis `transform` gives the scale, the degrees of freedom and the lambdas."""
     equations, design = working.informative, working.plan.model.design
-    fixed, (_, own) = _fixed_directions(working), equations.gram.blocks
+    fixed, (_, own) = fixed_directions(working.plan.model, working.own_means), equations.gram.blocks
     schur = eliminate(equations.gram, equations.rhs, prior=SitePrior(fixed, fixed[:, :0]))
     left = np.eye(len(fixed)) - own @ schur.sites.inverse
     axes, slots = coordinates(design, (left @ own).mean(axis=0), own.mean(axis=0))
@@ -189,6 +202,7 @@ def as_mixed(
         lambdas=fit.lambdas,
         spans=spans,
         tolerance=working.plan.model.family.precision,
+        restriction=working.plan.model.family.restriction,
         excess=None if excess is None else to_random @ excess @ to_random.swapaxes(1, 2),
     )
 
@@ -212,7 +226,9 @@ def first_prior(working: Working) -> SitePrior:
                     f"{design.names[place]!r} cannot be random: it does not vary within sites. "
                     "Name it in shared= instead."
                 )
-    return SitePrior(_fixed_directions(working), coordinates(design, own, own)[0])
+    return SitePrior(
+        fixed_directions(working.plan.model, working.own_means), coordinates(design, own, own)[0]
+    )
 
 
 def best_prior(mixed: Mixed, start: SitePrior) -> tuple[SitePrior, PenalisedFit]:
@@ -261,17 +277,17 @@ def _polished(objective: Callable[[Floats], tuple[float, Floats]], start: Floats
     return end if np.linalg.norm(objective(end)[1]) < np.linalg.norm(slope) else start
 
 
-def _fixed_directions(working: Working) -> Floats:
+def fixed_directions(model: Model, means: Floats) -> Floats:
     """The columns (q, f) along which a site's coefficients move freely.
 
-    A random intercept is the site's level at the mean, over all sites, of its fixed terms. At zero
+    A random intercept is the site's level at the `means`, over all sites, of its fixed terms. At zero
     it would depend on where each of them is measured from.
     """
-    model, design = working.plan.model, working.plan.model.design
+    design = model.design
     directions = np.eye(len(design.random))
     if model.options.intercept == "random":
         named = width(design.own_named)
-        directions[0, :named] -= working.own_means[:named]
+        directions[0, :named] -= means[:named]
     return directions[:, ~design.random]
 
 

@@ -51,6 +51,8 @@ def _by_repeats(model: Model, chunk: Chunk) -> Ints | None:
     """Rows that are dealt to clusters or to pieces, or have chosen columns, are not alike."""
     if len(chunk) < 4 * SAMPLE or model.options.cluster or model.pieces > 1 or model.extra:
         return None
+    if model.groups:
+        return None
     if any(len(set(column[:GLANCE].tolist())) == GLANCE for column in _columns(model, chunk)):
         return None
     if len(pd.unique(_hashes(model, chunk.take(slice(SAMPLE))))) > 0.97 * SAMPLE:

@@ -3,7 +3,7 @@
 See `fitting.quadrature`. Each row has Q values of its predictor, with weights that add up to one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,25 +17,45 @@ from commoncurve.linalg.arrays import Floats
 if TYPE_CHECKING:
     from commoncurve.families.distribution import Distribution
 
+# The weights of three Gauss-Hermite nodes.
+THIRDS = np.array([1.0, 4.0, 1.0]) / 6
+
 
 @dataclass(frozen=True)
 class Spread:
-    """How far each row's predictor `moves` at each node (Q, rows), and the nodes' `weights`."""
+    """How far each row's predictor `moves` at each node (Q, rows), and the nodes' `weights`.
+
+    If they are `nodal`, each of a posterior's `Nodes` has `each` of them, which lie together.
+    """
 
     moves: Floats
     weights: Floats
+    nodal: bool = False
     near: bool = False
+    each: int = 1
+
+    @classmethod
+    def normal(cls, variances: Floats) -> "Spread":
+        """A normal posterior needs only each row's own variance, and three nodes for that."""
+        return cls(np.outer([-1.0, 0.0, 1.0], np.sqrt(3 * variances.clip(0))), THIRDS[:, None])
 
     @classmethod
     def of(cls, rows: Rows, posterior: Posterior) -> "Spread":
-        """A normal posterior needs only each row's own variance, and three nodes for that."""
         if (nodes := posterior.nodes) is None:
-            variances = rows.own_forms(posterior.inverse) * rows.at_site(posterior.noise)
-            moves = np.outer([-1.0, 0.0, 1.0], np.sqrt(3 * variances.clip(0)))
-            return cls(moves, np.array([[1.0], [4.0], [1.0]]) / 6)
+            return cls.normal(rows.own_forms(posterior.inverse) * rows.at_site(posterior.noise))
         common = np.zeros((len(nodes.axes), rows.common))
         along = [rows.times(np.hstack([common, axis])) for axis in np.moveaxis(nodes.axes, 2, 0)]
-        return cls(nodes.z[0] @ along, nodes.weights.T[:, rows.site], bool(nodes.near.all()))
+        return cls(nodes.z[0] @ along, nodes.weights.T[:, rows.site], True, bool(nodes.near.all()))
+
+    def blurred(self, variances: Floats) -> "Spread":
+        """With a further normal error in each row."""
+        error, shape = self.normal(variances), (-1, len(variances))
+        moves, weights = self.moves[:, None] + error.moves, self.weights[:, None] * error.weights
+        return replace(self, moves=moves.reshape(shape), weights=weights.reshape(shape), each=3)
+
+    def by_node(self, values: Floats) -> Floats:
+        """Each row's at each of the posterior's nodes, averaged over that error."""
+        return values if self.each == 1 else THIRDS @ values.reshape(-1, self.each, values.shape[1])
 
     def mean(self, values: Floats) -> Floats:
         """Each row's, from its values at the nodes."""
@@ -60,11 +80,10 @@ class Averaged(Expansion):
         """At each node, s r**2 and s w. Rows count alike once they are worth an event, if they
         have trials. So they do where sites are small, or one with large counts would rule the rest.
         """
-        assert self.at.reduction is not None and self.at.reduction.random is not None
         rows, (_, scores, informations) = self.rows, self.nodes
         if rows.trials is not None:
             scores, informations = rows.trials * scores, rows.trials * informations
-        alike = rows.trials is not None or self.at.reduction.random.nodes is not None
+        alike = rows.trials is not None or self.spread.nodal
         sizes = 1 + informations if alike else 1.0
         return rows.weighted(scores**2 / sizes), rows.weighted(informations / sizes)
 
@@ -96,17 +115,26 @@ class Averaged(Expansion):
 
 
 def expand_averaged(law: "Distribution", rows: Rows, at: Predictors) -> Averaged:
-    """As `expand_rows`, with bias reduction for the fixed ones among a site's own columns."""
-    reduction = at.reduction
+    """Over the sites' posterior, with bias reduction for the fixed ones among their columns."""
+    reduction, fixed = at.reduction, None
     assert reduction is not None and reduction.random is not None
-    spread = Spread.of(rows, reduction.random)
+    if not at.model.design.random.all():
+        fixed = rows.own_forms(reduction.inverse - reduction.random.inverse)
+    return averaged(law, rows, at, Spread.of(rows, reduction.random), fixed)
+
+
+def averaged(
+    law: "Distribution", rows: Rows, at: Predictors, spread: Spread, fixed: Floats | None
+) -> Averaged:
+    """As `expand_rows`. Each row has any `fixed` leverage for each unit of its information."""
     losses, scores, informations = nodes = law.expansion(at.y, at.eta + spread.moves)
     r, w = spread.mean(scores), spread.information(law, scores, informations)
     score, information = rows.counted(r), rows.counted(w)
     leverage, augmented = np.zeros(1), (score, information)
-    if not at.model.design.random.all():
-        leverage = rows.own_forms(reduction.inverse - reduction.random.inverse) * information
-        gained = leverage * rows.at_site(reduction.noise)
+    if fixed is not None and at.reduction is not None:
+        before, now = (law.derivatives(at.y, eta)[1] for eta in (at.previous, at.eta))
+        leverage = fixed * information * before / now  # The inverse is of the previous point.
+        gained = leverage * rows.at_site(at.reduction.noise)
         more_score, more_information = law.pseudo_row(at.y, r, w)
         augmented = (score + gained * more_score, information + gained * more_information)
     loss = rows.counted(losses[len(losses) // 2])

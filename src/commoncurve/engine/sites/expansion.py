@@ -9,6 +9,8 @@ from commoncurve.engine.messages.rounds import BiasReduction, Linearisation
 from commoncurve.engine.sites.rows import Rows, outcome
 from commoncurve.engine.sites.scores import RowScores
 from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.bordered import LevelRows
+from commoncurve.linalg.sparse_rows import SparseRows
 from commoncurve.model.design import Model
 
 if TYPE_CHECKING:
@@ -48,6 +50,10 @@ class Expansion:
         """Add the information to each group's packed matrix, with any `factors` on the rows'."""
         weights = self.information if factors is None else factors * self.information
         self.rows.by_piece.add_outer(out, self.at.model.design.layout.offsets, weights)
+
+    def beyond_rows(self, common: SparseRows, levels: LevelRows) -> Floats | None:
+        """What a loss that ties rows together adds to the information, in these two designs."""
+        return None
 
     def recalibrated(self) -> tuple[Floats, Floats]:
         """The score and information once the site's level is fitted with no pseudo-rows."""

@@ -22,7 +22,7 @@ from commoncurve.engine.variance.rows import RowVariances
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.row_kernels import add_moments
 from commoncurve.linalg.sparse_rows import Influence, Maps
-from commoncurve.model.design import width
+from commoncurve.model.design import Model, width
 
 
 class ResidualSums:
@@ -83,7 +83,7 @@ class ResidualSums:
         for sums in self.influences:
             if sums.maps.whole.size:
                 scores.add_influence(replace(sums, numerators=numerators), unit, found)
-        self._bin(rows, here.residuals(found.eta))
+        add_bins(self.bins, self._request.model, rows, here.residuals(found.eta))
         self.totals.update(here.totals(found.eta))
         self.count_levels(rows, y if rows.trials is None else y * rows.trials)
         if self._classes:
@@ -127,14 +127,15 @@ class ResidualSums:
             cells=self._units.cells(),
         )
 
-    def _bin(self, rows: Rows, residuals: Floats) -> None:
-        model = self._request.model
-        for place, term in enumerate(model.smooth_terms):
-            level: Ints = np.zeros(len(residuals), np.int32)
-            if term.by and term.levels:
-                level = rows.chunk.factors[term.by].codes
-            found_in = term.bin_of(rows.chunk.numbers[term.label])
-            add_moments(self.bins[model.sources.index(place) :], level, found_in, residuals)
+
+def add_bins(bins: Floats, model: Model, rows: Rows, residuals: Floats) -> None:
+    """Add the count, sum and sum of squares of the residuals in each bin of each curve."""
+    for place, term in enumerate(model.smooth_terms):
+        level: Ints = np.zeros(len(residuals), np.int32)
+        if term.by and term.levels:
+            level = rows.chunk.factors[term.by].codes
+        found_in = term.bin_of(rows.chunk.numbers[term.label])
+        add_moments(bins[model.sources.index(place) :], level, found_in, residuals)
 
 
 def residuals_part(request: ResidualsRequest, blocks: Iterable[Rows | Stretch]) -> Residuals:

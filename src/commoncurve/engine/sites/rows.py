@@ -18,6 +18,7 @@ from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
 from commoncurve.linalg.sparse_rows import Slots, SparseRows, aligned
 from commoncurve.model.design import Model
+from commoncurve.model.formula.syntax import GROUPING
 from commoncurve.model.terms.base import Values
 
 # A block of rows has about this many numbers, counting so many arrays beside its slots. Fewer rows
@@ -159,7 +160,10 @@ def _trials(model: Model, chunk: Chunk) -> Floats | None:
 
 
 def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
-    """Give sites their place among `names` and factors the model's levels. Drop other sites."""
+    """Give sites their place among `names` and factors the model's levels. Drop other sites.
+
+    A group that the model has not seen gets the code -1.
+    """
     places = names.places(chunk.site.labels)
     site = Groups(chunk.site.codes).spread(places)
     if (places < 0).any() and (site < 0).any():
@@ -171,7 +175,7 @@ def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
         codes, known = factor.codes, Directory(levels).places(factor.labels).astype(np.int32)
         if codes.dtype != np.int32 or (known != np.arange(len(known))).any():
             codes = known.take(codes)
-        if len(codes) and codes.min() < 0:
+        if len(codes) and codes.min() < 0 and not label.startswith(GROUPING):
             level = factor.labels[factor.codes[codes.argmin()]]
             raise CommonCurveError(
                 f"{label!r} has the level {level!r}, which the model has not seen."
@@ -262,12 +266,17 @@ def build_rows(
 ) -> Rows:
     """The design rows of a recoded chunk. If many are `repeated` in runs, each is built once."""
     sites = Groups(chunk.site.codes.astype(np.int64, copy=False))
+    if labels := model.design.averaged:
+        means = dict(zip(labels, map(sites.spread, setup.shifts.T[-len(labels) :]), strict=True))
+        chunk = replace(chunk, numbers=chunk.numbers | means)
     if repeated:
         distinct = chunk.take((edges := repeat_edges(model, chunk))[:-1])
         design = _design(model, setup, distinct, Groups(distinct.site.codes), np.diff(edges))
     else:
         design = _design(model, setup, chunk, sites, None)
-    offsets = (chunk.numbers[variable.label] for variable in model.formula.offsets)
+    offsets = [chunk.numbers[variable.label] for variable in model.formula.offsets]
+    fitted = (term for term in model.groups if term.effects is not None)
+    offsets += [term.offset(values_of(chunk), sites.codes) for term in fitted]
     return Rows(
         design=design,
         sites=sites,
@@ -282,19 +291,19 @@ def build_rows(
     )
 
 
+def values_of(chunk: Chunk) -> Values:
+    """A recoded chunk's variables, with none centred."""
+    codes = {label: factor.codes for label, factor in chunk.factors.items()}
+    return Values(numbers=chunk.numbers, codes=codes, means={}, selected=chunk.extra)
+
+
 def _design(
     model: Model, setup: SiteSetup, chunk: Chunk, sites: Groups, repeats: Ints | None
 ) -> SparseRows:
     """Have each term fill its slots."""
     design = model.design
-    values = Values(
-        numbers=chunk.numbers,
-        codes={label: factor.codes for label, factor in chunk.factors.items()},
-        means={
-            label: _at_site(sites, setup.shifts[:, i]) for i, label in enumerate(design.shifted)
-        },
-        selected=chunk.extra,
-    )
+    means = {label: _at_site(sites, setup.shifts[:, i]) for i, label in enumerate(design.shifted)}
+    values = replace(values_of(chunk), means=means)
     shape = (design.slots.count, len(chunk))
     index, value, slot = np.empty(shape, np.int32), aligned(shape), 0
     for term, columns in zip(model.terms, design.columns, strict=True):

@@ -17,10 +17,11 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
 from commoncurve.model.formula.parser import parse_formula
-from commoncurve.model.formula.syntax import Formula
+from commoncurve.model.formula.syntax import GROUPING, Formula
 from commoncurve.model.smooths.histogram import histogram, merge_histograms
 
-MAX_LEVELS = 1000
+MAX_LEVELS = 5000
+MAX_GROUPS = 2_000_000
 MAX_SITES = 200_000
 MAX_CELLS = 5_000_000
 MAX_MAGNITUDE = 1e60
@@ -177,10 +178,10 @@ def _tally(counts: list[tuple[Site, str, int]]) -> list[tuple[Site, str, int]]:
 def _checked(survey: Survey) -> Survey:
     """Refuse more levels, sites or clusters than the limits, as soon as they are seen."""
     for label, levels in survey.levels.items():
-        if len(levels) > MAX_LEVELS:
+        if len(levels) > (most := MAX_GROUPS if label.startswith(GROUPING) else MAX_LEVELS):
             raise CommonCurveError(
-                f"{label!r} has more than {MAX_LEVELS:,} levels, such as {listing(levels[:2])}. "
-                "If it identifies people or places, pass it as site= or cluster=, not as a term."
+                f"{label!r} has more than {most:,} levels, such as {listing(levels[:2])}. If it "
+                "identifies people or places, pass it as site= or cluster=, not as a fixed term."
             )
     if len(survey.names) > MAX_SITES:
         raise CommonCurveError(

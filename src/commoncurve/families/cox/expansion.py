@@ -9,12 +9,15 @@ from commoncurve.engine.messages.residuals import ResidualsRequest
 from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows
 from commoncurve.families.classes import Classes, cell_of
+from commoncurve.families.cox.frailty import beyond_rows
 from commoncurve.families.cox.hazards import Hazards, risk_sets_of
 from commoncurve.families.cox.risk_scores import RiskScores
 from commoncurve.families.outcomes import Events
 from commoncurve.families.stratified import SiteExpansion
 from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.bordered import LevelRows
 from commoncurve.linalg.groups import group_sums
+from commoncurve.linalg.sparse_rows import SparseRows
 from commoncurve.model.design import width
 
 # A gap from a risk set's mean counts as none below this share of its variable's range.
@@ -33,6 +36,14 @@ class RiskExpansion(SiteExpansion):
             self.hazards.add_hessian(out)
         else:
             self.hazards.add_spread(out, factors)
+
+    def beyond_rows(self, common: SparseRows, levels: LevelRows) -> Floats:
+        start = self.rows.common
+        index, value = (
+            np.vstack([common.index, levels.index.T + start]),
+            np.vstack([common.value, levels.value.T]),
+        )
+        return beyond_rows(self.hazards, index, value, start + levels.size)
 
     def recalibrated(self) -> tuple[Floats, Floats]:
         return self.plain_score, self.plain_hazards.information

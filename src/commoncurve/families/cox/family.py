@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from commoncurve.data.chunk import Chunk
     from commoncurve.data.sources import Source
     from commoncurve.engine.fitting.estimate import Estimate
-    from commoncurve.engine.fitting.solution import Solution
+    from commoncurve.engine.fitting.solution import Stepped
     from commoncurve.engine.messages.exchange import Exchange
     from commoncurve.engine.messages.residuals import ResidualsRequest
     from commoncurve.engine.messages.rounds import Point
@@ -86,6 +86,9 @@ class Cox(Stratified):
         "Cox", "the log hazard of {response}", "log hazard", "hazard ratio", "martingale residual"
     )
 
+    def beyond_groups(self) -> str:
+        return ""
+
     def impossible(self, y: Floats) -> Bools:
         return (y != 0) & (y != 1)
 
@@ -120,7 +123,7 @@ class Cox(Stratified):
     def exposure(self, model: Model, totals: WorkingTotals) -> float:
         return totals.time_at_risk
 
-    def finish(self, solution: Solution) -> Exchange[Survival]:
+    def finish(self, solution: Stepped) -> Exchange[Survival]:
         return ask_survival(solution)
 
     def row_offsets(self, model: Model, rows: Rows) -> Floats:

@@ -18,7 +18,7 @@ from commoncurve.linalg.arrow import generalised_inverse
 from commoncurve.model.design import Model
 
 if TYPE_CHECKING:
-    from commoncurve.engine.fitting.solution import Solution
+    from commoncurve.engine.fitting.solution import Stepped
 
 
 class Survival(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -36,7 +36,7 @@ class Survival(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     baselines: Baselines | None = None
 
 
-def ask_survival(solution: Solution) -> Exchange[Survival]:
+def ask_survival(solution: Stepped) -> Exchange[Survival]:
     """One round agrees on a grid of times, and the next sums the hazards on it."""
     plan, model = solution.plan, solution.plan.model
     asked = yield from ask(TimesRequest(names=plan.names, model=model, setup=plan.setup), Times)

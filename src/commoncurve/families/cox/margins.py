@@ -7,6 +7,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.families.cox.survival import baseline_at, checked_times, survival
 from commoncurve.inference.averages import Linearised
+from commoncurve.inference.linear import mean_levels
 from commoncurve.inference.margins.measures import Mean
 from commoncurve.linalg.arrays import Floats, Ints
 
@@ -39,6 +40,9 @@ class MeanSurvival(Mean):
         errors = np.sqrt([baseline.relative_variance for baseline in self._baselines]).T
         whole = Linearised(found.values, found.common - taken, own, levels * errors[time])
         return whole, self._beyond(rows)
+
+    def in_levels(self, found: Linearised, levels: Floats) -> Floats:
+        return levels - found.own[:, :, 0] @ mean_levels(self._estimate, np.arange(len(self.idle)))
 
     def withheld(self) -> str:
         tied = "clusters that span sites tie their baselines together"

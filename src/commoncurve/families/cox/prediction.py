@@ -1,6 +1,7 @@
 """Each new row's probability of surviving past given times."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.sites.rows import Rows
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.families.cox.survival import baseline_at, checked_times, survival, survival_limits
-from commoncurve.inference.coefficients import undetermined
+from commoncurve.inference.linear import RowErrors
 from commoncurve.inference.prediction.means import Predictor
 from commoncurve.linalg.arrays import Floats
 
@@ -51,7 +52,7 @@ class _Survivor(Predictor):
         unseen: str,
     ) -> None:
         super().__init__(estimate, source, interval, level, unseen)
-        self._times, self._level, self._beyond = times, level, set[str]()
+        self._times, self._beyond = times, set[str]()
         self.outputs = len(times) * (len(COLUMNS) if interval else 1)
 
     def surprises(self) -> Iterator[str]:
@@ -66,15 +67,21 @@ class _Survivor(Predictor):
         """The `COLUMNS`, or only the first, at each time: (outputs, rows)."""
         estimate, eta = self._estimate, self.linear_predictor(rows)
         result = np.empty((self.outputs // len(self._times), len(self._times), len(eta)))
-        order = np.argsort(rows.site, kind="stable")
+        order, each = np.argsort(rows.site, kind="stable"), RowErrors(estimate, rows, self._level)
         for at in np.split(order, np.flatnonzero(np.diff(rows.site[order])) + 1):
             j, design = int(rows.site[at[0]]), rows.dense(estimate.model.design.size, at)
             baseline = baseline_at(estimate, j, self._times)
             found = [survival(baseline, eta[at])[0]]
             if self._interval:
-                found += survival_limits(estimate, j, baseline, design, eta[at], self._level)
+                found += survival_limits(
+                    partial(each.errors, j, at, centred=True),
+                    baseline,
+                    design,
+                    eta[at],
+                    self._level,
+                )
             values = np.array(found)
-            if (lost := undetermined(design[:, rows.common :], estimate.sites.null[j])).any():
+            if (lost := each.undetermined(j, at, design)).any():
                 values[1:, lost] = np.nan
                 values[0, lost] = np.where(baseline.hazard > 0, np.nan, 1.0)
                 self._unknowable.update([estimate.names[j]] * int(np.isnan(values).any()))

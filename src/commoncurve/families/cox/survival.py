@@ -5,6 +5,7 @@ survives with the probability exp(-H). The error in log H is the baseline's own,
 count of events, plus (u - the baseline's mean design row)' times the error in the coefficients.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,6 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
 from commoncurve.families.cox.hazards import later
 from commoncurve.families.distribution import LARGEST_PREDICTOR
-from commoncurve.inference.linear import mean_errors
 from commoncurve.inference.quantiles import t_critical
 from commoncurve.linalg.arrays import Bools, Floats
 
@@ -95,14 +95,18 @@ def survival(baseline: Baseline, eta: Floats) -> tuple[Floats, Floats]:
 
 
 def survival_limits(
-    estimate: Estimate, j: int, baseline: Baseline, design: Floats, eta: Floats, level: float
+    errors_of: Callable[[Floats], tuple[Floats, Floats]],
+    baseline: Baseline,
+    design: Floats,
+    eta: Floats,
+    level: float,
 ) -> list[Floats]:
     """The standard error of each probability, and its two limits: (rows, T) each.
 
     The baseline has Jeffreys' limits for a count, which hold with few events or none. On the log
     scale, their distances and the coefficients' are added as errors are (Zou and Donner, 2008).
     """
-    common, hazards = estimate.model.design.common, _hazards(baseline, eta)
+    hazards = _hazards(baseline, eta)
     (found, slopes), (errors, least, most) = survival(baseline, eta), np.zeros((3, *hazards.shape))
     events, tails = np.nan_to_num(baseline.hazard / baseline.unit), np.array([-level, level])
     ends = gammaincinv(events[:, None] + 0.5, (1 + tails) / 2)
@@ -111,8 +115,7 @@ def survival_limits(
             unit = np.nan_to_num(baseline.unit[t], nan=np.inf)  # Nobody was at risk.
             most[:, t] = high * unit * _relative_risks(baseline, eta)
             continue
-        gaps = design - baseline.means[t]
-        error, degrees = mean_errors(estimate, j, gaps[:, :common], gaps[:, common:])
+        error, degrees = errors_of(design - baseline.means[t])
         half = np.minimum(t_critical(level, np.maximum(degrees, 1.0)) * error, LARGEST_PREDICTOR)
         errors[:, t] = -slopes[:, t] * np.sqrt(error**2 + 1 / count)
         least[:, t] = hazards[:, t] * np.exp(-np.hypot(half, np.log(min(low / count, 1.0))))

@@ -39,7 +39,7 @@ MIN_ROWS = 8192
 def can_sweep(model: Model, chunk: Chunk) -> bool:
     """Whether the rows are many and unweighted, with one cubic curve and linear terms."""
     options, others = model.options, model.terms[1:]
-    if options.weights or model.pieces > 1 or len(chunk) < MIN_ROWS:
+    if options.weights or model.pieces > 1 or model.design.averaged or len(chunk) < MIN_ROWS:
         return False
     return (
         type(variance_of(options)) in (Robust, ModelBased)  # Their formulas are compiled.

@@ -161,7 +161,7 @@ class Wording:
 
     def approximation(self, estimate: Estimate) -> str:
         """What REML chose the variances between sites on."""
-        return ", with each row's score averaged over the posterior of its site's random effects"
+        return ", with each row's score averaged over the posterior of its random effects"
 
     def bias_reduction(self, estimate: Estimate) -> Iterator[str]:
         """What a fit that is `bias_reduced` did."""

@@ -32,6 +32,10 @@ class Mean:
         """The averages, T for each setting, with any notes. `rows` counts them by site."""
         return found, []
 
+    def in_levels(self, found: Linearised, levels: Floats) -> Floats:
+        """The gradients in the groups' coefficients, given those of the averages as `found`."""
+        return levels
+
     def withheld(self) -> str:
         """Why no interval would hold, if none would."""
         return ""

@@ -12,7 +12,8 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.rows import Rows, build_rows, recode
 from commoncurve.errors import CommonCurveError, nearest
-from commoncurve.inference.averages import Linearised
+from commoncurve.inference.averages import Linearised, with_groups
+from commoncurve.inference.linear import RowErrors
 from commoncurve.inference.margins.measures import Mean
 from commoncurve.inference.margins.settings import Setter, Setting
 from commoncurve.inference.prediction.new_rows import NewRows
@@ -62,10 +63,12 @@ class Averager:
         null = estimate.sites.null
         self._null = np.ascontiguousarray(null[:, :, null.any(axis=(0, 1))].transpose(2, 0, 1))
         self._doubtful = np.asarray(null.any(axis=(1, 2))) & ~measure.idle
+        self._doubtful |= estimate.groups is not None
         count, self._rows_by_site = len(settings) * measure.count, np.zeros(len(null), np.int64)
         self._weight, self._values = 0.0, np.zeros(count)
         self._common = np.zeros((count, 1, design.common))
         self._own = np.zeros((count, *estimate.sites.values.shape))
+        self._levels = np.zeros((count, len(estimate.groups.null) if estimate.groups else 0))
         self.tally = Tally(weights is not None, {label: np.zeros(0) for label, *_ in model.bounded})
 
     def run(self) -> tuple[Linearised, list[str]]:
@@ -76,7 +79,13 @@ class Averager:
                     self._add(block)
         total = self._weight or np.nan
         sums = (self._values, self._common[:, 0], self._own, 0 * self._own[:, :, :1].sum(axis=2))
-        return self._measure.finished(Linearised(*(s / total for s in sums)), self._rows_by_site)
+        found = Linearised(*(s / total for s in sums))
+        finished, notes = self._measure.finished(found, self._rows_by_site)
+        if self._estimate.groups is not None:
+            finished = with_groups(
+                self._estimate, finished, self._measure.in_levels(found, self._levels / total)
+            )
+        return finished, notes
 
     def _coded(self, chunk: Chunk) -> Chunk:
         """The rows at the fit's sites, in its coding. The others are accounted for."""
@@ -84,7 +93,7 @@ class Averager:
         for (_, cause), count in chunk.dropped.items():
             self.tally.incomplete[cause] += count
         places = self._names.places(labels)
-        if model.design.size == model.design.common:  # Every site has the same predictions.
+        if model.same_at_sites:  # Every site has the same predictions.
             places = np.zeros_like(places)
         counts, weights = np.bincount(codes), np.bincount(codes, chunk.weights)
         for code in np.unique(codes[places[codes] < 0]):
@@ -125,6 +134,15 @@ class Averager:
 
     def _moves_along_null(self, rows: Rows) -> Bools:
         """`coefficients.undetermined`, for sparse rows of many sites."""
+        if self._estimate.groups is not None:
+            each = RowErrors(self._estimate, rows)
+            for term, new in zip(self._estimate.model.groups, each.new, strict=True):
+                if term.random and new.any():
+                    raise CommonCurveError(
+                        f"Margins are for the fit's own groups, and {new.sum():,} row(s) have a "
+                        f"new level of {term.label!r}."
+                    )
+            return each.lost
         own = rows.design.part(slice(rows.own, None), rows.common)
         moves, sizes = np.zeros(len(rows.site), bool), replace(own, value=np.abs(own.value))
         for direction in self._null:
@@ -142,11 +160,14 @@ class Averager:
             found = self._measure.of_rows(rows.site, self._reader.linear_predictor(rows))
             common = rows.design.part(slice(rows.own)).by(together)
             own = rows.design.part(slice(rows.own, None), rows.common)
+            levels = RowErrors(self._estimate, rows).levels if self._levels.size else None
             for g, (values, slopes) in enumerate(zip(*found, strict=True), place * len(found[0])):
                 self._values[g] += weights @ values
                 slopes = weights * slopes
                 common.add_to(self._common[g], slopes)
                 own.add_to(self._own[g], slopes)
+                if levels is not None:
+                    self._levels[g] += slopes @ levels.matrix
             for label, ends in tally.extremes.items():
                 seen = np.r_[ends, rows.chunk.numbers[label]]
                 tally.extremes[label] = np.array([seen.min(), seen.max()])

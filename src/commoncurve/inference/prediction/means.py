@@ -15,14 +15,14 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.rows import Rows, build_rows, recode
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
-from commoncurve.inference.coefficients import undetermined
 from commoncurve.inference.contrast import Contrast
 from commoncurve.inference.curve import is_outside, outside_ranges
-from commoncurve.inference.linear import mean_errors
+from commoncurve.inference.linear import RowErrors
 from commoncurve.inference.prediction.new_rows import NewRows
 from commoncurve.inference.quantiles import check_level
 from commoncurve.inference.random_effects import with_new_site
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.formula.syntax import GROUPING
 
 
 def predict(
@@ -58,11 +58,11 @@ class Predictor(NewRows):
         if unseen not in ("error", "nan"):
             raise CommonCurveError(f"unseen must be 'error' or 'nan', not {unseen!r}.")
         model, self._interval, self._lenient = estimate.model, interval, unseen == "nan"
-        self._serves_new = bool(model.design.random.all())
+        self._serves_new = model.serves_new_sites
         estimate = with_new_site(estimate, level) if self._serves_new else estimate
         super().__init__(estimate, source, model.formula.predictors)
         self._outside: dict[str, list[Floats]] = {v: [np.zeros(0)] for v, *_ in model.bounded}
-        self._unknowable: set[str] = set()
+        self._unknowable, self._level = set[str](), level
 
     def run(self) -> Floats:
         """An array (`outputs`, rows), with NaN for the rows that have no prediction."""
@@ -100,11 +100,27 @@ class Predictor(NewRows):
         for code in np.unique(chunk.site.codes[places[chunk.site.codes] < 0]):
             places[code] = self._place_of_absent(labels[code])
         kept = places[chunk.site.codes] >= 0
-        for label, factor in chunk.factors.items() if self._lenient else ():
-            kept &= Directory(estimate.model.levels[label]).places(factor.labels)[factor.codes] >= 0
+        for label, factor in chunk.factors.items():
+            if label.startswith(GROUPING):
+                self._check_groups(label, factor)
+            elif self._lenient:
+                known = Directory(estimate.model.levels[label]).places(factor.labels)
+                kept &= known[factor.codes] >= 0
         chunk = chunk.take(np.flatnonzero(kept))
         site = Factor(places[chunk.site.codes], [])
         return replace(recode(estimate.model, Directory(labels), chunk), site=site)
+
+    def _check_groups(self, label: str, factor: Factor) -> None:
+        """As with sites, a known group that is spelt otherwise is a slip, and no new group."""
+        levels = self._estimate.model.levels[label]
+        new = {factor.labels[code] for code in np.unique(factor.codes)}.difference(levels)
+        spellings = by_loose_spelling(levels) if new else {}
+        for name in sorted(new):
+            if alike := spellings.get(loosely(name)):
+                raise CommonCurveError(
+                    f"The fit has not seen {name!r} in {label.removeprefix(GROUPING)!r}. "
+                    f"Did you mean {alike!r}?"
+                )
 
     def _place_of_absent(self, name: str) -> int:
         """The place for a site with no rows in the fit: the last, for a new one, or -1 for NaN."""
@@ -137,18 +153,20 @@ class Predictor(NewRows):
         return self._of_rows(build_rows(model, self._estimate.setup, chunk, chunk.site.codes))
 
     def _of_rows(self, rows: Rows) -> Floats:
-        estimate, site, common = self._estimate, rows.site, rows.common
+        estimate, site = self._estimate, rows.site
         rows.value[rows.own : rows.own + len(estimate.model.family.unreported)] = 0.0
         result = np.zeros((3, len(site)))
         result[0] = self.linear_predictor(rows)
-        present = np.unique(site)
-        if not self._interval:
+        present, each = np.unique(site), RowErrors(estimate, rows, self._level)
+        if not self._interval and estimate.groups:
+            present = np.unique(site[each.lost])
+        elif not self._interval:
             present = present[estimate.sites.null[present].any(axis=(1, 2))]
         for j in present:
             dense = rows.dense(estimate.model.design.size, at := np.flatnonzero(site == j))
             if self._interval:
-                result[1:, at] = mean_errors(estimate, j, dense[:, :common], dense[:, common:])
-            if (lost := undetermined(dense[:, common:], estimate.sites.null[j])).any():
+                result[1:, at] = each.errors(j, at, dense)
+            if (lost := each.undetermined(j, at, dense)).any():
                 result[:, at[lost]] = np.nan
                 self._unknowable.add(estimate.names[j])
         return result

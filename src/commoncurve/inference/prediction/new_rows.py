@@ -22,7 +22,8 @@ from commoncurve.model.formula.syntax import Variable
 class NewRows:
     """Reads rows as a fit codes them: the `variables`, any `weights` and the chosen sparse columns.
 
-    The column of `weights` must be among the `variables`.
+    The column of `weights` must be among the `variables`. Rows are read `by_site`, if so asked,
+    even where that makes no difference to the fit.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class NewRows:
         source: Source,
         variables: tuple[Variable, ...],
         weights: str | None = None,
+        by_site: bool = False,
     ) -> None:
         model, sparse = estimate.model, estimate.sparse
         self._estimate, self._names = estimate, Directory(estimate.names)
@@ -41,7 +43,7 @@ class NewRows:
         self._wide = np.unique(np.concatenate([np.zeros(0, int), *used]))
         one_site = len(estimate.accounts.used) == 1
         labelled = source.named_sites or source.find(model.options.site or "") is not None
-        self._by_site = labelled or not (one_site or model.design.size == model.design.common)
+        self._by_site = by_site or labelled or not (one_site or model.same_at_sites)
         schema = prediction_schema(
             source,
             model.options,

@@ -60,7 +60,7 @@ _FUNCTION_ADVICE = {
     **dict.fromkeys(("Surv", "cbind"), "It can only be the whole of the response."),
     "strata": "Each site has a baseline hazard of its own, so give the strata as site=.",
     "cluster": "Give the column as cluster=.",
-    "frailty": "Give the column as site=, for a baseline hazard each, or as cluster=.",
+    "frailty": "Write (1 | g) for a frailty, or give site= for a baseline hazard each.",
     "tt": "Cut each row's follow-up into rows of Surv(start, stop, event).",
     "surv": "Write Surv(time, event), with a capital.",
     "pspline": "Write s(w) for a spline.",
@@ -137,6 +137,8 @@ class _Call:
                 return self.joint(function, node)
             case "C":
                 return self.factor(node)
+            case "site_mean":
+                return self.variable(self.only_argument(node), self.label(node))
             case "offset":
                 return Offset(self.variable(self.only_argument(node), self.label(node)))
         return _as_term(self.variable(node, self.label(node)))
@@ -217,7 +219,7 @@ class _Call:
                 return reduce(lambda a, b: ("&", a, b), links)
             case ast.Call(ast.Name() as function):
                 name = self.token(function).text
-                if name in ("s", "C", "offset", *JOINT_TERMS):
+                if name in ("s", "C", "offset", "site_mean", *JOINT_TERMS):
                     raise CommonCurveError(f"{name}() cannot stand inside another call.")
                 if name != "I" and name not in FUNCTIONS:
                     raise CommonCurveError(

@@ -32,6 +32,11 @@ class Word(NamedTuple):
     text: str
 
 
+def blanked(formula: str) -> str:
+    """The text with an x for each character of a name, number or string."""
+    return _WORD.sub(lambda found: "x" * len(found[0]), formula)
+
+
 class Masked:
     """`text` is the formula with `_3` for word 3, single spaces, and `**` for `^`."""
 

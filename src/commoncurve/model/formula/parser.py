@@ -1,19 +1,21 @@
-"""Turn a formula's text into a `Formula`, and refuse models that cannot mean what they say."""
+"""Turn a formula's text into a `Formula`."""
 
 import re
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
 from msgspec import UNSET
 
-from commoncurve.errors import CommonCurveError, listing
+from commoncurve.errors import CommonCurveError
 from commoncurve.model.formula.algebra import expand
 from commoncurve.model.formula.calls import Offset, parse_call, parse_outcomes
-from commoncurve.model.formula.expression import compared_with_text
+from commoncurve.model.formula.checks import check_smooths, check_variables
+from commoncurve.model.formula.groups import Written, pieces, split_groups
 from commoncurve.model.formula.masking import Masked
-from commoncurve.model.formula.syntax import Formula, Joint, Smooth, Term, Variable
+from commoncurve.model.formula.syntax import GROUPING, Formula, Group, Joint, Smooth, Term, Variable
 
 Atom = Variable | Smooth | Joint | Offset
 
@@ -26,9 +28,7 @@ _INTERCEPT = (
 _SYMBOL_ADVICE = {
     "-": f"Leave out a term that you do not want, and write I(a - b) to subtract. {_BACKTICKS}",
     "/": f"Write I(a/b) to divide, or a + a:b to nest. {_BACKTICKS}",
-    "|": "In place of a random effect such as (1|g), give site='g' for an intercept and slopes "
-    "in each group, with intercept='random' or random= to pool them, or cluster='g' for errors "
-    "that allow for the groups.",
+    "|": "A random term goes in brackets of its own, and is added: y ~ x + (1 | g).",
     ".": "Name each term, or give many numeric columns with sparse=.",
 }
 
@@ -36,13 +36,15 @@ _SYMBOL_ADVICE = {
 @lru_cache(maxsize=64)
 def parse_formula(text: str) -> Formula:
     """Parse a formula such as `"sbp ~ s(age) + sex"`. No part of it is run as Python."""
+    Masked(text)  # Refuses what is too long, or not closed, before any brackets are matched.
+    text, written = split_groups(text)
     masked = Masked(text)
     sides = masked.text.split("~")
     if len(sides) != 2 or not all(map(str.strip, sides)):
         raise CommonCurveError(f"A formula needs a response, one ~ and terms, as in {_EXAMPLE}.")
     outcomes = _outcomes(masked, sides[0])
     smooths, joints, terms, offsets = _right_side(masked, sides[1])
-    if not (smooths or joints or terms):
+    if not (smooths or joints or terms or written):
         raise CommonCurveError(f"The formula needs a curve or a term, as in {_EXAMPLE}.")
     effects = dict.fromkeys(Term((smooth.by,)) for smooth in smooths if smooth.by)
     implied = tuple(term for term in effects if term not in terms)
@@ -53,13 +55,14 @@ def parse_formula(text: str) -> Formula:
         offsets=offsets,
         implied=labels,
         joint=joints or UNSET,
+        random=_groups(written, smooths, terms) or UNSET,
         **outcomes,
     )
     if (start := formula.start) and start.label in (v.label for v in formula.predictors):
         # As a predictor it may be a factor, or be grouped in a study. The time of entry may not.
         formula = replace(formula, start=replace(start, label=f"start({start.label})"))
-    _check_smooths(formula)
-    _check_variables(formula)
+    check_smooths(formula)
+    check_variables(formula)
     return formula
 
 
@@ -74,6 +77,62 @@ def parse_terms(text: str) -> tuple[Term, ...]:
             "Curves and offsets are always common to all sites."
         )
     return terms
+
+
+def _groups(
+    written: list[Written], smooths: tuple[Smooth, ...], fixed: tuple[Term, ...]
+) -> tuple[Group, ...]:
+    """The random terms, with those of one factor together. a/b stands for a and a:b."""
+    found: dict[frozenset[Variable], list[Group]] = {}
+    for each in written:
+        terms, curves = _effects(each.effects, smooths, fixed)
+        sets = [((t,), ()) for t in terms] + [((), (c,)) for c in curves]
+        nested = [[_grouping(x) for x in pieces(part, ":")] for part in pieces(each.grouping, "/")]
+        for factors in (tuple(dict.fromkeys(some)) for some in accumulate(nested)):
+            same = found.setdefault(frozenset(factors), [])
+            factors = same[0].factors if same else factors
+            same += [Group(factors, *x) for x in (sets if each.apart else [(terms, curves)])]
+            named = [x for group in same for x in (*group.terms, *group.curves)]
+            if len(set(named)) < len(named):
+                raise CommonCurveError(
+                    f"Two random terms of {same[0].label!r} have an effect in common. A term has "
+                    "an intercept unless it begins with 0 +, as in (1 | g) + (0 + x | g)."
+                )
+    return tuple(group for same in found.values() for group in same)
+
+
+def _effects(
+    text: str, smooths: tuple[Smooth, ...], fixed: tuple[Term, ...]
+) -> tuple[tuple[Term, ...], tuple[str, ...]]:
+    """The linear terms before a bar, with any intercept, and the variables of its curves."""
+    added = [piece.strip() for piece in pieces(re.sub(r"-\s*1\b", "+ 0", text), "+")]
+    masked = Masked(" + ".join(piece for piece in added if piece not in ("0", "")) or "1")
+    curves, joints, terms, offsets = _right_side(masked, masked.text)
+    labels = tuple(curve.variable.label for curve in curves)
+    if joints or offsets or not (terms or curves or "0" not in added):
+        raise CommonCurveError(f"({text.strip()} | ...) needs an intercept, linear terms or s().")
+    known = {smooth.variable.label for smooth in smooths}
+    if any(curve.by or curve.variable.label not in known for curve in curves):
+        raise CommonCurveError(
+            f"In ({text.strip()} | ...), write a curve as s(t), where the formula has one in t."
+        )
+    if both := [term.label for term in terms if term.label in labels]:
+        raise CommonCurveError(f"A random s({both[0]}) holds a slope, so leave out {both[0]!r}.")
+    spelt = {frozenset(v.label for v in term.variables): term for term in fixed}
+    terms = tuple(spelt.get(frozenset(v.label for v in t.variables), t) for t in terms)
+    return (Term(()),) * ("0" not in added) + terms, labels
+
+
+def _grouping(text: str) -> Variable:
+    """A column that names groups. It is read as labels, whatever else the formula makes of it."""
+    masked = Masked(text)
+    tokens = _tokens(masked.text)
+    atom = _atom(masked, tokens[0]) if len(tokens) == 1 else None
+    if not isinstance(atom, Variable) or not isinstance(atom.expression, str):
+        raise CommonCurveError(
+            f"After a bar comes a column, a:b or a/b, and not {text.strip()!r}. {_BACKTICKS}"
+        )
+    return Variable(GROUPING + atom.expression, atom.expression, atom.columns, factor=True)
 
 
 def _tokens(side: str) -> list[str]:
@@ -110,13 +169,13 @@ def _outcomes(masked: Masked, side: str) -> dict[str, Variable]:
     return {"response": atom if isinstance(atom.expression, str) else replace(atom, factor=False)}
 
 
-def _pieces(masked: Masked, side: str) -> tuple[list[Atom | None], list[int | str]]:
+def _numbered(masked: Masked, side: str) -> tuple[list[Atom | None], list[int | str]]:
     """Number the distinct columns and calls, and write the tokens with those numbers.
 
     The constant 1 is the atom None.
     """
     numbers: dict[Atom | None, int] = {}
-    pieces: list[int | str] = []
+    written: list[int | str] = []
     tokens = _tokens(side)
     if "|" in tokens or "||" in tokens:
         raise CommonCurveError(f"The formula cannot use '|'. {_SYMBOL_ADVICE['|']}")
@@ -130,27 +189,27 @@ def _pieces(masked: Masked, side: str) -> tuple[list[Atom | None], list[int | st
         if token[0] in "+:*)" and before == "(":
             raise CommonCurveError(f"The formula needs a term before {masked.spell(token)!r}.")
         if re.fullmatch(r"\++|[:*()]|\*\*", token):
-            pieces.append(token)
+            written.append(token)
         elif word.kind == "number" and before == "**":
-            pieces.append(word.text)
+            written.append(word.text)
         elif word == ("number", "0") or (token == "-" and masked.word(after) == ("number", "1")):
             raise CommonCurveError(_INTERCEPT)
         elif (atom := _atom(masked, token)) or word == ("number", "1"):
-            pieces.append(numbers.setdefault(atom, len(numbers)))
+            written.append(numbers.setdefault(atom, len(numbers)))
         else:
             text = masked.spell(token)
             other = "A column's name goes bare or in backticks, and arithmetic goes in I()."
             raise CommonCurveError(
                 f"The formula cannot use {text!r} as it does. {_SYMBOL_ADVICE.get(text, other)}"
             )
-    return list(numbers), pieces
+    return list(numbers), written
 
 
 def _right_side(
     masked: Masked, side: str
 ) -> tuple[tuple[Smooth, ...], tuple[Joint, ...], tuple[Term, ...], tuple[Variable, ...]]:
     """The curves, the joint terms, the linear terms with their interactions, and the offsets."""
-    atoms, pieces = _pieces(masked, side)
+    atoms, written = _numbered(masked, side)
     named = (atom.by if isinstance(atom, Smooth) else atom for atom in atoms)
     refs = _refs([atom for atom in named if isinstance(atom, Variable)])
     for number, atom in enumerate(atoms):
@@ -160,7 +219,7 @@ def _right_side(
             atoms[number] = replace(atom, by=replace(atom.by, ref=refs.get(atom.by.label)))
     smooths = [atom for atom in atoms if isinstance(atom, Smooth)]
     terms: dict[frozenset[Variable], Term] = {}
-    for numbers in expand(pieces):
+    for numbers in expand(written):
         parts = [atoms[number] for number in numbers if atoms[number] is not None]
         if len(parts) > 1 and any(isinstance(part, Smooth) for part in parts):
             raise CommonCurveError(
@@ -174,7 +233,7 @@ def _right_side(
         if variables := tuple(dict.fromkeys(p for p in parts if isinstance(p, Variable))):
             terms.setdefault(frozenset(variables), Term(variables))
     for number, atom in enumerate(atoms):
-        if isinstance(atom, Smooth) and pieces.count(number) > 1:
+        if isinstance(atom, Smooth) and written.count(number) > 1:
             smooths.append(atom)  # Expansion merges a repeat, which is more likely a slip.
     return (
         tuple(smooths),
@@ -194,79 +253,3 @@ def _refs(variables: list[Variable]) -> dict[str, str]:
                 f"{label} has two baselines, {refs[label]!r} and {ref!r}. Give one ref=."
             )
     return refs
-
-
-def _check_smooths(formula: Formula) -> None:
-    """Refuse terms that repeat what a curve or a surface holds."""
-    seen: set[object] = set()
-    alone = {term.variables[0].expression for term in formula.terms if len(term.variables) == 1}
-    for joint in formula.joints:
-        for w in (margin.variable for margin in joint.margins):
-            uses = [
-                s for s in formula.smoothed if s.variable.expression == w.expression and not s.by
-            ]
-            if w.expression in alone or len(uses) > 1:
-                raise CommonCurveError(
-                    f"{joint.label} holds a whole curve in {w.label!r}, which the formula has "
-                    "twice. Leave out the other."
-                )
-    for smooth in formula.smooths:
-        w = smooth.variable
-        key = (w.columns if len(w.columns) == 1 else w.expression, smooth.by)
-        if smooth.by and smooth.by.expression == w.expression:
-            raise CommonCurveError(f"A curve in {w.label!r} cannot also have it as by=.")
-        if key in seen:
-            raise CommonCurveError(
-                f"The formula has two curves in {listing(w.columns)}. Keep one s() term for it."
-            )
-        seen.add(key)
-        if w.expression in alone and smooth.by is None:
-            other = _partner(w, formula.terms)
-            advice = f"In place of {w.label}*{other}, write {other} + {w.label}:{other}."
-            raise CommonCurveError(
-                f"{w.label!r} is both in s() and a linear term, and the curve already holds a "
-                f"straight line. {advice if other else 'Leave out the linear term.'}"
-            )
-
-
-def _partner(w: Variable, terms: tuple[Term, ...]) -> str | None:
-    """Name the first variable that interacts with `w`."""
-    others = (v for term in terms if w in term.variables for v in term.variables if v != w)
-    return next((variable.label for variable in others), None)
-
-
-def _check_variables(formula: Formula) -> None:
-    """Refuse a variable that is used in two ways that cannot both hold."""
-    variables = [smooth.variable for smooth in formula.smoothed]
-    variables += [variable for term in formula.terms for variable in term.variables]
-    plain = {variable.expression for variable in variables if not variable.factor}
-    smoothed = {column for smooth in formula.smoothed for column in smooth.variable.columns}
-    labels = {variable.label: variable for variable in formula.outcomes}
-    if len(labels) < len(formula.outcomes):
-        raise CommonCurveError("The response names one column twice.")
-    for variable in (*variables, *formula.offsets):
-        for outcome in (outcome for outcome in formula.outcomes if outcome is not formula.start):
-            if set(outcome.columns) <= set(variable.columns):
-                raise CommonCurveError(
-                    f"The response {outcome.label!r} is also on the right of the formula, "
-                    f"as {variable.label!r}. Leave that term out."
-                )
-        if variable.factor and variable.expression in plain:
-            raise CommonCurveError(
-                f"The formula has both {variable.expression!r} and {variable.label}. "
-                "Write it the same way throughout."
-            )
-        if both := smoothed.intersection(compared_with_text(variable.expression)):
-            raise CommonCurveError(
-                f"{variable.label} compares {listing(both)} with text, but a curve needs numbers."
-            )
-        if labels.setdefault(variable.label, variable) != variable:
-            raise _same_label(variable.label)
-    terms: dict[str, Term] = {}
-    for term in formula.terms:
-        if terms.setdefault(term.label, term) != term:
-            raise _same_label(term.label)
-
-
-def _same_label(label: str) -> CommonCurveError:
-    return CommonCurveError(f"Two different terms would be called {label!r}. Rename the column.")

@@ -7,6 +7,10 @@ from msgspec import UNSET, UnsetType
 
 # A column's name, a number, or an operator or function followed by its operands.
 Expression = str | float | tuple[Any, ...]
+# Begins the label of a variable that names groups.
+GROUPING = "| "
+# Begins that of a variable which is read as it is, and then replaced by its mean at the site.
+SITE_MEAN = "site_mean("
 
 
 @dataclass(frozen=True)
@@ -78,13 +82,29 @@ class Joint:
 
 
 @dataclass(frozen=True)
+class Group:
+    """A random term such as `(1 + t | a:b)`, whose coefficients have a full covariance.
+
+    The intercept is the term with no variables. `curves` names the variables of any `s()`.
+    """
+
+    factors: tuple[Variable, ...]
+    terms: tuple[Term, ...]
+    curves: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return ":".join(factor.columns[0] for factor in self.factors)
+
+
+@dataclass(frozen=True)
 class Formula:
     """A whole formula. Main effects come before interactions in `terms`.
 
     In `Surv(start, stop, event)` and `cbind(events, non_events)`, the `response` is the event or
     the events. `Surv(time, event)` has a `stop` and no `start`. The terms whose labels are
-    `implied` were not written: they are the own effects of a curve's `by`. With no `joint` terms
-    that field is left out of a study's files, whose checksums cover the formula.
+    `implied` were not written: they are the own effects of a curve's `by`. With no `joint` or
+    `random` terms, that field is left out of a study's files, whose checksums cover the formula.
     """
 
     response: Variable
@@ -96,10 +116,21 @@ class Formula:
     non_events: Variable | None = None
     implied: tuple[str, ...] = ()
     joint: tuple[Joint, ...] | UnsetType = UNSET
+    random: tuple[Group, ...] | UnsetType = UNSET
 
     @property
     def joints(self) -> tuple[Joint, ...]:
         return self.joint or ()
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return self.random or ()
+
+    @property
+    def linear_variables(self) -> list[Variable]:
+        """Those of the linear terms, fixed and random, with repeats."""
+        terms = (*self.terms, *(term for group in self.groups for term in group.terms))
+        return [variable for term in terms for variable in term.variables]
 
     @property
     def smoothed(self) -> tuple[Smooth, ...]:
@@ -115,5 +146,5 @@ class Formula:
     def predictors(self) -> tuple[Variable, ...]:
         """Every variable on the right-hand side, once each."""
         found = [smooth.variable for smooth in self.smoothed]
-        found += [variable for term in self.terms for variable in term.variables]
+        found += [*self.linear_variables, *(v for group in self.groups for v in group.factors)]
         return tuple({variable.label: variable for variable in (*found, *self.offsets)}.values())

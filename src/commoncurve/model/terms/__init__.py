@@ -1,5 +1,6 @@
 """The terms of a model, each of which makes its own columns and penalties."""
 
+from commoncurve.model.terms.group import GroupTerm
 from commoncurve.model.terms.joint import JointTerm
 from commoncurve.model.terms.linear import LinearTerm
 from commoncurve.model.terms.selected import SelectedTerm
@@ -7,7 +8,7 @@ from commoncurve.model.terms.site_curve import SiteCurveTerm
 from commoncurve.model.terms.smooth import SmoothTerm
 from commoncurve.model.terms.surface import SurfaceTerm
 
-AnyTerm = SmoothTerm | JointTerm | LinearTerm | SiteCurveTerm | SelectedTerm
+AnyTerm = SmoothTerm | JointTerm | LinearTerm | SiteCurveTerm | SelectedTerm | GroupTerm
 
 # The terms of several variables, by the function that writes each in a formula.
 JOINT_TERMS: dict[str, type[JointTerm]] = {"te": SurfaceTerm}

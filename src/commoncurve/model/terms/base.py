@@ -41,13 +41,13 @@ class Fitted:
 
 
 class Term(Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=True, tag=True):
-    """`scope` says whether one set of coefficients serves all sites, or each has its own.
+    """`scope` says whether one set of coefficients serves all sites, or each site or group has its own.
 
     A `random` term comes twice: a common one for the mean, and each site's normal deviation.
     """
 
     label: str
-    scope: Literal["common", "site"]
+    scope: Literal["common", "site", "group"]
     random: bool = False
 
     @property

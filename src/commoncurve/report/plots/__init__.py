@@ -9,7 +9,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from commoncurve.errors import CommonCurveError, all_of, nearest
-from commoncurve.report.plots import curves, departures, forest, margins, residuals, sites, surface
+from commoncurve.report.plots import (
+    curves,
+    departures,
+    forest,
+    funnel,
+    margins,
+    residuals,
+    sites,
+    surface,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,6 +32,7 @@ KINDS: dict[str, Callable[..., Axes]] = {
     "surface": surface.plot,
     "forest": forest.plot,
     "sites": sites.plot,
+    "funnel": funnel.plot,
     "departures": departures.plot,
     "residuals": residuals.plot,
     "margins": margins.plot,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from commoncurve.errors import CommonCurveError
+from commoncurve.inference.random_effects import site_curve
 from commoncurve.linalg.arrays import Floats
 from commoncurve.report.curves import Curve, chosen_curves
 from commoncurve.report.plots.axes import Key, legend_beside, literal, new_axes
@@ -27,20 +28,21 @@ def plot(
     ax: Axes | None,
     *,
     smooth: str | None = None,
+    by: object = None,
     reference: float | None = None,
     level: float = 0.95,
     color: str = "C0",
     distribution: bool = True,
 ) -> Axes:
-    random = [term.label for term, _ in fit.estimate.model.design.site_curves]
+    model = fit.estimate.model
+    random = [term.label for term, _ in model.design.site_curves]
     if smooth is None and len(random) < 2:
         smooth = next(iter(random or fit.smooths), None)
-    s = chosen_curves(fit.estimate.model, smooth, None)[0]
-    if (name := fit.smooths[s]) not in random:
-        advice = f"Fit with random='s({name})' to give each its own."
-        if fit.estimate.model.smooths[s].by:
-            advice = "A curve with by= cannot be random."
-        raise CommonCurveError(f"s({name}) is the same at every site. {advice}")
+    s = chosen_curves(model, smooth, by)[0]
+    if site_curve(fit.estimate, s) is None:
+        term = model.smooths[s]
+        advice = f" Fit with random='s({term.label})' to give each its own." * (not term.multiplier)
+        raise CommonCurveError(f"{term.title} is the same at every site.{advice}")
     curve = Curve(fit, s, level, reference)
     return draw_sites(ax or new_axes(), curve, color, distribution)
 

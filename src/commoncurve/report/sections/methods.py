@@ -181,10 +181,15 @@ def _span(values: Sequence[float], style: str) -> str:
 def _random_effects(view: View) -> list[str]:
     assert view.components is not None
     how = f"restricted maximum likelihood{view.words.approximation(view.estimate)}"
+    if view.grouping:
+        return [
+            f"All rows were fitted jointly, and the variances estimated by {how}.",
+            "Each random term had an unstructured covariance, and its effects were shrunken.",
+        ]
     sentences = [
         f"All sites were fitted jointly, and the variances between them estimated by {how}."
     ]
-    curves = sum(curve.random for curve in view.curves)
+    curves = len({curve.variable for curve in view.curves if curve.random})
     if len(view.components) - curves > 1:
         sentences.append("The random coefficients had an unstructured covariance.")
     if curves:

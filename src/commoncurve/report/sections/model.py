@@ -6,7 +6,7 @@ from commoncurve.report.view import View
 
 def model_in_words(view: View) -> str:
     several = view.sites > 1
-    varying = [curve.variable for curve in view.curves if curve.random]
+    varying = list(dict.fromkeys(curve.variable for curve in view.curves if curve.random))
     text = f"The model takes {view.words.modelled(view.model)} to {_form(view)}"
     same = several and view.fit.edfs and not varying
     shapes = "the same shape" if len(view.fit.edfs) == 1 else "the same shapes"
@@ -34,6 +34,8 @@ def model_in_words(view: View) -> str:
         sentences += [f"All sites share the coefficients for {_all(shared)}."] * bool(shared)
     elif own or shared:
         sentences.append(f"It has linear terms for {_all(shared + own)}.")
+    if view.grouping:
+        sentences.append(f"Drawn from normal distributions are {some(view.grouping, 20, '; ')}.")
     if offsets := [offset.label for offset in view.model.formula.offsets]:
         sentences.append(f"It has an offset, {' + '.join(offsets)}.")
     if (sparse := view.estimate.sparse) and sparse.names:

@@ -48,10 +48,12 @@ def _settings(view: View) -> Iterator[str]:
     elif view.has_intervals:
         settings.append(errors)
     yield ", ".join(settings) + "."
-    if view.components is not None:
+    if view.estimate.random is not None:
         random = ["the intercept"] * (options.intercept == "random") + view.labels.random
         random += [f"s({curve.variable})" for curve in view.curves if curve.random]
-        yield f"Random between sites: {some(random, SUMMARY.terms)}."
+        yield f"Random between sites: {some(list(dict.fromkeys(random)), SUMMARY.terms)}."
+    if view.grouping:
+        yield f"Random: {some(view.grouping, SUMMARY.terms, '; ')}."
 
 
 def _statistics(view: View) -> Iterator[str]:

@@ -50,7 +50,11 @@ def sections(view: View, form: Form) -> Iterator[Section]:
     parts += _own_parts(own[random], most, few, shrunken=True)
     parts += _own_parts(own[~random], most, few, shrunken=False)
     response, levels = view.model.formula.response.label, view.model.levels
-    if baselines := [f"{name} = {found[0]}" for name, found in levels.items() if name != response]:
+    idle = {
+        response,
+        *(factor.label for group in view.model.formula.groups for factor in group.factors),
+    }
+    if baselines := [f"{name} = {found[0]}" for name, found in levels.items() if name not in idle]:
         parts.append(f"{words.baselines}: {some(baselines, most)}.")
     parts += _caveats(view, table)
     if form.report and len(table) and (view.sites > 1 or len(table) > most):

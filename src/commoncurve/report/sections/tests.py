@@ -7,7 +7,7 @@ import pandas as pd
 from commoncurve.report.document import Form, Part, Section, Table
 from commoncurve.report.hypotheses import ran
 from commoncurve.report.text import degrees, p_value
-from commoncurve.report.view import View
+from commoncurve.report.view import INTERCEPT, View
 
 
 def sections(view: View, form: Form) -> Iterator[Section]:
@@ -41,7 +41,12 @@ def _shapes(view: View) -> list[Part]:
     for surface in view.surfaces:
         found = tests.surfaces[surface.term.title]
         asked += [(f"{surface.name} is {null}", test) for null, test in found.items()]
-    asked.append(("Each linear term is the same at every site", tests.heterogeneity))
+    differ = tests.heterogeneity
+    level_only = differ.table is not None and differ.table["term"].tolist() == [INTERCEPT]
+    subject = "The intercept" if level_only else "Each linear term that may differ"
+    asked.append((f"{subject} is the same at every site", differ))
+    if view.estimate.between is not None:
+        asked.append(("Effects within sites are those between them", view.fit.test_within()))
     rows = [
         [claim, p_value(test.p_value) if ran(test) else "not tested", test.description]
         for claim, test in asked

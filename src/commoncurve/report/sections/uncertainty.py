@@ -34,9 +34,11 @@ def error_sentences(view: View) -> Iterator[str]:
         )
     if view.components is not None:
         yield (
-            "Intervals for means also allowed for the variation between sites, and used t "
-            "quantiles with Satterthwaite's degrees of freedom."
+            "Intervals for means also allowed for the variation between "
+            f"{'groups' if view.grouping else 'sites'}, and used t quantiles with Satterthwaite's "
+            "degrees of freedom."
         )
+    if view.estimate.random is not None:
         yield (
             f"The {level} range for a new site allowed for the errors in both the mean and the "
             "variance."

@@ -19,6 +19,7 @@ from commoncurve.run.carriers.cluster import ClusterRunner
 from commoncurve.run.carriers.local import ThreadRunner, usable_cores
 from commoncurve.run.carriers.pool import PoolRunner
 from commoncurve.run.carriers.progress import QUIET_SECONDS, Meter, is_watched
+from commoncurve.run.dispatch.methods import check_supported
 
 
 @contextmanager
@@ -33,8 +34,8 @@ def open_carrier(
     ids: tuple[str, ...] = (),
     family_given: bool = False,
     exclude: tuple[str, ...] = (),
-) -> Iterator[Carrier]:
-    """Yield the carrier of one fit, and then release all that it kept.
+) -> Iterator[tuple[Options, Carrier]]:
+    """Yield the options as `placed` and the carrier of one fit, and then release all that it kept.
 
     `apart` holds the sparse columns, if the data do not, and the columns `ids` match their rows.
     `exclude` leaves some of them out.
@@ -49,6 +50,8 @@ def open_carrier(
             f"{executor!r}."
         )
     source = open_source(data, read)
+    options = options.outcome_family.placed(options, source.named_sites)
+    check_supported(options)
     if apart is not None:
         terms = parse_formula(options.formula).predictors
         source = with_apart(source, apart, ids, [c for v in terms for c in v.columns])
@@ -71,7 +74,7 @@ def open_carrier(
         meter = Meter(delay if shown else None)
         stack.callback(meter.close)
         stack.enter_context(one_blas_thread())
-        yield Carrier(source, schema, runner, meter)
+        yield options, Carrier(source, schema, runner, meter)
 
 
 def _is_client(executor: object) -> bool:

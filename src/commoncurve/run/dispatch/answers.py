@@ -5,10 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, WholeSite
+from commoncurve.engine.messages.groups import CellsRequest, GroupErrorsRequest, GroupsRequest
 from commoncurve.engine.messages.residuals import Residuals, ResidualsRequest
 from commoncurve.engine.messages.rounds import FamilyRequest, ModelRequest, ProductsRequest
 from commoncurve.engine.messages.stacks import Fold, Message, Tally, add, for_sites
 from commoncurve.engine.messages.survey import Survey, SurveyRequest
+from commoncurve.engine.sites.group_errors import group_errors_part
+from commoncurve.engine.sites.groups import cells_part, group_sums_part
 from commoncurve.engine.sites.products import products_part
 from commoncurve.engine.sites.residuals import finish_residuals, merge_residuals, residuals_part
 from commoncurve.engine.sites.rows import design_rows
@@ -19,9 +22,9 @@ from commoncurve.wide.messages import FormsRequest, KinshipRequest, TermsRequest
 
 def needs_whole_sites(request: Message) -> bool:
     """Whether `answer_site` must answer, because the work does not add over parts."""
-    if isinstance(request, ProductsRequest | ResidualsRequest):
+    if isinstance(request, ProductsRequest | ResidualsRequest | GroupsRequest):
         return request.model.extra > 0 or request.model.design.dense
-    return not isinstance(request, SurveyRequest)
+    return not isinstance(request, SurveyRequest | CellsRequest)
 
 
 def answers_shrink(request: Message) -> bool:
@@ -31,7 +34,7 @@ def answers_shrink(request: Message) -> bool:
 
 def takes_many_sites(request: ModelRequest) -> bool:
     """Whether `answer_part` can answer for several whole sites at once, from `joined_sites`."""
-    on_rows = ProductsRequest | ResidualsRequest | FamilyRequest
+    on_rows = ProductsRequest | ResidualsRequest | GroupsRequest | FamilyRequest
     return isinstance(request, on_rows) and not request.model.extra
 
 
@@ -50,10 +53,16 @@ def answer_part(
     """
     if isinstance(request, SurveyRequest):
         return survey_part(request, chunks, sparse)
+    if isinstance(request, CellsRequest):
+        return cells_part(request, chunks)
     assert isinstance(request, ModelRequest)
     blocks = design_rows(request, chunks, starts, keep)
     if isinstance(request, ProductsRequest):
         return products_part(request, blocks)
+    if isinstance(request, GroupErrorsRequest):
+        return group_errors_part(request, blocks)
+    if isinstance(request, GroupsRequest):
+        return group_sums_part(request, blocks)
     if isinstance(request, FamilyRequest):
         return request.answer(chunks, blocks)
     assert isinstance(request, ResidualsRequest)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from commoncurve.engine.fitting.census import Census, take_census
 from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.grouped.terms import beyond_groups
 from commoncurve.engine.fitting.pooled import pooled
 from commoncurve.engine.fitting.two_stage import as_fixed, with_random_effects
 from commoncurve.engine.messages.exchange import Exchange
@@ -35,6 +36,13 @@ def check_supported(options: Options) -> None:
         raise CommonCurveError(
             f"{formula.joints[0].label} needs method='pooled', and cannot go with sparse=, whose "
             "search guards only curves and linear terms against confounding."
+        )
+    if formula.groups and (feature := beyond_groups(options)):
+        raise CommonCurveError(
+            f"{feature} works with random effects of the site alone, and not beside the terms of "
+            f"{formula.groups[-1].label!r}. Give one factor as site=, with intercept='random'."
+            + " Or leave out cluster=, and add its column as (1 | g)."
+            * bool(options.cluster)
         )
     if options.method == "pooled":
         return

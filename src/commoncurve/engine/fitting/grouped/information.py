@@ -1,0 +1,201 @@
+"""How well the variances of several factors are known. The law is that of `variance_errors`.
+
+With V the rows' covariance, f = log|V| + log|H| has the derivatives tr(PE), -tr(PEPE) and
+2 tr(PEPEPE) along a change E in V. The first is exact at any variances, so the information and the
+third moment are its differences. The last parameter multiplies the noise, if that is estimated.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from commoncurve.engine.fitting.estimate import Variance
+from commoncurve.engine.fitting.louis import observed_information
+from commoncurve.engine.fitting.variance_errors import checked_inverse, law_of
+from commoncurve.engine.fitting.variance_law import KNOWN
+from commoncurve.engine.reml.groups import LEAST_VARIANCE, Evaluation
+from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrow import times
+
+# Differences are taken about variances of at least this, in standard units, by these shares of
+# them. Each leaves an error of about a thousandth in a standard error.
+LEAST, NEAR, APART = 1e-3, 1e-4, 2e-2
+
+
+@dataclass(frozen=True)
+class Change:
+    """Derivatives by one parameter: of the `traces`, H^-1, the levels' S and their coefficients."""
+
+    traces: list[Floats]
+    inverse: Floats
+    squares: list[Floats]
+    coefficients: Floats
+
+
+@dataclass(frozen=True)
+class GroupInformation:
+    """`common_scores` are the first block's levels', if their posterior is not normal."""
+
+    fitted: Evaluation
+    common_scores: Floats | None = None
+
+    @cached_property
+    def _at(self) -> Evaluation:
+        fitted = self.fitted
+        if min(np.linalg.eigvalsh(each)[0] for each in fitted.covariances) > LEAST:
+            return fitted
+        return fitted.search.at([each + LEAST * np.eye(len(each)) for each in fitted.covariances])
+
+    @cached_property
+    def _entries(self) -> list[tuple[int, Floats]]:
+        """Each parameter's component, and the change L E L' in its covariance."""
+        found = []
+        for k, each in enumerate(self._at.search.priors.components):
+            root = np.linalg.cholesky(self._at.covariances[k])
+            found += [(k, root @ np.maximum(move, move.T) @ root.T) for move in each.moves]
+        return found
+
+    @cached_property
+    def _present(self) -> Floats:
+        """The parameters that give the covariances themselves."""
+        moves = [move for each in self._at.search.priors.components for move in each.moves]
+        return np.array([float(move.trace() > 0) for move in moves])
+
+    def _along(self, matrices: list[Floats]) -> Floats:
+        return np.array([np.vdot(matrices[k], entry) for k, entry in self._entries])
+
+    def _moved(self, parameters: Floats) -> list[Floats]:
+        found = [each.copy() for each in self._at.covariances]
+        for size, (k, entry) in zip(parameters, self._entries, strict=True):
+            found[k] += size * entry
+        return found
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        at, found = self._at, []
+        for step in NEAR * np.eye(len(self._entries)):
+            near = at.search.at(self._moved(step))
+            lists = (near.traces, at.traces), (near.levels.squares, at.levels.squares)
+            traces, squares = ([(a - b) / NEAR for a, b in zip(*p, strict=True)] for p in lists)
+            inverse = (near.fit.inverse - at.fit.inverse) / NEAR
+            found.append(
+                Change(traces, inverse, squares, (near.coefficients - at.coefficients) / NEAR)
+            )
+        return found
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The inverse of the information. A noise that is known has no variance."""
+        matrix = -np.array([self._along(change.traces) for change in self.changes]) / 2
+        matrix, problem, present = (matrix + matrix.T) / 2, self._at.search.problem, self._present
+        if problem.scale:
+            return np.pad(checked_inverse(matrix, np.diag(matrix)), (0, 1))
+        first = self._along(self._at.traces)
+        cross = first / 2 - matrix @ present
+        last = problem.degrees / 2 - first @ present + present @ matrix @ present
+        whole = np.block([[matrix, cross[:, None]], [cross, last]])
+        return checked_inverse(whole, np.diag(whole))
+
+    def variance(self, component: int, rows: Floats, noise: float) -> Variance:
+        """The sum of the variances of `rows` @ u, for that component's u."""
+        fitted, functional = self.fitted, rows.T @ rows
+        weights = [
+            functional * (k == component) if k == component else 0 * each
+            for k, each in enumerate(fitted.covariances)
+        ]
+        direction = self.covariance @ np.append(self._along(weights), 0.0)
+        error = float(direction[:-1] @ self._along(weights))
+        value = float(np.vdot(functional, fitted.covariances[component]))
+        value = max(value - LEAST_VARIANCE * functional.trace(), 0.0)
+        slopes = self._along(fitted.slopes)
+        step = float(direction[:-1] @ slopes - direction[-1] * self._present @ slopes) / 2
+        ratio = self._observed(direction)[0] if self._is_first(component) else 1.0
+        return law_of(value, value - step, error / ratio, 2 * error, self._third(direction), noise)
+
+    def _third(self, direction: Floats) -> float:
+        """tr(PEPEPE) along a direction in all the parameters."""
+        size = APART / np.abs(direction).max()
+        if (key := (direction * size).round(9).tobytes()) not in self._thirds:
+            relative, slopes = direction[:-1] - direction[-1] * self._present, []
+            for step in (-size, 0.0, size):
+                noise = 1 + step * direction[-1]
+                at = self._at.search.at(self._moved(step * relative / noise)) if step else self._at
+                along = self._along(at.traces) @ relative / noise
+                slopes.append((at.search.problem.degrees * direction[-1] + along) / noise)
+            self._thirds[key] = float(np.diff(slopes, 2)[0]) * size / 2
+        return self._thirds[key] / size**3
+
+    @cached_property
+    def _thirds(self) -> dict[bytes, float]:
+        """A lone column's variance is asked for twice: as it is reported, and along its axis."""
+        return {}
+
+    def _is_first(self, component: int) -> bool:
+        return not self.fitted.search.priors.components[component].place
+
+    def _observed(self, direction: Floats) -> tuple[float, Floats]:
+        """As in `Information`, for the part of a direction that lies in the first block."""
+        at, common = self.fitted, self.common_scores
+        if common is None:
+            return 1.0, np.zeros(len(at.fit.inverse))
+        squares, products = np.zeros(len(common)), np.zeros(at.precision.shape)
+        for size, (k, entry) in zip(direction, self._entries, strict=False):
+            if self._is_first(k):
+                each = at.search.priors.components[k]
+                squares += size * np.vecdot(at.scores[k] @ entry, at.scores[k])
+                products[:, each.part.columns, each.part.columns] += (
+                    size * each.axes @ entry @ each.axes.T
+                )
+        found = times(at.precision + at.excess, products)
+        return observed_information(squares, found, common, at.fit.inverse)
+
+    @property
+    def coupling(self) -> Floats:
+        """What the errors in the first block's variances add to the covariance of theta."""
+        first = np.array([*(self._is_first(k) for k, _ in self._entries), False])
+        values, vectors = np.linalg.eigh(self.covariance * np.outer(first, first))
+        found = np.zeros(self.fitted.fit.inverse.shape)
+        for direction in (vectors * np.sqrt(values.clip(0))).T[-first.sum() :]:
+            ratio, crossed = self._observed(direction)
+            found += np.outer(move := self.fitted.fit.inverse @ crossed, move) / ratio
+        return found
+
+    def degrees(self, variances: Floats, changes: list[Floats]) -> Floats:
+        """Satterthwaite's, for some `variances` with these `changes` by each parameter."""
+        slopes = np.array([*changes, variances - np.tensordot(self._present, changes, 1)])
+        noise = np.vecdot(np.tensordot(self.covariance, slopes, 1), slopes, axis=0)
+        return np.asarray(np.clip(2 * variances**2 / np.maximum(noise, 1e-300), 1.0, KNOWN))
+
+    def theta_degrees(self, contrasts: Floats) -> float:
+        """Those of the mean variance of contrasts (d, k) of the fitted coefficients."""
+        weights, inverse = contrasts.T @ contrasts, self._at.fit.inverse
+        changes = [np.vdot(weights, change.inverse) for change in self.changes]
+        return float(self.degrees(np.vdot(weights, inverse), changes))
+
+    @property
+    def shrinkage(self) -> list[Floats]:
+        """Vectors (N,) whose squares add up to what the variances' errors add to the levels'.
+
+        That is twice the delta method's, as Prasad and Rao (1990, JASA 85) have it.
+        """
+        moves = [change.coefficients for change in self.changes]
+        moves.append(-np.tensordot(self._present, moves, 1))
+        values, vectors = np.linalg.eigh(self.covariance)
+        return list((vectors * np.sqrt(2 * values.clip(0))).T @ moves)
+
+
+class Known(GroupInformation):
+    """Where every level is fixed, only the noise is in doubt."""
+
+    @cached_property
+    def _at(self) -> Evaluation:
+        return replace(self.fitted)
+
+    def degrees(self, variances: Floats, changes: list[Floats]) -> Floats:
+        problem = self.fitted.search.problem
+        return np.full(np.shape(variances), KNOWN if problem.scale else problem.degrees)
+
+    @property
+    def shrinkage(self) -> list[Floats]:
+        return []
