@@ -109,6 +109,10 @@ CELLS = {
         f"random slopes, {name}": Mixed(plain.family, sites=40, quantile=plain.quantile)
         for name, plain in FAMILIES.items()
     },
+    "random slopes, cox, 300 sites of 10": Mixed("cox", sites=300, rows=10, slope=0.8),
+    "random slopes and curves of events, 8 visits": replace(
+        EVENTS, sites=400, rows=8, level=1.5, curve=0.5, equal=True
+    ),
     "random curves, cox": Mixed("cox", rows=100, curve=0.4),
     "random curves of events, 20 sites": replace(EVENTS, curve=0.4),
     "random slopes, clusters": Mixed(sites=40, cluster_rows=10),

@@ -61,8 +61,7 @@ class Family(Distribution):
         safe_share: A share of any Newton step that descends, however long it is.
         precision: The slope of REML's criterion at which the variances of one step are good enough.
         small_site_bias: Sites of n rows and q coefficients inflate the curve by this * (q / n)**2.
-        most_leverage: The limit on sqrt(sites) times a row's leverage on random coefficients.
-        quadrature_columns: The most random columns whose posterior is held on nodes.
+        quadrature_columns: The most directions in which a posterior is held on nodes.
         restriction: How much of log|H| REML's criterion keeps. With none, variances are by maximum
             likelihood, as other software has them.
         overdispersed: A sentence of advice, if another family has a likelihood for more variance.
@@ -82,7 +81,6 @@ class Family(Distribution):
     safe_share = 0.0
     precision = 1e-4
     small_site_bias = 0.0
-    most_leverage = np.inf
     quadrature_columns = 2
     restriction = 1.0
     overdispersed = ""

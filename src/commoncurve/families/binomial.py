@@ -28,8 +28,6 @@ class Binomial(Family):
     )
     # Matched pairs, where q / n is a half, inflate a small log odds ratio by a third.
     small_site_bias = 4 / 3
-    # In simulations of 100 to 2,000 sites, an SD was off by 0.7 to 1 of its standard error here.
-    most_leverage = 1.25
     wording = Wording(
         "logistic", "the log odds that {response} is {event}", "log odds", "odds ratio"
     )

@@ -54,7 +54,8 @@ def components_table(estimate: Estimate, level: float) -> pd.DataFrame:
     ratio, levels = estimate.model.family.wording.ratio, table["term"] == INTERCEPT
     if ratio and levels.any():
         for name, column in ("", "sd"), ("_lower", "lower"), ("_upper", "upper"):
-            table[f"median_ratio{name}"] = np.exp(np.sqrt(2) * ndtri(0.75) * table[column][levels])
+            gap = np.sqrt(2) * ndtri(0.75) * table[column][levels]
+            table[f"median_ratio{name}"] = np.exp(gap.clip(upper=np.log(np.finfo(float).max) - 1))
     return table
 
 

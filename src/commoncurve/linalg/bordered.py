@@ -139,6 +139,13 @@ class Inverse:
         first = self.conditional + times(times(self.conditional, self.through), self.conditional)
         return [first, *_squares(self.rest, self.roots[1:])]
 
+    @cached_property
+    def degrees(self) -> float:
+        """The trace of SG: the levels' effective degrees of freedom."""
+        own, top = self.conditional, self.gram.top
+        first = np.vdot(own, top) - np.vdot(own - times(times(own, top), own), self.through)
+        return float(first + sum(w[:, 0].size - np.einsum("jii->", w) for w in self.whitened))
+
     def times_rows(self, rows: LevelRows) -> Floats:
         """The entries of S u in the columns that each row u fills, (rows, slots)."""
         gram, width = self.gram, self.gram.width

@@ -3,8 +3,7 @@
 import numpy as np
 
 from commoncurve.engine.fitting.plan import Plan
-from commoncurve.engine.fitting.quadrature import MAX_VAGUENESS, site_doubt, vagueness
-from commoncurve.engine.fitting.solution import Solution, Solved
+from commoncurve.engine.fitting.solution import Solved
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Bools
 from commoncurve.model.options import Options
@@ -44,26 +43,6 @@ def check_site_sizes(solution: Solved) -> None:
             f"{inflation:.0%} too large. Let small sites borrow strength with intercept='random' "
             "and shared='*', or merge them. For matched sets or repeated visits, pass that column "
             "as cluster=, not site=."
-        )
-
-
-def check_shrinkage(solution: Solution) -> None:
-    """Refuse where so little is known of each site that the variances would be biased.
-
-    A normal posterior is right to first order in a row's leverage h on the random coefficients, and
-    in their variance v. Unlike errors, the rest does not shrink with m sites. Nodes need no limit.
-    """
-    working, model, rows = solution.working, solution.plan.model, solution.plan.rows
-    if working.shape is not None:
-        return check_likelihood(solution, len(rows))
-    sites, root = working.informative.schur.sites, np.sqrt(len(rows))
-    leverage = root * (sites.edf - sites.rank).sum() / solution.totals.trials
-    crowded = leverage > model.family.most_leverage
-    if crowded or vagueness(*site_doubt(working, solution.noise)) > MAX_VAGUENESS:
-        raise CommonCurveError(
-            f"The {len(rows):,} sites have too few {'rows' if crowded else 'events'} each for "
-            "random effects: their variance would be biased. For repeated visits or matched sets, "
-            "pass that column as cluster=, not site=. Otherwise merge sites."
         )
 
 

@@ -5,7 +5,7 @@ So sites average each row's score and information over the posterior, and the wo
 the right gradient for theta, and the right mean of u.
 
 The working model also gives u a normal law, with the covariance C = AA'. Where a site has much
-information, or over two random columns, that serves as the posterior. Otherwise the posterior is
+information, that serves as the posterior. Otherwise the posterior is
 held on Gauss-Hermite nodes A z, whose weights are corrected by how far the loss there departs from
 the working model's. Their covariance then differs from C, and `excess` tells REML so. Nodes and
 weights lag one step behind the fit, and converge with it.
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 # Nodes are used once a row's predictor has this posterior variance, on average. The normal law's
 # error is of the order of its square.
 VAGUE = 0.1
-# The most `vagueness` to accept without nodes. In simulations of 100 to 2,000 sites, a standard
-# deviation was off by 0.7 to 1 of its standard error there.
-MAX_VAGUENESS = 12.0
+# They are also used once sqrt(m) v**2 is this large, for that variance v at m sites. Without them, a
+# standard deviation was off by 0.7 to 1 of its standard error at four times this.
+VAGUE_SITES = 3.0
 # A vague posterior waits until no site's squared step is longer than this, at a noise of 1.
 # Misfit passes for dispersion till then, which would widen the posterior, and so add to the misfit.
 FAR = 25.0
@@ -56,33 +56,24 @@ class Shape:
     excess: Floats
 
 
-def site_doubt(working: Working, noise: float) -> tuple[Floats, Floats, float]:
-    """The arguments of `vagueness` for the sites."""
-    sites, unit = working.informative.schur.sites, working.plan.model.family.unit
-    return sites.edf - sites.rank, working.information, noise / unit**2
-
-
-def vagueness(edf: Floats, information: Floats, noise: float) -> float:
-    """sqrt(m) v**2 at m sites, where a row's predictor has the posterior variance v.
+def is_vague(edf: Floats, information: Floats, noise: float) -> bool:
+    """Whether to use nodes. A few sites with huge counts can hide the rest from an average.
 
     Each site's random coefficients have `edf` degrees of freedom, and its rows this `information`.
     """
     edf = np.maximum(edf, 1e-12)
-    variances = noise * edf / np.maximum(information, 1e-12)
-    return float(np.sqrt(len(edf)) * np.average(variances**2, weights=edf))
-
-
-def is_vague(edf: Floats, information: Floats, noise: float) -> bool:
-    """Whether to use nodes. A few sites with huge counts can hide the rest from an average."""
+    squares = np.average((noise * edf / np.maximum(information, 1e-12)) ** 2, weights=edf)
     average = noise * edf.sum() > VAGUE * information.sum()
-    return bool(average or vagueness(edf, information, noise) > MAX_VAGUENESS / 4)
+    return bool(average or np.sqrt(len(edf)) * squares > VAGUE_SITES)
 
 
 def posterior(working: Working, noise: float, longest: float) -> Posterior:
     """The sites', for the next step."""
     assert working.prior is not None
-    gram, most = working.newton.gram.blocks[1], working.plan.model.family.quadrature_columns
-    vague, last = is_vague(*site_doubt(working, noise)), working.at and working.at.posterior
+    gram, family = working.newton.gram.blocks[1], working.plan.model.family
+    sites, most = working.informative.schur.sites, family.quadrature_columns
+    vague = is_vague(sites.edf - sites.rank, working.information, noise / family.unit**2)
+    last = working.at and working.at.posterior
     return next_posterior(
         gram, working.prior.root, noise, vague, longest, most, last, working.shape
     )
@@ -100,8 +91,8 @@ def next_posterior(
 ) -> Posterior:
     """That after the `last`, where scores have `noise` times their information as variance.
 
-    The step's `longest` squared length at a site is in standard errors. Nodes serve at `most` so
-    many columns.
+    The step's `longest` squared length at a site is in standard errors. Nodes lie in at `most` so
+    many directions: those in which the sites differ most.
     """
     inner = small_inverses(times(times(root.T, gram), root) + np.eye(columns := root.shape[1]))[0]
     found = Posterior(inverse=times(times(root, inner), root.T), noise=np.full(len(gram), noise))
@@ -111,13 +102,31 @@ def next_posterior(
         near = last.nodes.near | (longest < 2 and abs(np.log(noise / last.noise[0])) < 0.1)
     elif vague and longest * noise > FAR:
         return structs.replace(found, noise=np.zeros(len(gram)))
-    elif vague and 0 < columns <= most:
-        z, logs = (np.broadcast_to(each, (len(gram), *each.shape)) for each in hermite(columns))
+    elif vague and columns and most:
+        grid = hermite(min(columns, most))
+        z, logs = (np.broadcast_to(each, (len(gram), *each.shape)) for each in grid)
         weights, near = softmax(logs, axis=1), np.zeros(len(gram), bool)
     else:
         return found
-    axes = np.sqrt(noise) * times(root, np.linalg.cholesky(inner))
-    return structs.replace(found, nodes=Nodes(axes=axes, z=z, weights=weights, near=near))
+    axes, duals = np.linalg.cholesky(inner), None
+    if columns > most:
+        leading = np.linalg.eigh(root.T @ (mean := gram.mean(axis=0)) @ root)[1][
+            :, : -most - 1 : -1
+        ]
+        pulled = mean @ root @ leading
+        before = (
+            last.nodes.duals[0] if last and last.nodes and last.nodes.duals is not None else pulled
+        )
+        signs = np.where(np.vecdot(root @ leading, before, axis=0) < 0, -1, 1)
+        leading, duals = (
+            leading * signs,
+            np.broadcast_to(pulled * signs, (len(gram), *pulled.shape)),
+        )
+        axes = inner @ leading @ np.linalg.inv(np.linalg.cholesky(leading.T @ inner @ leading)).mT
+    nodes = Nodes(
+        axes=np.sqrt(noise) * times(root, axes), z=z, weights=weights, near=near, duals=duals
+    )
+    return structs.replace(found, nodes=nodes)
 
 
 def shape_of(used: Posterior, gram: Floats, losses: Floats) -> Shape:
@@ -131,6 +140,8 @@ def shape_of(used: Posterior, gram: Floats, losses: Floats) -> Shape:
     # The excess is -C^-1 (posterior covariance - C) C^-1. An axis of no length has none.
     sizes = np.einsum("jii->i", gram) / len(gram)
     scaled = axes.swapaxes(1, 2) * sizes / noise[:, :, None]
+    if used.nodes.duals is not None:
+        scaled = used.nodes.duals.mT / np.sqrt(noise)[:, :, None]
     back = np.linalg.solve(scaled @ axes + 1e-6 * np.eye(z.shape[1]), scaled)
     return Shape(weights, -noise[:, :, None] * back.swapaxes(1, 2) @ surplus @ back)
 

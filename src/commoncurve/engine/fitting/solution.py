@@ -250,7 +250,9 @@ def solve_totals(
             shown = replace(problem, matrix=matrix, vector=vector)
         gains = np.repeat(gains, [block.stop - block.start for block in basis.blocks])
         each = gains[[penalty.start for penalty in basis.penalties.each]]
-        with _refusing_singular(model.options.mixed and origin is not None):
+        with _refusing_singular(
+            bool(model.options.mixed or model.formula.groups) and origin is not None
+        ):
             chosen = search.solve(shown, [v and v / g for v, g in zip(fixed, each, strict=True)])
             fit = chosen if even is None else PenalisedFit(problem, chosen.lambdas * each)
         return Solved(plan, totals, basis, chosen, fit, noise_factor, gains=gains)

@@ -9,7 +9,7 @@ from msgspec import structs
 from commoncurve.engine.fitting.assembly import assemble
 from commoncurve.engine.fitting.driver import minimise
 from commoncurve.engine.fitting.estimate import Comparison, Estimate
-from commoncurve.engine.fitting.limits import check_clusters, check_shrinkage, check_site_sizes
+from commoncurve.engine.fitting.limits import check_clusters, check_likelihood, check_site_sizes
 from commoncurve.engine.fitting.noise import MAX_RETUNINGS, is_off, pseudo_events
 from commoncurve.engine.fitting.plan import Plan, Reshaping
 from commoncurve.engine.fitting.pooling import needs_pooling, pooled_steps
@@ -111,7 +111,8 @@ class Stacked:
         extras = yield from solved.plan.model.family.finish(solved)
         estimate = structs.replace(estimate, extras=extras)
         if solved.working.prior is not None:
-            check_shrinkage(solved)
+            if solved.working.shape is not None:
+                check_likelihood(solved, len(solved.plan.names))
             return with_variance_errors(solved, estimate, meat.reply.local)
         if needs_pooling(solved):
             return structs.replace(estimate, comparison=(yield from _compared(solved)))

@@ -54,7 +54,8 @@ class Doubt:
     """What the loss is averaged over, and how its bias is reduced.
 
     Given the fixed coefficients, the random ones have the covariance `noise` * `random`. Their law
-    is normal, but for the first block's if it has `nodes`. With an inverse of the `whole`, each row
+    is normal, but for the first block's if it has `nodes`. Unless those are `blurred`, the
+    others are known too well to matter beside them. With an inverse of the `whole`, each row
     gains `events` times its leverage on the fixed ones of a pseudo-row. `recalibration` (m,) is as
     in `BiasReduction`.
     """
@@ -62,6 +63,7 @@ class Doubt:
     random: Inverse
     noise: float
     nodes: Nodes | None
+    blurred: bool
     whole: Inverse | None
     events: float
     recalibration: Floats

@@ -99,12 +99,16 @@ class Nodes(PerSite, frozen=True, kw_only=True):
 
     The nodes have these `weights` (m, Q), and the middle one is zero. Once the fit is `near`, a
     row's information is the loss's own curvature, which further off can all but vanish.
+
+    Where the axes span only part of the posterior, the rest is normal, and is at right angles to
+    the `duals` (m, q, r).
     """
 
     axes: Floats
     z: Floats
     weights: Floats
     near: Bools
+    duals: Floats | None = None
 
 
 class Posterior(PerSite, frozen=True, kw_only=True):

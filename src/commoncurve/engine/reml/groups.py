@@ -26,7 +26,7 @@ from commoncurve.linalg.bordered import Bordered, Inverse
 from commoncurve.model.levels import Block, Part
 
 MAX_STEPS = 100
-# Every variance gains this, in standard units, so that its root can be inverted. It is as good as 0.
+# Every variance gains this share of a level's sampling variance, so that it can be inverted.
 LEAST_VARIANCE = 1e-9
 
 
@@ -73,7 +73,12 @@ class Priors:
     components: list[Component]
 
     def covariances(self, roots: Sequence[Floats]) -> list[Floats]:
-        return [root @ root.T + LEAST_VARIANCE * np.eye(len(root)) for root in roots]
+        """A level's sampling variance is 1 in standard units, plus that of any finer factors."""
+        counts = np.array([each.block.count for each in self.components])
+        units = 1 + (counts > counts[:, None]) @ np.array([np.vdot(root, root) for root in roots])
+        return [
+            L @ L.T + LEAST_VARIANCE * u * np.eye(len(L)) for L, u in zip(roots, units, strict=True)
+        ]
 
     def inverse(self, gram: Bordered, covariances: Sequence[Floats], fixed: bool = True) -> Inverse:
         """S at these covariances or, with no `fixed`, that given the fixed coefficients."""
@@ -188,6 +193,12 @@ class Evaluation:
         return found
 
     @cached_property
+    def units(self) -> list[float]:
+        """For each component, the variance of a typical level's estimate before it is shrunken."""
+        each = zip(self.search.priors.components, self.traces, strict=True)
+        return [c.block.count * len(trace) / max(float(trace.trace()), 1e-300) for c, trace in each]
+
+    @cached_property
     def slopes(self) -> list[Floats]:
         """The derivative of the criterion by each covariance."""
         each = zip(self.search.priors.components, self.traces, self.scores, strict=True)
@@ -242,9 +253,9 @@ def best_roots(at: Evaluation, roots: list[Floats]) -> tuple[list[Floats], Evalu
         step = -vectors @ (gradient / unit @ vectors / np.maximum(np.abs(values), FLAT)) / unit
         gain, trials = -float(gradient @ step), _rescaled(at, roots)
         if gain > search.tolerance:
-            trials += [_moved(search, roots, step / 2**halvings) for halvings in range(12)]
+            trials += [_moved(at, roots, step / 2**halvings) for halvings in range(12)]
         elif not trials and released < len(roots):
-            trials, released = _released(at, roots), released + 1
+            trials, released = _released(at), released + 1
         search = replace(search, lambdas=at.fit.lambdas)
         for trial in trials:
             try:
@@ -260,39 +271,38 @@ def best_roots(at: Evaluation, roots: list[Floats]) -> tuple[list[Floats], Evalu
     raise CommonCurveError(RUNAWAY)
 
 
-def _moved(search: Search, roots: list[Floats], step: Floats) -> list[Floats]:
-    """No root moves by more than twice its size, or by 2 if it is small."""
-    components = search.priors.components
+def _moved(at: Evaluation, roots: list[Floats], step: Floats) -> list[Floats]:
+    """No root moves by more than twice the SD of a level's estimate."""
+    components = at.search.priors.components
     steps = np.split(step, np.cumsum([len(each.moves) for each in components])[:-1])
     changes = [np.tensordot(s, each.moves, 1) for s, each in zip(steps, components, strict=True)]
-    pairs = list(zip(roots, changes, strict=True))
-    longest = max(np.linalg.norm(c) / max(np.linalg.norm(root), 1) for root, c in pairs)
-    return [root + change / max(longest / 2, 1) for root, change in pairs]
+    longest = max(np.vdot(c, c) / unit for c, unit in zip(changes, at.units, strict=True)) ** 0.5
+    return [
+        root + change / max(longest / 2, 1) for root, change in zip(roots, changes, strict=True)
+    ]
 
 
 def _rescaled(at: Evaluation, roots: list[Floats]) -> list[list[Floats]]:
     """Far off, the average information is a poor guide, and MacKay's (1992) update a good one."""
     ratios = []
-    for covariance, trace, slope in zip(at.covariances, at.traces, at.slopes, strict=True):
-        large = np.trace(covariance) > LEAST_START**2
-        ratios.append(
-            1 - large * np.vdot(slope, covariance) / max(np.vdot(trace, covariance), FLAT)
-        )
+    for now, trace, slope, unit in zip(at.covariances, at.traces, at.slopes, at.units, strict=True):
+        ratio = 1 - np.vdot(slope, now) / max(np.vdot(trace, now), 1e-300)
+        ratios.append(ratio if now.trace() > LEAST_START**2 * unit else 1.0)
     if min(ratios) > 2 / 3 and max(ratios) < 3 / 2:
         return []
     return [[root * np.sqrt(r) for root, r in zip(roots, np.clip(ratios, 1e-2, 1e4), strict=True)]]
 
 
-def _released(at: Evaluation, roots: list[Floats]) -> list[list[Floats]]:
+def _released(at: Evaluation) -> list[list[Floats]]:
     """The slope in a root vanishes at zero. So try a variance there that would rather rise."""
-    changes = []
-    for each, slope, covariance in zip(
-        at.search.priors.components, at.slopes, at.covariances, strict=True
+    changes, search = [], at.search
+    for each, slope, now, unit in zip(
+        search.priors.components, at.slopes, at.covariances, at.units, strict=True
     ):
-        values, vectors = np.linalg.eigh(each.structured(slope))
-        flat = np.vecdot(covariance @ vectors, vectors, axis=0) < LEAST_START**2
-        rising = vectors[:, flat & (values < -np.sqrt(at.search.tolerance * each.block.count) * 10)]
-        changes.append(each.structured(rising @ rising.T))
+        values, vectors = np.linalg.eigh(each.structured(slope) * unit)
+        flat = np.vecdot(now @ vectors, vectors, axis=0) < LEAST_START**2 * unit
+        rising = vectors[:, flat & (values < -np.sqrt(search.tolerance * each.block.count) * 10)]
+        changes.append(unit * each.structured(rising @ rising.T))
     pairs = list(zip(at.covariances, changes, strict=True))
     sizes = LEAST_START ** np.arange(1, 4) if any(change.any() for change in changes) else []
     return [[np.linalg.cholesky(now + size * change) for now, change in pairs] for size in sizes]

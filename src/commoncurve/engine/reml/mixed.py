@@ -37,7 +37,7 @@ from commoncurve.model.design import Design, Model, width
 
 RUNAWAY = (
     "The random effects' variances have no finite estimate. That happens where nearly all events "
-    "are at one site, or a site's own coefficients give the outcome exactly."
+    "are at one site or level, or where its own coefficients give the outcome exactly."
 )
 MAX_EVALUATIONS = 2000
 # Rounding in the criterion stops a search by its values at about this slope.

@@ -45,7 +45,11 @@ class Spread:
             return cls.normal(rows.own_forms(posterior.inverse) * rows.at_site(posterior.noise))
         common = np.zeros((len(nodes.axes), rows.common))
         along = [rows.times(np.hstack([common, axis])) for axis in np.moveaxis(nodes.axes, 2, 0)]
-        return cls(nodes.z[0] @ along, nodes.weights.T[:, rows.site], True, bool(nodes.near.all()))
+        found = cls(nodes.z[0] @ along, nodes.weights.T[:, rows.site], True, bool(nodes.near.all()))
+        if nodes.duals is None:
+            return found
+        whole = rows.own_forms(posterior.inverse) * rows.at_site(posterior.noise)
+        return found.blurred(whole - np.square(along).sum(axis=0))
 
     def blurred(self, variances: Floats) -> "Spread":
         """With a further normal error in each row."""
@@ -93,7 +97,13 @@ class Averaged(Expansion):
         return self.rows.weighted(squares), expected * (1 - self.leverage)
 
     def at_nodes(self) -> tuple[Floats, Floats, Floats]:
-        return self.rows.counted(self.nodes[0]), self.rows.counted(self.nodes[1]), self._moments[0]
+        losses, scores, squares = map(self.spread.by_node, (*self.nodes[:2], self._moments[0]))
+        return self.rows.counted(losses), self.rows.counted(scores), squares
+
+    def beyond_linear(self) -> Floats:
+        scores, spread = self.rows.counted(self.nodes[1]), self.spread
+        varied = spread.mean(np.square(scores - spread.mean(scores)))
+        return varied - self.plain_information**2 * spread.mean(spread.moves**2)
 
     def recalibrated(self) -> tuple[Floats, Floats]:
         at, rows, family = self.at, self.rows, self.at.model.family

@@ -83,6 +83,10 @@ class Expansion:
         """The losses, scores and `observed` moments (Q, rows) at the posterior's `Nodes`."""
         raise NotImplementedError
 
+    def beyond_linear(self) -> Floats | float:
+        """How much more each score varies over any posterior than if it were linear."""
+        return 0.0
+
     def means(self, eta: Floats) -> Floats:
         """Each row's mean at this predictor, averaged over any posterior."""
         return self.at.model.family.mean(eta)

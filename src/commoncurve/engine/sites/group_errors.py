@@ -7,7 +7,6 @@ import numpy as np
 
 from commoncurve.engine.messages.groups import GroupErrors, GroupErrorsRequest, GroupErrorTotals
 from commoncurve.engine.messages.residuals import ResidualTotals
-from commoncurve.engine.sites.averaged import Spread
 from commoncurve.engine.sites.expansion import Expansion
 from commoncurve.engine.sites.groups import GroupedRows, grouped_rows
 from commoncurve.engine.sites.residuals import add_bins
@@ -41,7 +40,7 @@ def group_errors_part(request: GroupErrorsRequest, blocks: Iterable[Rows | Stret
         eta, ones = here.at.eta + moved, np.ones(len(moved))
         left = rows.sparse(design.size)[:, : design.common] @ fit.transform
         left -= levels.matrix @ fit.loadings
-        _add_variances(sums, each, here, spread, left, moved)
+        _add_variances(sums, each, here, left, moved)
         if request.at is not None:
             eta += request.at.doubt.recalibration[each.site]
         add_bins(bins, model, rows, here.residuals(eta))
@@ -59,11 +58,9 @@ def group_errors_part(request: GroupErrorsRequest, blocks: Iterable[Rows | Stret
             means = ones, law.mean(eta), law.slope(eta), spread.mean(law.mean(eta + spread.moves))
             for total, values in zip(sums.means, means, strict=True):
                 np.add.at(total, level, rows.counted(values))
-        if nodes and spread:
+        if nodes:
             seen, level = np.unique(each.level(layout[0]), return_inverse=True)
-            for total, scores in zip(
-                sums.node_scores, spread.by_node(here.at_nodes()[1]), strict=True
-            ):
+            for total, scores in zip(sums.node_scores, here.at_nodes()[1], strict=True):
                 total[seen] += group_sums(level, left, len(seen), scores)
     residuals = ResidualTotals(bins=bins, **totals)
     return GroupErrors(names=request.names, total=sums, residuals=residuals)
@@ -73,7 +70,6 @@ def _add_variances(
     sums: GroupErrorTotals,
     each: GroupedRows,
     here: Expansion,
-    spread: Spread | None,
     left: Floats,
     moved: Floats,
 ) -> None:
@@ -95,10 +91,7 @@ def _add_variances(
     )
     if fit.modelled:
         return
-    if spread is not None:
-        scores = here.at_nodes()[1]
-        varied = spread.mean(np.square(scores - spread.mean(scores)))
-        squares += varied - here.plain_information**2 * spread.mean(spread.moves**2)
+    squares += here.beyond_linear()
     share = 1 - 1 / (1 + fit.prior_events * fit.noise * forms[0] / model.family.unit**2)
     variance, _, noisiness, _ = estimated(
         np.sqrt(squares.clip(0)), kept, modelled, share, kept < EXACT, np.inf

@@ -106,7 +106,8 @@ class GroupedRows:
         level, first = self.level(self.blocks[0]), self.levels.value[:, : self.blocks[0].width]
         along = np.einsum("ia,iab->bi", first, nodes.axes[level])
         found = Spread(nodes.z[0] @ along, nodes.weights.T[:, level], True, bool(nodes.near.all()))
-        return found.blurred(doubt.noise * forms - np.square(along).sum(axis=0))
+        rest = doubt.noise * forms - np.square(along).sum(axis=0)
+        return found.blurred(rest) if doubt.blurred else found
 
     def expanded(self) -> tuple[Expansion, Spread | None]:
         """The loss, averaged over the posterior, with pseudo-rows for the fixed levels."""
@@ -145,7 +146,7 @@ def group_sums_part(request: GroupsRequest, blocks: Iterable[Rows | Stretch]) ->
     fold, totals = Fold[csr_array](add), np.zeros(4)
     fold.push(csr_array((size, size)))
     for each in grouped_rows(request, blocks):
-        (here, spread), levels, rows = each.expanded(), each.levels, each.rows
+        here, levels, rows = each.expanded()[0], each.levels, each.rows
         each.common.add_outer(lower, common * np.arange(common), here.information)
         for index, value in zip(levels.index.T, levels.value.T, strict=True):
             each.common.by(index.astype(np.int64)).add_to(arms, here.information * value)
@@ -163,10 +164,10 @@ def group_sums_part(request: GroupsRequest, blocks: Iterable[Rows | Stretch]) ->
         if model.family.dispersion.moments(False):
             moments += np.transpose(_moments(each, here))
         shape_sums += [terms.sum() for terms in here.shape_terms()]
-        if nodes and spread:
+        if nodes:
             level, (losses, _, squares) = each.level(layout[0]), here.at_nodes()
             for total, values in zip(node_sums, (losses, squares), strict=True):
-                for out, row in zip(total, spread.by_node(values), strict=True):
+                for out, row in zip(total, values, strict=True):
                     np.add.at(out, level, row)
     square = lower.reshape(common, common)
     found = GroupTotals(

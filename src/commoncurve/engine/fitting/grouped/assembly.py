@@ -39,7 +39,7 @@ from commoncurve.engine.messages.groups import (
 from commoncurve.engine.variance import variance_of
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Bools, Floats
-from commoncurve.linalg.arrow import SitePrior, times
+from commoncurve.linalg.arrow import SitePrior
 from commoncurve.model.design import Model, width
 from commoncurve.model.levels import Block, averaged_block
 
@@ -71,7 +71,7 @@ def concluded(stepped: GroupSolution) -> Exchange[Estimate]:
     reply = yield from ask(
         GroupErrorsRequest(**asked, numbers=numbers, at=real.at, fit=fit), GroupErrors
     )
-    information = GroupInformation(at) if real.roots else Known(at)
+    information = (GroupInformation if real.roots else Known)(at, real.roots)
     estimate = _assemble(stepped, solved, information, reply)
     extras = yield from plan.model.family.finish(
         replace(stepped, plan=replace(plan, model=estimate.model))
@@ -96,7 +96,7 @@ def _assemble(
     own_random = [each for each in information.fitted.search.priors.components if each.block.own]
     curves, events = curve_facts(solved, reply.residuals), plan.events
     effects = groups.random[len(groups.random) - len(own_random) :]
-    edf = sum(_degrees_taken(solved)) - solved.totals.rank
+    edf = working.levels.degrees - solved.totals.rank
     estimate = Estimate(
         model=_with_effects(model, stepped, shifts),
         names=plan.names,
@@ -122,22 +122,6 @@ def _assemble(
         notes=[*plan.notes, *term_notes(solved, curves)],
     )
     return with_between(estimate, transform, information.theta_degrees)
-
-
-def _degrees_taken(solved: GroupSolution) -> list[float]:
-    """Each block's effective degrees of freedom, given theta."""
-    levels = solved.working.levels
-    first = np.vdot(levels.conditional, levels.gram.top) - np.vdot(
-        times(
-            levels.conditional,
-            np.eye(levels.gram.width) - times(levels.gram.top, levels.conditional),
-        ),
-        levels.through,
-    )
-    return [
-        float(first),
-        *(w.shape[0] * w.shape[1] - float(np.einsum("jii->", w)) for w in levels.whitened),
-    ]
 
 
 def _with_nodes(

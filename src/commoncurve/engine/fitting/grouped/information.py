@@ -5,7 +5,7 @@ With V the rows' covariance, f = log|V| + log|H| has the derivatives tr(PE), -tr
 third moment are its differences. The last parameter multiplies the noise, if that is estimated.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,12 +14,12 @@ from commoncurve.engine.fitting.estimate import Variance
 from commoncurve.engine.fitting.louis import observed_information
 from commoncurve.engine.fitting.variance_errors import checked_inverse, law_of
 from commoncurve.engine.fitting.variance_law import KNOWN
-from commoncurve.engine.reml.groups import LEAST_VARIANCE, Evaluation
+from commoncurve.engine.reml.groups import Evaluation
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import times
 
-# Differences are taken about variances of at least this, in standard units, by these shares of
-# them. Each leaves an error of about a thousandth in a standard error.
+# Differences are taken about variances of at least this, in the `units` of `Evaluation`, by
+# these shares of them. Each leaves an error of about a thousandth in a standard error.
 LEAST, NEAR, APART = 1e-3, 1e-4, 2e-2
 
 
@@ -38,14 +38,21 @@ class GroupInformation:
     """`common_scores` are the first block's levels', if their posterior is not normal."""
 
     fitted: Evaluation
+    roots: list[Floats]
     common_scores: Floats | None = None
 
     @cached_property
     def _at(self) -> Evaluation:
-        fitted = self.fitted
-        if min(np.linalg.eigvalsh(each)[0] for each in fitted.covariances) > LEAST:
-            return fitted
-        return fitted.search.at([each + LEAST * np.eye(len(each)) for each in fitted.covariances])
+        pairs = list(zip(self.fitted.covariances, self.fitted.units, strict=True))
+        more = [
+            max(LEAST * unit - np.linalg.eigvalsh(now)[0], 0) * np.eye(len(now))
+            for now, unit in pairs
+        ]
+        if not any(each.any() for each in more):
+            return self.fitted
+        return self.fitted.search.at(
+            [now + each for (now, _), each in zip(pairs, more, strict=True)]
+        )
 
     @cached_property
     def _entries(self) -> list[tuple[int, Floats]]:
@@ -101,13 +108,11 @@ class GroupInformation:
         """The sum of the variances of `rows` @ u, for that component's u."""
         fitted, functional = self.fitted, rows.T @ rows
         weights = [
-            functional * (k == component) if k == component else 0 * each
-            for k, each in enumerate(fitted.covariances)
+            functional if k == component else 0 * each for k, each in enumerate(fitted.covariances)
         ]
         direction = self.covariance @ np.append(self._along(weights), 0.0)
         error = float(direction[:-1] @ self._along(weights))
-        value = float(np.vdot(functional, fitted.covariances[component]))
-        value = max(value - LEAST_VARIANCE * functional.trace(), 0.0)
+        value = float(np.square(rows @ self.roots[component]).sum())
         slopes = self._along(fitted.slopes)
         step = float(direction[:-1] @ slopes - direction[-1] * self._present @ slopes) / 2
         ratio = self._observed(direction)[0] if self._is_first(component) else 1.0
@@ -187,10 +192,6 @@ class GroupInformation:
 
 class Known(GroupInformation):
     """Where every level is fixed, only the noise is in doubt."""
-
-    @cached_property
-    def _at(self) -> Evaluation:
-        return replace(self.fitted)
 
     def degrees(self, variances: Floats, changes: list[Floats]) -> Floats:
         problem = self.fitted.search.problem

@@ -9,7 +9,7 @@ from commoncurve.engine.fitting.grouped.assembly import concluded
 from commoncurve.engine.fitting.grouped.priors import check_blocks, first_priors
 from commoncurve.engine.fitting.grouped.working import GroupSolution, GroupWorking, solve
 from commoncurve.engine.fitting.plan import Plan, Reshaping
-from commoncurve.engine.fitting.quadrature import is_vague, next_posterior, shape_of
+from commoncurve.engine.fitting.quadrature import VAGUE, is_vague, next_posterior, shape_of
 from commoncurve.engine.fitting.stacked import THETA_TOLERANCE
 from commoncurve.engine.fitting.steps import MAX_STEPS, SITE_TOLERANCE
 from commoncurve.engine.messages.exchange import Exchange, ask
@@ -25,7 +25,7 @@ from commoncurve.engine.messages.rounds import Posterior
 from commoncurve.engine.reml.mixed import RUNAWAY
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
-from commoncurve.linalg.bordered import Bordered
+from commoncurve.linalg.bordered import Bordered, Inverse
 from commoncurve.model.levels import blocks_of
 
 
@@ -58,7 +58,7 @@ class Grouped:
         self._length, doubt = theta + float(levels.mean()), self._doubt(solved, float(levels.max()))
         if reshaping is not None:
             plan = plan.model.family.replanned(plan, reshaping.shape, solved.totals)
-        slack = solved.noise * (1 + _shrunken_degrees(last).sum() + solved.totals.rank)
+        slack = solved.noise * (1 + last.levels.degrees)
         for _ in range(MAX_STEPS):
             sums = yield from _ask_sums(plan, at := Expanded(last.point + step, last.point, doubt))
             if sums.bend <= step @ last.times(step) + slack:
@@ -102,36 +102,37 @@ class Grouped:
         return concluded(solved)
 
     def _doubt(self, solved: GroupSolution, longest: float) -> Doubt:
-        """The first block has nodes if it is all random, and has few columns and little information."""
+        """The first block has nodes if it is all random, and has little information."""
         working, plan, noise = solved.working, solved.plan, solved.noise
-        family, first, random, whole = plan.model.family, working.blocks[0], working.levels, None
+        family, random, whole = plan.model.family, working.levels, None
         fixed = plan.reduces_bias or not all(term.random for term in plan.model.groups)
         if fixed and not plan.model.design.dense:
             covariances = working.priors.covariances(working.roots)
             random, whole = working.priors.inverse(working.gram, covariances, False), random
-        weights = working.sums.weights[first.columns].reshape(first.count, -1).max(axis=1)
-        root, gram = random.roots[0][0], working.gram.top
-        root = (
-            root[:, root.any(axis=0)] if whole or not working.priors.fixed[0].any() else root[:, :0]
-        )
+        root, gram, last = random.roots[0][0], working.gram.top, self._posterior
+        root = root[:, root.any(axis=0)]
         edf = np.einsum("jik,jik->j", random.conditional, gram)
-        vague = is_vague(edf, weights, noise / family.unit**2)
-        most = family.quadrature_columns * bool(root.size)
-        self._posterior = found = next_posterior(
-            gram, root, noise, vague, longest, most, self._posterior, working.shape
+        vague = is_vague(edf, working.weights(working.blocks[0]), noise)
+        most = family.quadrature_columns
+        found = next_posterior(gram, root, noise, vague, longest, most, last, working.shape)
+        self._posterior, nodes = found, found.nodes
+        others = noise * (random.degrees - edf.sum()) / solved.totals.information
+        blurred = others > VAGUE**2 or bool(nodes and nodes.duals is not None)
+        return Doubt(
+            random, float(found.noise[0]), nodes, blurred, whole, *_reduction(solved, whole)
         )
-        _, _, _, score, information, outcome, positive = working.sums.moments.T
-        if plan.model.options.intercept != "site":
-            score, information = score.sum(), information.sum()
-        shifts = np.zeros(len(plan.names))
-        if whole and working.at:
-            shifts = working.at.doubt.recalibration + np.clip(score / information, -1, 1)
-        events = (
-            min(noise, outcome.sum() / max(positive.sum(), 1))
-            if family.outcome.sides(np.ones(1))
-            else noise
-        )
-        return Doubt(random, float(found.noise[0]), found.nodes, whole, events, shifts)
+
+
+def _reduction(solved: GroupSolution, whole: Inverse | None) -> tuple[float, Floats]:
+    """The size of an event, as in `pseudo_events`, and each site's `recalibration`."""
+    at, noise = solved.working.at, solved.noise
+    _, _, _, score, information, outcome, positive = solved.working.sums.moments.T
+    if solved.plan.model.options.intercept != "site":
+        score, information = score.sum(), information.sum()
+    shifts = np.zeros(len(outcome))
+    if whole and at:
+        shifts = at.doubt.recalibration + np.clip(score / information, -1, 1)
+    return min(noise, outcome.sum() / positive.sum()), shifts
 
 
 def _ask_sums(plan: Plan, at: Expanded | None) -> Exchange[GroupTotals]:
@@ -144,11 +145,6 @@ def _ask_sums(plan: Plan, at: Expanded | None) -> Exchange[GroupTotals]:
     if sums.rows != plan.rows.sum():
         raise CommonCurveError("The rows changed during the fit.")
     return sums
-
-
-def _shrunken_degrees(working: GroupWorking) -> Floats:
-    """Those of each random level in the first block."""
-    return np.asarray(np.einsum("jik,jik->j", working.levels.conditional, working.gram.top))
 
 
 def _step(solved: GroupSolution) -> tuple[Floats, float, Floats]:
@@ -164,8 +160,7 @@ def _step(solved: GroupSolution) -> tuple[Floats, float, Floats]:
         moves = own[block.columns].reshape(block.count, -1)
         gram = working.gram.diagonal(block.start, block.count, block.width)
         lengths.append(np.einsum("ji,jik,jk->j", moves, gram, moves))
-        weights = working.sums.weights[block.columns].reshape(block.count, -1).max(axis=1)
-        reach = np.maximum(np.sqrt(lengths[-1].clip(0) / np.maximum(weights, 1e-300)) / unit, 1)
+        reach = np.maximum(np.sqrt(lengths[-1].clip(0) / working.weights(block)) / unit, 1)
         moves *= ((1 + np.log(reach)) / reach)[:, None]
     length = float(theta @ solved.totals.matrix @ theta)
     return (

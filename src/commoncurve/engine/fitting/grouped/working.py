@@ -45,6 +45,10 @@ class GroupWorking:
     def point(self) -> Floats:
         return np.zeros(len(self.sums.gradient)) if self.at is None else self.at.point
 
+    def weights(self, block: Block) -> Floats:
+        """Each level's sum of W."""
+        return self.sums.weights[block.columns].reshape(block.count, -1).max(axis=1, initial=1e-300)
+
     def times(self, vector: Floats) -> Floats:
         """U'WU times it."""
         sums, (theta, rest) = self.sums, np.split(vector, [len(self.columns)])
