@@ -9,6 +9,7 @@ from commoncurve.inference.queries import Queries
 from commoncurve.storage import file as storage
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
     from commoncurve.report.references import Reference
@@ -52,13 +53,17 @@ class Fit(Queries):
         level: float = 0.95,
         reference: Reference = None,
         margins: Tables = None,
+        profile: pd.DataFrame | None = None,
     ) -> None:
-        """Write one self-contained HTML file. The arguments are those of `summary`."""
+        """Write one self-contained HTML file, with the arguments of `summary`.
+
+        `profile` is a table of `profile()`, to show with its funnel.
+        """
         from commoncurve.report.sections import report
         from commoncurve.report.view import View
         from commoncurve.storage.atomic import write_atomically
 
-        write_atomically(path, report(View(self, level, reference, margins)).encode())
+        write_atomically(path, report(View(self, level, reference, margins, profile)).encode())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, which `commoncurve.load` reads."""

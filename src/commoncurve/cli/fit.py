@@ -28,6 +28,7 @@ def fit(
     margins_times: o.MarginsTimes = None,
     margins_risk: o.MarginsRisk = False,
     margins_undetermined: o.MarginsUndetermined = "error",
+    profile: o.Profile = False,
     level: o.Level = 0.95,
     family: o.Family = "gaussian",
     quantile: o.Quantile = None,
@@ -86,6 +87,8 @@ def fit(
         missing_in,
         storage_option,
     )
+    if profile and out is None:
+        raise CommonCurveError("--profile needs --out, for its table and its funnel plot.")
     if site_per_file and site is not None:
         raise CommonCurveError("Give --site or --site-per-file, not both.")
     files = _files(data, read) if out is not None or site_per_file else []
@@ -126,10 +129,11 @@ def fit(
         )
     try:
         tables = asked.tables(result, rows, level, read, by_site or paths or None)
+        compared = result.profile(rows, level, read=read) if profile else None
     except CommonCurveError:  # Margins that cannot be given do not cost the fit.
         deliver(result, out, level, anchors)
         raise
-    deliver(result, out, level, anchors, tables)
+    deliver(result, out, level, anchors, tables, compared)
 
 
 def _files(data: list[str], read: "ReadOptions") -> list["File"]:

@@ -222,6 +222,10 @@ MarginsTimes = Annotated[
 MarginsRisk = Annotated[
     bool, Option("--margins-risk", help="Give the risk by those times, which is 1 - survival.")
 ]
+Profile = Annotated[
+    bool,
+    Option("--profile", help="Write each site's observed and expected outcomes, and a funnel."),
+]
 MarginsUndetermined = Annotated[
     str,
     Option(

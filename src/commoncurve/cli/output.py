@@ -53,12 +53,13 @@ def deliver(
     level: float = 0.95,
     reference: Mapping[str | None, float] | None = None,
     margins: Sequence["pd.DataFrame"] = (),
+    profile: "pd.DataFrame | None" = None,
 ) -> None:
     """Print the summary and, with `out`, write the files."""
     from commoncurve.report import sections
     from commoncurve.report.view import View
 
-    view = View(fit, level, reference, margins)
+    view = View(fit, level, reference, margins, profile)
     summary = sections.summary(view)
     try:
         if out is not None:

@@ -10,6 +10,7 @@ from commoncurve.families import FAMILIES
 from commoncurve.model.events import with_event_column
 from commoncurve.report import sections
 from commoncurve.report.plots import svg
+from commoncurve.report.sections.profile import picture
 from commoncurve.report.sections.surfaces import pictures
 from commoncurve.report.sheets import to_csv
 from commoncurve.report.view import View
@@ -56,8 +57,8 @@ def _surfaces(view: View) -> pd.DataFrame | None:
 
 def _surface_picture(view: View) -> bytes | None:
     """A panel for each surface."""
-    found = [picture for surface in view.surfaces for picture in pictures(surface)]
-    panels = [panel for picture in found for panel in picture.panels]
+    found = [each for surface in view.surfaces for each in pictures(surface)]
+    panels = [panel for each in found for panel in each.panels]
     return svg.as_svg(replace(found[0], panels=panels)) if found else None
 
 
@@ -109,6 +110,10 @@ def makers() -> dict[str, Callable[[View], pd.DataFrame | bytes | None]]:
         "variance_components.csv": lambda view: view.components,
         "group_effects.csv": lambda view: (
             view.fit.group_effects(level=view.level) if view.grouping else None
+        ),
+        "profile.csv": lambda view: view.profile,
+        "funnel.svg": lambda view: (
+            None if view.profile is None else svg.as_svg(picture(view.profile))
         ),
         "margins.csv": _margins,
         "fit.json": lambda view: to_json(view.estimate),

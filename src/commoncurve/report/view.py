@@ -37,14 +37,20 @@ class Labels(NamedTuple):
 
 
 class View:
-    """The arguments are those of `Fit.summary`. A table is asked of the fit once, if at all.
+    """The arguments are those of `Fit.report`. A table is asked of the fit once, if at all.
 
     `words` are the family's, and are all that may differ by family.
     """
 
     def __init__(
-        self, fit: Queries, level: float = 0.95, reference: Reference = None, margins: Tables = None
+        self,
+        fit: Queries,
+        level: float = 0.95,
+        reference: Reference = None,
+        margins: Tables = None,
+        profile: pd.DataFrame | None = None,
     ) -> None:
+        self.profile = profile
         check_level(level)
         self.fit, self.estimate, self.model = fit, fit.estimate, fit.estimate.model
         self.options, self.words = self.model.options, self.model.family.wording

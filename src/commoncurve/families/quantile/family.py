@@ -91,6 +91,8 @@ class AnyQuantile(ObservedInformation, LeastSquares):
 
     def first_shape(self, census: Census) -> tuple[float, ...]:
         limits.check_tail(self.quantile, int(census.survey.counts.rows.sum()))
+        if census.options.mixed:
+            limits.check_site_tails(self.quantile, float(census.survey.counts.rows.mean()))
         if (counts := census.survey.responses) is None:
             return ()
         limits.check_values(len(counts.values))

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.errors import CommonCurveError
-from commoncurve.inference.profile import Totals
 from commoncurve.linalg.arrays import Floats
 from commoncurve.report.plots.axes import finish, legend_above, literal, new_axes, null_line
 from commoncurve.report.plots.theme import THEME
@@ -16,7 +15,7 @@ from commoncurve.report.plots.theme import THEME
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from commoncurve.data.sources import ReadOptions
+    from commoncurve.inference.profile import Totals
     from commoncurve.inference.queries import Queries
 
 LIMITS = {0.95: "--", 0.998: "-"}
@@ -27,7 +26,7 @@ def plot(
     ax: Axes | None,
     *,
     data: Any = None,
-    read: ReadOptions | None = None,
+    read: Any = None,
     color: str = "C0",
 ) -> Axes:
     if data is None:
@@ -37,6 +36,8 @@ def plot(
 
 def draw_funnel(ax: Axes, table: pd.DataFrame, color: str = "C0") -> Axes:
     """The limits are for a site with the typical variance at its size. Its own test may differ."""
+    from commoncurve.inference.profile import Totals  # Most summaries have no use for it.
+
     ratio, counted = "ratio" in table, table.attrs["counted"]
     sizes, values = (
         table["expected" if counted else "rows"],

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import structs
 
 from commoncurve.engine.fitting.estimate import Variance
 from commoncurve.engine.fitting.louis import observed_information
@@ -18,19 +19,18 @@ from commoncurve.engine.reml.groups import Evaluation
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import times
 
-# Differences are taken about variances of at least this, in the `units` of `Evaluation`, by
-# these shares of them. Each leaves an error of about a thousandth in a standard error.
-LEAST, NEAR, APART = 1e-3, 1e-4, 2e-2
+# Differences are taken about variances of at least this share of a level's sampling variance, and by
+# these shares of them. Less would be lost in rounding where one variance is a million times another.
+LEAST, NEAR, APART = 2e-2, 1e-4, 5e-2
 
 
 @dataclass(frozen=True)
 class Change:
-    """Derivatives by one parameter: of the `traces`, H^-1, the levels' S and their coefficients."""
+    """Derivatives by one parameter: of the `traces`, of H^-1, and of the levels' S."""
 
     traces: list[Floats]
     inverse: Floats
     squares: list[Floats]
-    coefficients: Floats
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,7 @@ class GroupInformation:
             lists = (near.traces, at.traces), (near.levels.squares, at.levels.squares)
             traces, squares = ([(a - b) / NEAR for a, b in zip(*p, strict=True)] for p in lists)
             inverse = (near.fit.inverse - at.fit.inverse) / NEAR
-            found.append(
-                Change(traces, inverse, squares, (near.coefficients - at.coefficients) / NEAR)
-            )
+            found.append(Change(traces, inverse, squares))
         return found
 
     @cached_property
@@ -116,7 +114,10 @@ class GroupInformation:
         slopes = self._along(fitted.slopes)
         step = float(direction[:-1] @ slopes - direction[-1] * self._present @ slopes) / 2
         ratio = self._observed(direction)[0] if self._is_first(component) else 1.0
-        return law_of(value, value - step, error / ratio, 2 * error, self._third(direction), noise)
+        # The law's floor is found where the differences were taken.
+        there = float(np.vdot(functional, self._at.covariances[component]))
+        law = law_of(there, value - step, error / ratio, 2 * error, self._third(direction), noise)
+        return structs.replace(law, value=noise * value)
 
     def _third(self, direction: Floats) -> float:
         """tr(PEPEPE) along a direction in all the parameters."""
@@ -178,17 +179,6 @@ class GroupInformation:
         changes = [np.vdot(weights, change.inverse) for change in self.changes]
         return float(self.degrees(np.vdot(weights, inverse), changes))
 
-    @property
-    def shrinkage(self) -> list[Floats]:
-        """Vectors (N,) whose squares add up to what the variances' errors add to the levels'.
-
-        That is twice the delta method's, as Prasad and Rao (1990, JASA 85) have it.
-        """
-        moves = [change.coefficients for change in self.changes]
-        moves.append(-np.tensordot(self._present, moves, 1))
-        values, vectors = np.linalg.eigh(self.covariance)
-        return list((vectors * np.sqrt(2 * values.clip(0))).T @ moves)
-
 
 class Known(GroupInformation):
     """Where every level is fixed, only the noise is in doubt."""
@@ -196,7 +186,3 @@ class Known(GroupInformation):
     def degrees(self, variances: Floats, changes: list[Floats]) -> Floats:
         problem = self.fitted.search.problem
         return np.full(np.shape(variances), KNOWN if problem.scale else problem.degrees)
-
-    @property
-    def shrinkage(self) -> list[Floats]:
-        return []
