@@ -1,7 +1,10 @@
-# Time one fit of mixed.py. The arguments are "curves" or "stroke", and a CSV file.
+# Time one fit of mixed.py. The arguments are "teaching", or "curves" or "stroke" and a CSV file.
 arguments <- commandArgs(trailingOnly = TRUE)
-rows <- read.csv(arguments[2], stringsAsFactors = TRUE)
-if (arguments[1] == "curves") {
+if (length(arguments) > 1) rows <- read.csv(arguments[2], stringsAsFactors = TRUE)
+if (arguments[1] == "teaching") {
+  suppressPackageStartupMessages(library(lme4))
+  took <- system.time(lmer(y ~ service * dept + (1 | s) + (1 | d), InstEval))
+} else if (arguments[1] == "curves") {
   suppressPackageStartupMessages(library(mgcv))
   rows$site <- factor(rows$site)
   formula <- y ~ s(w, bs = "cr", k = 20) + x + s(w, site, bs = "fs", k = 7, xt = "cr")

@@ -124,10 +124,10 @@ def test_sites_with_no_events_stay_in_and_a_default_fit_says_so():
     assert found.predict(data).sum() == pytest.approx(data["y"].sum(), 1e-3)
 
 
-def test_events_at_sites_of_four_rows_are_refused_with_three_random_columns():
-    design = replace(CELLS["random, 1,000 people with 4 visits"], family="binomial", sites=400)
-    with pytest.raises(cc.CommonCurveError, match=r"too few rows each.*cluster="):
-        fit(design.draw(0)[0], family="binomial", random=["treated", "x"])
+def test_events_at_sites_of_four_rows_find_their_variance_among_three_random_columns():
+    design = replace(CELLS["random, 4 visits, binomial, SD 2"], sites=400)
+    found = fit(design.draw(0)[0], family="binomial", random=["treated", "x"]).variance_components()
+    assert found["lower"][0] < 2 < found["upper"][0] < 3 and found["p_value"][1:].min() > 0.01
 
 
 @pytest.mark.parametrize(

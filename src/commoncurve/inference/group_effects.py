@@ -12,7 +12,7 @@ from commoncurve.inference.coefficients import SEPARATED, Reported
 from commoncurve.inference.contrast import Contrast
 from commoncurve.inference.quantiles import check_level
 from commoncurve.inference.random_effects import site_label
-from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrays import Ints
 from commoncurve.model.design import Design
 from commoncurve.model.levels import blocks_of
 from commoncurve.model.terms import GroupTerm
@@ -20,7 +20,7 @@ from commoncurve.model.terms import GroupTerm
 
 def level_names(estimate: Estimate, term: GroupTerm) -> list[str]:
     """Each level's labels, joined by colons. Any site is left out."""
-    _, *codes = np.unravel_index(term.cells, (len(estimate.names), *term.sizes))
+    _, *codes = np.unravel_index(term.cells, (len(estimate.names), *term.shape))
     each = [
         np.array(estimate.model.levels[f], object)[c]
         for f, c in zip(term.factors, codes, strict=True)
@@ -45,7 +45,7 @@ def effects_table(
 
 
 def _table(
-    group: str, levels: list[str], terms: list[str], rows: Floats, found: Contrast, level: float
+    group: str, levels: list[str], terms: list[str], rows: Ints, found: Contrast, level: float
 ) -> pd.DataFrame:
     keys = {"level": np.repeat(levels, len(terms)), "term": np.tile(terms, len(levels))}
     counts = {"rows": np.repeat(rows, len(terms))}
@@ -96,7 +96,7 @@ def with_wide_factors(table: pd.DataFrame, estimate: Estimate, level: float) -> 
             for each in (term.effects, found.errors, found.degrees)
         )
         each = Contrast.with_errors(*parts)
-        sites = np.array(estimate.names, object)[term.cells // term.sizes[0]]
+        sites = np.array(estimate.names, object)[term.cells // term.shape[0]]
         keys = {
             "site": sites if term.by_site else None,
             "term": [f"{term.label}[T.{name}]" for name in level_names(estimate, term)],

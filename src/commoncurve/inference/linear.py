@@ -115,7 +115,7 @@ class RowErrors:
     def errors(
         self, j: int, at: Ints, design: Floats, centred: bool = False
     ) -> tuple[Floats, Floats]:
-        """As `mean_errors`. If the design is `centred` on the site's mean row, so are the groups."""
+        """As `mean_errors`. If the design is `centred` on a mean row, so are the groups."""
         estimate, (common, own) = self.estimate, np.split(design, [self.rows.common], axis=1)
         if (groups := estimate.groups) is None:
             return mean_errors(estimate, j, common, own)

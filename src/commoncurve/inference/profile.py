@@ -1,8 +1,8 @@
 """Each site's outcomes beside those expected of its rows at an average site.
 
 That is indirect standardisation. A row's expected outcome is the fit's without the site's own
-effects, at the one level that makes the expected total the observed one. Under the hypothesis that a
-site is average, its total O has the mean E and the variance V (1 - V / sum V), where V adds the
+effects, at the one level that makes the expected total the observed one. Under the hypothesis that
+a site is average, its total O has the mean E and the variance V (1 - V / sum V), where V adds the
 model's variances. The factor allows for having fitted that level.
 """
 
@@ -22,6 +22,7 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.inference.prediction.new_rows import NewRows
 from commoncurve.inference.quantiles import LEAST_P, check_level
 from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.groups import group_sums
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def profile_table(estimate: Estimate, source: Source, level: float) -> pd.DataFr
             break
     means = family.mean(eta)
     observed, expected, variance = (
-        np.bincount(site, trials * each) for each in (y, means, family.variance(means))
+        group_sums(site, trials * each) for each in (y, means, family.variance(means))
     )
     variance *= estimate.dispersion * (1 - variance / variance.sum())
     counted, ratio = family.outcome.events(observed) is not None, family.wording.ratio

@@ -168,7 +168,7 @@ class Queries:
         return with_event_column(table, self.estimate.model)
 
     def variance_components(self, level: float = 0.95) -> pd.DataFrame:
-        """The standard deviation of each random effect between the levels of its `group`, with its interval.
+        """Each random effect's standard deviation between the levels of its `group`.
 
         `p_value` tests that it is zero. The correlations of intercept and slopes follow.
         """

@@ -215,7 +215,7 @@ def small_inverses(matrices: Floats) -> tuple[Floats, float]:
     """With the sum of their log-determinants."""
     if matrices.shape[-1] == 1:
         return 1 / matrices, float(np.log(matrices).sum())
-    return np.linalg.inv(matrices), float(np.linalg.slogdet(matrices)[1].sum())
+    return np.asarray(np.linalg.inv(matrices)), float(np.linalg.slogdet(matrices)[1].sum())
 
 
 def summed_products(left: Floats, right: Floats) -> Floats:

@@ -77,7 +77,7 @@ class Bordered:
 
     @cached_property
     def cells(self) -> tuple[Ints, Ints, Floats]:
-        """B by level: where each one's entries start, their columns, and their values (., width)."""
+        """B by level: where its entries start, their columns, and their values (., width)."""
         found = self.link.tobsr((self.width, 1))
         found.sort_indices()
         return found.indptr.astype(np.int64), found.indices.astype(np.int64), found.data[:, :, 0]

@@ -83,7 +83,7 @@ def terms_like(model: Model, options: Options) -> list[AnyTerm]:
 
 
 def shared_terms(options: Options) -> list[Term]:
-    """The formula's terms that `shared=` names, or that a `by` or a site's mean implies, in the formula's order."""
+    """The terms that `shared=` names, or a `by` or a site's mean implies, in their order."""
     formula, random = parse_formula(options.formula), random_terms(options)[0]
     terms = formula.terms
     named = _named(terms, [text for text in options.shared if text.strip() != EVERY_TERM], "shared")

@@ -68,9 +68,9 @@ def between_notes(found: Between | None) -> Iterator[str]:
         f"{found.names[k]} is {found.within[k]:.3g} and not {found.fitted[k]:.3g}" for k in most
     )
     yield (
-        f"Effects within sites differ from those between them (p = {found.p_value:.1g}), and random "
-        f"intercepts mix the two. Within sites, on the link scale, {'; '.join(each)}. For effects "
-        "within sites alone, add site_mean(x) for each, or use intercept='site'."
+        f"Effects within sites differ from those between them (p = {found.p_value:.1g}), and "
+        f"random intercepts mix the two. Within sites, on the link scale, {'; '.join(each)}. For "
+        "effects within sites alone, add site_mean(x) for each, or use intercept='site'."
     )
 
 

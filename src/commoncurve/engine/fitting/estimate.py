@@ -245,10 +245,10 @@ class LevelErrors(Struct, frozen=True, forbid_unknown_fields=True):
 class GroupEstimates(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=True):
     """What a fit with groups keeps beside their effects, which are in the model's terms.
 
-    The N coefficients of `model.levels` have the error xi - `loadings` @ delta. Cov(xi) is the noise
-    times the inverse of `gram` under the `roots`, as in `linalg.bordered`. Those are widened for
-    the doubt about the variances. What moves along `null`
-    is not determined. Each term has its `errors`, and each random one its variances, in `random`.
+    The N coefficients of `model.levels` have the error xi - `loadings` @ delta. Cov(xi) is the
+    noise times the inverse of `gram` under the `roots`, as in `linalg.bordered`. Those are widened
+    for the doubt about the variances. What moves along `null` is not determined. Each term has its
+    `errors`, and each random one its variances, in `random`.
     """
 
     gram: SparseMatrix

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 # Nodes are used once a row's predictor has this posterior variance, on average. The normal law's
 # error is of the order of its square.
 VAGUE = 0.1
-# They are also used once sqrt(m) v**2 is this large, for that variance v at m sites. Without them, a
-# standard deviation was off by 0.7 to 1 of its standard error at four times this.
+# They are also used once sqrt(m) v**2 is this large, for that variance v at m sites. Without them,
+# a standard deviation was off by 0.7 to 1 of its standard error at four times this.
 VAGUE_SITES = 3.0
 # A vague posterior waits until no site's squared step is longer than this, at a noise of 1.
 # Misfit passes for dispersion till then, which would widen the posterior, and so add to the misfit.
@@ -73,7 +73,7 @@ def posterior(working: Working, noise: float, longest: float) -> Posterior:
     gram, family = working.newton.gram.blocks[1], working.plan.model.family
     sites, most = working.informative.schur.sites, family.quadrature_columns
     vague = is_vague(sites.edf - sites.rank, working.information, noise / family.unit**2)
-    last = working.at and working.at.posterior
+    last = working.at.posterior if working.at else None
     return next_posterior(
         gram, working.prior.root, noise, vague, longest, most, last, working.shape
     )
@@ -108,25 +108,25 @@ def next_posterior(
         weights, near = softmax(logs, axis=1), np.zeros(len(gram), bool)
     else:
         return found
-    axes, duals = np.linalg.cholesky(inner), None
+    axes, duals = np.asarray(np.linalg.cholesky(inner)), None
     if columns > most:
-        leading = np.linalg.eigh(root.T @ (mean := gram.mean(axis=0)) @ root)[1][
-            :, : -most - 1 : -1
-        ]
-        pulled = mean @ root @ leading
-        before = (
-            last.nodes.duals[0] if last and last.nodes and last.nodes.duals is not None else pulled
-        )
-        signs = np.where(np.vecdot(root @ leading, before, axis=0) < 0, -1, 1)
-        leading, duals = (
-            leading * signs,
-            np.broadcast_to(pulled * signs, (len(gram), *pulled.shape)),
-        )
+        leading, pulled = _leading(gram.mean(axis=0), root, most, last.nodes if last else None)
         axes = inner @ leading @ np.linalg.inv(np.linalg.cholesky(leading.T @ inner @ leading)).mT
-    nodes = Nodes(
-        axes=np.sqrt(noise) * times(root, axes), z=z, weights=weights, near=near, duals=duals
-    )
+        duals = np.broadcast_to(pulled, (len(gram), *pulled.shape))
+    axes = np.sqrt(noise) * times(root, axes)
+    nodes = Nodes(axes=axes, z=z, weights=weights, near=near, duals=duals)
     return structs.replace(found, nodes=nodes)
+
+
+def _leading(gram: Floats, root: Floats, count: int, last: Nodes | None) -> tuple[Floats, Floats]:
+    """The directions of u that move a typical site's rows most, and their `duals`.
+
+    They point as the `last` did, whose weights they are to take.
+    """
+    leading = np.linalg.eigh(root.T @ gram @ root)[1][:, : -count - 1 : -1]
+    if last is not None and last.duals is not None:
+        leading *= np.where(np.vecdot((root @ leading).T, last.duals[0].T) < 0, -1, 1)
+    return leading, gram @ root @ leading
 
 
 def shape_of(used: Posterior, gram: Floats, losses: Floats) -> Shape:

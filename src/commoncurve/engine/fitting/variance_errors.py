@@ -141,7 +141,7 @@ class Information:
         return random_effects(axes, at.root, slope, variance, design, maps, noise)
 
     def rows_share(self, contrasts: Floats) -> float:
-        """The share of those contrasts' variance that is from the rows' noise, and not the sites'."""
+        """The share of those contrasts' variance that is from the rows, and not the sites."""
         influence = self.at.inverse @ contrasts.T
         between = np.square(self.at.root.T @ (self.at.arms @ influence)).sum()
         return float(max(1 - between / np.vdot(influence, contrasts.T), KNOWN**-0.5))

@@ -146,8 +146,9 @@ class GroupErrorTotals(Total, frozen=True, kw_only=True):
     `shared_noise` and `own_noise` (m, q) are half the variances of those coefficients' estimated
     variances. `spread` (m, 2) sums each site's squared scores, and what the model expects of them.
 
-    `rows` (3, N) counts those of each level, and then those on each of the outcome's `sides`, and `counts` is a fit's `level_counts`. `means` (4,
-    levels) is as in `SiteResiduals`. `node_scores` (Q, levels, k) sums R times the score.
+    `rows` (3, N) counts those of each level, and then those on each of the outcome's `sides`, and
+    `counts` is a fit's `level_counts`. `means` (4, levels) is as in `SiteResiduals`. `node_scores`
+    (Q, levels, k) sums R times the score.
     """
 
     meat: Floats

@@ -1,7 +1,7 @@
 """REML for the covariances of several grouping factors, from sparse cross-products.
 
-The criterion is that of `mixed`, with log|F'GF + I| from `linalg.bordered`. With V the covariance of
-the rows and P what estimating theta leaves of V^-1, its slope in a part's covariance is
+The criterion is that of `mixed`, with log|F'GF + I| from `linalg.bordered`. With V the covariance
+of the rows and P what estimating theta leaves of V^-1, its slope in a part's covariance is
 
     the sum over levels of X'PX - ss',   where s = X'Py.
 
@@ -244,7 +244,7 @@ def _within(component: Component, matrices: Floats) -> Floats:
 
 
 def best_roots(at: Evaluation, roots: list[Floats]) -> tuple[list[Floats], Evaluation, float]:
-    """Step from the `roots` of `at`. Also the squared distance that they went, in standard errors."""
+    """Step from the `roots` of `at`. Also how far they went, in squared standard errors."""
     search, first, released = at.search, at.criterion, 0
     for _ in range(MAX_STEPS):
         gradient, hessian = at.derivatives(roots)
@@ -284,10 +284,10 @@ def _moved(at: Evaluation, roots: list[Floats], step: Floats) -> list[Floats]:
 
 def _rescaled(at: Evaluation, roots: list[Floats]) -> list[list[Floats]]:
     """Far off, the average information is a poor guide, and MacKay's (1992) update a good one."""
-    ratios = []
+    ratios = list[float]()
     for now, trace, slope, unit in zip(at.covariances, at.traces, at.slopes, at.units, strict=True):
-        ratio = 1 - np.vdot(slope, now) / max(np.vdot(trace, now), 1e-300)
-        ratios.append(ratio if now.trace() > LEAST_START**2 * unit else 1.0)
+        ratio = 1 - np.vdot(slope, now) / max(float(np.vdot(trace, now)), 1e-300)
+        ratios.append(float(ratio) if now.trace() > LEAST_START**2 * unit else 1.0)
     if min(ratios) > 2 / 3 and max(ratios) < 3 / 2:
         return []
     return [[root * np.sqrt(r) for root, r in zip(roots, np.clip(ratios, 1e-2, 1e4), strict=True)]]
@@ -300,9 +300,9 @@ def _released(at: Evaluation) -> list[list[Floats]]:
         search.priors.components, at.slopes, at.covariances, at.units, strict=True
     ):
         values, vectors = np.linalg.eigh(each.structured(slope) * unit)
-        flat = np.vecdot(now @ vectors, vectors, axis=0) < LEAST_START**2 * unit
+        flat = np.diag(vectors.T @ now @ vectors) < LEAST_START**2 * unit
         rising = vectors[:, flat & (values < -np.sqrt(search.tolerance * each.block.count) * 10)]
         changes.append(unit * each.structured(rising @ rising.T))
     pairs = list(zip(at.covariances, changes, strict=True))
-    sizes = LEAST_START ** np.arange(1, 4) if any(change.any() for change in changes) else []
+    sizes = LEAST_START ** np.arange(1, 4 if any(change.any() for change in changes) else 1)
     return [[np.linalg.cholesky(now + size * change) for now, change in pairs] for size in sizes]

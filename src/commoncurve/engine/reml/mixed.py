@@ -280,8 +280,8 @@ def _polished(objective: Callable[[Floats], tuple[float, Floats]], start: Floats
 def fixed_directions(model: Model, means: Floats) -> Floats:
     """The columns (q, f) along which a site's coefficients move freely.
 
-    A random intercept is the site's level at the `means`, over all sites, of its fixed terms. At zero
-    it would depend on where each of them is measured from.
+    A random intercept is the site's level at the `means`, over all sites, of its fixed terms. At
+    zero it would depend on where each of them is measured from.
     """
     design = model.design
     directions = np.eye(len(design.random))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,12 +46,11 @@ def group_errors_part(request: GroupErrorsRequest, blocks: Iterable[Rows | Stret
             eta += request.at.doubt.recalibration[each.site]
         add_bins(bins, model, rows, here.residuals(eta))
         totals.update(here.totals(eta))
+        filled = replace(levels, value=1.0 * (levels.value != 0)).matrix
         for total, marks in zip(
             sums.rows, [ones, *model.family.outcome.sides(here.at.y)], strict=False
         ):
-            np.add.at(
-                total, levels.index.ravel(), ((levels.value != 0) * (1.0 * marks[:, None])).ravel()
-            )
+            total += np.asarray(marks, float) @ filled
         each.common.add_to(sums.counts[:1], ones)
         each.common.add_to(sums.counts[1:], here.at.y * rows.counted(ones))
         if spread is not None:

@@ -26,6 +26,7 @@ from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows, Stretch, outcome, values_of
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.bordered import LevelRows
+from commoncurve.linalg.groups import group_sums
 from commoncurve.linalg.sparse_rows import SparseRows
 from commoncurve.model.levels import Block, blocks_of
 from commoncurve.model.terms.base import Values
@@ -114,7 +115,9 @@ class GroupedRows:
         at, rows, model = self.request.at, self.rows, self.request.model
         y = outcome(model, rows.chunk)
         if at is None:
-            return model.family.expand(rows, Predictors(model, y, *[rows.offset] * 2, None)), None
+            return model.family.expand(
+                rows, Predictors(model, y, rows.offset, rows.offset, None)
+            ), None
         doubt, (eta, previous) = at.doubt, (self.times(each) for each in (at.point, at.previous))
         forms, fixed = doubt.random.forms(self.levels), None
         if doubt.whole is not None:
@@ -162,7 +165,7 @@ def group_sums_part(request: GroupsRequest, blocks: Iterable[Rows | Stretch]) ->
         crowding, bend = np.square(here.leverage).sum(), here.bend().sum() if at else 0.0
         totals += len(rows.site), here.loss.sum(), bend, crowding
         if model.family.dispersion.moments(False):
-            moments += np.transpose(_moments(each, here))
+            moments += _moments(each, here)
         shape_sums += [terms.sum() for terms in here.shape_terms()]
         if nodes:
             level, (losses, _, squares) = each.level(layout[0]), here.at_nodes()
@@ -188,8 +191,8 @@ def group_sums_part(request: GroupsRequest, blocks: Iterable[Rows | Stretch]) ->
     return GroupSums(names=request.names, total=found)
 
 
-def _moments(each: GroupedRows, here: Expansion) -> list[Floats]:
+def _moments(each: GroupedRows, here: Expansion) -> Floats:
     y = here.at.y
-    by_row = *here.dispersion_terms(), here.plain_information, *here.recalibrated()
-    by_row += each.rows.counted(y), 1.0 * (y > 0)
-    return [np.bincount(each.site, values, each.request.count) for values in by_row]
+    outcomes = each.rows.counted(y), np.where(y > 0, 1.0, 0.0)
+    by_row = *here.dispersion_terms(), here.plain_information, *here.recalibrated(), *outcomes
+    return group_sums(each.site, np.column_stack(by_row), each.request.count)

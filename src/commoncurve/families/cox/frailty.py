@@ -1,4 +1,4 @@
-"""The partial likelihood's Hessian for a sparse design of many levels, in the terms of `hazards`."""
+"""The partial likelihood's Hessian for a sparse design of many levels. See `hazards`."""
 
 import numpy as np
 from scipy.sparse import csr_array

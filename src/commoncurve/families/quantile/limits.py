@@ -4,8 +4,8 @@ from commoncurve.errors import CommonCurveError
 
 MAX_HEAP = 0.1
 MIN_TAIL = 10
-# With 0.4 and 0.8 rows beyond the quantile at each of 400 sites, an SD between them was off by up to
-# 11 and 1 standard errors. With 1.6 or more it was within 6%.
+# With 0.4 and 0.8 rows beyond the quantile at each of 400 sites, an SD between them was off by up
+# to 11 and 1 standard errors. With 1.6 or more it was within 6%.
 MIN_SITE_TAIL = 1.5
 
 

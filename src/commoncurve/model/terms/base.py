@@ -41,7 +41,7 @@ class Fitted:
 
 
 class Term(Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=True, tag=True):
-    """`scope` says whether one set of coefficients serves all sites, or each site or group has its own.
+    """`scope` says whether its coefficients serve all sites, or each site or group has its own.
 
     A `random` term comes twice: a common one for the mean, and each site's normal deviation.
     """

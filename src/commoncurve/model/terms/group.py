@@ -14,16 +14,17 @@ from commoncurve.model.terms.site_curve import SiteCurveTerm
 class GroupTerm(Term, frozen=True, kw_only=True):
     """Each level has a coefficient for each column of the `terms`. They are `random`, or fixed.
 
-    A level is a cell of the `factors`, which have `sizes` levels, and of the site if `by_site`.
-    Cells are numbered with the last factor fastest, and `cells` lists those that have rows. A fixed
-    factor's baseline is no level. The term has no columns in the design: see `model.levels`.
+    A level is a cell of the `factors`, which have this `shape` in levels, and of the site if
+    `by_site`. Cells are numbered with the last factor fastest, and `cells` lists those that have
+    rows. A fixed factor's baseline is no level. The term has no columns in the design: see
+    `model.levels`.
 
     Once it is fitted it has `effects` (levels, columns), which enter each row's offset. So do its
     `shifts` (levels,), which average the mean over the effects' posterior.
     """
 
     factors: tuple[str, ...]
-    sizes: tuple[int, ...]
+    shape: tuple[int, ...]
     by_site: bool = False
     terms: list[LinearTerm | SiteCurveTerm]
     cells: Ints
@@ -41,19 +42,19 @@ class GroupTerm(Term, frozen=True, kw_only=True):
 
     @cached_property
     def _complete(self) -> bool:
-        return not self.by_site and len(self.cells) == prod(self.sizes)
+        return not self.by_site and len(self.cells) == prod(self.shape)
 
     def cell(self, values: Values, site: Ints) -> Ints:
         """Each row's number, which is negative if a factor has a level that is new."""
         found = site.astype(np.int64) * self.by_site
-        for factor, size in zip(self.factors, self.sizes, strict=True):
+        for factor, size in zip(self.factors, self.shape, strict=True):
             code = values.codes[factor]
             found = np.where((code < 0) | (found < 0), -1, found * size + code)
         return found
 
     def at_baseline(self, cell: Ints) -> Bools:
         """Whether each cell lies at a fixed factor's baseline, and so has no coefficient."""
-        return np.asarray((cell >= 0) & (cell % self.sizes[-1] == 0) & (not self.random))
+        return np.asarray((cell >= 0) & (cell % self.shape[-1] == 0) & (not self.random))
 
     def level(self, values: Values, site: Ints) -> Ints:
         """Each row's place among the `cells`, or -1."""

@@ -9,7 +9,14 @@ import pandas as pd
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
-from commoncurve.report.plots.axes import finish, legend_above, literal, new_axes, null_line
+from commoncurve.report.plots.axes import (
+    finish,
+    legend_above,
+    literal,
+    new_axes,
+    null_line,
+    ratio_ticks,
+)
 from commoncurve.report.plots.theme import THEME
 
 if TYPE_CHECKING:
@@ -71,7 +78,7 @@ def draw_funnel(ax: Axes, table: pd.DataFrame, color: str = "C0") -> Axes:
     ]
     ax.set_xscale("log")
     ax.set_ylim(min(shown) - np.ptp(shown) / 20, max(shown) + np.ptp(shown) / 20)
-    ax.xaxis.set_major_formatter("{x:,g}")
+    ratio_ticks(ax.xaxis, *ax.get_xlim())
     legend_above(ax, ncols=2)
     up = "observed ÷ expected" if ratio else "observed less expected mean"
     return finish(ax, "expected events" if counted else "rows", up)

@@ -18,7 +18,7 @@ from commoncurve.engine.fitting.estimate import (
 )
 from commoncurve.engine.fitting.grouped.information import GroupInformation, Known
 from commoncurve.engine.fitting.grouped.levels import Levels
-from commoncurve.engine.fitting.grouped.working import GroupSolution, solve
+from commoncurve.engine.fitting.grouped.working import GroupSolution, solve, sums_request
 from commoncurve.engine.fitting.limits import check_likelihood, check_site_sizes
 from commoncurve.engine.fitting.sandwich import theta_covariance
 from commoncurve.engine.fitting.tabled import total_summaries
@@ -28,7 +28,6 @@ from commoncurve.engine.messages.groups import (
     GroupErrors,
     GroupErrorsRequest,
     GroupFit,
-    SiteNumbers,
 )
 from commoncurve.engine.variance import variance_of
 from commoncurve.linalg.arrays import Floats
@@ -55,12 +54,8 @@ def concluded(stepped: GroupSolution) -> Exchange[Estimate]:
         corrected=variance.corrected,
         prior_events=variance.prior_events,
     )
-    count = len(plan.names)
-    asked = {"names": plan.names, "model": plan.model, "setup": plan.setup, "count": count}
-    numbers = SiteNumbers(places=np.arange(count))
-    reply = yield from ask(
-        GroupErrorsRequest(**asked, numbers=numbers, at=real.at, fit=fit), GroupErrors
-    )
+    asked = structs.asdict(sums_request(plan, real.at))
+    reply = yield from ask(GroupErrorsRequest(**asked, fit=fit), GroupErrors)
     information = (GroupInformation if real.roots else Known)(at, real.roots)
     estimate = _assemble(stepped, solved, information, reply)
     extras = yield from plan.model.family.finish(

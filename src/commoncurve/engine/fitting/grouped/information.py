@@ -19,8 +19,9 @@ from commoncurve.engine.reml.groups import Evaluation
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import times
 
-# Differences are taken about variances of at least this share of a level's sampling variance, and by
-# these shares of them. Less would be lost in rounding where one variance is a million times another.
+# Differences are taken about variances of at least this share of a level's sampling variance, and
+# by these shares of them. Less would be lost in rounding where one variance is a million times
+# another.
 LEAST, NEAR, APART = 2e-2, 1e-4, 5e-2
 
 
@@ -170,14 +171,14 @@ class GroupInformation:
     def degrees(self, variances: Floats, changes: list[Floats]) -> Floats:
         """Satterthwaite's, for some `variances` with these `changes` by each parameter."""
         slopes = np.array([*changes, variances - np.tensordot(self._present, changes, 1)])
-        noise = np.vecdot(np.tensordot(self.covariance, slopes, 1), slopes, axis=0)
+        noise = (np.tensordot(self.covariance, slopes, 1) * slopes).sum(axis=0)
         return np.asarray(np.clip(2 * variances**2 / np.maximum(noise, 1e-300), 1.0, KNOWN))
 
     def theta_degrees(self, contrasts: Floats) -> float:
         """Those of the mean variance of contrasts (d, k) of the fitted coefficients."""
         weights, inverse = contrasts.T @ contrasts, self._at.fit.inverse
-        changes = [np.vdot(weights, change.inverse) for change in self.changes]
-        return float(self.degrees(np.vdot(weights, inverse), changes))
+        changes = [np.tensordot(weights, change.inverse) for change in self.changes]
+        return float(self.degrees(np.tensordot(weights, inverse), changes))
 
 
 class Known(GroupInformation):

@@ -29,7 +29,7 @@ from commoncurve.model.levels import Block, averaged_block
 
 @dataclass(frozen=True)
 class Levels:
-    """The point is that `stepped` to, and the errors are as `solved`. Theta has the `covariance`."""
+    """The point is that `stepped` to, and the errors are as `solved`, with theta's given."""
 
     stepped: GroupSolution
     solved: GroupSolution
@@ -149,7 +149,7 @@ class Levels:
         )
 
     def sites(self) -> SiteEstimates:
-        """A site's xi holds the errors of the other levels too, so it may be tied to other sites'."""
+        """A site's xi holds the other levels' errors too, so it may be tied to other sites'."""
         plan, working, sums = self.solved.plan, self.solved.working, self.sums
         design, count, size = plan.model.design, len(plan.names), width(plan.model.design.own)
         modelled, null = np.zeros((2, count, size, size))

@@ -7,7 +7,12 @@ import numpy as np
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.grouped.assembly import concluded
 from commoncurve.engine.fitting.grouped.priors import check_blocks, first_priors
-from commoncurve.engine.fitting.grouped.working import GroupSolution, GroupWorking, solve
+from commoncurve.engine.fitting.grouped.working import (
+    GroupSolution,
+    GroupWorking,
+    solve,
+    sums_request,
+)
 from commoncurve.engine.fitting.plan import Plan, Reshaping
 from commoncurve.engine.fitting.quadrature import VAGUE, is_vague, next_posterior, shape_of
 from commoncurve.engine.fitting.stacked import THETA_TOLERANCE
@@ -16,10 +21,8 @@ from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.engine.messages.groups import (
     Doubt,
     Expanded,
-    GroupsRequest,
     GroupSums,
     GroupTotals,
-    SiteNumbers,
 )
 from commoncurve.engine.messages.rounds import Posterior
 from commoncurve.engine.reml.mixed import RUNAWAY
@@ -136,12 +139,7 @@ def _reduction(solved: GroupSolution, whole: Inverse | None) -> tuple[float, Flo
 
 
 def _ask_sums(plan: Plan, at: Expanded | None) -> Exchange[GroupTotals]:
-    count = len(plan.names)
-    numbers = SiteNumbers(places=np.arange(count))
-    request = GroupsRequest(
-        names=plan.names, model=plan.model, setup=plan.setup, numbers=numbers, count=count, at=at
-    )
-    sums = (yield from ask(request, GroupSums)).total
+    sums = (yield from ask(sums_request(plan, at), GroupSums)).total
     if sums.rows != plan.rows.sum():
         raise CommonCurveError("The rows changed during the fit.")
     return sums

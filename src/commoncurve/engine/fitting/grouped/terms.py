@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -64,7 +65,7 @@ def group_terms(census: Census, curves: Mapping[str, SiteCurveTerm]) -> list[Gro
     found = []
     for term, wanted in _outlines(census):
         if (cells := census.cells.get(term.label)) is None:
-            cells = np.arange(term.sizes[0])
+            cells = np.arange(term.shape[0])
         terms = [*term.terms, *(curves[label] for label in wanted)]
         found.append(structs.replace(term, terms=terms, cells=cells[~term.at_baseline(cells)]))
     return found
@@ -84,7 +85,7 @@ def with_cells(census: Census) -> Exchange[Census]:
 
 def _outlines(census: Census) -> Iterator[tuple[GroupTerm, tuple[str, ...]]]:
     """Each term with no cells or curves yet, and the variables of its curves."""
-    levels, none = census.levels, np.zeros(0, np.int64)
+    levels, outline = census.levels, partial(GroupTerm, scope="group", cells=np.zeros(0, np.int64))
     for group in census.formula.groups:
         present = list(map(labels_of, group.terms))
         linear = (coded(term, levels, present, "site") for term in group.terms)
@@ -98,10 +99,20 @@ def _outlines(census: Census) -> Iterator[tuple[GroupTerm, tuple[str, ...]]]:
                 f"The random term of {group.label!r} is too large. It may have {MAX_RANDOM} "
                 "columns, since each pair has a covariance, and factors of 2**63 cells."
             )
-        parts = {"factors": factors, "sizes": sizes, "terms": terms, "cells": none}
-        yield GroupTerm(label=group.label, scope="group", random=True, **parts), group.curves
+        yield (
+            outline(label=group.label, random=True, factors=factors, shape=sizes, terms=terms),
+            group.curves,
+        )
     for term in wide_factors(census):
         own = len(census.survey.names) > 1 and term not in shared_terms(census.options)
-        level = coded(Term(()), levels, [], "site")
-        parts = {"factors": (term.label,), "sizes": (len(levels[term.label]),), "cells": none}
-        yield GroupTerm(label=term.label, scope="group", by_site=own, terms=[level], **parts), ()
+        label, level = term.label, coded(Term(()), levels, [], "site")
+        yield (
+            outline(
+                label=label,
+                by_site=own,
+                factors=(label,),
+                shape=(len(levels[label]),),
+                terms=[level],
+            ),
+            (),
+        )

@@ -9,7 +9,7 @@ from msgspec import structs
 from commoncurve.engine.fitting.plan import Plan
 from commoncurve.engine.fitting.quadrature import Shape
 from commoncurve.engine.fitting.solution import Solved, solve_totals
-from commoncurve.engine.messages.groups import Expanded, GroupTotals
+from commoncurve.engine.messages.groups import Expanded, GroupsRequest, GroupTotals, SiteNumbers
 from commoncurve.engine.messages.rounds import Point, SiteValues
 from commoncurve.engine.messages.totals import WorkingTotals
 from commoncurve.engine.reml import search
@@ -129,7 +129,7 @@ class GroupWorking:
             explained=-self.totals.explained,
         )
         parts = self.priors, self.gram, sums.arms @ transform, self.rhs[1], problem
-        family, excess = self.plan.model.family, self.shape and self.shape.excess
+        family, excess = self.plan.model.family, self.shape.excess if self.shape else None
         rest = spans, family.precision, excess, family.restriction
         covariances = self.priors.covariances(self.roots)
         return Evaluation(Search(*parts, solved.fit.lambdas, *rest), covariances, self.levels)
@@ -155,6 +155,14 @@ class GroupSolution(Solved):
     def point(self) -> Point:
         own = [self.of(block) for block in self.working.blocks if block.own]
         return Point(self.theta, SiteValues(values=[*own, np.zeros((len(self.plan.names), 0))][0]))
+
+
+def sums_request(plan: Plan, at: Expanded | None) -> GroupsRequest:
+    count = len(plan.names)
+    numbers = SiteNumbers(places=np.arange(count))
+    return GroupsRequest(
+        names=plan.names, model=plan.model, setup=plan.setup, numbers=numbers, count=count, at=at
+    )
 
 
 def solve(working: GroupWorking, like: Solved | None = None, hold: bool = False) -> GroupSolution:
