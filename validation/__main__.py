@@ -24,6 +24,7 @@ from validation import (
     mixed,
     outcomes,
     power,
+    risks,
     shapes,
     surfaces,
     tables,
@@ -37,6 +38,7 @@ PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
     "further": (100, {n: partial(calibration.run, cell) for n, cell in outcomes.FURTHER.items()}),
     "mixed": (150, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
     "levels": (150, {name: cell.run for name, cell in levels.CELLS.items()}),
+    "risks": (200, {name: cell.run for name, cell in risks.CELLS.items()}),
     "groups": (200, {name: cell.run for name, cell in groups.CELLS.items()}),
     "surfaces": (200, {name: cell.run for name, cell in surfaces.CELLS.items()}),
     "shapes": (100, {name: cell.run for name, cell in shapes.cells().items()}),
@@ -76,21 +78,12 @@ def main() -> int:
         parser.error("no design matches")
     runs = results["calibration"] | results["outcomes"] | results["further"]
     text, missed = tables.calibration_tables(runs, CELLS | outcomes.CELLS)
-    pooled, more = mixed.table(results["mixed"])
-    nested, nested_missed = levels.table(results["levels"])
-    grouped, further = groups.table(results["groups"])
-    joint, others_missed = surfaces.table(results["surfaces"])
-    real, real_missed = shapes.table(results["shapes"])
-    missed += more + nested_missed + further + others_missed + real_missed
-    others = (
-        pooled,
-        nested,
-        grouped,
-        joint,
-        real,
-        tables.bases_table(results["bases"]),
-        tables.power_table(results["power"]),
-    )
+    judged = {"mixed": mixed, "levels": levels, "risks": risks, "groups": groups}
+    judged |= {"surfaces": surfaces, "shapes": shapes}
+    tabled = [module.table(results[part]) for part, module in judged.items()]
+    missed += [each for _, more in tabled for each in more]
+    others = [text for text, _ in tabled]
+    others += [tables.bases_table(results["bases"]), tables.power_table(results["power"])]
     print(text, *others, f"Not calibrated: {'; '.join(missed) or 'nothing'}", sep="\n\n")
     return int(bool(missed))
 

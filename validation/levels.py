@@ -6,6 +6,7 @@
 
 import os
 import warnings
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -167,12 +168,12 @@ if STROKE:
     )
 
 
-def figures(runs: list[dict]) -> dict[str, Figure]:
+def figures(runs: list[dict], singles: Container[str] = ("treated", "x")) -> dict[str, Figure]:
     """A share's error is at least that at its upper limit, though all of a few runs may cover."""
     result, count = {}, len(runs)
     least = np.sqrt(0.98 * 0.02 / count)
     for name in runs[0]:
-        sums, single = np.array([found[name] for found in runs], float).T, name in ("treated", "x")
+        sums, single = np.array([found[name] for found in runs], float).T, name in singles
         if name.startswith("SD"):
             errors = sums.std(axis=1) / count**0.5
             result[f"{name}/truth"] = Figure("SD/truth", sums[0].mean(), errors[0], count)

@@ -11,6 +11,7 @@ from commoncurve.data.wide.apart import is_apart
 from commoncurve.engine.fitting.census import small_sites_advice
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
+from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options, as_names, make_options
 from commoncurve.result import Fit
 from commoncurve.run.carriers.carrier import Carrier
@@ -53,8 +54,9 @@ def fit(
         sparse: Many numeric columns to select from: names, or a pattern such as `"snp_*"`. Or
             the columns themselves, as a NumPy or SciPy matrix, a table, a file or a PLINK `.bed`;
             or a mapping from site name to one of those.
-        id: The column, or columns, by which to find each row in a table or file given as `sparse`.
-            Without it, rows are matched by position.
+        id: The column, or columns, that name the person. They find each row in a table or file
+            given as `sparse`, which is otherwise matched by position. With `Surv(...)`, margins
+            take each person's first row, and one column is the default of `cluster`.
         exclude: Sparse columns to leave out: names, patterns, or windows of a PLINK `.bim` such as
             `"4:84-87Mb"` and `"rs123+-500kb"`.
         shared: Formula terms with one coefficient for all sites, or `"*"` for all that are
@@ -67,7 +69,8 @@ def fit(
             errors with no correction for leverage, as `coxph` gives.
         cluster: A column whose equal labels mark rows that may be correlated.
         family: `"gaussian"`, `"binomial"`, `"poisson"`, `"negative_binomial"`, `"gamma"` or
-            `"quantile"`. A response `Surv(...)` gives `"cox"`, and `cbind(...)` `"quasibinomial"`.
+            `"quantile"`; or `"conditional_logistic"`, with matched sets as `site`. A response
+            `Surv(...)` gives `"cox"` or takes `"fine_gray"`, and `cbind(...)` `"quasibinomial"`.
         quantile: Which quantile, with `family="quantile"`. The default is the median.
         weights: A column of sampling weights.
         executor: A `concurrent.futures.Executor` or a Dask `Client` to do the reading and summing.
@@ -95,10 +98,7 @@ def fit(
         seed=seed,
     )
     if (ids := as_names(id, "id")) and apart is None:
-        raise CommonCurveError(
-            "id= finds rows in a second table or file, but sparse= gives no table, and no path "
-            "at which there is a file."
-        )
+        options = _with_people(options, ids)
     if (left_out := as_names(exclude, "exclude")) and not options.sparse:
         raise CommonCurveError("exclude= leaves out sparse columns, but there is no sparse=.")
     given = family != Options(formula=formula).family
@@ -113,10 +113,27 @@ def fit(
     return Fit(estimate)
 
 
+def _with_people(options: Options, ids: tuple[str, ...]) -> Options:
+    """A person's rows of follow-up are one cluster, unless random effects already tie them."""
+    formula = parse_formula(options.formula)
+    if formula.stop is None or options.sparse:
+        raise CommonCurveError(
+            "id= finds rows in a second table or file, but sparse= gives no table, and no path "
+            "at which there is a file. For errors that allow for a person's rows, pass cluster=."
+        )
+    if options.cluster or formula.groups or options.intercept == "random" or not options.robust:
+        return options
+    if len(ids) > 1:
+        raise CommonCurveError("With several columns in id=, name the person's in cluster= too.")
+    return structs.replace(options, cluster=ids[0])
+
+
 def _with_match(
     estimate: Estimate, carrier: Carrier, ids: tuple[str, ...], exclude: tuple[str, ...]
 ) -> Estimate:
     """Add what only the readers know: the ids, the counted alleles, and what was left out."""
+    if estimate.model.formula.stop:
+        estimate = structs.replace(estimate, ids=ids)
     if (sparse := estimate.sparse) is not None:
         names = sparse.names if carrier.alleles else []
         alleles = [carrier.alleles.get(name, "") for name in names]

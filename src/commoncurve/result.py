@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from commoncurve.inference.queries import Queries
 from commoncurve.storage import file as storage
 
@@ -39,6 +41,8 @@ class Fit(Queries):
         `against=`. `"sites"` draws each site's random curve, and `"departures"` how each differs
         from a curve that all share. `"margins"` draws standardised means, from `data=` and
         `values=`, or a Cox model's survival at `times=`. `"funnel"` draws the `profile` of `data=`.
+        For a Cox model, `"survival"` draws curves with the numbers at risk in `data=`, and
+        `"schoenfeld"` the scaled residuals of a `term=` against time.
 
         `"surface"` draws the contours of a `te()` term, and takes `smooth`, `reference`, `level`
         and `scale` as `surface()` does. It is the default for a fit that has no curve.
@@ -65,9 +69,21 @@ class Fit(Queries):
 
         write_atomically(path, report(View(self, level, reference, margins, profile)).encode())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write versioned JSON, which `commoncurve.load` reads."""
-        storage.save(self.estimate, path)
+    def save(self, path: str | os.PathLike[str], *, baselines: bool = True) -> None:
+        """Write versioned JSON, which `commoncurve.load` reads.
+
+        A Cox model's baselines hold the times of its events, as a Kaplan-Meier curve does. With
+        `baselines=False` the file has none, and gives hazard ratios but no risks.
+        """
+        family = self.estimate.model.family
+        storage.save(self.estimate if baselines else family.without_baselines(self.estimate), path)
+
+    @property
+    def competing(self) -> Fit | None:
+        """The fit to the event that `Surv(..., competing=)` names, for its own hazard ratios."""
+        if (other := self.estimate.competing) is None:
+            return None
+        return Fit(structs.replace(other, competing=structs.replace(self.estimate, competing=None)))
 
     def __repr__(self) -> str:
         formula, sites = self.estimate.model.options.formula, len(self.estimate.names)

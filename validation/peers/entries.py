@@ -10,7 +10,7 @@ from validation.peers.models import Model
 from validation.peers.ours import Ours, fit_here
 from validation.peers.theirs import answers, question
 
-MOST_SHIFT = 0.25
+MOST_SHIFT, MOST_RISK = 0.25, 0.002
 LEAST_RATIO, MOST_RATIO = 0.75, 1.33
 CHECKS = ("exception", "refusal", "estimate", "se")
 INTERCEPT = re.compile(r"\(Intercept\)|site\w+")
@@ -75,7 +75,8 @@ class Comparison:
                 continue
             # R has no se for a standard deviation, so ours is the unit.
             shift = _ratio(abs(estimate - r_estimate), se if r_se is None else r_se)
-            if self.model.design.fixed_basis and shift > MOST_SHIFT:
+            apart = abs(estimate - r_estimate) > MOST_RISK and _part(name) == "risk"
+            if apart or (self.model.design.fixed_basis and shift > MOST_SHIFT):
                 text = f"{name} is {estimate:.4g} for {r_estimate:.4g}: {shift:.3g} se away"
                 yield shift, "estimate", _part(name), text
             if r_se is not None and not LEAST_RATIO <= (ratio := _ratio(se, r_se)) <= MOST_RATIO:
@@ -89,7 +90,9 @@ def _ratio(top: float, bottom: float) -> float:
 
 def _part(figure: str) -> str:
     """Parts are listed apart, so that a known fault in one cannot hide a new fault in another."""
-    return next((part for part in ("curve", "site", "sd") if figure.startswith(part)), "terms")
+    return next(
+        (part for part in ("curve", "site", "sd", "risk") if figure.startswith(part)), "terms"
+    )
 
 
 def compare(models: Iterable[Model], folder: Path, *, run_r: bool = True) -> list[Comparison]:

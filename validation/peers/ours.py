@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from scipy.stats import norm
 
 import commoncurve as cc
@@ -68,6 +69,14 @@ def _figures(model: Model, fit: cc.Fit, points: list[float]) -> Iterator[tuple[s
             curve = fit.curve(points, reference=reference, scale="link")
         for place, row in enumerate(curve.itertuples(), start=1):
             yield f"curve {place}", row
+    if "competing" in model.formula and model.peer == "survival":
+        first = model.rows.head(1)
+        rows = model.rows[model.rows["site"] == first["site"][0]] if "site" in first else model.rows
+        times = np.quantile(rows["t"], [0.25, 0.5, 0.75], method="inverted_cdf")
+        for place, row in enumerate(
+            fit.predict(first, True, times=times, risk=True).itertuples(), 1
+        ):
+            yield f"risk {place}", row
     if "|" in model.r_formula:
         sds = fit.variance_components().rename(columns={"sd": "estimate"})
         sds["se"] = (sds["upper"] - sds["lower"]) / (2 * norm.ppf(0.975))

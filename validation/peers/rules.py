@@ -57,6 +57,12 @@ GAMMA = Outcome("gamma", "y", {"y": c.AMOUNT}, {"family": "gamma"})
 MEDIAN = Outcome("median", "y", {"y": c.MEASUREMENT}, {"family": "quantile", "quantile": 0.5})
 TAIL = Outcome("q80", "y", {"y": c.MEASUREMENT}, {"family": "quantile", "quantile": 0.8})
 COX = Outcome("cox", "Surv(t, y)", {"t": c.TIME, "y": c.EVENT}, {"family": "cox"}, "strata(site)")
+MATCHED = Outcome("clogit", "y", {"y": c.EVENT}, {"family": "conditional_logistic"}, "strata(site)")
+# With competing= in the response, the first row's risks are compared too.
+SURVIVAL = replace(COX, name="survival", response="Surv(t, y, competing=FALSE)")
+_CAUSES = ("Surv(t, y == 1, competing=y == 2)", {"t": c.TIME, "y": c.CAUSE})
+INCIDENCE = Outcome("incidence", *_CAUSES, {"family": "cox"}, "strata(site)")
+FINE_GRAY = Outcome("fine-gray", *_CAUSES, {"family": "fine_gray"})
 
 _LINE = {"g": c.FACTOR, "x": c.NUMBER}
 _CURVE = {"g": c.FACTOR, "w": c.MEASUREMENT, "x": c.NUMBER}
@@ -116,6 +122,15 @@ GROUPED = tuple(
         "crossed-slope": "x + (1 + x | a) + (1 | b)",
     }.items()
 )
+RISKS = (
+    Design("none", "1", "1", {}),
+    Design("plain", "x + g", "x + g", _LINE, _MODEL),
+    Design("sites", "x", "{sites} + x", _SITE | {"x": c.NUMBER}, _SHARED | _MODEL),
+)
+SETS = (
+    Design("plain", "x + g", "{sites} + x + g", _LINE | {"site": c.GROUP}, {"site": "site"}),
+    Design("basis", _BASIS, "{sites} + B + x + g", _CURVE | {"site": c.GROUP}, {"site": "site"}),
+)
 
 RULES = (
     *(Rule(o, UNPENALISED, "sandwich") for o in (GAUSSIAN, BINOMIAL, TRIALS)),
@@ -130,4 +145,7 @@ RULES = (
     *(Rule(o, (SURFACE,), "mgcv") for o in (GAUSSIAN, BINOMIAL, POISSON, NEGBIN, GAMMA, COX)),
     *(Rule(o, GROUPED, "lme4") for o in (GAUSSIAN, most_likely(BINOMIAL))),
     *(Rule(most_likely(o), GROUPED[:2], "glmmTMB") for o in (NEGBIN, GAMMA)),
+    *(Rule(o, RISKS, "survival") for o in (SURVIVAL, INCIDENCE)),
+    Rule(FINE_GRAY, (replace(ROBUST[0], options={"vcov": "hc0"}), UNPENALISED[-1]), "cmprsk"),
+    Rule(MATCHED, SETS, "survival"),
 )

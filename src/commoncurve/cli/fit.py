@@ -27,8 +27,10 @@ def fit(
     margins_scale: o.MarginsScale = None,
     margins_times: o.MarginsTimes = None,
     margins_risk: o.MarginsRisk = False,
+    margins_rmst: o.MarginsRmst = False,
     margins_undetermined: o.MarginsUndetermined = "error",
     profile: o.Profile = False,
+    baselines: o.Baselines = True,
     level: o.Level = 0.95,
     family: o.Family = "gaussian",
     quantile: o.Quantile = None,
@@ -64,6 +66,7 @@ def fit(
     """
     from commoncurve import api
     from commoncurve.report.references import reference_values
+    from commoncurve.result import Fit
 
     anchors = o.references(reference)
     reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
@@ -75,6 +78,7 @@ def fit(
         margins_undetermined,
         margins_times,
         margins_risk,
+        margins_rmst,
     )
     read = o.read_options(
         encoding,
@@ -127,13 +131,15 @@ def fit(
             seed=seed,
             read=read,
         )
+    family_of = result.estimate.model.family
+    shown = result if baselines else Fit(family_of.without_baselines(result.estimate))
     try:
         tables = asked.tables(result, rows, level, read, by_site or paths or None)
         compared = result.profile(rows, level, read=read) if profile else None
     except CommonCurveError:  # Margins that cannot be given do not cost the fit.
-        deliver(result, out, level, anchors)
+        deliver(shown, out, level, anchors)
         raise
-    deliver(result, out, level, anchors, tables, compared)
+    deliver(shown, out, level, anchors, tables, compared)
 
 
 def _files(data: list[str], read: "ReadOptions") -> list["File"]:

@@ -24,6 +24,7 @@ class Asked:
     undetermined: str
     times: list[float] | None = None
     risk: bool = False
+    rmst: bool = False
 
     @classmethod
     def of(
@@ -35,9 +36,10 @@ class Asked:
         undetermined: str,
         times: list[str] | None,
         risk: bool,
+        rmst: bool,
     ) -> "Asked":
         """Check what can be checked without a fit."""
-        if not (values or reference or scale or times or risk) and undetermined == "error":
+        if not (values or reference or scale or times or risk or rmst) and undetermined == "error":
             return cls({}, {}, scale, undetermined)
         from commoncurve.inference.margins import check_choices
         from commoncurve.inference.margins.settings import check_columns
@@ -48,9 +50,10 @@ class Asked:
         parsed = parse_formula(formula)
         check_columns(parsed, given, anchors)
         check_choices(scale, undetermined, bool(anchors))
-        family = make_options(formula).outcome_family
-        family.check_times(bool(times), risk, ("--margins-times", "--margins-risk"))
-        return cls(given, anchors, scale, undetermined, _times(times) if times else None, risk)
+        spelt = ("--margins-times", "--margins-rmst" if rmst else "--margins-risk")
+        make_options(formula).outcome_family.check_times(bool(times), risk or rmst, spelt)
+        at = _times(times) if times else None
+        return cls(given, anchors, scale, undetermined, at, risk, rmst)
 
     def tables(
         self, fit: "Fit", data: Any, level: float, read: "ReadOptions", sparse: Any
@@ -58,7 +61,12 @@ class Asked:
         """The means, and then any comparison. The summary gives their notes."""
         if not (self.values or self.times):
             return []
-        options: dict[str, Any] = {"level": level, "read": read, "sparse": sparse}
+        options: dict[str, Any] = {
+            "level": level,
+            "read": read,
+            "sparse": sparse,
+            "rmst": self.rmst,
+        }
         options |= {"undetermined": self.undetermined, "times": self.times, "risk": self.risk}
         with warnings.catch_warnings(action="ignore", category=CommonCurveWarning):
             found = [fit.margins(data, self.values, **options)]

@@ -53,7 +53,8 @@ Id = Annotated[
     Option(
         "--id",
         metavar="COLUMN",
-        help="Finds each row in the file of --sparse. Repeat it for FID and IID.",
+        help="Names the person, in split follow-up or in the file of --sparse. Repeat it for FID "
+        "and IID.",
     ),
 ]
 Exclude = Annotated[
@@ -110,8 +111,8 @@ Family = Annotated[
     Option(
         "--family",
         metavar="NAME",
-        help="gaussian, binomial, poisson, negative_binomial, gamma or quantile. A response of "
-        "Surv(time, event) or cbind(events, non_events) needs none.",
+        help="gaussian, binomial, poisson, negative_binomial, gamma, quantile, fine_gray or "
+        "conditional_logistic. Surv(time, event) or cbind(events, non_events) needs none.",
     ),
 ]
 Quantile = Annotated[
@@ -221,6 +222,12 @@ MarginsTimes = Annotated[
 ]
 MarginsRisk = Annotated[
     bool, Option("--margins-risk", help="Give the risk by those times, which is 1 - survival.")
+]
+MarginsRmst = Annotated[
+    bool, Option("--margins-rmst", help="Give the restricted mean survival up to those times.")
+]
+Baselines = Annotated[
+    bool, Option(help="Keep a Cox model's baselines, which hold event times, in fit.json.")
 ]
 Profile = Annotated[
     bool,

@@ -39,7 +39,8 @@ class Chunk:
     `rows` gives each row's position within its part. `dropped` counts the rows left out by
     (site, cause), where the site is None if it was missing itself. `extra` holds further
     columns, shape (rows, columns), that a site adds to its own: the chosen sparse columns. `cache`
-    holds what can be rebuilt from these rows in this order.
+    holds what can be rebuilt from these rows in this order. `causes` has a few values of the
+    columns that decide a timed event, as (column, value, whether that was in a row with the event).
     """
 
     site: Factor
@@ -50,6 +51,7 @@ class Chunk:
     cluster: Factor | None = None
     dropped: dict[tuple[str | None, str], int] = field(default_factory=dict)
     extra: Floats | None = None
+    causes: frozenset[tuple[str, str, bool]] = frozenset()
     cache: dict[object, Any] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:

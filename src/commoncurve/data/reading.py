@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -97,7 +98,23 @@ def _chunk(
     checker.check_domains(schema, values, factors, weights)
     cluster = None if schema.cluster is None else labels[schema.cluster]
     chunk = Chunk(site, values, factors, rows, weights, cluster, dropped)
-    return _observed(chunk, schema)
+    causes_seen = frozenset(_causes(schema, values, numbers, labels))
+    return replace(_observed(chunk, schema), causes=causes_seen)
+
+
+def _causes(
+    schema: Schema,
+    values: Mapping[str, Floats],
+    numbers: Mapping[str, Floats],
+    labels: Mapping[str, Factor],
+) -> Iterator[tuple[str, str, bool]]:
+    """The first few values of each of the `cause_columns`, in rows with the event and without."""
+    for name in schema.formula.cause_columns if schema.formula else ():
+        assert schema.formula is not None
+        column = labels[name].codes if name in labels else numbers[name]
+        for event in (False, True):
+            for value in pd.unique(column[values[schema.formula.response.label] == event])[:4]:
+                yield name, labels[name].labels[value] if name in labels else label(value), event
 
 
 def _observed(chunk: Chunk, schema: Schema) -> Chunk:

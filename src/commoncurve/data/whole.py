@@ -72,7 +72,7 @@ def load_sites(
     if not chunks:
         return {}
 
-    everything = _joined(chunks)
+    everything = joined(chunks)
     chunks.clear()
     order = np.argsort(everything.site.codes, kind="stable")
     bounds = np.searchsorted(everything.site.codes[order], np.arange(len(number) + 1))
@@ -110,7 +110,7 @@ def _in_time(sites: Sequence[WholeSite], schema: Schema) -> Chunk:
     codes = np.repeat(np.arange(len(sites)), sizes)
     order = np.concatenate(list(orders)) + (np.cumsum(sizes) - sizes)[codes]
     site = Factor(codes, [site.name for site in sites])
-    return replace(_joined(chunks).take(order), site=site)
+    return replace(joined(chunks).take(order), site=site)
 
 
 def read_wide_rows(part: Part, schema: Schema, columns: Sequence[str]) -> Iterator[Floats]:
@@ -180,7 +180,8 @@ def _own(factor: Factor) -> Factor:
     return Factor(codes.astype(np.int32), [factor.labels[i] for i in used], factor.declared)
 
 
-def _joined(chunks: list[Chunk]) -> Chunk:
+def joined(chunks: list[Chunk]) -> Chunk:
+    """One after another. Their sites must be in one coding."""
     weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
     clusters = [chunk.cluster for chunk in chunks if chunk.cluster is not None]
     return Chunk(

@@ -7,8 +7,10 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.families.base import Family
 from commoncurve.families.binomial import Binomial, QuasiBinomial
 from commoncurve.families.cox.family import Cox
+from commoncurve.families.cox.fine_gray import FineGray
 from commoncurve.families.gamma import Gamma
 from commoncurve.families.gaussian.family import Gaussian
+from commoncurve.families.matched import MatchedSets
 from commoncurve.families.negative_binomial import NegativeBinomial
 from commoncurve.families.poisson import Poisson
 from commoncurve.families.quantile.family import LeastSquaresStart
@@ -23,10 +25,15 @@ FAMILIES: dict[str, Family] = {
     "gamma": Gamma(),
     "quantile": LeastSquaresStart(),
     "cox": Cox(),
+    "fine_gray": FineGray(),
+    "conditional_logistic": MatchedSets(),
 }
 
-# For each way to write a response: the families that may be named with it. The last is the default.
-IMPLIED = {"Surv": ["cox"], "cbind": ["binomial", "quasibinomial"]}
+# For each way to write a response: the family that each name gives. The first is the default.
+IMPLIED = {
+    "Surv": {"cox": "cox", "fine_gray": "fine_gray"},
+    "cbind": {"quasibinomial": "quasibinomial", "binomial": "quasibinomial"},
+}
 
 
 def family_for(formula: Formula, name: str) -> str:
@@ -40,5 +47,6 @@ def family_for(formula: Formula, name: str) -> str:
             )
         return name
     if name not in ("gaussian", *IMPLIED[call]):
-        raise CommonCurveError(f"{call}() needs family={IMPLIED[call][0]!r}, not {name!r}.")
-    return IMPLIED[call][-1]
+        known = " or ".join(map(repr, sorted(IMPLIED[call])))
+        raise CommonCurveError(f"{call}() needs family={known}, not {name!r}.")
+    return IMPLIED[call].get(name, next(iter(IMPLIED[call])))

@@ -39,11 +39,14 @@ if TYPE_CHECKING:
     from commoncurve.engine.messages.rounds import BiasReduction, Point, SiteSetup
     from commoncurve.engine.messages.totals import WorkingTotals
     from commoncurve.engine.sites.rows import Rows, Stretch
+    from commoncurve.families.cox.followed import Followed
     from commoncurve.inference.margins.measures import Mean
     from commoncurve.inference.outcome import TestResult
     from commoncurve.model.formula.syntax import Formula, Variable
     from commoncurve.model.options import Options
     from commoncurve.model.terms import AnyTerm
+
+    Method = Callable[[Census], Exchange[Estimate]]
 
 
 class Family(Distribution):
@@ -101,6 +104,9 @@ class Family(Distribution):
     def check_options(self, options: Options) -> None:
         """Refuse what does not go with this family."""
 
+    def check_study(self, options: Options) -> None:
+        """Refuse what a study cannot fit."""
+
     def placed(self, options: Options, named_sites: bool) -> Options:
         """The options with the formula's random terms in their one spelling."""
         return with_site_terms(options, named_sites)
@@ -127,6 +133,10 @@ class Family(Distribution):
         return ()
 
     # The plan and the start.
+
+    def fitted(self, census: Census, method: Method) -> Exchange[Estimate]:
+        """The whole fit after the census. The `method` fits one response."""
+        return method(census)
 
     def idle_sites(self, census: Census) -> dict[str, str]:
         """The sites whose intercept is infinite, which say nothing of the curve, and the cause."""
@@ -309,7 +319,7 @@ class Family(Distribution):
                 f"{spelt[0]} and {spelt[1]} are for a Cox model, as in Surv(time, event) ~ ..."
             )
 
-    def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool) -> Mean:
+    def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool, rmst: bool) -> Mean:
         """What margins average."""
         from commoncurve.inference.margins.measures import Mean
 
@@ -317,6 +327,14 @@ class Family(Distribution):
 
     def test_proportional(self, estimate: Estimate) -> TestResult:
         raise CommonCurveError("test_proportional is for Cox models, as in Surv(time, event) ~ ...")
+
+    def followed(self, estimate: Estimate, source: Source, what: str) -> Followed:
+        """Some rows with their follow-up, for `what` needs it."""
+        raise CommonCurveError(f"{what} is for Cox models, as in Surv(time, event) ~ ...")
+
+    def without_baselines(self, estimate: Estimate) -> Estimate:
+        """The fit with no time of any event."""
+        return estimate
 
     def check_totals(self) -> None:
         """Refuse to compare each site's total outcome with that expected."""

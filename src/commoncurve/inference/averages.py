@@ -8,6 +8,7 @@ Let it have the gradient g in theta and h_j in site j's own coefficients. In the
 Every sum is over sites or cells, so no matrix is ever sites by sites.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,17 +24,43 @@ from commoncurve.model.levels import blocks_of
 class Linearised:
     """G `values`, with their gradients in theta, `common` (G, K), and at sites, `own` (G, m, q).
 
-    `further` has the gradients in any other errors, which are independent and of variance 1.
+    `further` has the gradients in any other errors, which are independent and of variance 1. Those
+    in the coefficients of a `competing` cause are independent of all these.
     """
 
     values: Floats
     common: Floats
     own: Floats
     further: Floats
+    competing: "Linearised | None" = None
+
+    def mapped(self, linear: Callable[[Floats], Floats]) -> "Linearised":
+        """After a linear map along the values."""
+        values, common, own, further = map(
+            linear, (self.values, self.common, self.own, self.further)
+        )
+        competing = self.competing and self.competing.mapped(linear)
+        return Linearised(values, common, own, further, competing)
+
+
+def roots(covariances: Floats) -> Floats:
+    """The gradients in errors of variance 1 that give values these covariances, (..., G, G)."""
+    values, vectors = np.linalg.eigh(covariances)
+    return np.asarray(vectors * np.sqrt(values.clip(0))[..., None, :])
 
 
 def errors_of(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
-    """The standard errors (G,) and Satterthwaite's degrees of freedom.
+    """The standard errors (G,) and Satterthwaite's degrees of freedom."""
+    errors, degrees = _of_one_cause(estimate, found)
+    if estimate.competing is None or found.competing is None:
+        return errors, degrees
+    others, theirs = _of_one_cause(estimate.competing, found.competing)
+    spread = errors**4 / degrees + others**4 / theirs
+    return np.hypot(errors, others), _satterthwaite(errors**2 + others**2, spread)
+
+
+def _of_one_cause(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
+    """The same, from one estimate's coefficients.
 
     A site that lies in one cluster has no residuals to show its noise, which is then the model's.
     A value that leans on such sites has no standard error.
@@ -72,8 +99,8 @@ def with_groups(estimate: Estimate, found: Linearised, levels: Floats) -> Linear
     assert estimate.groups is not None
     for block in (block for block in blocks_of(estimate.model, len(estimate.names)) if block.own):
         levels[:, block.columns] = found.own.reshape(len(levels), -1)
-    values, vectors = np.linalg.eigh(levels @ estimate.groups.inverse.solve(levels.T))
-    further = np.hstack([found.further, vectors * np.sqrt(estimate.noise * values.clip(0))])
+    covariance = estimate.noise * levels @ estimate.groups.inverse.solve(levels.T)
+    further = np.hstack([found.further, roots(covariance)])
     common = found.common - levels @ estimate.groups.loadings
     return Linearised(found.values, common, 0 * found.own, further)
 

@@ -17,9 +17,9 @@ from commoncurve.data.sources import Source
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.levels import in_order
 from commoncurve.engine.messages.stacks import Directory
-from commoncurve.engine.sites.rows import build_rows, outcome, recode
+from commoncurve.engine.sites.rows import build_rows, outcome
 from commoncurve.errors import CommonCurveError, listing
-from commoncurve.inference.prediction.new_rows import NewRows
+from commoncurve.inference.prediction.observed import Observed
 from commoncurve.inference.quantiles import LEAST_P, check_level
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import group_sums
@@ -108,17 +108,9 @@ def _check(estimate: Estimate) -> None:
 def _rows(estimate: Estimate, source: Source) -> tuple[list[str], Ints, Floats, Floats, Floats]:
     """The sites' names, and each row's site, outcome, trials and predictor from common terms."""
     model, formula, labels, found = estimate.model, estimate.model.formula, [], []
-    reader = NewRows(estimate, source, (*formula.outcomes, *formula.predictors), by_site=True)
-    for chunk in (chunk for part in reader.parts for chunk in reader.chunks(part) if len(chunk)):
-        for label, broken, advice in model.family.faults(formula, chunk.numbers):
-            if broken.any():
-                raise CommonCurveError(
-                    f"{label!r} has a value that the fit could not take. {advice}"
-                )
-        for _, idle in model.family.unobserved(formula, chunk.numbers):
-            chunk = chunk.take(np.flatnonzero(~idle))
+    reader = Observed(estimate, source)
+    for chunk in (chunk for part in reader.parts for chunk in reader.checked(part)):
         labels.append(np.array(chunk.site.labels, object)[chunk.site.codes])
-        chunk = recode(model, Directory(chunk.site.labels), chunk)
         first = Factor(np.zeros(len(chunk), np.int64), [])  # All rows are centred alike.
         rows = build_rows(model, estimate.setup, replace(chunk, site=first), first.codes)
         eta = rows.offset + rows.design.part(slice(rows.own)).times(estimate.theta[None])

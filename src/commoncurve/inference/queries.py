@@ -11,8 +11,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from commoncurve.data.columns.values import label
-from commoncurve.data.sources import ReadOptions, open_source
-from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.inference import coefficients as tables
 from commoncurve.inference.curve import curve_table, named_curves, smooth_index
@@ -20,6 +18,7 @@ from commoncurve.inference.group_effects import effects_table, with_wide_factors
 from commoncurve.inference.lookalikes import label_notes
 from commoncurve.inference.random_effects import components_table
 from commoncurve.inference.ratios import as_ratios
+from commoncurve.inference.row_queries import RowQueries
 from commoncurve.inference.statistics import fit_statistics
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.events import with_event, with_event_column
@@ -28,11 +27,8 @@ if TYPE_CHECKING:
     from commoncurve.inference.outcome import TestResult
 
 
-class Queries:
+class Queries(RowQueries):
     """A fit's tables and tests."""
-
-    def __init__(self, estimate: Estimate) -> None:
-        self.estimate = estimate
 
     def curve(
         self,
@@ -194,93 +190,6 @@ class Queries:
         matrix = np.where(missing | missing[:, None], np.nan, matrix)
         kept = np.delete(np.arange(len(matrix)), hidden)
         return pd.DataFrame(matrix, design.names, design.names).iloc[kept, kept]
-
-    def predict(
-        self,
-        data: Any,
-        interval: bool = False,
-        scale: str = "response",
-        *,
-        level: float = 0.95,
-        read: ReadOptions | None = None,
-        sparse: Any = None,
-        id: Any = None,
-        unseen: str = "error",
-        times: ArrayLike | None = None,
-    ) -> Any:
-        """The mean of each row: an array or, with `interval=True`, a table. Gaps give NaN.
-
-        A Cox model gives each row's hazard ratio within its site or, with `times`, its probability
-        of surviving past each: an array (rows, times), or a table with a row for each pair.
-
-        `sparse` holds the sparse columns if `data` does not. `id` is the fit's by default.
-
-        If every term is shared or random, a new site gets the means, and an interval that allows
-        for its unknown effects. Any other unseen site or level is an error, unless `unseen="nan"`.
-        """
-        from commoncurve.data.wide.new_rows import with_new_sparse
-        from commoncurve.inference.prediction.means import predict
-
-        source = open_source(data, read or ReadOptions())
-        source = with_new_sparse(source, sparse, id, self.estimate.sparse)
-        if times is None:
-            result = predict(self.estimate, source, interval, scale, level, unseen)
-        else:
-            options = {"interval": interval, "scale": scale, "level": level, "unseen": unseen}
-            result = self.estimate.model.family.predict_at(self.estimate, source, times, **options)
-        if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
-            result.index = data.index[result.index]
-        if isinstance(result, pd.DataFrame):
-            return with_event(result, self.estimate.model)
-        return result
-
-    def margins(
-        self,
-        data: Any,
-        values: Mapping[str, Any] | None = None,
-        reference: Mapping[str, Any] | None = None,
-        *,
-        scale: str | None = None,
-        level: float = 0.95,
-        times: ArrayLike | None = None,
-        risk: bool = False,
-        undetermined: str = "error",
-        read: ReadOptions | None = None,
-        sparse: Any = None,
-        id: Any = None,
-    ) -> pd.DataFrame:
-        """The mean prediction over the rows of `data`, with columns set to each of `values`.
-
-        Several columns give a grid. `reference` maps some of them to a value to compare with: by
-        `scale="difference"`, the default, or `"ratio"`, whose `se` is that of its logarithm.
-
-        A Cox model gives the mean survival at each of `times` or, with `risk`, one minus that.
-
-        The intervals take the rows, and so their sites, as given. Rows that the fit cannot predict
-        are an error, unless `undetermined="drop"`. The table's `attrs` say what it holds.
-        """
-        from commoncurve.data.wide.new_rows import with_new_sparse
-        from commoncurve.inference.margins import margins
-
-        source = open_source(data, read or ReadOptions())
-        source = with_new_sparse(source, sparse, id, self.estimate.sparse)
-        table = margins(
-            self.estimate, source, values, reference, scale, level, undetermined, times, risk
-        )
-        return with_event(table, self.estimate.model)
-
-    def profile(
-        self, data: Any, level: float = 0.95, *, read: ReadOptions | None = None
-    ) -> pd.DataFrame:
-        """Each site's `observed` outcome, and that `expected` of its rows at an average site.
-
-        Events and counts are totals, and other outcomes means. Their `ratio`, or for a measurement
-        their `difference`, is not shrunken. `p_value` tests that the site is average, and
-        `adjusted_p_value` allows for the number of sites, by Holm's method.
-        """
-        from commoncurve.inference.profile import profile_table
-
-        return profile_table(self.estimate, open_source(data, read or ReadOptions()), level)
 
     def test_terms(self) -> pd.DataFrame:
         """A joint test that each curve is flat, and that each linear term or factor is zero.

@@ -1,5 +1,6 @@
 """Sums and lookups by group, which are quick where a group's rows lie together."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -90,5 +91,12 @@ def group_sums(
 ) -> Floats:
     """Sum the rows of `values`, times any `weights`, in each of `count` groups numbered from 0."""
     weights = np.ones(len(group)) if weights is None else weights
-    shape = (count or group.max() + 1, len(group))
+    shape = (count or group.max(initial=-1) + 1, len(group))
     return np.asarray(csc_array((weights, group, np.arange(len(group) + 1)), shape) @ values)
+
+
+def members(codes: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each code that occurs, with its places."""
+    order = np.argsort(codes, kind="stable")
+    for at in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+        yield int(codes[at[0]]), at

@@ -5,7 +5,7 @@ the row is at risk. Among d tied events, Efron's (1977) rule leaves each of thei
 for the share 1 - l / d at the l-th, counted from 0. Each product is a running sum along time.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +42,13 @@ class RiskSets:
     def tied(self) -> Ints:
         """The number of events at each one's time."""
         return np.repeat(counts := np.diff(self.ties), counts)
+
+    @cached_property
+    def outlasted(self) -> Ints:
+        """Like `last`, but without the events that a row's own is tied with."""
+        found = self.last.copy()
+        found[self.events] = np.repeat(self.ties[:-1], np.diff(self.ties))
+        return found
 
     def at_risk(self, weights: Floats) -> Floats:
         """R @ weights, (E,)."""
@@ -104,6 +111,55 @@ class RiskSets:
             np.flatnonzero(exposed & m) for m in (self.own < 0, earliest < self.first)
         )
         return [(censored, self.last[censored] - 1, 1.0), (late, self.first[late] - 1, -1.0)]
+
+
+@dataclass(frozen=True)
+class Lingering(RiskSets):
+    """Ties follow Breslow's rule, and the `staying` rows are in the risk sets after their time.
+
+    Row i then counts for event e by `fading[e] / faded[i]`.
+    """
+
+    staying: Ints
+    fading: Floats
+    faded: Floats
+
+    @classmethod
+    def of(cls, sets: RiskSets, staying: Bools, curve: Floats) -> "Lingering":
+        """`curve` has the value of both at each row's time."""
+        rows = np.flatnonzero(staying & (sets.last < sets.strata[1:].repeat(np.diff(sets.rows))))
+        plain = {field.name: getattr(sets, field.name) for field in fields(RiskSets)}
+        return cls(**plain, staying=rows, fading=curve[sets.events], faded=curve)
+
+    @cached_property
+    def outlasted(self) -> Ints:
+        found = super().outlasted
+        found[self.staying] = self.strata[1:].repeat(np.diff(self.rows))[self.staying]
+        return found
+
+    def sums(self, index: Ints, value: Floats, weights: Floats, size: int, scale: Floats) -> Floats:
+        joining, later = np.zeros((2, len(self.events), size))
+        places = self.last[self.staying]
+        _scatter(joining, self.staying, places, 1.0, index, value, weights / self.faded)
+        _sum_forwards(later, np.empty(size), self.strata, self._ones, joining)
+        later *= (scale * self.fading)[:, None]
+        return later + super().sums(index, value, weights, size, scale)
+
+    def exposed(self, scale: Floats, values: Floats | None = None) -> Floats:
+        found = super().exposed(scale, values)
+        if values is not None:
+            rest = np.ascontiguousarray(values * (scale * self.fading)[:, None])
+            _sum_backwards(rest, np.empty(values.shape[1]), self.strata, self._ones)
+            found[self.staying] += rest[self.last[self.staying]] / self.faded[self.staying, None]
+        return found
+
+    @cached_property
+    def _runs(self) -> Ints:
+        return np.zeros((0, 2), np.int64)
+
+    @cached_property
+    def _at_events(self) -> tuple[Ints, Ints, float]:
+        return self.events, self.last[self.events] - 1, 1.0
 
 
 def risk_sets(

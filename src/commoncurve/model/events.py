@@ -100,6 +100,7 @@ def check_name(formula: Formula, found: Sequence[str] = ("0", "1")) -> None:
 def too_many_values(formula: Formula, found: Sequence[str]) -> CommonCurveError:
     """The error for a response with more than two values."""
     advice = f"For one cause among several, write {as_event(formula, found)}."
+    advice += " For its risks, name the others there as competing=." * bool(formula.stop)
     if len(set(map(skeleton, found))) < len(found):
         advice = "Some differ only in letter case, width or punctuation: write them alike."
     elif formula.stop and all(value[0].isdecimal() for value in found):

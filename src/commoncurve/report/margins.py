@@ -21,7 +21,8 @@ RESULTS = ["estimate", "se", "lower", "upper"]
 class Margins:
     """A table of `Fit.margins` and its `attrs`. `scale` is "mean", "difference" or "ratio".
 
-    `measure` is "mean" or, in a table whose last variable is the time, "survival" or "risk".
+    `measure` is "mean" or, in a table whose last variable is the time, "survival", "risk",
+    "restricted mean" or "time lost".
     """
 
     table: pd.DataFrame
@@ -60,7 +61,8 @@ class Margins:
     def meaning(self, model: Model, most: int = 200) -> str:
         """What the values are, as a phrase with names of at `most` this length."""
         what = model.family.wording.standardised(model, partial(clip, most=most))
-        what = "survival" if self.measure == "survival" else what
+        if self.measure != "mean":
+            what = model.family.wording.timed(model, self.measure, partial(clip, most=most))
         if self.scale == "mean":
             return f"standardised {what}"
         pairs = self.reference.items()

@@ -15,7 +15,7 @@ from commoncurve.storage.migration import MIGRATIONS, Json
 from commoncurve.storage.schema import SavedFit, from_saved, to_saved
 
 FORMAT = "commoncurve fit"
-VERSION = 3
+VERSION = 4
 
 
 class _Saved(Struct):

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.engine.messages.wire import decode, encode
-from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.coding import make_terms
 from commoncurve.model.design import Model
 from commoncurve.model.formula.parser import parse_formula
@@ -96,6 +96,43 @@ def _from_version_2(fit: Json, source: str) -> Json:
     return {"model": old, "numbers": fit, "extras": extras}
 
 
+def _from_version_3(fit: Json, source: str) -> Json:
+    """Version 3 kept each baseline on a coarse grid of times, and joined those by straight lines.
+
+    Each line becomes 16 even steps, so that the hazard is as it was at the times of the grid.
+    """
+    extras = fit["extras"] or {}
+    if (times := extras.pop("times", None)) is None:
+        return fit
+    grid = _read(source, times, Floats)
+    old = {
+        name: _read(source, values, Ints if name == "reach" else Floats)
+        for name, values in extras["baselines"].items()
+    }
+    origin = 2 * grid[0] - grid[:2][-1] if fit["model"]["formula"]["start"] else 0.0
+    at = grid[:, None] - np.diff(grid, prepend=origin)[:, None] * np.arange(15.5, 0, -1) / 16
+    hazard, variance, loading = (
+        np.diff(old[name], axis=1, prepend=0).repeat(16, axis=1) / 16
+        for name in ("hazard", "variance", "loading")
+    )
+    kept, ends = list(enumerate(hazard > 0)), grid[np.minimum(old["reach"], len(grid) - 1)]
+    extras["baselines"] = {
+        "level": old["level"],
+        "worth": np.nan_to_num(old["step"][:, 0], nan=np.inf),
+        "typical": 0 * old["level"],
+        "times": [at.ravel()[some] for _, some in kept],
+        "hazard": [hazard[j, some] for j, some in kept],
+        "variance": [variance[j, some] for j, some in kept],
+        "means": [loading[j, some] / hazard[j, some, None] for j, some in kept],
+        "spans": [np.array([[origin, end]]) for end in ends],
+    }
+    fit["numbers"]["notes"].append(
+        "This fit was saved with its baselines on a coarse grid of times. Fit it again for "
+        "survival that is exact between them."
+    )
+    return fit
+
+
 def _read(source: str, value: object, kind: Any) -> Any:
     return decode(encode(value), kind, source)
 
@@ -111,4 +148,8 @@ def _with_periods(formula: str, splines: list[Spline]) -> str:
 
 
 # Entry v takes a fit of version v, and the name of its file, to one of version v + 1.
-MIGRATIONS: dict[int, Callable[[Json, str], Json]] = {1: _from_version_1, 2: _from_version_2}
+MIGRATIONS: dict[int, Callable[[Json, str], Json]] = {
+    1: _from_version_1,
+    2: _from_version_2,
+    3: _from_version_3,
+}

@@ -1,4 +1,4 @@
-"""Format 3 of a saved fit. The engine's own types may change without changing it.
+"""Format 4 of a saved fit. The engine's own types may change without changing it.
 
 A fit's model is saved as it was parsed and planned, so no old formula is read anew. Each term and
 each family's extras are saved under their kind, by their own fields. The other parts are named
@@ -253,12 +253,14 @@ class _Numbers(_Part, omit_defaults=True):
     notes: list[str]
     between: _Between | None = None
     groups: _Groups | None = None
+    ids: tuple[str, ...] = ()
 
 
-class SavedFit(_Part):
+class SavedFit(_Part, omit_defaults=True):
     model: _Model
     numbers: _Numbers
     extras: Raw
+    competing: "SavedFit | None" = None
 
 
 def term_kinds() -> dict[str, type[Term]]:
@@ -283,7 +285,9 @@ def to_saved(estimate: Estimate) -> SavedFit:
         for term in estimate.model.terms
     ]
     extras = Raw(encode(estimate.extras, compact=True))
-    return SavedFit(_Model(**fields), _recast(estimate, _Numbers), extras)
+    numbers = _recast(structs.replace(estimate, extras=None, competing=None), _Numbers)
+    competing = to_saved(estimate.competing) if estimate.competing else None
+    return SavedFit(_Model(**fields), numbers, extras, competing)
 
 
 def from_saved(saved: SavedFit, source: str) -> Estimate:
@@ -293,7 +297,8 @@ def from_saved(saved: SavedFit, source: str) -> Estimate:
     extras = decode(bytes(saved.extras), model.family.extras, source)
     fields = {field.name: field.type for field in structs.fields(Estimate)}
     numbers = {k: _recast(v, fields[k]) for k, v in structs.asdict(saved.numbers).items()}
-    return Estimate(model=model, extras=extras, **numbers)
+    competing = from_saved(saved.competing, source) if saved.competing else None
+    return Estimate(model=model, extras=extras, competing=competing, **numbers)
 
 
 def _term(saved: _Term, source: str) -> Term:

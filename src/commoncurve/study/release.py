@@ -53,7 +53,7 @@ class Release:
 def survey(request: SurveyRequest, rows: Guarded, sparse: tuple[str, ...]) -> Survey:
     """The site's survey with no sums, and with only the levels and counts of enough people."""
     chunk, site = rows.chunk, rows.chunk.site.labels[0]
-    plain = replace(chunk, factors={}, cluster=None)
+    plain = replace(chunk, factors={}, cluster=None, causes=frozenset())
     found = answer_part(request, [plain], sparse)
     assert isinstance(found, Survey)
     levels = {

@@ -62,6 +62,7 @@ def site_name(site: object) -> str:
 def check_options(options: Options) -> None:
     """Refuse what a study cannot do safely."""
     check_supported(options)
+    options.outcome_family.check_study(options)
     if options.site is not None:
         raise CommonCurveError(
             "A study has no site column: each site answers from its own data, under its name in "

@@ -1,6 +1,6 @@
 """Decide which sites take part, and describe their rows alone."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -26,7 +26,8 @@ class Census:
 
     `few_rounds` marks a study. Each round costs people's time, so none is spent on what is
     optional. The survey has no sums, and later rounds give only totals: see `fitting.summed`.
-    `cells` has those with rows, for each group that is a pair of levels.
+    `cells` has those with rows, for each group that is a pair of levels. With `swapped`, the
+    competing event is the one to model.
     """
 
     options: Options
@@ -35,10 +36,14 @@ class Census:
     accounts: Accounts
     few_rounds: bool
     cells: dict[str, Ints] = field(default_factory=dict)
+    swapped: bool = False
 
     @property
     def formula(self) -> Formula:
-        return parse_formula(self.options.formula)
+        found = parse_formula(self.options.formula)
+        if not (self.swapped and found.competing):
+            return found
+        return replace(found, response=found.competing, other=found.response)
 
     def sums(self, label: str) -> Floats:
         """Each site's sum of a numeric variable, or its events for a text outcome."""

@@ -270,7 +270,8 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     clusters add. A study has no `site_events`. `exposure` is the time at risk, or the trials, in
     which the `events` arose. `level_counts` has the rows and the events that each shared indicator
     marks or, at one site, each indicator. A study has none. `extras` are the family's own, and
-    `notes` are sentences for the summary.
+    `notes` are sentences for the summary. `competing` is the same model of a competing event, and
+    the columns `ids` name the person.
     """
 
     model: Model
@@ -301,6 +302,12 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sparse: SparseFit | None = None
     extras: Any = None
     notes: list[str] = []
+    competing: "Estimate | None" = None
+    ids: tuple[str, ...] = ()
+
+    @property
+    def causes(self) -> "list[Estimate]":
+        return [self, self.competing] if self.competing else [self]
 
     @property
     def penalised(self) -> list[CurveFacts | JointFacts]:

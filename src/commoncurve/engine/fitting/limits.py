@@ -41,8 +41,7 @@ def check_site_sizes(solution: Solved) -> None:
         raise CommonCurveError(
             "The sites have too few rows for coefficients of their own: effects would be about "
             f"{inflation:.0%} too large. Let small sites borrow strength with intercept='random' "
-            "and shared='*', or merge them. For matched sets or repeated visits, pass that column "
-            "as cluster=, not site=."
+            "and shared='*', or merge them. For matched sets, use family='conditional_logistic'."
         )
 
 

@@ -37,8 +37,7 @@ def too_large(model: Model, survey: Survey) -> str:
         return ""
     clusters = f" and {len(survey.cells):,} clusters" if model.options.cluster else ""
     advice = (
-        "Lower k=, or use fewer terms or levels. If the sites are people or matched sets, pass "
-        "them as cluster= instead."
+        "Lower k=, or use fewer terms or levels. If the sites are people, pass them as cluster=."
     )
     return (
         f"The summaries of {len(survey.names) * model.pieces:,} sites or splits{clusters}, with "

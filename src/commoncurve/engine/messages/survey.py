@@ -1,5 +1,7 @@
 """The request and reply of the first round, from which the model is built. See `rounds`."""
 
+from msgspec import UNSET, UnsetType
+
 from commoncurve.engine.messages.stacks import Message, PerSite
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.options import Options
@@ -27,7 +29,8 @@ class Survey(Message, frozen=True, kw_only=True):
     declared. `dropped` is (site, cause, rows), and `outcomes` is (site, value, rows) for a text
     outcome. `clusters` and `cells` are the distinct hashes of cluster labels and of (site, label).
     `histograms` has one for each `s()`, once there are rows. For a quantile, `responses` counts the
-    outcome's values, to show any step to which they are rounded.
+    outcome's values, to show any step to which they are rounded. `causes` is as in `Chunk`, and
+    stays out of a study's files.
     """
 
     counts: SiteCounts
@@ -41,3 +44,4 @@ class Survey(Message, frozen=True, kw_only=True):
     clusters: Ints
     cells: Ints
     responses: Histogram | None = None
+    causes: list[tuple[str, str, bool]] | UnsetType = UNSET

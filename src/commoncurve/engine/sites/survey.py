@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import pandas as pd
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.engine.messages.rounds import COARSER_CLUSTERS
@@ -93,6 +93,7 @@ def _survey_chunk(
             sparse=list(sparse),
             clusters=clusters,
             cells=cells,
+            causes=sorted(chunk.causes) or UNSET,
         )
     )
 
@@ -164,6 +165,7 @@ def merge_surveys(one: Survey, other: Survey) -> Survey:
         outcomes=_tally(one.outcomes + other.outcomes),
         clusters=_distinct(one.clusters, other.clusters),
         cells=_distinct(one.cells, other.cells),
+        causes=sorted({*(one.causes or ()), *(other.causes or ())}) or UNSET,
     )
     return _checked(merged)
 
@@ -186,7 +188,7 @@ def _checked(survey: Survey) -> Survey:
     if len(survey.names) > MAX_SITES:
         raise CommonCurveError(
             f"There are more than {MAX_SITES:,} sites. Does the site column identify rows? If it "
-            "names people or matched sets, pass it as cluster=, which allows for their correlation."
+            "names people, pass it as cluster=, which allows for their correlation."
         )
     if len(survey.cells) > MAX_CELLS:
         raise CommonCurveError(

@@ -3,39 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec import structs
 
 from commoncurve.engine.sites.expansion import Expansion, Predictors
-from commoncurve.engine.sites.rows import Rows, design_rows
+from commoncurve.engine.sites.rows import Rows, design_rows, outcome
 from commoncurve.errors import CommonCurveError
 from commoncurve.families.cox.baselines import HazardsRequest
 from commoncurve.families.cox.expansion import Failures, expand_risk_sets
 from commoncurve.families.cox.finish import Survival, ask_survival, with_trends
-from commoncurve.families.cox.hazards import Hazards, later, risk_sets_of
+from commoncurve.families.cox.hazards import (
+    ROUNDING,
+    Hazards,
+    competing_rows,
+    follow_up,
+    later,
+    risk_sets_of,
+)
 from commoncurve.families.cox.trends import trends_of
 from commoncurve.families.disclosure import OfObservedInformation
 from commoncurve.families.stratified import Stratified
 from commoncurve.families.wording import CoxWording
 from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.linalg.risk_sets import RiskSets, risk_sets
+from commoncurve.model.formula.parser import parse_formula
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from commoncurve.data.chunk import Chunk
     from commoncurve.data.sources import Source
+    from commoncurve.engine.fitting.census import Census
     from commoncurve.engine.fitting.estimate import Estimate
     from commoncurve.engine.fitting.solution import Stepped
     from commoncurve.engine.messages.exchange import Exchange
     from commoncurve.engine.messages.residuals import ResidualsRequest
     from commoncurve.engine.messages.rounds import Point
     from commoncurve.engine.messages.totals import TrendTotals, WorkingTotals
+    from commoncurve.families.base import Method
+    from commoncurve.families.cox.followed import Followed
     from commoncurve.inference.margins.measures import Mean
     from commoncurve.inference.outcome import TestResult
     from commoncurve.model.design import Model
     from commoncurve.model.formula.syntax import Formula
+    from commoncurve.model.options import Options
 
 
 @dataclass(frozen=True)
@@ -69,7 +83,7 @@ class OfTimes(OfObservedInformation):
             model=request.model,
             setup=request.setup,
             point=point,
-            times=np.zeros(0),
+            baselines=False,
         )
         return asked.answer([chunk], design_rows(asked, [chunk])).total
 
@@ -97,6 +111,8 @@ class Cox(Stratified):
     ) -> Iterator[tuple[str, Bools, str]]:
         assert formula.stop is not None
         yield from super().faults(formula, numbers)
+        if other := formula.competing:
+            yield other.label, self.impossible(numbers[other.label]), self.domain
         start = numbers[formula.start.label] if formula.start else np.zeros(1)
         before = f"its start, {formula.start.label!r}" if formula.start else "0"
         early = later(start, numbers[formula.stop.label])
@@ -109,6 +125,44 @@ class Cox(Stratified):
             return []
         at_risk = later(numbers[formula.stop.label], numbers[formula.start.label])
         return [("no time at risk", ~at_risk)]
+
+    def check_options(self, options: Options) -> None:
+        super().check_options(options)
+        if options.sparse and parse_formula(options.formula).competing:
+            self.check_second_fit("sparse=")
+
+    def check_study(self, options: Options) -> None:
+        formula = parse_formula(options.formula)
+        if formula.competing:
+            self.check_second_fit("a study")
+        if not formula.predictors:
+            raise CommonCurveError("A study gives no survival, so its formula needs a term.")
+
+    def check_second_fit(self, beside: str) -> None:
+        """Refuse `competing=` where the competing event cannot have a model of its own."""
+        raise CommonCurveError(
+            f"competing= does not go with {beside}. Leave it out for cause-specific hazard ratios."
+        )
+
+    def fitted(self, census: Census, method: Method) -> Exchange[Estimate]:
+        """A competing event that occurs gets the same model, with coefficients of its own."""
+        found, other = (yield from method(census)), census.formula.competing
+        if other is None or not census.sums(other.label).any():
+            return found
+        try:
+            return structs.replace(
+                found, competing=(yield from method(replace(census, swapped=True)))
+            )
+        except CommonCurveError as error:
+            raise CommonCurveError(f"For the competing event, {other.label}: {error}") from None
+
+    def risk_sets(self, model: Model, rows: Rows) -> RiskSets:
+        event = outcome(model, rows.chunk) > 0
+        return risk_sets(rows.site, *follow_up(model, rows), event, ROUNDING)
+
+    def competes(self, model: Model, rows: Rows) -> Bools:
+        """Marks the rows that a competing event takes out of the risk sets."""
+        return competing_rows(model, rows)
 
     def expand(self, rows: Rows, at: Predictors) -> Expansion:
         return expand_risk_sets(rows, at)
@@ -145,15 +199,25 @@ class Cox(Stratified):
     def check_times(self, timed: bool, risk: bool, spelt: tuple[str, str]) -> None:
         if not timed:
             raise CommonCurveError(
-                f"A Cox model's margins need {spelt[0]}, such as 30,180, in the data's units. They "
-                f"give survival at those times or, with {spelt[1]}, its complement."
+                f"A Cox model's survival and risks need {spelt[0]}, such as 30,180, in the data's "
+                "units."
             )
 
-    def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool) -> Mean:
+    def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool, rmst: bool) -> Mean:
         from commoncurve.families.cox.margins import MeanSurvival
 
         assert times is not None
-        return MeanSurvival(estimate, times, risk)
+        return MeanSurvival(estimate, times, risk, rmst)
+
+    def followed(self, estimate: Estimate, source: Source, what: str) -> Followed:
+        from commoncurve.families.cox.followed import Followed
+
+        return Followed(estimate, source)
+
+    def without_baselines(self, estimate: Estimate) -> Estimate:
+        other = estimate.competing and self.without_baselines(estimate.competing)
+        extras = structs.replace(estimate.extras, baselines=None)
+        return structs.replace(estimate, extras=extras, competing=other)
 
     def test_proportional(self, estimate: Estimate) -> TestResult:
         from commoncurve.families.cox.proportional import proportional_test

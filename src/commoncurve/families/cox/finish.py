@@ -9,9 +9,8 @@ from msgspec import Struct, structs
 
 from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.engine.messages.totals import TrendTotals
-from commoncurve.families.cox.baselines import HazardsRequest, TimesRequest
-from commoncurve.families.cox.messages import Baselines, SiteHazards, Times
-from commoncurve.families.cox.time_grid import time_grid
+from commoncurve.families.cox.baselines import HazardsRequest
+from commoncurve.families.cox.messages import Baselines, SiteHazards
 from commoncurve.families.cox.trends import trends_of
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import generalised_inverse
@@ -22,30 +21,40 @@ if TYPE_CHECKING:
 
 
 class Survival(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What a Cox fit adds. A study has no `times` or `baselines`, since those stay at its sites.
+    """What a Cox fit adds. A study has no `baselines`, since those stay at its sites.
 
     The test of proportional hazards has a `score` for each trend in time, of one of the `terms`.
-    Their `covariance` is the model's, or a sum over this many `units`.
+    Their `covariance` is the model's, or a sum over this many `units`. If the rows without the
+    event differ in its column, and the formula does not say how, `others` has its name and their
+    values.
     """
 
     terms: list[str]
     score: Floats
     covariance: Floats
     units: float
-    times: Floats | None = None
     baselines: Baselines | None = None
+    others: list[str] = []
 
 
 def ask_survival(solution: Stepped) -> Exchange[Survival]:
-    """One round agrees on a grid of times, and the next sums the hazards on it."""
+    """One round, for the baselines and the trends."""
     plan, model = solution.plan, solution.plan.model
-    asked = yield from ask(TimesRequest(names=plan.names, model=model, setup=plan.setup), Times)
-    times = time_grid(*map(np.concatenate, structs.astuple(asked.local)))
     request = HazardsRequest(
-        names=plan.names, model=model, setup=plan.setup, point=solution.point, times=times
+        names=plan.names, model=model, setup=plan.setup, point=solution.point, baselines=True
     )
     reply = yield from ask(request, SiteHazards)
-    return structs.replace(with_trends(model, reply.total), times=times, baselines=reply.local)
+    others = _others(plan.census.survey.causes or [])
+    return structs.replace(with_trends(model, reply.total), baselines=reply.local, others=others)
+
+
+def _others(causes: list[tuple[str, str, bool]]) -> list[str]:
+    """A value that some events have too is no other cause: the row failed a further condition."""
+    for name in dict.fromkeys(column for column, _, _ in causes):
+        found = [v for c, v, _ in causes if c == name and (c, v, True) not in causes]
+        if len(found) > 1:
+            return [name, *found[:4]]
+    return []
 
 
 def with_trends(model: Model, sums: TrendTotals) -> Survival:

@@ -15,17 +15,21 @@ intercept takes that out again exactly. A site with no events has D = 1 there an
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 
 from commoncurve.engine.sites.rows import Rows, outcome
+from commoncurve.errors import CommonCurveError
 from commoncurve.families.distribution import LARGEST_PREDICTOR
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.arrow import each_times
-from commoncurve.linalg.risk_sets import RiskSets, risk_sets
+from commoncurve.linalg.risk_sets import RiskSets
 from commoncurve.linalg.site_products import add_lower
 from commoncurve.model.design import Model
+
+if TYPE_CHECKING:
+    from commoncurve.families.cox.family import Cox
 
 # Times within this share of one another are tied: arithmetic on them leaves such differences.
 ROUNDING = 1e-13
@@ -43,11 +47,28 @@ def follow_up(model: Model, rows: Rows) -> tuple[Floats | None, Floats]:
     return numbers[start.label] if start else None, numbers[stop.label]
 
 
+def competing_rows(model: Model, rows: Rows) -> Bools:
+    """Marks those that end in a competing event."""
+    if (other := model.formula.competing) is None:
+        return np.zeros(len(rows.site), bool)
+    numbers, factors = rows.chunk.numbers, rows.chunk.factors
+    found = (numbers[other.label] if other.label in numbers else factors[other.label].codes) > 0
+    if (found & (outcome(model, rows.chunk) > 0)).any():
+        raise CommonCurveError(
+            f"Some rows have both the event, {model.formula.response.label}, and the competing "
+            f"one, {other.label}. Only the one that came first may count."
+        )
+    return found
+
+
+def timed(model: Model) -> "Cox":
+    return cast("Cox", model.family)
+
+
 def risk_sets_of(model: Model, rows: Rows) -> RiskSets:
-    if not isinstance(found := rows.chunk.cache.get(RiskSets), RiskSets):
-        event = outcome(model, rows.chunk) > 0
-        found = risk_sets(rows.site, *follow_up(model, rows), event, ROUNDING)
-        rows.chunk.cache[RiskSets] = found
+    key = (RiskSets, model.formula.response.label)
+    if not isinstance(found := rows.chunk.cache.get(key), RiskSets):
+        found = rows.chunk.cache[key] = timed(model).risk_sets(model, rows)
     return found
 
 

@@ -1,41 +1,34 @@
-"""A Cox fit's last replies: a coarse grid of times, the baselines on it, and trends in time.
+"""A Cox fit's last reply: the baseline hazards, and the trends in time.
 
-Shapes are as in `messages`, with G times in the grid.
+Shapes are as in `messages`. A site's baseline has K steps, and K differs by site.
 """
 
 from commoncurve.engine.messages.stacks import Message, PerSite
 from commoncurve.engine.messages.totals import TrendTotals
-from commoncurve.linalg.arrays import Floats, Ints
-
-
-class SiteTimes(PerSite, frozen=True, kw_only=True):
-    """Each site's `times` with the `events` that each stands for, and its `latest` few times."""
-
-    times: list[Floats]
-    events: list[Ints]
-    latest: list[Floats]
-
-
-class Times(Message, frozen=True, kw_only=True):
-    local: SiteTimes
+from commoncurve.linalg.arrays import Floats
 
 
 class Baselines(PerSite, frozen=True, kw_only=True):
-    """Each site's cumulative `hazard` (m, G) where the predictor is `level` (m,), and its errors.
+    """Each site's cumulative hazard, as a step function, where the predictor is `level` (m,).
 
-    `variance` is the hazard's if the coefficients were known, and `loading` (m, G, P) is minus its
-    derivative by them. `step` is what one event would add to the hazard, about then, and NaN if
-    nobody is at risk. The site's follow-up ends in the interval before time number `reach` (m,).
+    At its `times` (K,) it rises by `hazard` (K,), which would have this `variance` if the
+    coefficients were known. `means` (K, P) is the mean design row of those then at risk.
+
+    Somebody is at risk after the first and up to the second time of each of its `spans` (S, 2).
+    `worth` (m,) is what one event would add before the first, and `typical` (m,) the mean relative
+    risk of its rows.
     """
 
     level: Floats
-    hazard: Floats
-    variance: Floats
-    loading: Floats
-    step: Floats
-    reach: Ints
+    worth: Floats
+    typical: Floats
+    times: list[Floats]
+    hazard: list[Floats]
+    variance: list[Floats]
+    means: list[Floats]
+    spans: list[Floats]
 
 
 class SiteHazards(Message, frozen=True, kw_only=True):
     total: TrendTotals
-    local: Baselines
+    local: Baselines | None

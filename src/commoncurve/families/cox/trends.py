@@ -39,7 +39,7 @@ class Trends:
 
 def trends_of(model: Model) -> Trends:
     """A term that each site fits for itself is given one trend for all sites."""
-    design, blocks, terms, common = model.design, [], [], []
+    design, blocks, terms, common = model.design, [np.zeros((model.design.size, 0))], [], []
     for part, columns in design.penalised_parts:
         shapes = part.shapes()
         blocks.append(np.zeros((design.size, shapes.shape[1])))

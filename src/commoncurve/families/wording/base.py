@@ -139,6 +139,10 @@ class Wording:
         event = self.event(model, short)
         return f"risk of {event}" if event else self.fill("mean {response}", model, short)
 
+    def timed(self, model: Model, measure: str, short: Shorten = str) -> str:
+        """The same for a `measure` at given times."""
+        return measure
+
     def time_heading(self, model: Model, name: str) -> str:
         """That of the column `name`, which holds the times of margins."""
         return name

@@ -6,6 +6,7 @@ the link scale, so it stays within what the outcome can be. A ratio's is symmetr
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from commoncurve.inference.averages import Linearised, errors_of
 from commoncurve.inference.contrast import Contrast
 from commoncurve.inference.margins.measures import Mean
 from commoncurve.inference.margins.notes import check_rows, row_notes
+from commoncurve.inference.margins.people import people_of
 from commoncurve.inference.margins.settings import Grid, check_count, make_grid
 from commoncurve.inference.margins.sums import Averager
 from commoncurve.inference.quantiles import check_level
@@ -37,6 +39,8 @@ def margins(
     undetermined: str,
     times: ArrayLike | None = None,
     risk: bool = False,
+    rmst: bool = False,
+    ids: tuple[str, ...] = (),
 ) -> pd.DataFrame:
     """The mean prediction over the rows of `source`, with every row set to each of `values`.
 
@@ -47,15 +51,18 @@ def margins(
     grid = make_grid(estimate.model, *given)
     check_choices(scale, undetermined, bool(grid.reference))
     scale = scale or ("difference" if grid.reference else "mean")
-    estimate.model.family.check_times(times is not None, risk, ("times=", "risk=True"))
-    measure = estimate.model.family.measure(estimate, times, risk)
+    estimate.model.family.check_times(
+        times is not None, risk or rmst, ("times=", "rmst=True" if rmst else "risk=True")
+    )
+    measure = estimate.model.family.measure(estimate, times, risk, rmst)
     check_count(grid.shown * measure.count)
     averager = Averager(estimate, source, grid.settings, measure)
-    (means, notes), tally = averager.run(), averager.tally
-    check_rows(estimate, tally, undetermined == "drop")
+    averager.add(people := people_of(estimate, source, ids))
+    check_rows(estimate, tally := averager.tally, undetermined == "drop")
+    means = averager.averages()
+    notes = [*measure.notes(means.values, averager.rows_by_site), *row_notes(estimate, tally)]
     results = _results(estimate, measure, means, grid, scale, level)
-    notes += row_notes(estimate, tally)
-    if separated := _separated(estimate, list(grid.settings[0])):
+    if separated := max(_separated(cause, list(grid.settings[0])) for cause in estimate.causes):
         results[1:] = np.nan
         notes.append(f"There are no intervals, since the outcome is separated by {separated}.")
     elif withheld := measure.withheld():
@@ -68,6 +75,8 @@ def margins(
         notes.append(f"Some margins have no interval, since they rest on {why}.")
     for note in notes:
         warnings.warn(note, CommonCurveWarning, stacklevel=3)
+    if people and people.others:
+        notes.append(f"Each person counts by their first row, and not by {people.others:,} others.")
     table = pd.DataFrame(grid.settings[: grid.shown])
     taken = (*RESULTS, "time") if measure.times is not None else RESULTS
     table = table.rename(columns=lambda name: f"`{name}`" if name in taken else name)
@@ -102,8 +111,7 @@ def _results(
     found = _logarithm(estimate, means, level) if scale == "ratio" else means
     if grid.reference:
         against = (grid.against[:, None] * measure.count + np.arange(measure.count)).ravel()
-        parts = found.values, found.common, found.own, found.further
-        found = Linearised(*(part[: len(against)] - part[against] for part in parts))
+        found = found.mapped(lambda part: part[: len(against)] - part[against])
     contrast = Contrast.with_errors(found.values, *errors_of(estimate, found))
     with np.errstate(all="ignore"):
         if scale == "mean":
@@ -125,8 +133,7 @@ def _logarithm(estimate: Estimate, means: Linearised, level: float) -> Linearise
             "scale='ratio' needs means that are clearly above zero, and one may be as low as "
             f"{lowest.min():.3g}. Use scale='difference'."
         )
-    common, further = means.common / values[:, None], means.further / values[:, None]
-    return Linearised(np.log(values), common, means.own / values[:, None, None], further)
+    return replace(means.mapped(lambda part: (part.T / values).T), values=np.log(values))
 
 
 def _separated(estimate: Estimate, columns: list[str]) -> str:

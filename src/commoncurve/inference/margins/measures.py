@@ -9,32 +9,40 @@ from commoncurve.linalg.arrays import Floats, Ints
 
 
 class Mean:
-    """A measure gives T values for each row. This one gives the outcome's mean alone.
+    """A measure gives T values for each row, from the predictors of the estimate's C `causes`.
 
-    `limits` has the value at a site that was left out, by the cause that made its intercept
-    infinite. At an `idle` site, no coefficient matters.
+    This one gives the outcome's mean alone, at each of so many `settings`. `limits` has the value
+    at a site that was left out, by the reason that made its intercept infinite. Where a cause is
+    `idle` (C, m), none of its coefficients matters.
     """
 
     name = "mean"
     times: Floats | None = None
+    settings = 1
 
     def __init__(self, estimate: Estimate) -> None:
         self._estimate, self.count = estimate, 1
         self.limits = {NO_EVENTS: 0.0, ONLY_EVENTS: 1.0}
-        self.idle = np.zeros(len(estimate.names), bool)
+        self.idle = np.zeros((1, len(estimate.names)), bool)
 
-    def of_rows(self, site: Ints, eta: Floats) -> tuple[Floats, Floats]:
-        """The values (T, rows), and their derivatives in eta."""
+    def of_rows(
+        self, setting: int, site: Ints, eta: Floats, weights: Floats
+    ) -> tuple[Floats, Floats]:
+        """The values (T, rows), and their derivatives (C, T, rows) in eta (C, rows)."""
         family = self._estimate.model.family
-        return family.mean(eta)[None], family.slope(eta)[None]
+        return family.mean(eta), family.slope(eta)[None]
 
-    def finished(self, found: Linearised, rows: Ints) -> tuple[Linearised, list[str]]:
-        """The averages, T for each setting, with any notes. `rows` counts them by site."""
-        return found, []
+    def finished(self, cause: int, found: Linearised, weight: float) -> Linearised:
+        """The averages, T for each setting, over rows of this total `weight`."""
+        return found
 
-    def in_levels(self, found: Linearised, levels: Floats) -> Floats:
+    def in_levels(self, cause: int, found: Linearised, levels: Floats) -> Floats:
         """The gradients in the groups' coefficients, given those of the averages as `found`."""
         return levels
+
+    def notes(self, values: Floats, rows: Ints) -> list[str]:
+        """What to say of these averages. `rows` counts theirs by site."""
+        return []
 
     def withheld(self) -> str:
         """Why no interval would hold, if none would."""

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.data.sources import Source
+from commoncurve.data.sources import Part, Source
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
-from commoncurve.engine.sites.rows import Rows, build_rows, recode
+from commoncurve.engine.sites.rows import recode
 from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.inference.averages import Linearised, with_groups
-from commoncurve.inference.linear import RowErrors
+from commoncurve.inference.margins.gradients import Gradients
 from commoncurve.inference.margins.measures import Mean
+from commoncurve.inference.margins.people import People
 from commoncurve.inference.margins.settings import Setter, Setting
 from commoncurve.inference.prediction.new_rows import NewRows
-from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.formula.syntax import Variable
 
 
@@ -46,7 +47,7 @@ class Averager:
     def __init__(
         self, estimate: Estimate, source: Source, settings: list[Setting], measure: Mean
     ) -> None:
-        model, design = estimate.model, estimate.model.design
+        model, measure.settings = estimate.model, len(settings)
         self._estimate, self._settings, self._measure = estimate, settings, measure
         self._setter, self._names = Setter(model, list(settings[0])), Directory(estimate.names)
         weights, inputs = model.options.weights, self._setter.inputs
@@ -60,38 +61,46 @@ class Averager:
             for site, cause, _ in estimate.accounts.dropped
             if cause in measure.limits
         }
-        null = estimate.sites.null
-        self._null = np.ascontiguousarray(null[:, :, null.any(axis=(0, 1))].transpose(2, 0, 1))
-        self._doubtful = np.asarray(null.any(axis=(1, 2))) & ~measure.idle
-        self._doubtful |= estimate.groups is not None
-        count, self._rows_by_site = len(settings) * measure.count, np.zeros(len(null), np.int64)
+        count, self.rows_by_site = len(settings) * measure.count, np.zeros(len(estimate.names), int)
         self._weight, self._values = 0.0, np.zeros(count)
-        self._common = np.zeros((count, 1, design.common))
-        self._own = np.zeros((count, *estimate.sites.values.shape))
-        self._levels = np.zeros((count, len(estimate.groups.null) if estimate.groups else 0))
+        self._causes = [
+            Gradients(cause, count, idle)
+            for cause, idle in zip(estimate.causes, measure.idle, strict=True)
+        ]
         self.tally = Tally(weights is not None, {label: np.zeros(0) for label, *_ in model.bounded})
 
-    def run(self) -> tuple[Linearised, list[str]]:
-        """The averages, and the measure's notes."""
-        for part in self._reader.parts:
-            for block in self._reader.blocks(part, map(self._coded, self._reader.chunks(part))):
+    def add(self, people: People | None) -> None:
+        """Add every row or, if there are `people`, the first of each."""
+        for k, part in enumerate(self._reader.parts):
+            chunks = self._chunks(part, people.first[k] if people else None)
+            for block in self._reader.blocks(part, chunks):
                 if len(block := self._determined(block)):
                     self._add(block)
-        total = self._weight or np.nan
-        sums = (self._values, self._common[:, 0], self._own, 0 * self._own[:, :, :1].sum(axis=2))
-        found = Linearised(*(s / total for s in sums))
-        finished, notes = self._measure.finished(found, self._rows_by_site)
-        if self._estimate.groups is not None:
-            finished = with_groups(
-                self._estimate, finished, self._measure.in_levels(found, self._levels / total)
+
+    def averages(self) -> Linearised:
+        """Those for each setting in turn, with their gradients in every cause."""
+        measure, weight, result = self._measure, self._weight, None
+        for c, sums in reversed(list(enumerate(self._causes))):
+            found = sums.of(self._values / weight, weight)
+            finished = measure.finished(c, found, weight)
+            if sums.estimate.groups is not None:
+                levels = measure.in_levels(c, found, sums.levels / weight)
+                finished = with_groups(sums.estimate, finished, levels)
+            result = replace(finished, competing=result)
+        assert result is not None
+        return result
+
+    def _chunks(self, part: Part, kept: Ints | None) -> Iterator[Chunk]:
+        for chunk in self._reader.chunks(part):
+            for (_, cause), count in chunk.dropped.items():
+                self.tally.incomplete[cause] += count
+            yield self._coded(
+                chunk if kept is None else chunk.take(np.flatnonzero(np.isin(chunk.rows, kept)))
             )
-        return finished, notes
 
     def _coded(self, chunk: Chunk) -> Chunk:
         """The rows at the fit's sites, in its coding. The others are accounted for."""
         model, labels, codes = self._estimate.model, chunk.site.labels, chunk.site.codes
-        for (_, cause), count in chunk.dropped.items():
-            self.tally.incomplete[cause] += count
         places = self._names.places(labels)
         if model.same_at_sites:  # Every site has the same predictions.
             places = np.zeros_like(places)
@@ -117,57 +126,32 @@ class Averager:
                 + nearest(site, self._estimate.names)
             )
 
-    def _rows(self, block: Chunk) -> Iterator[Rows]:
-        model, setup = self._estimate.model, self._estimate.setup
-        for setting in self._settings:
-            yield build_rows(model, setup, self._setter.apply(block, setting), block.site.codes)
-
     def _determined(self, block: Chunk) -> Chunk:
-        if not len(at := np.flatnonzero(self._doubtful[block.site.codes])):
-            return block
         lost = np.zeros(len(block), bool)
-        for rows in self._rows(block.take(at)):
-            lost[at] |= self._moves_along_null(rows)
+        for cause in self._causes:
+            if len(at := np.flatnonzero(cause.doubtful[block.site.codes])):
+                for setting in self._settings:
+                    rows = cause.rows(self._setter.apply(block.take(at), setting))
+                    lost[at] |= cause.undetermined(rows)
         for j, count in zip(*np.unique(block.site.codes[lost], return_counts=True), strict=True):
             self.tally.undetermined[self._estimate.names[j]] += int(count)
-        return block.take(np.flatnonzero(~lost))
-
-    def _moves_along_null(self, rows: Rows) -> Bools:
-        """`coefficients.undetermined`, for sparse rows of many sites."""
-        if self._estimate.groups is not None:
-            each = RowErrors(self._estimate, rows)
-            for term, new in zip(self._estimate.model.groups, each.new, strict=True):
-                if term.random and new.any():
-                    raise CommonCurveError(
-                        f"Margins are for the fit's own groups, and {new.sum():,} row(s) have a "
-                        f"new level of {term.label!r}."
-                    )
-            return each.lost
-        own = rows.design.part(slice(rows.own, None), rows.common)
-        moves, sizes = np.zeros(len(rows.site), bool), replace(own, value=np.abs(own.value))
-        for direction in self._null:
-            moves |= np.abs(own.times(direction)) > 1e-6 * sizes.times(np.abs(direction))
-        return moves
+        return block.take(np.flatnonzero(~lost)) if lost.any() else block
 
     def _add(self, block: Chunk) -> None:
-        """Add sum(a m) and its gradient in the coefficients, for each setting's means m."""
+        """Add sum(s m) and its gradient in the coefficients, for each setting's means m."""
         weights = np.ones(len(block)) if block.weights is None else block.weights
-        together, tally = np.zeros(len(block), np.int64), self.tally
+        tally, count = self.tally, self._measure.count
         self._weight += float(weights.sum())
         tally.used += len(block)
-        self._rows_by_site += np.bincount(block.site.codes, minlength=len(self._rows_by_site))
-        for place, rows in enumerate(self._rows(block)):
-            found = self._measure.of_rows(rows.site, self._reader.linear_predictor(rows))
-            common = rows.design.part(slice(rows.own)).by(together)
-            own = rows.design.part(slice(rows.own, None), rows.common)
-            levels = RowErrors(self._estimate, rows).levels if self._levels.size else None
-            for g, (values, slopes) in enumerate(zip(*found, strict=True), place * len(found[0])):
-                self._values[g] += weights @ values
-                slopes = weights * slopes
-                common.add_to(self._common[g], slopes)
-                own.add_to(self._own[g], slopes)
-                if levels is not None:
-                    self._levels[g] += slopes @ levels.matrix
+        self.rows_by_site += np.bincount(block.site.codes, minlength=len(self.rows_by_site))
+        for place, setting in enumerate(self._settings):
+            chunk = self._setter.apply(block, setting)
+            built = [cause.rows(chunk) for cause in self._causes]
+            eta = np.array([self._reader.linear_predictor(r, c) for c, r in enumerate(built)])
+            values, slopes = self._measure.of_rows(place, built[0].site, eta, weights)
+            self._values[place * count : (place + 1) * count] += values @ weights
+            for cause, rows, each in zip(self._causes, built, slopes, strict=True):
+                cause.add(place * count, rows, weights * each)
             for label, ends in tally.extremes.items():
-                seen = np.r_[ends, rows.chunk.numbers[label]]
+                seen = np.r_[ends, built[0].chunk.numbers[label]]
                 tally.extremes[label] = np.array([seen.min(), seen.max()])

@@ -36,9 +36,9 @@ class NewRows:
     ) -> None:
         model, sparse = estimate.model, estimate.sparse
         self._estimate, self._names = estimate, Directory(estimate.names)
-        self._coefficients = Point(
-            estimate.theta, SiteValues(values=estimate.sites.values)
-        ).stacked()
+        self._coefficients = [
+            Point(c.theta, SiteValues(values=c.sites.values)).stacked() for c in estimate.causes
+        ]
         used = [made.columns for made in sparse.sites] if sparse else []
         self._wide = np.unique(np.concatenate([np.zeros(0, int), *used]))
         one_site = len(estimate.accounts.used) == 1
@@ -72,10 +72,10 @@ class NewRows:
             for start in range(0, len(chunk), size := block_rows(self._estimate.model)):
                 yield chunk.take(slice(start, start + size))
 
-    def linear_predictor(self, rows: Rows) -> Floats:
-        """eta = offset + z'theta + x'beta(site) + the site's recalibration."""
-        shift = self._estimate.sites.recalibration[rows.site]
-        return rows.offset + rows.times(self._coefficients) + shift
+    def linear_predictor(self, rows: Rows, cause: int = 0) -> Floats:
+        """eta = offset + z'theta + x'beta(site) + the site's recalibration, for one cause."""
+        shift = self._estimate.causes[cause].sites.recalibration[rows.site]
+        return rows.offset + rows.times(self._coefficients[cause]) + shift
 
     def _with_extra(self, part: Part, chunks: list[Chunk]) -> Iterator[Chunk]:
         """The chunks, with the columns that each site's fit made from its `sparse=` columns."""

@@ -81,7 +81,7 @@ def parse_call(masked: Masked, call: str) -> Variable | Smooth | Joint | Offset:
     return _parsed(masked, call, _Call.read)
 
 
-def parse_outcomes(masked: Masked, call: str) -> dict[str, Variable]:
+def parse_outcomes(masked: Masked, call: str) -> dict[str, Any]:
     """Read `Surv(...)` or `cbind(...)`, as the fields of a `Formula` that it fills."""
     return _parsed(masked, call, _Call.outcomes)
 
@@ -143,7 +143,7 @@ class _Call:
                 return Offset(self.variable(self.only_argument(node), self.label(node)))
         return _as_term(self.variable(node, self.label(node)))
 
-    def outcomes(self) -> dict[str, Variable]:
+    def outcomes(self) -> dict[str, Any]:
         node = self.tree(outer=1)
         keywords = self.keywords(node)
         if self.token(node.func).text == "cbind":
@@ -153,6 +153,10 @@ class _Call:
             return {"response": events, "non_events": non_events}
         if "type" in keywords and self.label(keywords["type"])[1:-1] in ("right", "counting"):
             del keywords["type"]
+        found: dict[str, Any] = {}
+        if (other := keywords.pop("competing", None)) is not None:
+            named_none = self.label(other) in ("False", "FALSE")
+            found["other"] = False if named_none else self.variable(other, self.label(other))
         named = [keywords.pop(name) for name in ("time", "time2", "event") if name in keywords]
         if keywords or len(given := [*node.args, *named]) not in (2, 3):
             raise CommonCurveError(
@@ -160,8 +164,8 @@ class _Call:
                 "be censored only on the right."
             )
         times = [self.variable(time, self.label(time)) for time in given[:-1]]
-        fields = ("start", "stop")[-len(times) :]
-        return dict(zip(fields, times, strict=True)) | {"response": self.labelled(given[-1])}
+        found.update(zip(("start", "stop")[-len(times) :], times, strict=True))
+        return found | {"response": self.labelled(given[-1])}
 
     def labelled(self, node: ast.expr) -> Variable:
         """A bare column or `C(...)` as labels, or else arithmetic."""

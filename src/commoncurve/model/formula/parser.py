@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
+from typing import Any
 
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
@@ -44,7 +45,7 @@ def parse_formula(text: str) -> Formula:
         raise CommonCurveError(f"A formula needs a response, one ~ and terms, as in {_EXAMPLE}.")
     outcomes = _outcomes(masked, sides[0])
     smooths, joints, terms, offsets = _right_side(masked, sides[1])
-    if not (smooths or joints or terms or written):
+    if not (smooths or joints or terms or written) and (offsets or "stop" not in outcomes):
         raise CommonCurveError(f"The formula needs a curve or a term, as in {_EXAMPLE}.")
     effects = dict.fromkeys(Term((smooth.by,)) for smooth in smooths if smooth.by)
     implied = tuple(term for term in effects if term not in terms)
@@ -153,7 +154,7 @@ def _atom(masked: Masked, token: str) -> Atom | None:
     return None
 
 
-def _outcomes(masked: Masked, side: str) -> dict[str, Variable]:
+def _outcomes(masked: Masked, side: str) -> dict[str, Any]:
     """The fields of a `Formula` that its left-hand side fills."""
     tokens = _tokens(side)
     function, called, _ = tokens[0].partition("(")

@@ -103,8 +103,9 @@ class Formula:
 
     In `Surv(start, stop, event)` and `cbind(events, non_events)`, the `response` is the event or
     the events. `Surv(time, event)` has a `stop` and no `start`. The terms whose labels are
-    `implied` were not written: they are the own effects of a curve's `by`. With no `joint` or
-    `random` terms, that field is left out of a study's files, whose checksums cover the formula.
+    `implied` were not written: they are the own effects of a curve's `by`. `other` is what
+    `competing=` gave: a variable, or False. With none, or no `joint` or `random` terms, that field
+    is left out of a study's files, whose checksums cover the formula.
     """
 
     response: Variable
@@ -117,6 +118,18 @@ class Formula:
     implied: tuple[str, ...] = ()
     joint: tuple[Joint, ...] | UnsetType = UNSET
     random: tuple[Group, ...] | UnsetType = UNSET
+    other: Variable | bool | UnsetType = UNSET
+
+    @property
+    def competing(self) -> Variable | None:
+        return self.other if isinstance(self.other, Variable) else None
+
+    @property
+    def cause_columns(self) -> list[str]:
+        """Those that a timed event is computed from, if `competing=` does not say what else is."""
+        if not self.stop or self.other is not UNSET or isinstance(self.response.expression, str):
+            return []
+        return [name for name in self.response.columns if name not in self.stop.columns]
 
     @property
     def joints(self) -> tuple[Joint, ...]:
@@ -140,7 +153,8 @@ class Formula:
     @property
     def outcomes(self) -> tuple[Variable, ...]:
         """Every variable on the left-hand side."""
-        return tuple(filter(None, (self.response, self.start, self.stop, self.non_events)))
+        found = (self.response, self.start, self.stop, self.non_events, self.competing)
+        return tuple(filter(None, found))
 
     @property
     def predictors(self) -> tuple[Variable, ...]:

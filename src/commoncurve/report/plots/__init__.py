@@ -18,6 +18,7 @@ from commoncurve.report.plots import (
     residuals,
     sites,
     surface,
+    survival,
 )
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ KINDS: dict[str, Callable[..., Axes]] = {
     "departures": departures.plot,
     "residuals": residuals.plot,
     "margins": margins.plot,
+    "survival": survival.plot,
+    "schoenfeld": survival.plot_schoenfeld,
 }
 
 

@@ -45,6 +45,8 @@ def plot(
     level: float | None = None,
     times: ArrayLike | None = None,
     risk: bool | None = None,
+    rmst: bool | None = None,
+    id: Any = None,
     table: pd.DataFrame | None = None,
     color: str = "C0",
 ) -> Axes:
@@ -56,10 +58,9 @@ def plot(
             )
         values = _default_values(fit, times) if values is None else values
         level = 0.95 if level is None else level
-        table = fit.margins(
-            data, values, reference, scale=scale, level=level, times=times, risk=bool(risk)
-        )
-    elif any(given is not None for given in (data, values, reference, scale, level, times, risk)):
+        timed: dict[str, Any] = {"times": times, "risk": bool(risk), "rmst": bool(rmst), "id": id}
+        table = fit.margins(data, values, reference, scale=scale, level=level, **timed)
+    elif any(x is not None for x in (data, values, reference, scale, level, times, risk, rmst, id)):
         raise CommonCurveError("table= holds the margins already, so it goes only with color=.")
     shown = Margins.of(table)
     ax = ax or new_axes(height(shown) if can_draw(shown) else 1.0)

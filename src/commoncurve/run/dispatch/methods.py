@@ -74,7 +74,8 @@ def estimator(options: Options, few_rounds: bool = False) -> Exchange[Estimate]:
     check_supported(options)
     if few_rounds and options.mixed:
         return with_random_effects((yield from estimator(as_fixed(options), few_rounds)), options)
-    return (yield from METHODS[options.method]((yield from take_census(options, few_rounds))))
+    census = yield from take_census(options, few_rounds)
+    return (yield from options.outcome_family.fitted(census, METHODS[options.method]))
 
 
 def run(options: Options, carry: Callable[[Message], Message]) -> Estimate:
