@@ -11,20 +11,20 @@ from fixtures.earlier import FIRST, SECOND, archive, ask
 pytestmark = pytest.mark.filterwarnings("ignore::commoncurve.CommonCurveWarning")
 
 
-def differences(found, said):
+def differences(found, said, slack=1e-12):
     """The columns that are gone or have changed. A column that is new is no difference."""
     for name, table in said.items():
         for column, then in table.items():
             now = found.get(name, {}).get(column)
-            if now is None or not same(now, then):
+            if now is None or not same(now, then, slack):
                 yield f"{name}[{column!r}] was {then}, and is {now}"
 
 
-def same(now, then):
+def same(now, then, slack):
     if len(now) != len(then):
         return False
     return all(
-        np.isclose(a, b, rtol=1e-6, atol=1e-12, equal_nan=True)
+        np.isclose(a, b, rtol=1e-6, atol=slack, equal_nan=True)
         if isinstance(a, float) and isinstance(b, float)
         else a == b
         for a, b in zip(now, then, strict=True)
@@ -41,8 +41,13 @@ def changes(commit, name, said, folder):
     return "\n".join(
         f"{question['method']}({question['arguments']}): {difference}"
         for question in said
-        for difference in differences(ask(fit, question, rows), question["answer"])
+        for difference in differences(ask(fit, question, rows), question["answer"], slack(question))
     )
+
+
+def slack(question):
+    """A survival had a correction for small sites, where it is now `survfit`'s."""
+    return 0.015 if "times" in question["arguments"] else 1e-12
 
 
 def without_tests_of_levels(question):

@@ -12,7 +12,7 @@ from commoncurve.linalg.arrays import Floats
 from validation.calibration import misses
 from validation.designs import wave
 from validation.levels import figures
-from validation.tables import cell_text
+from validation.mixed import cell_text
 
 TIME, TREATMENT, SLOPE = 1.0, -0.5, 0.5
 POINTS, REFERENCE = np.array([0.1, 0.3, 0.7, 0.9]), 0.5

@@ -98,6 +98,11 @@ def fit(
         seed=seed,
     )
     if (ids := as_names(id, "id")) and apart is None:
+        if options.sparse or len(options.outcome_family.people(ids)) == 0:
+            raise CommonCurveError(
+                "id= finds rows in a second table or file, but sparse= gives no table, and no path "
+                "at which there is a file. For errors that allow for a person's rows, use cluster=."
+            )
         options = _with_people(options, ids)
     if (left_out := as_names(exclude, "exclude")) and not options.sparse:
         raise CommonCurveError("exclude= leaves out sparse columns, but there is no sparse=.")
@@ -114,14 +119,9 @@ def fit(
 
 
 def _with_people(options: Options, ids: tuple[str, ...]) -> Options:
-    """A person's rows of follow-up are one cluster, unless random effects already tie them."""
-    formula = parse_formula(options.formula)
-    if formula.stop is None or options.sparse:
-        raise CommonCurveError(
-            "id= finds rows in a second table or file, but sparse= gives no table, and no path "
-            "at which there is a file. For errors that allow for a person's rows, pass cluster=."
-        )
-    if options.cluster or formula.groups or options.intercept == "random" or not options.robust:
+    """A person's rows are one cluster, unless random effects already tie them."""
+    grouped = parse_formula(options.formula).groups or options.intercept == "random"
+    if options.cluster or grouped or not options.robust:
         return options
     if len(ids) > 1:
         raise CommonCurveError("With several columns in id=, name the person's in cluster= too.")
@@ -132,8 +132,7 @@ def _with_match(
     estimate: Estimate, carrier: Carrier, ids: tuple[str, ...], exclude: tuple[str, ...]
 ) -> Estimate:
     """Add what only the readers know: the ids, the counted alleles, and what was left out."""
-    if estimate.model.formula.stop:
-        estimate = structs.replace(estimate, ids=ids)
+    estimate = structs.replace(estimate, ids=estimate.model.family.people(ids))
     if (sparse := estimate.sparse) is not None:
         names = sparse.names if carrier.alleles else []
         alleles = [carrier.alleles.get(name, "") for name in names]

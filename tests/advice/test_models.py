@@ -51,7 +51,13 @@ LIMITS = {
             "pass it as site=, and the sites as cluster=",
             {"site": "clinic", "cluster": "person"},
         ),
-        ("event ~ x + z", (600, 3), PERSON | BINOMIAL | {"shared": "*"}, "as cluster=", CLUSTER),
+        (
+            "event ~ x + z",
+            (600, 3),
+            PERSON | BINOMIAL | {"shared": "*"},
+            "family='conditional_logistic'",
+            {"family": "conditional_logistic"},
+        ),
         (
             "event ~ x + z",
             (300, 5),
@@ -89,10 +95,8 @@ def test_advice_on_random_effects_and_small_sites(formula, size, options, advice
     assert_slope_of_one(fit(formula, rows, **options | change))
 
 
-def test_random_curves_of_events_at_a_few_visits_take_clusters():
+def test_events_at_a_few_visits_take_clusters():
     rows = people(1000, 4).assign(event=lambda rows: 1 * (rows["y"] > 0))
-    curves = RANDOM | BINOMIAL | {"random": "s(x)"}
-    assert "as cluster=, not site=" in said(fit, "event ~ s(x)", rows, **curves)
     found = fit("event ~ x", rows, cluster="person", **BINOMIAL).coefficients()
     groups = {"groups": rows["person"]}
     expected = smf.logit("event ~ x", rows).fit(cov_type="cluster", cov_kwds=groups, disp=False)

@@ -58,5 +58,7 @@ def test_cbind_takes_fractions_only_where_a_family_is_given():
 def test_a_list_never_hides_one_name_nor_any_choice():
     assert listing("abc", 2) == "'a', 'b', 'c'"
     assert listing("abcd", 2) == "'a', 'b' and 2 more"
-    with pytest.raises(cc.CommonCurveError, match=r"'residuals', 'margins', not 'pie'"):
+    with pytest.raises(
+        cc.CommonCurveError, match=r"'residuals', 'margins', 'survival', 'schoenfeld', not 'pie'"
+    ):
         cc.fit("time ~ arm", ROWS).plot("pie")

@@ -185,5 +185,5 @@ def test_a_steep_line_in_counts_stays_nearly_a_line(seed):
 
 def test_matched_pairs_are_refused_where_their_bias_would_show():
     data = visits(n=4000).assign(site=lambda d: d.index // 2)
-    with pytest.raises(cc.CommonCurveError, match=r"too large.*cluster="):
+    with pytest.raises(cc.CommonCurveError, match=r"too large.*conditional_logistic"):
         logistic(data, "event ~ s(w)")

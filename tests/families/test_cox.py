@@ -143,29 +143,39 @@ def test_with_no_effects_survival_is_kaplan_and_meiers():
     assert_allclose(table["se"], expected.surv_prob_se, rtol=0.15)
 
 
-def test_margins_of_survival_are_the_mean_of_the_predictions(rows, fit):
+@pytest.mark.parametrize(("site", "tolerance"), [(None, 1e-10), ("site", 0.003)])
+def test_margins_of_survival_are_the_mean_of_the_predictions(rows, site, tolerance):
+    """Over several sites, the mean leaves out the bias of exp(-H)."""
+    fit = fit_cox(rows, site=site)
     table = fit.margins(rows, {"treated": [0, 1]}, times=TIMES)
     means = [fit.predict(rows.assign(treated=arm), times=TIMES).mean(axis=0) for arm in (0, 1)]
-    assert_allclose(table["estimate"], np.ravel(means), rtol=1e-10)
+    assert_allclose(table["estimate"], np.ravel(means), atol=tolerance)
     risks = fit.margins(rows, {"treated": 1}, {"treated": 0}, times=TIMES, risk=True)
-    assert_allclose(risks["estimate"], means[0] - means[1], rtol=1e-9)
+    assert_allclose(risks["estimate"], means[0] - means[1], atol=tolerance)
     with pytest.raises(cc.CommonCurveError, match="need times="):
         fit.margins(rows)
 
 
 def test_nothing_is_predicted_past_the_end_of_follow_up(rows, fit):
-    with pytest.warns(cc.CommonCurveWarning, match="followed for so long"):
+    with pytest.warns(cc.CommonCurveWarning, match="nobody there was at risk"):
         found = fit.predict(rows[:3], times=[1.0, 50.0])
     assert np.isfinite(found[:, 0]).all() and np.isnan(found[:, 1]).all()
 
 
-def test_a_saved_fit_predicts_alike_and_holds_nobodys_time(rows, fit, tmp_path):
-    fit.save(tmp_path / "fit.json")
-    loaded, numbers = cc.load(tmp_path / "fit.json"), []
-    assert_allclose(loaded.predict(rows, times=TIMES), fit.predict(rows, times=TIMES))
-    json.loads((tmp_path / "fit.json").read_text(), parse_float=lambda x: numbers.append(float(x)))
-    assert not np.isin(rows["time"].round(11), np.round(numbers, 11)).any()
-    assert np.histogram(rows["time"], loaded.estimate.extras.times[::2])[0].min() >= 5
+def test_a_saved_fit_predicts_alike_or_holds_nobodys_time(rows, fit, tmp_path):
+    def holds_a_time():
+        numbers = []
+        json.loads(path.read_text(), parse_float=lambda x: numbers.append(float(x)))
+        return np.isin(rows["time"].round(11), np.round(numbers, 11)).any()
+
+    fit.save(path := tmp_path / "fit.json")
+    assert_allclose(cc.load(path).predict(rows, times=TIMES), fit.predict(rows, times=TIMES))
+    assert holds_a_time()
+    fit.save(path, baselines=False)
+    assert not holds_a_time()
+    pd.testing.assert_frame_equal(cc.load(path).table(), fit.table())
+    with pytest.raises(cc.CommonCurveError, match="saved without its baselines"):
+        cc.load(path).predict(rows, times=TIMES)
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "cluster"}, {"weights": "weight"}])

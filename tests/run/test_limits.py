@@ -24,7 +24,7 @@ def refused(formula, data, match, **options):
 
 
 def test_an_id_column_is_refused_at_the_first_part(tmp_path):
-    write_files(table(8000, person=8000), tmp_path)
+    write_files(table(24_000, person=24_000), tmp_path)
     assert refused("y ~ s(w) + person", tmp_path, "'person' has more than 5,000 levels") == [
         "SurveyRequest"
     ]

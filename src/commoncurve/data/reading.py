@@ -109,8 +109,9 @@ def _causes(
     labels: Mapping[str, Factor],
 ) -> Iterator[tuple[str, str, bool]]:
     """The first few values of each of the `cause_columns`, in rows with the event and without."""
-    for name in schema.formula.cause_columns if schema.formula else ():
-        assert schema.formula is not None
+    if schema.formula is None:
+        return
+    for name in family_named(schema.family).cause_columns(schema.formula):
         column = labels[name].codes if name in labels else numbers[name]
         for event in (False, True):
             for value in pd.unique(column[values[schema.formula.response.label] == event])[:4]:

@@ -128,6 +128,14 @@ class Family(Distribution):
         """The rows that had no chance of an outcome, under each cause."""
         return []
 
+    def cause_columns(self, formula: Formula) -> list[str]:
+        """The columns whose values may show that some rows had another event."""
+        return []
+
+    def people(self, ids: tuple[str, ...]) -> tuple[str, ...]:
+        """The columns of a fit's `id=`, if a person's later rows only continue the first."""
+        return ()
+
     def tallied(self, formula: Formula) -> tuple[Variable, ...]:
         """The outcome, if the start needs a histogram of it."""
         return ()

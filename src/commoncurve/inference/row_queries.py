@@ -99,7 +99,7 @@ class RowQueries:
         estimate, ids = self.estimate, as_names(id, "id")
         if sparse is not None:
             source = with_new_sparse(source, sparse, id, estimate.sparse)
-            ids *= bool(estimate.model.formula.stop)
+            ids = estimate.model.family.people(ids)
         ids = ids or tuple(name for name in estimate.ids if source.find(name) is not None)
         asked = (values, reference, scale, level, undetermined, times, risk, rmst, ids)
         table = margins(estimate, source, *asked)

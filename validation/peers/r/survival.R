@@ -6,7 +6,8 @@ risks_of <- function(terms, rows, first, times) {
   causes <- intersect(1:2, rows$y)
   curves <- lapply(causes, function(k) {
     rows$event <- rows$y == k
-    survfit(ignoring("infinite", coxph(update(terms, Surv(t, event) ~ .), rows)), first)
+    formula <- update(terms, Surv(t, event) ~ .)
+    survfit(coxph(formula, rows, model = TRUE), first)
   })
   steps <- sapply(curves, function(curve) diff(c(0, curve$cumhaz)))
   shares <- steps[, 1] / pmax(rowSums(steps), 1e-300)

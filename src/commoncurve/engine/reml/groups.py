@@ -286,8 +286,8 @@ def _rescaled(at: Evaluation, roots: list[Floats]) -> list[list[Floats]]:
     """Far off, the average information is a poor guide, and MacKay's (1992) update a good one."""
     ratios = list[float]()
     for now, trace, slope, unit in zip(at.covariances, at.traces, at.slopes, at.units, strict=True):
-        ratio = 1 - np.vdot(slope, now) / max(float(np.vdot(trace, now)), 1e-300)
-        ratios.append(float(ratio) if now.trace() > LEAST_START**2 * unit else 1.0)
+        ratio = 1 - float(np.vdot(slope, now)) / max(float(np.vdot(trace, now)), 1e-300)
+        ratios.append(ratio if now.trace() > LEAST_START**2 * unit else 1.0)
     if min(ratios) > 2 / 3 and max(ratios) < 3 / 2:
         return []
     return [[root * np.sqrt(r) for root, r in zip(roots, np.clip(ratios, 1e-2, 1e4), strict=True)]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows, design_rows, outcome
@@ -125,6 +125,16 @@ class Cox(Stratified):
             return []
         at_risk = later(numbers[formula.stop.label], numbers[formula.start.label])
         return [("no time at risk", ~at_risk)]
+
+    def cause_columns(self, formula: Formula) -> list[str]:
+        """Those that the event is computed from, if `competing=` does not say what else is."""
+        assert formula.stop is not None
+        if formula.other is not UNSET or isinstance(formula.response.expression, str):
+            return []
+        return [name for name in formula.response.columns if name not in formula.stop.columns]
+
+    def people(self, ids: tuple[str, ...]) -> tuple[str, ...]:
+        return ids
 
     def check_options(self, options: Options) -> None:
         super().check_options(options)

@@ -26,7 +26,7 @@ class People:
 def people_of(estimate: Estimate, source: Source, ids: tuple[str, ...]) -> People | None:
     """A person is an id at a site, whose first row is the earliest. None means every row."""
     formula = estimate.model.formula
-    times = (formula.start, formula.stop) if formula.start and formula.stop else ()
+    times = tuple(filter(None, (formula.start, formula.stop))) if formula.start else ()
     timed = bool(times) and all(source.find(c) is not None for v in times for c in v.columns)
     if not (ids or timed):
         return None

@@ -125,13 +125,6 @@ class Formula:
         return self.other if isinstance(self.other, Variable) else None
 
     @property
-    def cause_columns(self) -> list[str]:
-        """Those that a timed event is computed from, if `competing=` does not say what else is."""
-        if not self.stop or self.other is not UNSET or isinstance(self.response.expression, str):
-            return []
-        return [name for name in self.response.columns if name not in self.stop.columns]
-
-    @property
     def joints(self) -> tuple[Joint, ...]:
         return self.joint or ()
 
