@@ -79,3 +79,11 @@ def run_r(script: str | Path, *arguments: object) -> Any:
     if done.returncode:
         raise PeerError(f"{script} failed:\n{done.stderr.strip()}\n{INSTALL_PEERS}")
     return json.loads(done.stdout)
+
+
+def compared(job: str, ours: float, peer: str, theirs: float) -> list[tuple[str, str]]:
+    return [
+        (f"{job}: commoncurve, one thread", f"{ours:.3f} s"),
+        (f"{job}: {peer}", f"{theirs:.3g} s"),
+        (f"{job}: speed-up", f"{theirs / ours:.3g} times"),
+    ]

@@ -1,7 +1,14 @@
-# Time coxph with a smoothness chosen by AIC. The argument is the CSV file that families.py wrote.
+# Time coxph with a smoothness chosen by AIC, or crr.
+#
+#   Rscript families.R coxph|crr PATIENTS.csv
 suppressPackageStartupMessages(library(survival))
 
-patients <- read.csv(commandArgs(trailingOnly = TRUE)[1])
+args <- commandArgs(trailingOnly = TRUE)
+patients <- read.csv(args[2])
 formula <- Surv(time, event) ~ pspline(w, df = 0) + x + treated + strata(site)
-seconds <- min(replicate(3, system.time(coxph(formula, patients))[["elapsed"]]))
+elapsed <- function(call) system.time(call)[["elapsed"]]
+seconds <- switch(args[1],
+  coxph = min(replicate(3, elapsed(coxph(formula, patients)))),
+  crr = elapsed(cmprsk::crr(patients$time, patients$event, patients[c("w", "x", "treated")]))
+)
 cat(jsonlite::toJSON(seconds, auto_unbox = TRUE))

@@ -19,7 +19,7 @@ from commoncurve.linalg.arrays import Floats, Ints
 
 MEMORY_BUDGET = 400 << 20
 # Small sites are joined to about this many rows, whose dense columns still fit in cache.
-JOINED_ROWS = 8000
+JOINED_ROWS = 32_000
 
 
 def load_sites(

@@ -22,7 +22,9 @@ def add_lower(
 
     L and R are the site's rows of `left` and `right` (n, P).
     """
-    _add_lower(out, sites, bounds, _wide(left), _wide(right), sign, left.shape[1], np.empty((4, 8)))
+    wide = _wide(right)
+    tall = wide if left is right else _wide(left, 4)
+    _add_lower(out, sites, bounds, tall, wide, sign, left.shape[1], np.empty((4, 8)))
 
 
 def quadratic_forms(rows: Floats, bounds: Ints, matrices: Floats) -> Floats:
@@ -32,10 +34,13 @@ def quadratic_forms(rows: Floats, bounds: Ints, matrices: Floats) -> Floats:
     return out
 
 
-def _wide(rows: Floats) -> Floats:
-    """With zeros up to the width of a tile."""
-    lacking = 8 - rows.shape[1]
-    return np.ascontiguousarray(np.pad(rows, [(0, 0), (0, lacking)]) if lacking > 0 else rows)
+def _wide(rows: Floats, width: int = 8) -> Floats:
+    """With zeros up to the `width` of a tile."""
+    if rows.shape[1] >= width:
+        return np.ascontiguousarray(rows)
+    found = np.zeros((len(rows), width))
+    found[:, : rows.shape[1]] = rows
+    return found
 
 
 @kernel
@@ -94,7 +99,7 @@ def _add_lower(
             for row in range(0, size, 4):
                 top = min(row, left.shape[1] - 4)
                 for column in range(0, min(row + 4, size), 8):
-                    first, i = min(column, left.shape[1] - 8), U(top)
+                    first, i = min(column, right.shape[1] - 8), U(top)
                     a = b = c = d = eight_zeros()
                     for e in range(U(start), U(min(start + ROWS, bounds[j + 1]))):
                         values = eight_from(right, (e, U(first)))
