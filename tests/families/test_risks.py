@@ -219,6 +219,12 @@ def test_a_time_with_nobody_at_risk_gives_no_number(gapped):
             fit.margins(data, times=time)
 
 
+def test_events_at_time_zero_count():
+    data = rows().eval("day = day - 1")
+    found = cc.fit("Surv(day, cause > 0) ~ 1", data).margins(data, times=0, risk=True)
+    assert found["estimate"].item() == pytest.approx(data.eval("day == 0 and cause > 0").mean())
+
+
 def test_survival_is_known_once_nobody_is_left():
     data = pd.DataFrame({"t": [1, 2, 3, 4], "e": [1, 0, 1, 1]})
     table = cc.fit("Surv(t, e) ~ 1", data).predict(data.head(1), True, times=[0.5, 1, 3, 4, 9])

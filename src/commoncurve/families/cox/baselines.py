@@ -131,7 +131,7 @@ def _spans(bounds: Ints, start: Floats | None, stop: Floats) -> list[Floats]:
     """Each site's stretches of time with somebody at risk."""
     if start is None:
         ends = np.maximum.reduceat(stop, bounds[:-1])
-        return list(np.column_stack([0 * ends, ends])[:, None])
+        return list(np.column_stack([0 * ends - 1e-300, ends])[:, None])  # 0 is a time too.
     found = []
     for at in map(slice, bounds[:-1], bounds[1:]):
         entries, exits = np.sort(start[at]), np.sort(stop[at])

@@ -141,6 +141,12 @@ class Cox(Stratified):
         if options.sparse and parse_formula(options.formula).competing:
             self.check_second_fit("sparse=")
 
+    def placed(self, options: Options, named_sites: bool) -> Options:
+        """With no coefficient, there is no sandwich."""
+        options = super().placed(options, named_sites)
+        plain = not (parse_formula(options.formula).predictors or options.cluster)
+        return structs.replace(options, vcov="model") if plain else options
+
     def check_study(self, options: Options) -> None:
         formula = parse_formula(options.formula)
         if formula.competing:

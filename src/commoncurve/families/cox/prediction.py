@@ -126,7 +126,7 @@ def _limits(found: Incidence, designs: Designs, worth: float, level: float) -> l
     """The standard error of each Q, and its two limits: (rows, T) each."""
     steps, free, direct = found.steps, found.values, found.lines[:, 0]
     sums = [steps.so_far(steps.variance[:, None] * direct**power) for power in (2, 1, 0)]
-    hazards = -np.log(free.clip(0, 1)) * (steps.so_far(steps.hazard[0]) > 0)
+    hazards = np.abs(np.log(free.clip(0, 1))) * (steps.so_far(steps.hazard[0]) > 0)
     inverse = np.divide(1, hazards, out=0 * hazards, where=hazards > 0)
     # From here on, variances and errors are those of log H.
     own, *other = (sums[0] / free**2 - 2 * sums[1] / free + sums[2]).clip(0) * (

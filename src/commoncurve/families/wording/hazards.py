@@ -114,7 +114,11 @@ class CoxWording(RatioWording):
         if entry := estimate.model.formula.start:
             yield f"Each row was at risk after {entry.label}, and until {time}."
         strata = ", stratified by site" if estimate.names[1:] else ""
-        yield f"We used the partial likelihood{strata}, with {self.ties}'s method for tied times."
+        if estimate.model.formula.predictors:
+            ties = f"{self.ties}'s method for tied times"
+            yield f"We used the partial likelihood{strata}, with {ties}."
+        else:
+            yield f"Survival was Kaplan and Meier's estimate{strata}, with Greenwood's variance."
         yield from self.causes(estimate)
 
     def approximation(self, estimate: Estimate) -> str:

@@ -65,4 +65,5 @@ def _form(view: View) -> str:
     forms += [f"a smooth surface in {_all(surface.variables)}" for surface in view.surfaces]
     if forms:
         return f"follow {', plus '.join(forms)}"
-    return "be a sum of linear terms, with no curve"
+    linear = view.model.formula.predictors
+    return "be a sum of linear terms, with no curve" if linear else "depend on no covariate"
