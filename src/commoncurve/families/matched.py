@@ -28,6 +28,7 @@ from commoncurve.linalg.conditional import conditional
 from commoncurve.linalg.groups import group_sums
 from commoncurve.linalg.site_products import add_lower
 from commoncurve.model.coding import EVERY_TERM
+from commoncurve.model.placing import with_likelihood
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -100,7 +101,7 @@ class MatchedSets(Stratified):
             "sparse=": options.sparse,
             "weights=": options.weights,
             "cluster=": options.cluster,
-            f"vcov={options.vcov!r}": options.vcov not in ("robust", "model"),
+            f"vcov={options.vcov!r}": options.vcov not in ("robust", "model", "likelihood"),
         }
         if refused := [name for name, value in given.items() if value]:
             raise CommonCurveError(
@@ -114,7 +115,7 @@ class MatchedSets(Stratified):
     def placed(self, options: Options, named_sites: bool) -> Options:
         if not (options.site or named_sites):
             raise CommonCurveError("family='conditional_logistic' needs the matched sets as site=.")
-        return structs.replace(options, shared=(EVERY_TERM,), vcov="model")
+        return structs.replace(with_likelihood(options), shared=(EVERY_TERM,))
 
     def impossible(self, y: Floats) -> Bools:
         return (y != 0) & (y != 1)

@@ -49,7 +49,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def robust(self) -> bool:
         """Whether errors were asked for that rest on the residuals, and not on the model alone."""
-        return self.vcov != "model"
+        return self.vcov not in ("model", "likelihood")
 
     @property
     def outcome_family(self) -> "Family":

@@ -48,8 +48,12 @@ def with_frailties(options: Options, named_sites: bool) -> Options:
         )
     if not parse_formula((options := _shortened(options)).formula).groups:
         return options
-    options = options if options.site or named_sites else _unsited(options)
-    return structs.replace(options, vcov="model")
+    return with_likelihood(options if options.site or named_sites else _unsited(options))
+
+
+def with_likelihood(options: Options) -> Options:
+    """For a model that has no sandwich."""
+    return structs.replace(options, vcov="likelihood") if options.robust else options
 
 
 def _unsited(options: Options) -> Options:

@@ -144,7 +144,8 @@ class View:
     @property
     def vcov(self) -> str:
         """The estimator of the errors. Weights can refute the model's, which are then robust."""
-        return "robust" if REFUTED in self.estimate.notes else self.options.vcov
+        asked = self.options.vcov if self.options.robust else "model"
+        return "robust" if REFUTED in self.estimate.notes else asked
 
     @property
     def has_intervals(self) -> bool:

@@ -2,10 +2,15 @@
 
 from commoncurve.engine.messages.residuals import ResidualsRequest
 from commoncurve.engine.variance.base import Variance
-from commoncurve.engine.variance.independent import ModelBased, Robust, Uncorrected
+from commoncurve.engine.variance.independent import Likelihood, ModelBased, Robust, Uncorrected
 from commoncurve.model.options import Options, check_choice
 
-VARIANCES: dict[str, Variance] = {"robust": Robust(), "model": ModelBased(), "hc0": Uncorrected()}
+VARIANCES: dict[str, Variance] = {
+    "robust": Robust(),
+    "model": ModelBased(),
+    "hc0": Uncorrected(),
+    "likelihood": Likelihood(),
+}
 
 
 def variance_of(options: Options) -> Variance:

@@ -34,8 +34,8 @@ class Uncorrected(Variance):
         return Clustered(self)
 
 
-class ModelBased(Variance):
-    """The dispersion times the information, with no allowance for having chosen lambda."""
+class Likelihood(Variance):
+    """The dispersion times the information."""
 
     model_share = 1.0
 
@@ -46,12 +46,16 @@ class ModelBased(Variance):
     def empirical(self) -> Variance:
         return Robust()
 
-    def allowance(self, solved: Solved) -> float:
-        return 0.0
-
     def degrees(self, numerator: Floats, denominator: Floats, most: float) -> Floats:
         return np.full(numerator.shape, most)
 
     def curve_degrees(self, solved: Solved, total: ResidualTotals, support: Support) -> float:
         local = super().curve_degrees(solved, total, support)
         return solved.plan.model.family.modelled_degrees(solved.residual_degrees, local)
+
+
+class ModelBased(Likelihood):
+    """The same with no allowance for having chosen lambda, as mgcv's default errors have none."""
+
+    def allowance(self, solved: Solved) -> float:
+        return 0.0

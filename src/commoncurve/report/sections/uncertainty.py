@@ -68,8 +68,9 @@ def _errors(view: View) -> Iterator[str]:
     if view.fit.edfs and options.method == "pooled":
         shapes = ["curve's"] * bool(view.curves) + ["surface's"] * bool(view.surfaces)
         yield f"A {' or '.join(shapes)} errors included a term for smoothing bias."
-    if corrected and options.robust and any(s.penalty is None for s in view.model.formula.smoothed):
-        yield "Errors were widened for having chosen the smoothness from the data."
+    if (corrected and options.robust) or options.vcov == "likelihood":
+        chosen = any(s.penalty is None for s in view.model.formula.smoothed)
+        yield from ["Errors were widened for having chosen the smoothness from the data."] * chosen
     if options.cluster is not None:
         source = "degrees of freedom from the effective number of clusters"
     elif corrected:

@@ -31,7 +31,7 @@ def beyond_groups(options: Options) -> str:
     """What the options ask for that a fit with groups cannot do, if anything."""
     asked = {
         f"method={options.method!r}": options.method != "pooled",
-        f"vcov={options.vcov!r}": options.vcov not in ("robust", "model", "hc0"),
+        f"vcov={options.vcov!r}": options.vcov not in ("robust", "model", "likelihood", "hc0"),
         "weights=": options.weights,
         "cluster=": options.cluster,
         "sparse=": options.sparse,
