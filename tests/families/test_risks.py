@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import commoncurve as cc
-from commoncurve.families.cox import baselines, margins
+from commoncurve.families.cox import baselines
 from commoncurve.families.cox.incidence import Incidence, Steps
 from fixtures.risks import rows
 from validation import risks
@@ -91,9 +91,9 @@ def test_thinning_moves_no_risk_by_a_thousandth(monkeypatch):
 def test_a_lattice_of_predictors_moves_no_margin(rmst, monkeypatch):
     fit = cc.fit(CAUSES, data := many(600))
     exact = fit.margins(data, ARMS, times=TIMES, rmst=rmst)
-    monkeypatch.setattr(margins, "EXACT_WORK", 0)
+    monkeypatch.setattr("commoncurve.linalg.arrow.BATCH_NUMBERS", 50_000)
     found = fit.margins(data, ARMS, times=TIMES, rmst=rmst)
-    assert not found.equals(exact)
+    assert (found - exact).abs().max().max() > 1e-10
     assert_allclose(found, exact, atol=2e-5)
 
 

@@ -95,6 +95,7 @@ class MatchedSets(Stratified):
     )
 
     def check_options(self, options: Options) -> None:
+        """The exact likelihood has no weights, and no sandwich."""
         given = {
             "intercept=": options.intercept != "site",
             "random=": options.random,

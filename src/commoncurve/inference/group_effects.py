@@ -53,6 +53,7 @@ def _table(
 
 
 def _of_sites(estimate: Estimate, found: Reported, level: float) -> Iterator[pd.DataFrame]:
+    """Each site's random coefficients less their means, with the errors of those differences."""
     design, sites = estimate.model.design, estimate.sites
     if not (estimate.random and design.means):
         return
@@ -69,6 +70,7 @@ def _of_sites(estimate: Estimate, found: Reported, level: float) -> Iterator[pd.
 
 
 def _of_groups(estimate: Estimate, level: float) -> Iterator[pd.DataFrame]:
+    """The table of each random term that is not the site's."""
     errors = estimate.groups.errors if estimate.groups else []
     for term, found in zip(estimate.model.groups, errors, strict=True):
         if term.random and (names := Design(list(term.terms)).names):

@@ -89,6 +89,7 @@ def profile_table(estimate: Estimate, source: Source, level: float) -> pd.DataFr
 
 
 def _check(estimate: Estimate) -> None:
+    """Refuse a fit in which no row has one outcome to expect at an average site."""
     model, options = estimate.model, estimate.model.options
     model.family.check_totals()
     own = [t.label for t, _ in model.design.linear_terms if t.scope == "site" and not t.random]

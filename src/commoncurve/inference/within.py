@@ -10,6 +10,7 @@ from commoncurve.inference.quantiles import check_level
 
 
 def within_test(estimate: Estimate, level: float) -> TestResult:
+    """Mundlak's test and its table, from what the fit kept in `between`."""
     check_level(level)
     if (found := estimate.between) is None:
         raise CommonCurveError(

@@ -103,6 +103,7 @@ class Inverse:
     """
 
     def __init__(self, gram: Bordered, roots: Sequence[Floats]) -> None:
+        """Eliminate the first block level by level, and invert the rest by Cholesky's method."""
         self.gram, self.roots = gram, roots
         self.conditional, logs, rest = _eliminated(gram, roots)
         rest[np.diag_indices_from(rest)] += 1

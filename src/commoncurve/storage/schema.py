@@ -276,6 +276,7 @@ def term_kinds() -> dict[str, type[Term]]:
 
 
 def to_saved(estimate: Estimate) -> SavedFit:
+    """The estimate in the file's own types, with that of any competing event."""
     kinds, fields = (
         {kind: name for name, kind in term_kinds().items()},
         structs.asdict(estimate.model),

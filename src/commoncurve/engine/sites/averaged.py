@@ -41,6 +41,7 @@ class Spread:
 
     @classmethod
     def of(cls, rows: Rows, posterior: Posterior) -> "Spread":
+        """Along the posterior's nodes, with a normal error for what they leave out."""
         if (nodes := posterior.nodes) is None:
             return cls.normal(rows.own_forms(posterior.inverse) * rows.at_site(posterior.noise))
         common = np.zeros((len(nodes.axes), rows.common))

@@ -20,6 +20,7 @@ from commoncurve.model.levels import averaged_block, blocks_of
 
 
 def group_errors_part(request: GroupErrorsRequest, blocks: Iterable[Rows | Stretch]) -> GroupErrors:
+    """The sums over some rows that the errors of a fit with groups need."""
     model, fit, layout = request.model, request.fit, blocks_of(request.model, request.count)
     design, size, sites = model.design, len(fit.inverse), request.count
     nodes, own, shared = request.at and request.at.doubt.nodes, width(design.own), design.shared

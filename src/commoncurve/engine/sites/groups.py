@@ -33,6 +33,7 @@ from commoncurve.model.terms.base import Values
 
 
 def cells_part(request: CellsRequest, chunks: Iterable[Chunk]) -> FoundCells:
+    """The combinations of levels that have rows, for each term that needs them."""
     fold, sites = Fold[Distinct](add), Directory(request.names)
     fold.push(Distinct([term.cells for term in request.terms]))
     factors = {f: Directory(request.levels[f]) for term in request.terms for f in term.factors}

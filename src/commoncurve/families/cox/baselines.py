@@ -58,6 +58,7 @@ def is_product_limit(model: Model) -> bool:
 
 
 def _baselines(model: Model, hazards: Hazards) -> Baselines:
+    """Sum the events' steps over each time, and then over those that thinning joins."""
     rows, sets, (start, stop) = hazards.rows, hazards.sets, follow_up(model, hazards.rows)
     weights, firsts = rows.weighted(np.ones(len(stop))), sets.ties[:-1]
     tie, site = np.repeat(np.arange(len(firsts)), np.diff(sets.ties)), sets.stratum[firsts]

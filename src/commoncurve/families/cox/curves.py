@@ -20,9 +20,6 @@ from commoncurve.linalg.arrays import Floats, Ints
 if TYPE_CHECKING:
     from commoncurve.families.cox.followed import Followed
 
-# A curve has a step at each event or, past so many, at evenly spaced ones.
-CURVE_STEPS = 240
-
 
 def curves_table(
     rows: Followed,
@@ -50,14 +47,14 @@ def curves_table(
     return table.reset_index(drop=True)
 
 
-def _telling_times(rows: Followed, averaged: bool) -> tuple[Floats, Floats]:
-    """The origin, times of events and the end; and the round numbers among them.
+def _telling_times(rows: Followed, averaged: bool, most: int = 240) -> tuple[Floats, Floats]:
+    """The origin, up to `most` times of events, and the end; and the round numbers among them.
 
     An `averaged` curve has only the times at which margins can be given.
     """
     events = np.unique(rows.event_times)
-    if len(events) > CURVE_STEPS:
-        events = np.quantile(rows.event_times, np.linspace(0, 1, CURVE_STEPS), method="nearest")
+    if len(events) > most:
+        events = np.quantile(rows.event_times, np.linspace(0, 1, most), method="nearest")
 
     def known(times: Floats) -> Floats:
         coverage = Coverage.of(rows.estimate, times)

@@ -109,6 +109,7 @@ class Cox(Stratified):
     def faults(
         self, formula: Formula, numbers: Mapping[str, Floats]
     ) -> Iterator[tuple[str, Bools, str]]:
+        """A competing event is 0 or 1 too, and no time comes before its start."""
         assert formula.stop is not None
         yield from super().faults(formula, numbers)
         if other := formula.competing:

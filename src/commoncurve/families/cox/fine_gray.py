@@ -38,6 +38,7 @@ class FineGray(Cox):
     )
 
     def check_options(self, options: Options) -> None:
+        """It needs a competing event, and covariates that hold from time 0."""
         super().check_options(options)
         formula = parse_formula(options.formula)
         if formula.competing is None:

@@ -32,6 +32,7 @@ class Followed:
     """
 
     def __init__(self, estimate: Estimate, source: Source) -> None:
+        """Read every row, and build its predictor and the risk sets."""
         model, self.estimate = estimate.model, estimate
         reader, self._model = Observed(estimate, source, grouped=True), model
         self._blocks: list[Rows] = []
@@ -57,6 +58,7 @@ class Followed:
     curves = curves_table
 
     def _placed(self, chunk: Chunk) -> Chunk:
+        """With each site's place in the fit. The first stands in for one that it has not seen."""
         names, design = self.estimate.names, self._model.design
         places = pd.Index(names).get_indexer(chunk.site.labels)[chunk.site.codes]
         if (places < 0).any() and (width(design.own) > 1 or design.averaged):

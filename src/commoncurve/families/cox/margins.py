@@ -19,9 +19,6 @@ from commoncurve.linalg.arrow import batches
 from commoncurve.linalg.groups import members
 from commoncurve.linalg.lattice import on_lattice
 
-# Past this many rows times steps, the rows' predictors are interpolated on a lattice.
-EXACT_WORK = 1 << 22
-
 
 @dataclass(frozen=True)
 class _Sums:
@@ -36,6 +33,7 @@ class MeanSurvival(Mean):
     """Each site's baselines add errors of their own, and take their mean rows from the gradient."""
 
     def __init__(self, estimate: Estimate, times: ArrayLike, risk: bool, rmst: bool) -> None:
+        """`_whole` is what a value and its complement add up to: 1, or the time since the origin."""
         super().__init__(estimate)
         self.times = self._times = checked_times(estimate, times)
         self.name = [["survival", "risk"], ["restricted mean", "time lost"]][rmst][risk]
@@ -52,10 +50,11 @@ class MeanSurvival(Mean):
     def of_rows(
         self, setting: int, site: Ints, eta: Floats, weights: Floats
     ) -> tuple[Floats, Floats]:
+        """Where a site's rows times its steps exceed one batch, a lattice stands in for them."""
         values, slopes = np.empty((len(site), self.count)), np.empty((*eta.shape, self.count))
         for j, at in members(site):
             sums, nodes, spread = self._site(j), eta[:, at], eye_array(len(at), format="csr")
-            if len(at) * len(sums.steps.at) > EXACT_WORK:
+            if batches(len(at), len(sums.steps.at) + 1)[1:]:
                 nodes, spread = on_lattice(nodes)
             found = self._add(sums, setting, nodes, weights[at] @ spread)
             values[at], *slopes[:, at] = (spread @ each for each in found)

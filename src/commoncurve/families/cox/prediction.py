@@ -75,6 +75,7 @@ class _Survivor(Predictor):
         return Coverage.of(self._estimate, self._times)
 
     def surprises(self) -> Iterator[str]:
+        """Also the sites at which some time had nobody at risk."""
         yield from super().surprises()
         names, empty = np.array(self._estimate.names), self._coverage.empty
         if len(at := names[self._seen & empty.any(axis=1)]):

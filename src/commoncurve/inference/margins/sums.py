@@ -127,6 +127,7 @@ class Averager:
             )
 
     def _determined(self, block: Chunk) -> Chunk:
+        """The rows that have a prediction at every setting, for every cause."""
         lost = np.zeros(len(block), bool)
         for cause in self._causes:
             if len(at := np.flatnonzero(cause.doubtful[block.site.codes])):

@@ -94,6 +94,7 @@ class Predictor(NewRows):
             )
 
     def _coded(self, chunk: Chunk) -> Chunk:
+        """The rows that can be predicted, with their sites and levels in the fit's coding."""
         estimate = self._estimate
         labels = chunk.site.labels
         places = self._names.places(labels)
@@ -153,6 +154,7 @@ class Predictor(NewRows):
         return self._of_rows(build_rows(model, self._estimate.setup, chunk, chunk.site.codes))
 
     def _of_rows(self, rows: Rows) -> Floats:
+        """Each row's predictor, its error and its degrees of freedom, (3, rows)."""
         estimate, site = self._estimate, rows.site
         rows.value[rows.own : rows.own + len(estimate.model.family.unreported)] = 0.0
         result = np.zeros((3, len(site)))

@@ -144,6 +144,7 @@ class _Call:
         return _as_term(self.variable(node, self.label(node)))
 
     def outcomes(self) -> dict[str, Any]:
+        """The fields of a `Formula` that `Surv(...)` or `cbind(...)` fills."""
         node = self.tree(outer=1)
         keywords = self.keywords(node)
         if self.token(node.func).text == "cbind":

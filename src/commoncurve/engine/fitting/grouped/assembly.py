@@ -67,6 +67,7 @@ def concluded(stepped: GroupSolution) -> Exchange[Estimate]:
 def _assemble(
     stepped: GroupSolution, solved: GroupSolution, information: GroupInformation, reply: GroupErrors
 ) -> Estimate:
+    """The estimate, from the last step and the sums for its errors."""
     plan, working, sums, noise = solved.plan, solved.working, reply.total, solved.noise
     model, design, transform = plan.model, plan.model.design, solved.basis.transform
     back = np.linalg.pinv(transform)

@@ -44,6 +44,7 @@ class GroupInformation:
 
     @cached_property
     def _at(self) -> Evaluation:
+        """REML's terms, with each variance raised to at least `LEAST` of its unit."""
         pairs = list(zip(self.fitted.covariances, self.fitted.units, strict=True))
         more = [
             max(LEAST * unit - np.linalg.eigvalsh(now)[0], 0) * np.eye(len(now))

@@ -38,6 +38,7 @@ def check_blocks(plan: Plan, blocks: list[Block]) -> None:
 
 
 def first_priors(plan: Plan, blocks: list[Block], gram: Bordered) -> Priors:
+    """Flat priors for the fixed directions of each block, and the random ones' components."""
     fixed, components = [], []
     for place, block in enumerate(blocks):
         squares = gram.diagonal(block.start, block.count, block.width)

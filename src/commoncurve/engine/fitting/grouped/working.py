@@ -79,6 +79,7 @@ class GroupWorking:
 
     @cached_property
     def totals(self) -> WorkingTotals:
+        """The sums for theta, once the levels' coefficients are eliminated."""
         plan, sums, design = self.plan, self.sums, self.plan.model.design
         observed, expected, *_ = sums.moments.sum(axis=0)
         if self.shape is not None:  # See `with_present_weights`.
