@@ -33,7 +33,7 @@ class MeanSurvival(Mean):
     """Each site's baselines add errors of their own, and take their mean rows from the gradient."""
 
     def __init__(self, estimate: Estimate, times: ArrayLike, risk: bool, rmst: bool) -> None:
-        """`_whole` is what a value and its complement add up to: 1, or the time since the origin."""
+        """A value and its complement add up to `_whole`: 1, or the time since the origin."""
         super().__init__(estimate)
         self.times = self._times = checked_times(estimate, times)
         self.name = [["survival", "risk"], ["restricted mean", "time lost"]][rmst][risk]
