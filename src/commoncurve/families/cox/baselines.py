@@ -25,8 +25,8 @@ from commoncurve.model.design import Model
 # Steps are joined while they add less than this share to the hazard so far. That moves a survival
 # by under 1 / e times as much, and a cumulative incidence by twice that: both under 0.001.
 THINNING = 0.00125
-# The step where everyone at risk has an event. It leaves a survival below the rounding of 1.
-CERTAIN = 40.0
+# The step where everyone at risk has an event. It leaves a survival at the rounding of 1.
+CERTAIN = -float(np.log(np.finfo(float).epsneg))
 
 
 class HazardsRequest(FamilyRequest, frozen=True, kw_only=True):
