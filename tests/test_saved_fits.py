@@ -1,11 +1,15 @@
 """Fits that earlier commits saved, in every family, give the tables that they gave then."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import stdtrit
 
 import commoncurve as cc
+from commoncurve.engine.messages.wire import decode, encode
+from commoncurve.linalg.arrays import Floats
 from fixtures.earlier import FIRST, SECOND, archive, ask
 
 pytestmark = pytest.mark.filterwarnings("ignore::commoncurve.CommonCurveWarning")
@@ -46,8 +50,8 @@ def changes(commit, name, said, folder):
 
 
 def slack(question):
-    """A survival had a correction for small sites, where it is now `survfit`'s."""
-    return 0.015 if "times" in question["arguments"] else 1e-12
+    """A survival was exp(-H - Var(H) / 2), and is now `survfit`'s. The hazards are tested below."""
+    return 0.035 if "times" in question["arguments"] else 1e-12
 
 
 def without_tests_of_levels(question):
@@ -80,13 +84,29 @@ def test_a_cox_fit_of_format_2_keeps_its_limits_and_shows_the_errors_behind_them
     fit = cc.load(tmp_path / "fit.json")
     table, then = fit.coefficients(), next(q for q in said if q["method"] == "coefficients")
     np.testing.assert_allclose(table.upper - table.estimate, stdtrit(table.df, 0.975) * table.se)
-    assert all(f"{se:.6g}" in fit.notes[-1] for se in then["answer"]["table"]["se"])
+    assert all(f"{se:.6g}" in fit.notes[-2] for se in then["answer"]["table"]["se"])
 
 
 @pytest.mark.parametrize("name", [n for n in archive(SECOND)["fits"] if n not in TWO_ERRORS])
 def test_a_fit_of_format_2_says_what_it_said(name, tmp_path):
     found = changes(SECOND, name, archive(SECOND)["fits"][name]["said"], tmp_path)
     assert not found, found
+
+
+@pytest.mark.parametrize("name", ["cox with weights", "late entry"])
+def test_a_grid_of_baselines_becomes_steps_with_the_same_sums(name, tmp_path):
+    (tmp_path / "fit.json").write_text(text := archive(SECOND)["fits"][name]["text"], "utf-8")
+    old, steps = json.loads(text)["fit"]["survival"], cc.load(tmp_path / "fit.json").estimate.extras
+    steps, grid = steps.baselines, decode(encode(old["times"]), Floats, name)
+    loadings = [h[:, None] * means for h, means in zip(steps.hazard, steps.means, strict=True)]
+    for key, now in {
+        "hazard": steps.hazard,
+        "variance": steps.variance,
+        "loading": loadings,
+    }.items():
+        found = [(at <= grid[:, None]) @ each for at, each in zip(steps.times, now, strict=True)]
+        then = decode(encode(old["baselines"][key]), Floats, name)
+        np.testing.assert_allclose(found, then, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", archive(FIRST)["fits"])

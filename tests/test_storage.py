@@ -1,4 +1,5 @@
 import json
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,15 @@ from commoncurve.storage.file import VERSION
 from fixtures.saved import FOLDER, answers
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("name", ["sparse", "events"])
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        *product(range(1, VERSION + 1), ["sparse", "events"]),
+        (3, "surface"),
+        (4, "surface"),
+        (4, "causes"),
+    ],
+)
 def test_a_fit_of_every_format_version_says_what_it_said(version, name):
     said = json.loads((FOLDER / f"{version}-{name}.said.json").read_text())
     fit = cc.load(FOLDER / f"{version}-{name}.fit.json")

@@ -83,7 +83,8 @@ class Fit(Queries):
         """The fit to the event that `Surv(..., competing=)` names, for its own hazard ratios."""
         if (other := self.estimate.competing) is None:
             return None
-        return Fit(structs.replace(other, competing=structs.replace(self.estimate, competing=None)))
+        this = structs.replace(self.estimate, competing=None)
+        return Fit(structs.replace(other, competing=this, ids=this.ids))
 
     def __repr__(self) -> str:
         formula, sites = self.estimate.model.options.formula, len(self.estimate.names)

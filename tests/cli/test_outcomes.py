@@ -47,6 +47,16 @@ def test_a_cox_fit_by_group_writes_its_tables_and_a_line_removes_them(rows):
     assert cc.load("out/fit.json").estimate.model.options.quantile == 0.9
 
 
+def test_restricted_means_are_written_beside_a_fit_that_has_no_times(rows):
+    margins = ["--margins-times", "1", "--margins-rmst", "--no-baselines"]
+    run("fit", "Surv(t, died) ~ w", "rows.csv", *margins, "--out", "out")
+    expected = cc.fit("Surv(t, died) ~ w", rows).margins(rows, times=1, rmst=True)
+    found = pd.read_csv("out/margins.csv").iloc[0]
+    assert found["measure"] == "restricted mean"
+    assert found["estimate"] == pytest.approx(expected["estimate"].item())
+    assert cc.load("out/fit.json").estimate.extras.baselines is None
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [

@@ -61,6 +61,13 @@ def test_the_causes_and_neither_add_up_to_one(fit):
     assert_allclose(fit.competing.table()["estimate"], other.table()["estimate"])
 
 
+def test_the_competing_fit_takes_an_event_in_words():
+    data = rows().assign(word=np.where(rows()["cause"] == 1, "relapse", "censored"))
+    found = cc.fit("Surv(time, word, competing=cause == 2) ~ x", data).competing
+    expected = cc.fit("Surv(time, cause == 2) ~ x", data)
+    assert_allclose(found.concordance(data), expected.concordance(data))
+
+
 def test_one_rows_margin_is_its_prediction():
     fit, row = cc.fit(CAUSES, rows()), rows().head(1)
     found, expected = fit.margins(row, times=TIMES), fit.predict(row, True, times=TIMES)
@@ -150,6 +157,27 @@ def test_risks_need_to_know_what_the_other_values_are(event, refused):
 def test_what_cannot_be_fitted_is_named(formula, options, message):
     with pytest.raises(cc.CommonCurveError, match=message):
         cc.fit(formula, rows(), **options)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "message"),
+    [
+        (CAUSES, "cox", "does not go with a study"),
+        ("Surv(time, z) ~ 1", "cox", "needs a term"),
+        ("z ~ x", "conditional_logistic", "cannot fit matched sets"),
+    ],
+)
+def test_a_study_names_what_it_cannot_fit(formula, family, message, tmp_path):
+    with pytest.raises(cc.CommonCurveError, match=message):
+        cc.study.init(tmp_path / "study", formula, sites=["a", "b"], family=family)
+
+
+def test_no_other_cause_leaves_a_site_of_a_study(tmp_path):
+    data = rows().assign(word=np.array(["alive", "relapse", "overdose"])[rows()["cause"]])
+    cc.study.init(study := tmp_path / "study", "Surv(time, word == 'relapse') ~ x", sites=["a"])
+    cc.study.respond(study, data, site="a", records=tmp_path / "records")
+    texts = [path.read_bytes() for path in study.rglob("*") if path.is_file()]
+    assert any(b'"Survey"' in text for text in texts) and b"overdose" not in b"".join(texts)
 
 
 def test_a_competing_event_that_nobody_has_changes_nothing():

@@ -28,6 +28,7 @@ from commoncurve.linalg.conditional import conditional
 from commoncurve.linalg.groups import group_sums
 from commoncurve.linalg.site_products import add_lower
 from commoncurve.model.coding import EVERY_TERM
+from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.placing import with_likelihood
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class MatchedSets(Stratified):
         """The exact likelihood has no weights, and no sandwich."""
         given = {
             "intercept=": options.intercept != "site",
-            "random=": options.random,
+            "random effects": options.random or parse_formula(options.formula).groups,
             "sparse=": options.sparse,
             "weights=": options.weights,
             "cluster=": options.cluster,

@@ -112,7 +112,7 @@ class Cox(Stratified):
         """A competing event is 0 or 1 too, and no time comes before its start."""
         assert formula.stop is not None
         yield from super().faults(formula, numbers)
-        if other := formula.competing:
+        if (other := formula.competing) and other.label in numbers:
             yield other.label, self.impossible(numbers[other.label]), self.domain
         start = numbers[formula.start.label] if formula.start else np.zeros(1)
         before = f"its start, {formula.start.label!r}" if formula.start else "0"
@@ -140,7 +140,7 @@ class Cox(Stratified):
     def check_options(self, options: Options) -> None:
         super().check_options(options)
         if options.sparse and parse_formula(options.formula).competing:
-            self.check_second_fit("sparse=")
+            raise _not_beside("sparse=")
 
     def placed(self, options: Options, named_sites: bool) -> Options:
         """With no coefficient, there is no sandwich."""
@@ -151,15 +151,9 @@ class Cox(Stratified):
     def check_study(self, options: Options) -> None:
         formula = parse_formula(options.formula)
         if formula.competing:
-            self.check_second_fit("a study")
+            raise _not_beside("a study")
         if not formula.predictors:
             raise CommonCurveError("A study gives no survival, so its formula needs a term.")
-
-    def check_second_fit(self, beside: str) -> None:
-        """Refuse `competing=` where the competing event cannot have a model of its own."""
-        raise CommonCurveError(
-            f"competing= does not go with {beside}. Leave it out for cause-specific hazard ratios."
-        )
 
     def fitted(self, census: Census, method: Method) -> Exchange[Estimate]:
         """A competing event that occurs gets the same model, with coefficients of its own."""
@@ -240,3 +234,9 @@ class Cox(Stratified):
         from commoncurve.families.cox.proportional import proportional_test
 
         return proportional_test(estimate)
+
+
+def _not_beside(what: str) -> CommonCurveError:
+    return CommonCurveError(
+        f"competing= does not go with {what}. Leave it out for cause-specific hazard ratios."
+    )
