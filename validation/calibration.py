@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -147,6 +147,28 @@ def misses(
     errors = (table["estimate"].to_numpy() - truth) / unit
     covered = (table["lower"].to_numpy() < truth) & (truth < table["upper"].to_numpy())
     return [len(errors), errors.sum(), errors @ errors, (table["se"] / unit).sum(), covered.sum()]
+
+
+def miss_figures(sums: np.ndarray, single: bool, cautious: bool = False) -> dict[str, Figure]:
+    """From `misses` (5, runs): the `se`, what it `covers`, and a `single` value's `bias`."""
+    count = sums.shape[1]
+    kinds = ("se/SD", "covers") if single else ("se/RMSE", "covers on average")
+    ratio = jackknife(lambda m: m[3] / np.sqrt(m[2] * m[0] - single * m[1] ** 2), sums)
+    share = jackknife(lambda m: m[4] / m[0], sums)
+    found = {
+        "se": Figure(kinds[0], *ratio, count, cautious),
+        "covers": Figure(kinds[1], *share, count, cautious),
+    }
+    if single:
+        bias = sums[1].mean() / sums[1].std(ddof=1)
+        found |= {"bias": Figure("bias/SD", bias, count**-0.5, count)}
+        found |= {"covers": with_least_error(found["covers"], count)}
+    return found
+
+
+def with_least_error(share: Figure, count: int) -> Figure:
+    """A share's error is at least that at its upper limit, though all of a few runs may cover."""
+    return replace(share, error=max(share.error, np.sqrt(0.98 * 0.02 / count)))
 
 
 def along(table: pd.DataFrame, truth: np.ndarray) -> list[list[float]]:

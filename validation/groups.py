@@ -17,7 +17,7 @@ from validation.calibration import (
     Figure,
     along,
     curve_figures,
-    jackknife,
+    miss_figures,
     misses,
 )
 from validation.designs import SLOPE, Design, wave
@@ -158,10 +158,7 @@ def figures(runs: list[dict]) -> dict[str, Figure]:
         if sums.ndim == 3:
             found[f"{name} se"], found[f"{name} covers"], _ = curve_figures(sums.T)
             continue
-        ratio = jackknife(lambda means: means[3] / np.sqrt(means[2] * means[0]), sums)
-        share = jackknife(lambda means: means[4] / means[0], sums)
-        found[f"{name} se"] = Figure("se/RMSE", *ratio, count)
-        found[f"{name} covers"] = Figure("covers on average", *share, count)
+        found |= {f"{name} {key}": figure for key, figure in miss_figures(sums, False).items()}
     if "band" in runs[0]:
         found["band"] = Figure("band covers", np.mean([run["band"] for run in runs]), 0.0, count)
     if "equal" in runs[0]:

@@ -16,9 +16,16 @@ from scipy.special import ndtr
 
 import commoncurve as cc
 from commoncurve.linalg.arrays import Floats, Ints
-from validation.calibration import POINTS, REFERENCE, Figure, jackknife, misses
+from validation.calibration import (
+    POINTS,
+    REFERENCE,
+    Figure,
+    miss_figures,
+    misses,
+    with_least_error,
+)
 from validation.designs import SLOPE, TREATMENT, wave
-from validation.mixed import cell_text
+from validation.mixed import design_table
 from validation.outcomes import Outcome
 
 STROKE = os.environ.get("COMMONCURVE_STROKE")
@@ -169,29 +176,17 @@ if STROKE:
 
 
 def figures(runs: list[dict], singles: Container[str] = ("treated", "x")) -> dict[str, Figure]:
-    """A share's error is at least that at its upper limit, though all of a few runs may cover."""
+    """The `singles` are one value in each run, and the others several or an SD."""
     result, count = {}, len(runs)
-    least = np.sqrt(0.98 * 0.02 / count)
     for name in runs[0]:
-        sums, single = np.array([found[name] for found in runs], float).T, name in singles
+        sums = np.array([found[name] for found in runs], float).T
         if name.startswith("SD"):
-            errors = sums.std(axis=1) / count**0.5
-            result[f"{name}/truth"] = Figure("SD/truth", sums[0].mean(), errors[0], count)
-            result[f"{name} covers"] = Figure(
-                "covers", sums[1].mean(), max(errors[1], least), count
-            )
-            continue
-
-        def ratio(means: Floats, about_mean: bool = single) -> Floats:
-            return means[3] / np.sqrt(means[2] * means[0] - about_mean * means[1] ** 2)
-
-        kinds = ("se/SD", "covers") if single else ("se/RMSE", "covers on average")
-        result[f"{name} se"] = Figure(kinds[0], *jackknife(ratio, sums), count)
-        share, error = jackknife(lambda means: means[4] / means[0], sums)
-        result[f"{name} covers"] = Figure(kinds[1], share, max(error, least * single), count)
-        if single:
-            bias = sums[1].mean() / sums[1].std(ddof=1)
-            result[f"{name} bias"] = Figure("bias/SD", bias, count**-0.5, count)
+            means, errors = sums.mean(axis=1), sums.std(axis=1) / count**0.5
+            result[f"{name}/truth"] = Figure("SD/truth", means[0], errors[0], count)
+            covers = Figure("covers", means[1], errors[1], count)
+            result[f"{name} covers"] = with_least_error(covers, count)
+        else:
+            result |= {f"{name} {k}": f for k, f in miss_figures(sums, name in singles).items()}
     return result
 
 
@@ -209,12 +204,4 @@ def table(results: dict[str, list[dict]]) -> tuple[str, list[str]]:
         "Outer SD ÷ truth": "SD b/truth",
         "covers   ": "SD b covers",
     }
-    lines, missed = (
-        [f"| Design | {' | '.join(map(str.strip, shown))} |", "|---" * (1 + len(shown)) + "|"],
-        [],
-    )
-    for name, runs in results.items():
-        found = figures(runs)
-        missed += [f"{name}: {key} {f.value:.3f}" for key, f in found.items() if not f.calibrated]
-        lines.append(f"| {name} | {' | '.join(cell_text(found.get(k)) for k in shown.values())} |")
-    return "\n".join(lines), missed
+    return design_table({name: figures(runs) for name, runs in results.items()}, shown)

@@ -9,7 +9,15 @@ from scipy.special import expit, ndtr
 
 import commoncurve as cc
 from commoncurve.linalg.arrays import Floats
-from validation.calibration import CANONICAL, POINTS, REFERENCE, Figure, jackknife, misses
+from validation.calibration import (
+    CANONICAL,
+    POINTS,
+    REFERENCE,
+    Figure,
+    miss_figures,
+    misses,
+    with_least_error,
+)
 from validation.designs import SLOPE, TREATMENT, wave
 from validation.outcomes import FAMILIES, Outcome
 
@@ -184,34 +192,19 @@ def figures(design: Mixed, runs: list[dict]) -> dict[str, Figure]:
         return Figure(kind, column(name).mean(), column(name).std() / count**0.5, count, cautious)
 
     for name in ("mean", "shared", "curve", "sites", "site curve"):
-        if name not in runs[0]:
-            continue
-        sums, single = column(name).T, name in ("mean", "shared")
-        kinds = ("se/SD", "covers") if single else ("se/RMSE", "covers on average")
-        cautious = few and name in ("sites", "site curve")
-
-        def ratio(means: Floats, about_mean: bool = single) -> Floats:
-            return means[3] / np.sqrt(means[2] * means[0] - about_mean * means[1] ** 2)
-
-        result[f"{name} {kinds[0]}"] = Figure(kinds[0], *jackknife(ratio, sums), count, cautious)
-        share = jackknife(lambda means: means[4] / means[0], sums)
-        result[f"{name} covers"] = Figure(kinds[1], *share, count, cautious)
-        if single:
-            bias = sums[1].mean() / sums[1].std(ddof=1)
-            result[f"{name} bias"] = Figure("bias/SD", bias, count**-0.5, count)
+        if name in runs[0]:
+            single, cautious = name in ("mean", "shared"), few and name in ("sites", "site curve")
+            found = miss_figures(column(name).T, single, cautious)
+            result |= {f"{name} {key}": figure for key, figure in found.items()}
     for name in ("range", "curve range"):
         if name in runs[0]:
             result[f"{name} covers"] = average(name, "range covers", few)
     if not few:
         result["SD/truth"] = average("sd", "SD/truth")
-    result["SD covers"] = average("sd covers", "covers", few)
+    result["SD covers"] = with_least_error(average("sd covers", "covers", few), count)
     if design.family in CANONICAL:
         worst = column("total")[np.abs(column("total") - 1).argmax()]
         result["total"] = Figure("total", worst, 0.0, count)
-    for name in ("mean covers", "shared covers", "SD covers"):
-        # A share's error is at least that at its upper limit, though all of a few runs may cover.
-        least = np.sqrt(0.98 * 0.02 / count)
-        result[name] = replace(result[name], error=max(result[name].error, least))
     for name in (name for name in runs[0] if name.startswith("test")):
         result[name] = Figure("rejects", (column(name) < 0.05).mean(), 0.0, count, few)
     return result
@@ -220,10 +213,10 @@ def figures(design: Mixed, runs: list[dict]) -> dict[str, Figure]:
 def table(results: dict[str, list[dict]]) -> tuple[str, list[str]]:
     """A Markdown table, with what is not calibrated in bold, and a list of those figures."""
     shown = {
-        "Mean: se ÷ SD": "mean se/SD",
+        "Mean: se ÷ SD": "mean se",
         "covers": "mean covers",
         "bias ÷ SD": "mean bias",
-        "Curve: se ÷ RMSE": "curve se/RMSE",
+        "Curve: se ÷ RMSE": "curve se",
         "covers ": "curve covers",
         "Sites' values cover": "sites covers",
         "New site covers": "range covers",
@@ -231,11 +224,21 @@ def table(results: dict[str, list[dict]]) -> tuple[str, list[str]]:
         "SD ÷ truth": "SD/truth",
         "SD covers": "SD covers",
     }
-    lines, missed = [f"| Design | {' | '.join(shown)} |", "|---" * (1 + len(shown)) + "|"], []
-    for name, runs in results.items():
-        found = figures(CELLS[name], runs)
-        missed += [f"{name}: {key} {f.value:.3f}" for key, f in found.items() if not f.calibrated]
-        cells = [cell_text(found.get(key)) for key in shown.values()]
+    return design_table({name: figures(CELLS[name], runs) for name, runs in results.items()}, shown)
+
+
+def design_table(
+    found: dict[str, dict[str, Figure]], shown: dict[str, str]
+) -> tuple[str, list[str]]:
+    """A row for each design. `shown` has each heading's figure, or several with commas between."""
+    lines = [f"| Design | {' | '.join(map(str.strip, shown))} |", "|---" * (1 + len(shown)) + "|"]
+    missed = []
+    for name, each in found.items():
+        missed += [f"{name}: {key} {f.value:.3f}" for key, f in each.items() if not f.calibrated]
+        cells = (
+            ", ".join(cell_text(each[key]) for key in keys.split(", ") if key in each)
+            for keys in shown.values()
+        )
         lines.append(f"| {name} | {' | '.join(cells)} |")
     return "\n".join(lines), missed
 

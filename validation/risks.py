@@ -12,7 +12,7 @@ from commoncurve.linalg.arrays import Floats
 from validation.calibration import misses
 from validation.designs import wave
 from validation.levels import figures
-from validation.mixed import cell_text
+from validation.mixed import design_table
 
 TIME, TREATMENT, SLOPE = 1.0, -0.5, 0.5
 POINTS, REFERENCE = np.array([0.1, 0.3, 0.7, 0.9]), 0.5
@@ -139,14 +139,6 @@ def table(results: dict[str, list[dict]]) -> tuple[str, list[str]]:
         "Treatment": "treated",
         "Curve": "curve",
     }
-    lines = [f"| Design | {' | '.join(map(str.strip, shown))} |", "|---" * (1 + len(shown)) + "|"]
-    missed = []
-    for name, runs in results.items():
-        found = figures(runs, set(shown.values()) - {"row", "curve"})
-        missed += [f"{name}: {key} {f.value:.3f}" for key, f in found.items() if not f.calibrated]
-        cells = (
-            ", ".join(cell_text(found[k]) for k in (f"{key} se", f"{key} covers") if k in found)
-            for key in shown.values()
-        )
-        lines.append(f"| {name} | {' | '.join(cells)} |")
-    return "\n".join(lines), missed
+    singles = set(shown.values()) - {"row", "curve"}
+    found = {name: figures(runs, singles) for name, runs in results.items()}
+    return design_table(found, {title: f"{k} se, {k} covers" for title, k in shown.items()})

@@ -98,7 +98,7 @@ def fit(
         seed=seed,
     )
     if (ids := as_names(id, "id")) and apart is None:
-        if options.sparse or len(options.outcome_family.people(ids)) == 0:
+        if options.sparse or not options.outcome_family.people(ids):
             raise CommonCurveError(
                 "id= finds rows in a second table or file, but sparse= gives no table, and no path "
                 "at which there is a file. For errors that allow for a person's rows, use cluster=."

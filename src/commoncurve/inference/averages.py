@@ -17,6 +17,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.inference.coefficients import MAX_ASSUMED
 from commoncurve.inference.contrast import ONE_CLUSTER
 from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrow import covariance_roots
 from commoncurve.model.levels import blocks_of
 
 
@@ -41,12 +42,6 @@ class Linearised:
         )
         competing = self.competing and self.competing.mapped(linear)
         return Linearised(values, common, own, further, competing)
-
-
-def roots(covariances: Floats) -> Floats:
-    """The gradients in errors of variance 1 that give values these covariances, (..., G, G)."""
-    values, vectors = np.linalg.eigh(covariances)
-    return np.asarray(vectors * np.sqrt(values.clip(0))[..., None, :])
 
 
 def errors_of(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
@@ -100,7 +95,7 @@ def with_groups(estimate: Estimate, found: Linearised, levels: Floats) -> Linear
     for block in (block for block in blocks_of(estimate.model, len(estimate.names)) if block.own):
         levels[:, block.columns] = found.own.reshape(len(levels), -1)
     covariance = estimate.noise * levels @ estimate.groups.inverse.solve(levels.T)
-    further = np.hstack([found.further, roots(covariance)])
+    further = np.hstack([found.further, covariance_roots(covariance)])
     common = found.common - levels @ estimate.groups.loadings
     return Linearised(found.values, common, 0 * found.own, further)
 

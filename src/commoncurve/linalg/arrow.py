@@ -211,6 +211,12 @@ def times(left: Floats, right: Floats) -> Floats:
     return left * right if left.shape[-1] == 1 else left @ right
 
 
+def covariance_roots(covariances: Floats) -> Floats:
+    """Each R with RR' the covariance, (..., G, G). Its columns are the axes, shortest first."""
+    values, vectors = np.linalg.eigh(covariances)
+    return np.asarray(vectors * np.sqrt(values.clip(0))[..., None, :])
+
+
 def small_inverses(matrices: Floats) -> tuple[Floats, float]:
     """With the sum of their log-determinants."""
     if matrices.shape[-1] == 1:

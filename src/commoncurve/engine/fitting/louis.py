@@ -10,7 +10,7 @@ import numpy as np
 from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.messages.rounds import Nodes
 from commoncurve.linalg.arrays import Floats
-from commoncurve.linalg.arrow import times
+from commoncurve.linalg.arrow import covariance_roots, times
 
 # The squares of so many sites' scores measure their variance to about half of itself.
 PRIOR_SITES = 50
@@ -42,8 +42,7 @@ def lost_precision(
         gaps = (left[:, k] + np.tensordot(pulls, z, (1, 0)) - mean) * np.sqrt(weights[:, [k]])
         lost += gaps.T @ gaps
     # In coordinates where H is I, no direction may lose over three quarters of its information.
-    values, vectors = np.linalg.eigh(inverse)
-    root = vectors * np.sqrt(values.clip(0))
+    root = covariance_roots(inverse)
     shares, vectors = np.linalg.eigh(root.T @ lost @ root / noise)
     root = root @ vectors
     return np.asarray(noise * (root / (1 / shares.clip(1e-300, 0.75) - 1)) @ root.T)

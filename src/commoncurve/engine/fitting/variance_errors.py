@@ -37,7 +37,12 @@ from commoncurve.engine.messages.residuals import SiteResiduals
 from commoncurve.engine.reml.mixed import Evaluation, as_mixed
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
-from commoncurve.linalg.arrow import SitePrior, generalised_inverse, summed_products
+from commoncurve.linalg.arrow import (
+    SitePrior,
+    covariance_roots,
+    generalised_inverse,
+    summed_products,
+)
 from commoncurve.model.design import Design
 from commoncurve.model.terms import JointTerm
 
@@ -108,9 +113,8 @@ class Information:
     @property
     def coupling(self) -> Floats:
         """What the errors in the variances add to the covariance of the fitted coefficients."""
-        values, vectors = np.linalg.eigh(self.covariance)
         moves = []
-        for direction in np.tensordot((vectors * np.sqrt(values.clip(0))).T, self._entries, 1):
+        for direction in np.tensordot(covariance_roots(self.covariance).T, self._entries, 1):
             ratio, crossed = self._observed(direction)
             moves.append(self.at.inverse @ crossed / np.sqrt(ratio))
         return np.transpose(moves) @ np.array(moves)

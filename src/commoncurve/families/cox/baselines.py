@@ -13,7 +13,7 @@ import numpy as np
 
 from commoncurve.data.chunk import Chunk
 from commoncurve.engine.messages.rounds import FamilyRequest, Point
-from commoncurve.engine.messages.stacks import add
+from commoncurve.engine.messages.stacks import Fold, add
 from commoncurve.engine.sites.rows import Rows, Stretch
 from commoncurve.families.cox.hazards import Hazards, follow_up, later, risk_sets_of, timed
 from commoncurve.families.cox.messages import Baselines, SiteHazards
@@ -37,19 +37,16 @@ class HazardsRequest(FamilyRequest, frozen=True, kw_only=True):
 
     def answer(self, chunks: Iterable[Chunk], blocks: Iterable[Rows | Stretch]) -> SiteHazards:
         """The sums over blocks of whole sites."""
-        model, point, trends = self.model, self.point.stacked(), TrendSums(self.model)
-        nothing, found = trends.result(), None
+        model, point, fold = self.model, self.point.stacked(), Fold[SiteHazards](add)
         for rows in blocks:
             assert isinstance(rows, Rows)
-            eta = rows.offset + rows.times(point)
+            eta, trends = rows.offset + rows.times(point), TrendSums(model)
             hazards = Hazards.at(rows, risk_sets_of(model, rows), model.design.size, eta)
             trends.add(hazards)
             names = [self.names[j] for j in hazards.sites.tolist()]
             local = _baselines(model, hazards) if self.baselines else None
-            block = SiteHazards(names=names, total=nothing, local=local)
-            found = add(found, block) if found else block
-        assert found is not None
-        return SiteHazards(names=found.names, total=trends.result(), local=found.local)
+            fold.push(SiteHazards(names=names, total=trends.result(), local=local))
+        return fold.result()
 
 
 def is_product_limit(model: Model) -> bool:

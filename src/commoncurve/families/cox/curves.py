@@ -57,10 +57,12 @@ def _telling_times(rows: Followed, averaged: bool, most: int = 240) -> tuple[Flo
         events = np.quantile(rows.event_times, np.linspace(0, 1, most), method="nearest")
 
     def known(times: Floats) -> Floats:
+        if not averaged:
+            return times
         coverage = Coverage.of(rows.estimate, times)
         shares = np.bincount(rows.places, minlength=len(coverage.empty)) / len(rows.stop)
         kept = (shares @ coverage.empty <= MAX_EMPTY) & (shares @ coverage.missed < MAX_MISSED / 2)
-        return times[kept] if averaged else times
+        return times[kept]
 
     times = known(
         np.unique([0.0 if rows.start is None else rows.start.min(), *events, rows.stop.max()])

@@ -11,11 +11,11 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.families.cox.baselines import is_product_limit
 from commoncurve.families.cox.coverage import MAX_EMPTY, MAX_MISSED, Coverage
 from commoncurve.families.cox.incidence import Incidence, Steps, checked_times
-from commoncurve.inference.averages import Linearised, roots
+from commoncurve.inference.averages import Linearised
 from commoncurve.inference.linear import mean_levels
 from commoncurve.inference.margins.measures import Mean
 from commoncurve.linalg.arrays import Floats, Ints
-from commoncurve.linalg.arrow import batches
+from commoncurve.linalg.arrow import batches, covariance_roots
 from commoncurve.linalg.groups import members
 from commoncurve.linalg.lattice import on_lattice
 
@@ -99,7 +99,7 @@ class MeanSurvival(Mean):
                 by_time[:, part, j] -= taken[:, :, split:]
                 gradients = gradients.swapaxes(0, 1) * np.sqrt(steps.variance[cause])
                 grams[part] += gradients @ gradients.mT
-        further = roots(grams).swapaxes(0, 1).reshape(len(own), -1)
+        further = covariance_roots(grams).swapaxes(0, 1).reshape(len(own), -1)
         return replace(found, common=common.reshape(found.common.shape), own=own, further=further)
 
     def in_levels(self, cause: int, found: Linearised, levels: Floats) -> Floats:

@@ -19,7 +19,6 @@ from commoncurve.inference.margins.people import People
 from commoncurve.inference.margins.settings import Setter, Setting
 from commoncurve.inference.prediction.new_rows import NewRows
 from commoncurve.linalg.arrays import Floats, Ints
-from commoncurve.model.formula.syntax import Variable
 
 
 @dataclass
@@ -50,12 +49,7 @@ class Averager:
         model, measure.settings = estimate.model, len(settings)
         self._estimate, self._settings, self._measure = estimate, settings, measure
         self._setter, self._names = Setter(model, list(settings[0])), Directory(estimate.names)
-        weights, inputs = model.options.weights, self._setter.inputs
-        if weights is not None and source.find(weights) is not None:
-            inputs = (*inputs, Variable(" weights", weights, (weights,)))
-        else:
-            weights = None
-        self._reader = NewRows(estimate, source, inputs, weights)
+        self._reader = NewRows(estimate, source, self._setter.inputs, weighted=True)
         self._limits = {
             site: measure.limits[cause]
             for site, cause, _ in estimate.accounts.dropped
@@ -67,7 +61,9 @@ class Averager:
             Gradients(cause, count, idle)
             for cause, idle in zip(estimate.causes, measure.idle, strict=True)
         ]
-        self.tally = Tally(weights is not None, {label: np.zeros(0) for label, *_ in model.bounded})
+        self.tally = Tally(
+            self._reader.weights is not None, {label: np.zeros(0) for label, *_ in model.bounded}
+        )
 
     def add(self, people: People | None) -> None:
         """Add every row or, if there are `people`, the first of each."""

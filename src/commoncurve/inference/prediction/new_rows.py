@@ -20,10 +20,10 @@ from commoncurve.model.formula.syntax import Variable
 
 
 class NewRows:
-    """Reads rows as a fit codes them: the `variables`, any `weights` and the chosen sparse columns.
+    """Reads rows as a fit codes them: the `variables`, and the chosen sparse columns.
 
-    The column of `weights` must be among the `variables`. Rows are read `by_site`, if so asked,
-    even where that makes no difference to the fit.
+    If `weighted`, it reads the fit's column of `weights` too, where the data have it. Rows are read
+    `by_site`, if so asked, even where that makes no difference to the fit.
     """
 
     def __init__(
@@ -31,11 +31,15 @@ class NewRows:
         estimate: Estimate,
         source: Source,
         variables: tuple[Variable, ...],
-        weights: str | None = None,
+        weighted: bool = False,
         by_site: bool = False,
     ) -> None:
         model, sparse = estimate.model, estimate.sparse
         self._estimate, self._names = estimate, Directory(estimate.names)
+        name = model.options.weights if weighted else None
+        self.weights = name if name and source.find(name) is not None else None
+        if self.weights:
+            variables = (*variables, Variable(" weights", self.weights, (self.weights,)))
         self._coefficients = [
             Point(c.theta, SiteValues(values=c.sites.values)).stacked() for c in estimate.causes
         ]
@@ -53,7 +57,7 @@ class NewRows:
             self._by_site,
             model.levels,
         )
-        self._schema: Schema = replace(schema, weights=weights)
+        self._schema: Schema = replace(schema, weights=self.weights)
         alleles = dict(zip(sparse.names, sparse.alleles, strict=False)) if sparse else {}
         self.parts = match_rows(source, self._schema, alleles).source.parts
 

@@ -12,22 +12,17 @@ from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.rows import recode
 from commoncurve.errors import CommonCurveError
 from commoncurve.inference.prediction.new_rows import NewRows
-from commoncurve.model.formula.syntax import Variable
 
 
 class Observed(NewRows):
     """Reads the outcomes too and, if `grouped`, the fit's weights and clusters where they exist."""
 
     def __init__(self, estimate: Estimate, source: Source, grouped: bool = False) -> None:
-        formula, options = estimate.model.formula, estimate.model.options
-        weights, cluster = (
-            name if grouped and name and source.find(name) is not None else None
-            for name in (options.weights, options.cluster)
-        )
-        more = [Variable(" weights", weights, (weights,))] if weights else []
-        variables = (*formula.outcomes, *formula.predictors, *more)
-        super().__init__(estimate, source, variables, weights, by_site=not grouped)
-        self._schema = replace(self._schema, cluster=cluster)
+        formula, cluster = estimate.model.formula, estimate.model.options.cluster
+        variables = (*formula.outcomes, *formula.predictors)
+        super().__init__(estimate, source, variables, weighted=grouped, by_site=not grouped)
+        if grouped and cluster and source.find(cluster) is not None:
+            self._schema = replace(self._schema, cluster=cluster)
 
     def checked(self, part: Part) -> Iterator[Chunk]:
         """The rows that a fit would use, with their factors in its coding."""

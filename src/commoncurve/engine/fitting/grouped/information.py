@@ -17,7 +17,7 @@ from commoncurve.engine.fitting.variance_errors import checked_inverse, law_of
 from commoncurve.engine.fitting.variance_law import KNOWN
 from commoncurve.engine.reml.groups import Evaluation
 from commoncurve.linalg.arrays import Floats
-from commoncurve.linalg.arrow import times
+from commoncurve.linalg.arrow import covariance_roots, times
 
 # Differences are taken about variances of at least this share of a level's sampling variance, and
 # by these shares of them. Less would be lost in rounding where one variance is a million times
@@ -162,9 +162,9 @@ class GroupInformation:
     def coupling(self) -> Floats:
         """What the errors in the first block's variances add to the covariance of theta."""
         first = np.array([*(self._is_first(k) for k, _ in self._entries), False])
-        values, vectors = np.linalg.eigh(self.covariance * np.outer(first, first))
+        root = covariance_roots(self.covariance * np.outer(first, first))
         found = np.zeros(self.fitted.fit.inverse.shape)
-        for direction in (vectors * np.sqrt(values.clip(0))).T[-first.sum() :]:
+        for direction in root.T[-first.sum() :]:
             ratio, crossed = self._observed(direction)
             found += np.outer(move := self.fitted.fit.inverse @ crossed, move) / ratio
         return found
