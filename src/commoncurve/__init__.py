@@ -10,7 +10,7 @@ from commoncurve.errors import CommonCurveError, CommonCurveWarning
 
 if TYPE_CHECKING:
     from commoncurve import datasets, study
-    from commoncurve.api import fit
+    from commoncurve.api import describe, fit
     from commoncurve.data.sources import ReadOptions
     from commoncurve.datasets.simulation import Simulation, simulate
     from commoncurve.inference.outcome import TestResult
@@ -26,6 +26,7 @@ __all__ = [
     "Simulation",
     "TestResult",
     "datasets",
+    "describe",
     "fit",
     "load",
     "simulate",
@@ -38,6 +39,7 @@ _HOMES = {
     "ReadOptions": "data.sources",
     "Simulation": "datasets.simulation",
     "TestResult": "inference.outcome",
+    "describe": "api",
     "fit": "api",
     "load": "result",
     "simulate": "datasets.simulation",

@@ -1,18 +1,19 @@
-"""`fit`: freeze the options, open the data, and run an estimator over a carrier."""
+"""`fit` and `describe`: check the arguments, open the data, and run the estimator."""
 
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
 from msgspec import structs
 
-from commoncurve.data.sources import ReadOptions
+from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.wide.apart import is_apart
 from commoncurve.engine.fitting.census import small_sites_advice
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
 from commoncurve.model.formula.parser import parse_formula
-from commoncurve.model.options import Options, as_names, make_options
+from commoncurve.model.options import Options, as_names, check_subset, make_options
 from commoncurve.result import Fit
 from commoncurve.run.carriers.carrier import Carrier
 from commoncurve.run.carriers.choice import open_carrier
@@ -37,6 +38,7 @@ def fit(
     family: str = "gaussian",
     quantile: float | None = None,
     weights: str | None = None,
+    subset: str | None = None,
     executor: Any = None,
     threads: int | None = None,
     seed: int = 0,
@@ -73,6 +75,7 @@ def fit(
             `Surv(...)` gives `"cox"` or takes `"fine_gray"`, and `cbind(...)` `"quasibinomial"`.
         quantile: Which quantile, with `family="quantile"`. The default is the median.
         weights: A column of sampling weights.
+        subset: A condition that rows must meet, such as `"age >= 20 & sex == 'F'"`.
         executor: A `concurrent.futures.Executor` or a Dask `Client` to do the reading and summing.
         threads: The cores to use. The default is all that this process may.
         seed: Decides splits, folds and simulated critical values.
@@ -95,6 +98,7 @@ def fit(
         family=family,
         quantile=quantile,
         weights=weights,
+        subset=subset,
         seed=seed,
     )
     if (ids := as_names(id, "id")) and apart is None:
@@ -116,6 +120,33 @@ def fit(
         message = f"{message} {small_sites_advice(estimate.accounts)}".strip()
         warnings.warn(message, CommonCurveWarning, stacklevel=2)
     return Fit(estimate)
+
+
+def describe(
+    data: Any,
+    columns: str | Sequence[str],
+    by: str | None = None,
+    *,
+    subset: str | None = None,
+    formatted: bool = False,
+    read: ReadOptions | None = None,
+) -> pd.DataFrame:
+    """A paper's first table: each number's mean, SD and quartiles, and each level's count.
+
+    Args:
+        data: The rows, in any form that `fit` takes. They are read once, in parts.
+        columns: Names, or expressions such as `"age >= 65"`. `"C(stage)"` counts a number's values.
+        by: A column that divides the rows into groups, or `"site"` for the names of a mapping.
+        subset: A condition that rows must meet, as in `fit`.
+        formatted: Give text such as `"62.1 (11.3)"`, with a column for each group.
+        read: What cannot be detected about files, such as their encoding.
+    """
+    from commoncurve.inference.description import describe_source
+    from commoncurve.report.first_table import as_text
+
+    source = open_source(data, read or ReadOptions())
+    table = describe_source(source, as_names(columns, "columns"), by, check_subset(subset))
+    return as_text(table) if formatted else table
 
 
 def _with_people(options: Options, ids: tuple[str, ...]) -> Options:

@@ -16,6 +16,7 @@ import typer
 from commoncurve import __version__
 from commoncurve.cli import study
 from commoncurve.cli.demo import demo
+from commoncurve.cli.describe import describe
 from commoncurve.cli.fit import fit
 from commoncurve.cli.show import show
 from commoncurve.cli.terminal import complain, say
@@ -29,6 +30,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(fit)
+app.command()(describe)
 app.command()(show)
 app.command()(demo)
 app.add_typer(study.app, name="study")

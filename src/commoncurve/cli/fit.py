@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from commoncurve.data.read_options import ReadOptions
 
 
+@o.reading
 def fit(
     formula: o.Formula,
     data: o.Data,
@@ -41,6 +42,7 @@ def fit(
     exclude: o.Exclude = None,
     cluster: o.Cluster = None,
     weights: o.Weights = None,
+    subset: o.Subset = None,
     vcov: o.Vcov = "robust",
     intercept: o.Intercept = "site",
     method: o.Method = "pooled",
@@ -49,15 +51,8 @@ def fit(
     threads: o.Threads = None,
     scheduler: o.Scheduler = None,
     progress: o.Progress = None,
-    encoding: o.Encoding = None,
-    delimiter: o.Delimiter = None,
-    decimal: o.Decimal = None,
-    skip: o.Skip = None,
-    skip_after_header: o.SkipAfterHeader = 0,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
-    missing_in: o.MissingIn = None,
-    storage_option: o.StorageOption = None,
+    *,
+    read: "ReadOptions",
 ) -> None:
     """Fit a model to files, and print its summary.
 
@@ -79,17 +74,6 @@ def fit(
         margins_times,
         margins_risk,
         margins_rmst,
-    )
-    read = o.read_options(
-        encoding,
-        delimiter,
-        decimal,
-        skip,
-        skip_after_header,
-        sheet,
-        missing,
-        missing_in,
-        storage_option,
     )
     if profile and out is None:
         raise CommonCurveError("--profile needs --out, for its table and its funnel plot.")
@@ -125,6 +109,7 @@ def fit(
             family=family,
             quantile=quantile,
             weights=weights,
+            subset=subset,
             executor=executor,
             threads=threads,
             progress=progress,

@@ -1,8 +1,11 @@
 """Every argument and option, declared once. A command gives each its default."""
 
+import inspect
 import math
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -124,6 +127,10 @@ Quantile = Annotated[
     ),
 ]
 Weights = Annotated[str | None, Option("--weights", metavar="COLUMN", help="Sampling weights.")]
+Subset = Annotated[
+    str | None,
+    Option("--subset", metavar="CONDITION", help='Use only the rows that meet it: "age >= 20".'),
+]
 Seed = Annotated[
     int, Option("--seed", metavar="N", help="Decides splits, folds and simulated critical values.")
 ]
@@ -255,22 +262,42 @@ Out = Annotated[
 ]
 
 
+def reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `read_options`, in place of its last argument, `read`."""
+    options = inspect.signature(read_options).parameters
+
+    @wraps(command)
+    def gathered(**given: Any) -> None:
+        read = read_options(**{name: given.pop(name) for name in options})
+        command(**given, read=read)
+
+    *own, _ = inspect.signature(command).parameters.values()
+    gathered.__signature__ = inspect.Signature([*own, *options.values()])  # type: ignore[attr-defined]
+    gathered.__annotations__ = {each.name: each.annotation for each in (*own, *options.values())}
+    return gathered
+
+
+def split(texts: list[str]) -> list[str]:
+    """The names in an option that may be repeated, or hold several with commas between."""
+    return [name for text in texts for name in text.split(",")]
+
+
 def read_options(
-    encoding: str | None,
-    delimiter: str | None,
-    decimal: str | None,
-    skip: int | None,
-    skip_after_header: int,
-    sheet: str | None,
-    missing: list[str] | None,
-    missing_in: list[str] | None,
-    storage: list[str] | None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    skip: Skip = None,
+    skip_after_header: SkipAfterHeader = 0,
+    sheet: Sheet = None,
+    missing: Missing = None,
+    missing_in: MissingIn = None,
+    storage_option: StorageOption = None,
 ) -> "ReadOptions":
     """Gather the options for reading. A storage setting of true or false becomes a boolean."""
     from commoncurve.data.read_options import ReadOptions
 
     settings = {}
-    for text in storage or ():
+    for text in storage_option or ():
         key, equals, value = text.partition("=")
         if not equals:
             raise CommonCurveError("--storage-option takes KEY=VALUE.")

@@ -12,6 +12,7 @@ from commoncurve.linalg.arrays import Bools, Floats, Ints
 
 # The label of the only site, when neither a site column nor a mapping is given.
 ONLY_SITE = "all"
+OUTSIDE_SUBSET = "not in the subset"
 
 
 @dataclass(frozen=True)

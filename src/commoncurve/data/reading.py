@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from commoncurve.data.chunk import ONLY_SITE, Chunk, Factor
+from commoncurve.data.chunk import ONLY_SITE, OUTSIDE_SUBSET, Chunk, Factor
 from commoncurve.data.columns.codings import TRUTHS, by_loose_spelling, codings_clash, loosely
 from commoncurve.data.columns.factors import BITS, to_factor, used_only
 from commoncurve.data.columns.numbers import AS_FACTOR, WordsError, to_numbers
@@ -49,13 +49,35 @@ def read_chunks(part: Part, schema: Schema) -> Iterator[Chunk]:
     Arrays may be read-only views of the data. The site's labels are those of the rows read,
     whether kept or dropped.
     """
+    return (_chunk(part, schema, *batch) for batch in _batches(part, schema))
+
+
+def read_values(part: Part, schema: Schema) -> Iterator[dict[str, Floats | Factor]]:
+    """Yield the variables of the rows in the subset, by label. A gap is NaN, or the code -1."""
+    for columns, start, count in _batches(part, schema):
+        numbers, labels, _ = _convert(part, schema, columns, start)
+        checker = _Checker(part, np.arange(start, start + count))
+        inside = checker.meets(schema.subset, numbers, labels) if schema.subset else np.ones(count)
+        kept, found = np.flatnonzero(inside == 1), dict[str, Floats | Factor]()
+        for variable in schema.variables:
+            if schema.is_level(variable):
+                found[variable.label] = _take(labels[variable.columns[0]], kept)
+                continue
+            values = checker.computed(variable, numbers, labels)[kept]
+            values = np.where(np.isinf(values), np.nan, values)
+            codes = np.nan_to_num(values, nan=-1).astype(np.int32) if variable.factor else None
+            found[variable.label] = values if codes is None else Factor(codes, [*BITS.values()])
+        yield found
+
+
+def _batches(part: Part, schema: Schema) -> Iterator[tuple[Mapping[str, Column], int, int]]:
+    """The columns of each batch, the place of its first row, and its number of rows."""
     start, most = 0, TILE_CELLS // max(len(schema.narrow), 1)
     for count, columns in part.batches(schema.narrow, min(CHUNK_ROWS, most)):
-        yield _chunk(part, schema, columns, start, count)
+        yield columns, start, count
         start += count
     if not start:
-        nothing = Column(pa.nulls(0), Style())
-        yield _chunk(part, schema, dict.fromkeys(schema.narrow, nothing), 0, 0)
+        yield dict.fromkeys(schema.narrow, Column(pa.nulls(0), Style())), 0, 0
 
 
 def _chunk(
@@ -63,11 +85,18 @@ def _chunk(
 ) -> Chunk:
     numbers, labels, gaps = _convert(part, schema, columns, start)
     site = _site(part, schema, labels, count)
-    causes = [(f"missing {name}", gaps[name]) for name in schema.narrow if name in gaps]
+    causes = [(f"missing {name}", gaps[name]) for name in schema.needed if name in gaps]
     if part.match is not None:  # These come after a missing site, and before any other gap.
         lost = [(cause, rows[start : start + count]) for cause, rows in part.match.lost.items()]
         place = int(schema.site in gaps)
         causes[place:place] = lost
+    if (subset := schema.subset) is not None:
+        inside = _Checker(part, np.arange(start, start + count)).meets(subset, numbers, labels)
+        unknown = [
+            (f"missing {n}", gaps[n] & np.isnan(inside)) for n in subset.columns if n in gaps
+        ]
+        place = int(schema.site in gaps)
+        causes[place:place] = [*unknown, (OUTSIDE_SUBSET, inside != 1)]
     if schema.weights is not None:
         causes.append(("zero weight", numbers[schema.weights] == 0))
     kept, dropped = _drop(site, causes)
@@ -267,7 +296,8 @@ def _drop(
         keep[index] = False
         codes, counts = np.unique(site.codes[index], return_counts=True)
         for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
-            dropped[site.labels[code] if code >= 0 else None, cause] = count
+            key = site.labels[code] if code >= 0 else None, cause
+            dropped[key] = dropped.get(key, 0) + count
     return np.flatnonzero(keep) if dropped else None, dropped
 
 
@@ -278,19 +308,33 @@ class _Checker:
     part: Part
     rows: Ints
 
+    def computed(
+        self, variable: Variable, numbers: Mapping[str, Floats], labels: Mapping[str, Factor]
+    ) -> Floats:
+        """A variable's value in each row, which is NaN where it rests on a gap."""
+        self.check_spellings(variable, labels)
+
+        def has_label(name: str, text: str) -> Floats:
+            known = [x == label(text) for x in labels[name].labels]
+            return np.array([*known, np.nan])[labels[name].codes]
+
+        return np.broadcast_to(evaluate(variable.expression, numbers, has_label), len(self.rows))
+
+    def meets(
+        self, subset: Variable, numbers: Mapping[str, Floats], labels: Mapping[str, Factor]
+    ) -> Floats:
+        values = self.computed(subset, numbers, labels)
+        if (other := (values != 0) & (values != 1) & ~np.isnan(values)).any():
+            problem = f"is {values[other.argmax()]:g}, and not true or false,"
+            raise self.part.fault(f"subset={subset.label!r}", self.rows[other.argmax()], problem)
+        return values
+
     def evaluated(
         self, variable: Variable, numbers: Mapping[str, Floats], labels: Mapping[str, Factor]
     ) -> Floats:
         if isinstance(variable.expression, str):
             return numbers[variable.expression]
-        self.check_spellings(variable, labels)
-
-        def has_label(name: str, text: str) -> Floats:
-            return np.array([x == label(text) for x in labels[name].labels], float)[
-                labels[name].codes
-            ]
-
-        values = np.broadcast_to(evaluate(variable.expression, numbers, has_label), len(self.rows))
+        values = self.computed(variable, numbers, labels)
         finite = np.isfinite(values)
         if not finite.all():
             at = finite.argmin()

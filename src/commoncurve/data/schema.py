@@ -34,7 +34,7 @@ class Schema:
     `rules` says how to read the columns that `rule` does not serve. `complete` says that the rows
     are known to have no gaps. The columns `times` may hold dates or durations. `plink` says that
     some table is PLINK's, and `whole_counts` that the counts of `cbind` may have no fractions.
-    `excluded` counts the sparse columns that the user left out.
+    `excluded` counts the sparse columns that the user left out. Rows must meet any `subset`.
     """
 
     variables: tuple[Variable, ...]
@@ -53,6 +53,7 @@ class Schema:
     plink: bool = False
     whole_counts: bool = False
     excluded: int = 0
+    subset: Variable | None = None
 
     def rule_for(self, name: str, table: str) -> Rule:
         return self.rules.get(name, self.rule).within(table)
@@ -65,7 +66,7 @@ class Schema:
     def level_columns(self) -> tuple[str, ...]:
         """The columns that the formula reads as labels."""
         levels = (v.columns[0] for v in self.variables if self.is_level(v))
-        compared = (name for v in self.variables for name in compared_with_text(v.expression))
+        compared = (name for v in self._evaluated for name in compared_with_text(v.expression))
         return _distinct([*levels, *compared])
 
     @cached_property
@@ -74,14 +75,24 @@ class Schema:
 
     @cached_property
     def number_columns(self) -> tuple[str, ...]:
-        computed = (v.expression for v in self.variables if not self.is_level(v))
+        computed = (v.expression for v in self._evaluated if not self.is_level(v))
         return _distinct([*(name for e in computed for name in used_as_numbers(e)), self.weights])
 
     @cached_property
-    def narrow(self) -> tuple[str, ...]:
+    def needed(self) -> tuple[str, ...]:
         """The columns that a row needs, in the order in which a gap is blamed on them."""
         used = (name for variable in self.variables for name in variable.columns)
         return _distinct([self.site, *used, self.weights, self.cluster])
+
+    @cached_property
+    def narrow(self) -> tuple[str, ...]:
+        """Every column that is read, but for the sparse ones."""
+        return _distinct([*self.needed, *(self.subset.columns if self.subset else ())])
+
+    @property
+    def _evaluated(self) -> tuple[Variable, ...]:
+        """The subset is a number, even where it is a bare column that a term reads as levels."""
+        return self.variables + ((replace(self.subset, label=""),) if self.subset else ())
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -121,6 +132,7 @@ def resolve_schema(
         ),
         times=_times(formula),
         whole_counts=not family_given,
+        subset=options.condition,
     )
     _require(source, schema.narrow)
     if source.apart is None:
@@ -134,14 +146,40 @@ def resolve_schema(
         schema = replace(schema, sparse=kept, excluded=len(schema.sparse) - len(kept))
 
     undecided = _undecided(formula, labelled)
-    schema, coded = _with_rules(source, schema, undecided)
-    evidence = survey(source.parts, {n: schema.rule_for(n, "") for n in schema.narrow}, undecided)
-    factors = {name for name in undecided if coded.get(name, evidence[name].is_factor)}
+    schema, evidence, factors = _surveyed(source, schema, undecided)
     factors |= {name for name in _lone_bys(formula) & undecided if evidence[name].is_two_codes}
     if response.label in factors and evidence[response.label].truthful:
         factors.remove(response.label)
     if response.label in undecided - factors:
         check_name(formula)
+    return _with_factors(schema, evidence, factors)
+
+
+def column_schema(
+    source: Source,
+    variables: Sequence[Variable],
+    numbers: Collection[str] = (),
+    subset: Variable | None = None,
+    times: Collection[str] = (),
+) -> Schema:
+    """Describe some variables outside a model. The bare columns in `numbers` must hold those."""
+    named = frozenset(variable.label for variable in variables if variable.factor)
+    schema = Schema(tuple(variables), named, subset=subset, times=frozenset(times))
+    _require(source, schema.narrow)
+    undecided = {v.label for v in variables if v.expression == v.label} - named - {*numbers}
+    return _with_factors(*_surveyed(source, schema, undecided))
+
+
+def _surveyed(
+    source: Source, schema: Schema, undecided: set[str]
+) -> tuple[Schema, Mapping[str, Evidence], set[str]]:
+    """The schema with its rules, what each column holds, and which `undecided` are factors."""
+    schema, coded = _with_rules(source, schema, undecided)
+    evidence = survey(source.parts, {n: schema.rule_for(n, "") for n in schema.narrow}, undecided)
+    return schema, evidence, {n for n in undecided if coded.get(n, evidence[n].is_factor)}
+
+
+def _with_factors(schema: Schema, evidence: Mapping[str, Evidence], factors: set[str]) -> Schema:
     schema = replace(schema, factors=schema.factors | factors)
     settled = {name: _settled(schema, name, found) for name, found in evidence.items()}
     return replace(schema, rules={**schema.rules, **settled})
@@ -158,8 +196,8 @@ def prediction_schema(
 ) -> Schema:
     """Describe new rows, which need no response, weights or cluster, with the kinds of the fit.
 
-    Labels are spelt as the fit's `levels` are. The caller checks for the `sparse` columns, since
-    a row needs only those that its site uses.
+    They keep to any subset in the `options`. Labels are spelt as the fit's `levels` are. The caller
+    checks for the `sparse` columns, since a row needs only those that its site uses.
     """
     site = None
     if needs_site and not source.named_sites:
@@ -174,6 +212,7 @@ def prediction_schema(
     schema = Schema(
         variables, kept, tuple(sparse), family=options.family, site=site, times=_times(formula)
     )
+    schema = replace(schema, subset=options.condition)
     _require(source, schema.narrow)
     # One `missing=` may serve a fit and its predictions, which lack some of the fit's columns.
     outcomes = (name for v in formula.outcomes for name in v.columns)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from commoncurve.errors import CommonCurveError, nearest
-from commoncurve.model.formula.parser import parse_formula
-from commoncurve.model.formula.syntax import Formula
+from commoncurve.model.formula.parser import parse_formula, parse_variable
+from commoncurve.model.formula.syntax import Formula, Variable
 
 if TYPE_CHECKING:
     from commoncurve.families import Family
@@ -40,6 +40,12 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     quantile: float | None = None
     weights: str | None = None
     seed: int = 0
+    subset: str | None = None
+
+    @property
+    def condition(self) -> Variable | None:
+        """What a row must meet to be in the `subset`."""
+        return None if self.subset is None else parse_variable(self.subset, "subset=")
 
     @property
     def mixed(self) -> bool:
@@ -101,6 +107,7 @@ def make_options(formula: str, **given: Any) -> Options:
     for name in ("site", "cluster", "weights"):
         if not isinstance(given.get(name), str | None):
             raise CommonCurveError(f"{name}= takes the name of a column.")
+    check_subset(given.get("subset"))
     for name in {"splits", "seed"} & given.keys():
         if not isinstance(given[name], Integral):
             raise CommonCurveError(f"{name}= takes a whole number, not {given[name]!r}.")
@@ -129,3 +136,10 @@ def as_names(value: Any, option: str) -> tuple[str, ...]:
     if not all(isinstance(entry, str) for entry in names):
         raise CommonCurveError(f"{option}= takes a name or a list of names.")
     return tuple(map(str, names))
+
+
+def check_subset(subset: object) -> Variable | None:
+    """The condition that a caller gave, if any."""
+    if not isinstance(subset, str | None):
+        raise CommonCurveError("subset= takes a condition as text, such as 'age >= 20'.")
+    return None if subset is None else parse_variable(subset, "subset=")

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from commoncurve.data.chunk import OUTSIDE_SUBSET
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.inference.curve import is_outside
 from commoncurve.inference.margins.sums import Tally
 
-ZERO_WEIGHT = "zero weight"
+# Rows left out for these causes are no loss.
+MEANT = ("zero weight", OUTSIDE_SUBSET)
 
 
 def check_rows(estimate: Estimate, tally: Tally, may_drop: bool) -> None:
@@ -26,7 +28,7 @@ def check_rows(estimate: Estimate, tally: Tally, may_drop: bool) -> None:
 def row_notes(estimate: Estimate, tally: Tally) -> Iterator[str]:
     """Say which rows the margins leave out, count at a limit, or reach by extrapolation."""
     model = estimate.model
-    if gaps := [f"{c} ({n:,})" for c, n in tally.incomplete.most_common() if c != ZERO_WEIGHT]:
+    if gaps := [f"{c} ({n:,})" for c, n in tally.incomplete.most_common() if c not in MEANT]:
         yield f"The margins are over {tally.used:,} rows, without those with {', '.join(gaps)}."
     if tally.at_limit:
         yield (

@@ -60,7 +60,7 @@ class Predictor(NewRows):
         model, self._interval, self._lenient = estimate.model, interval, unseen == "nan"
         self._serves_new = model.serves_new_sites
         estimate = with_new_site(estimate, level) if self._serves_new else estimate
-        super().__init__(estimate, source, model.formula.predictors)
+        super().__init__(estimate, source, model.formula.predictors, every_row=True)
         self._outside: dict[str, list[Floats]] = {v: [np.zeros(0)] for v, *_ in model.bounded}
         self._unknowable, self._level = set[str](), level
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.data.reading import read_chunks
@@ -23,7 +24,8 @@ class NewRows:
     """Reads rows as a fit codes them: the `variables`, and the chosen sparse columns.
 
     If `weighted`, it reads the fit's column of `weights` too, where the data have it. Rows are read
-    `by_site`, if so asked, even where that makes no difference to the fit.
+    `by_site`, if so asked, even where that makes no difference to the fit. They are those of
+    the fit's subset, unless `every_row` is wanted.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class NewRows:
         variables: tuple[Variable, ...],
         weighted: bool = False,
         by_site: bool = False,
+        every_row: bool = False,
     ) -> None:
         model, sparse = estimate.model, estimate.sparse
         self._estimate, self._names = estimate, Directory(estimate.names)
@@ -50,7 +53,7 @@ class NewRows:
         self._by_site = by_site or labelled or not (one_site or model.same_at_sites)
         schema = prediction_schema(
             source,
-            model.options,
+            structs.replace(model.options, subset=None) if every_row else model.options,
             variables,
             frozenset(model.levels),
             tuple(sparse.names[i] for i in self._wide) if sparse else (),

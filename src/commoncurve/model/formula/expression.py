@@ -64,7 +64,11 @@ def evaluate(
         operands = [compute(operand) for operand in part[1:]]
         result = OPERATIONS[part[0]](*operands)
         if part[0] == "^" or part[0] in CONDITIONS:  # These would hide an undefined operand.
-            return np.where(np.isnan(operands[0]) | np.isnan(operands[-1]), np.nan, result)
+            unknown = np.isnan(operands[0]) | np.isnan(operands[-1])
+            if part[0] in ("&", "|"):  # As in R, one known side can decide it.
+                deciding = [~np.isnan(x) & ((x != 0) == (part[0] == "|")) for x in operands]
+                unknown = unknown & ~deciding[0] & ~deciding[1]
+            return np.where(unknown, np.nan, result)
         return result
 
     with np.errstate(all="ignore"):

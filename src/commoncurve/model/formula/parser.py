@@ -80,6 +80,24 @@ def parse_terms(text: str) -> tuple[Term, ...]:
     return terms
 
 
+@lru_cache(maxsize=64)
+def parse_variable(text: str, option: str) -> Variable:
+    """Parse one column, or arithmetic or a condition on columns, that `option` was given."""
+    try:
+        Masked(text)
+        call = text if re.fullmatch(r"\s*C\(.*\)\s*", text) else f"I({text})"
+        masked = Masked(call)
+        tokens = _tokens(masked.text)
+        atom = _atom(masked, tokens[0]) if len(tokens) == 1 else None
+    except CommonCurveError as error:
+        raise CommonCurveError(f"{option} cannot be read. {error}") from None
+    if not isinstance(atom, Variable):
+        raise CommonCurveError(f"{option} takes one expression, such as 'age >= 20', not {text!r}.")
+    return replace(
+        atom, label=atom.columns[0] if isinstance(atom.expression, str) else text.strip()
+    )
+
+
 def _groups(
     written: list[Written], smooths: tuple[Smooth, ...], fixed: tuple[Term, ...]
 ) -> tuple[Group, ...]:

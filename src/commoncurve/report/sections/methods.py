@@ -46,6 +46,8 @@ def methods(view: View) -> str:
     sentences += _selection(view)
     if estimate.bias_reduced:
         sentences += view.words.bias_reduction(estimate)
+    if view.options.subset is not None:
+        sentences.append(f"The analysis was restricted to observations with {view.options.subset}.")
     if view.options.weights is not None:
         sentences.append(f"Observations were weighted by {view.options.weights}.")
     if view.has_intervals:
