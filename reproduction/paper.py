@@ -11,10 +11,11 @@ from msgspec import structs
 
 import commoncurve as cc
 from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.messages.exchange import replayed
 from commoncurve.engine.messages.stacks import Message
 from commoncurve.model.options import make_options
 from commoncurve.run.carriers.choice import open_carrier
-from commoncurve.run.dispatch.methods import advance
+from commoncurve.run.dispatch.methods import estimator
 from reproduction import accuracy
 from reproduction.report import Chart, Panel
 from reproduction.runs import Cell, Measures, Plan, Results
@@ -129,11 +130,11 @@ def _replayed(sim: cc.Simulation, formula: str, *variants: dict[str, str]) -> li
         _,
         carrier,
     ):
-        while isinstance(request := advance(options, replies), Message):
+        while isinstance(request := replayed(estimator(options), replies), Message):
             replies.append(carrier(request))
     fits = []
     for changes in ({}, *variants):
-        estimate = advance(structs.replace(options, **changes), replies)
+        estimate = replayed(estimator(structs.replace(options, **changes)), replies)
         assert isinstance(estimate, Estimate)
         fits.append(cc.Fit(estimate))
     return fits

@@ -1,4 +1,5 @@
 import gc
+import secrets
 import signal
 from pathlib import Path
 
@@ -41,4 +42,12 @@ def shared():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def records(tmp_path_factory, monkeypatch):
+    """Each test's sites have keys and budgets of their own, away from the home folder."""
+    folder = tmp_path_factory.getbasetemp() / "records" / secrets.token_hex(8)
+    monkeypatch.setenv("COMMONCURVE_RECORDS", str(folder))
     return folder

@@ -9,7 +9,7 @@ import pandas as pd
 
 import commoncurve as cc
 from commoncurve.linalg.arrays import Floats
-from validation import unmasked
+from validation import network
 from validation.calibration import (
     LEVEL,
     POINTS,
@@ -81,7 +81,9 @@ class Groups:
             return cc.fit(formula, data, **options), data
         del options["site"], options["threads"]
         sites = {str(j): rows for j, rows in data.groupby("site")}
-        return unmasked.study(formula, sites, **options)[0], data
+        return network.run(formula, sites, cc.study.draft_codebook(data), True, **options)[
+            "model"
+        ], data
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from commoncurve.study import masks
+from commoncurve.study.protocol import masks
 
 # The last reply for events holds two triangles of the common columns. A default curve has at most
 # 151, and here ten shared columns join it.
@@ -18,7 +18,7 @@ def main() -> None:
         keys, seconds = {site: masks.public_key(key) for site, key in private.items()}, []
         for run in range(5):
             start = time.process_time()
-            text = masks.mask(values, "3", private["3"], keys, str(run))
+            _, text = masks.mask({"sums": values}, "3", private["3"], keys, str(run))
             seconds.append(time.process_time() - start)
         print(f"{sites} sites: {np.median(seconds):.2f} s, {len(text) / 1e6:.1f} MB")
 

@@ -12,8 +12,7 @@ from scipy.special import expit
 
 import commoncurve as cc
 from advice.support import BINOMIAL, BY_SITE, LINEAR, ROWS, assert_same, fit, said, settings
-from study.studies import assert_same as assert_same_study
-from study.studies import finish, hospitals, pooled, reach, run
+from study.studies import CODEBOOK, finish, gaps, hospitals, reach
 
 
 def people(count, each, seed=0):
@@ -253,15 +252,13 @@ def test_what_surfaces_and_plots_suggest():
 def test_what_a_study_suggests(tmp_path, monkeypatch):
     monkeypatch.setenv("COMMONCURVE_RECORDS", str(tmp_path / "kept"))
     data, study, formula = hospitals(), tmp_path / "study", "y ~ s(w) + x"
-    start = {"sites": list(data)}
+    start = {"sites": list(data), "codebook": CODEBOOK}
     assert "Leave out site=" in said(cc.study.init, study, formula, site="g", **start)
-    assert "Give each variable an s()" in said(cc.study.init, study, "y ~ te(w, x)", **start)
-    method = settings(said(cc.study.init, study, formula, method="average", **start))[-1]
-    reach(study, data, 2, formula, **method)
+    assert "exact=True" in said(cc.study.init, study, "y ~ te(w, x)", **start)
+    assert "Use 'pooled'" in said(cc.study.init, study, formula, method="average", **start)
+    reach(study, data, 2, formula, method="pooled")
     for wrong in study / "records", tmp_path / "elsewhere":
         assert "records=" in said(
             cc.study.respond, study, data["north"], site="north", records=wrong
         )
-    assert_same_study(finish(study, data, records=tmp_path / "kept"), pooled(study, data, formula))
-    curves = run(tmp_path / "curves", data, "y ~ s(w) + s(x)")
-    assert_allclose(curves.edf, pooled(tmp_path / "curves", data, "y ~ s(w) + s(x)").edf, 1e-3)
+    assert gaps(finish(study, data, records=tmp_path / "kept"), cc.fit(formula, data))[0] < 0.01

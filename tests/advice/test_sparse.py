@@ -7,7 +7,6 @@ import pytest
 from advice.support import assert_same, fit, said, settings
 from commoncurve.wide.notes import WIDENED
 from genotypes import linked_cohort, write_linked_bed
-from study.studies import run
 from wide.test_correction import draw, errors
 
 PEOPLE, COUNTS = linked_cohort()
@@ -38,16 +37,6 @@ def test_an_exact_copy_of_a_shared_term_is_left_out():
     assert change == {"exclude": ["twin"]}
     found = fit(FORMULA, PEOPLE, **options | change)
     assert_same(found, fit(FORMULA, PEOPLE, **options | {"sparse": others}))
-
-
-def test_a_study_leaves_the_proxies_out_of_its_names(tmp_path):
-    data = PEOPLE.drop(columns=["rs10", "person"]).join(COUNTS)
-    sites = {name: rows.drop(columns="site") for name, rows in data.groupby("site")}
-    lost = run(tmp_path / "all", sites, FORMULA, sparse="rs*", shared="rs10")
-    named = re.findall(r"'(\w+)'", advice(lost).partition("of sparse=:")[2])
-    rest = list(COUNTS.columns.difference(named))
-    found = run(tmp_path / "rest", sites, FORMULA, sparse=rest, shared="rs10")
-    assert not advice(found) and slope(found).se < slope(lost).se / 3
 
 
 def test_fewer_columns_narrow_the_intervals():

@@ -1,11 +1,12 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import commoncurve as cc
-from commoncurve import cli, study
+from commoncurve import cli
 from commoncurve.report import sections
 
 
@@ -73,21 +74,10 @@ def test_options_that_do_not_suit_are_refused_before_reading(formula, options, m
 
 
 def test_a_study_takes_a_quantile(rows, capsys):
-    run(
-        "study", "init", "s", "t ~ s(w)", "--sites", "a", "--family", "quantile", "--quantile", ".9"
-    )
+    Path("book.toml").write_text("t = {range = [0, 100]}\nw = {range = [0, 1]}")
+    model = "t ~ s(w)", "--family", "quantile", "--quantile", ".9"
+    run("study", "init", "s", *model, "--sites", "a", "--codebook", "book.toml", "--exact")
     assert "quantile=0.9" in capsys.readouterr().out
-
-
-def test_a_site_is_told_what_a_cox_reply_holds(rows):
-    study.init("s", "Surv(t, died) ~ s(w, k=5) + arm", sites=["a"])
-    while not study.status("s").done:
-        told = str(study.respond("s", rows, site="a", records="records"))
-        study.advance("s")
-    for true in ("total time at risk", "proportional hazards", "its number of events"):
-        assert true in told
-    assert "residual variance" not in told and "mean outcome" not in told
-    assert "A Cox model" in cc.load("s/fit.json").summary()
 
 
 def test_each_file_of_estimates_names_the_event(rows):

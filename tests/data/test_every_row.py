@@ -113,7 +113,12 @@ def test_margins_and_studies_refuse_it_too(tmp_path, monkeypatch):
     rows = pd.concat([ROWS, pd.DataFrame([ROWS.sum()])])
     with pytest.raises(cc.CommonCurveError, match="total of the rows"):
         cc.fit(FORMULA, ROWS).margins(rows, {"arm": [0, 1]})
-    cc.study.init(tmp_path / "study", "time ~ s(age)", sites=["a", "b", "c"])
+    cc.study.init(
+        tmp_path / "study",
+        "time ~ s(age)",
+        sites=["a", "b", "c"],
+        codebook=cc.study.draft_codebook(ROWS),
+    )
     with pytest.raises(cc.CommonCurveError, match="total of the rows"):
         cc.study.respond(tmp_path / "study", rows, site="a")
 

@@ -221,8 +221,7 @@ def test_a_study_of_small_sites_withholds_the_pooled_mean(tmp_path):
     def study(name, table):
         sites = {f"clinic{site}": rows for site, rows in table.groupby("site")}
         formula = "y ~ s(age, k=5) + dose"
-        cc.study.init(tmp_path / name, formula, sites=list(sites), family="binomial")
-        return studies.finish(tmp_path / name, sites, records=tmp_path / "records")
+        return studies.run(tmp_path / name, sites, formula, family="binomial")
 
     assert_withheld_only_at_small_sites(
         study("small", trial(1, 10, 60)), study("large", trial(1, 2, 1500))

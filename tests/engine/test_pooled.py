@@ -123,16 +123,17 @@ def test_splits_leave_the_pooled_fit_unchanged():
 COORDINATOR = """
 import pathlib, sys
 from commoncurve.storage import file as storage
-from commoncurve.run.dispatch.methods import advance
+from commoncurve.engine.messages.exchange import replayed
+from commoncurve.run.dispatch.methods import estimator
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.model.options import Options
 from commoncurve.engine.messages.wire import decode
-from commoncurve.run.dispatch.kinds import AnyMessage
+from commoncurve.study.protocol.letters import AnyMessage
 from commoncurve.engine.messages.wire import encode
 
 folder = pathlib.Path(sys.argv[1])
 replies = [decode(p.read_bytes(), AnyMessage, p.name) for p in sorted(folder.glob("reply*"))]
-step = advance(Options(formula=sys.argv[2], site="site"), replies)
+step = replayed(estimator(Options(formula=sys.argv[2], site="site")), replies)
 if isinstance(step, Estimate):
     storage.save(step, folder / "fit.json")
 else:
@@ -145,7 +146,7 @@ from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
 from commoncurve.model.options import Options
 from commoncurve.engine.messages.wire import decode
-from commoncurve.run.dispatch.kinds import AnyMessage
+from commoncurve.study.protocol.letters import AnyMessage
 from commoncurve.engine.messages.wire import encode
 from commoncurve.run.dispatch.answers import answer_part, finish, merge
 

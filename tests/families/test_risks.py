@@ -159,27 +159,6 @@ def test_what_cannot_be_fitted_is_named(formula, options, message):
         cc.fit(formula, rows(), **options)
 
 
-@pytest.mark.parametrize(
-    ("formula", "family", "message"),
-    [
-        (CAUSES, "cox", "does not go with a study"),
-        ("Surv(time, z) ~ 1", "cox", "needs a term"),
-        ("z ~ x", "conditional_logistic", "cannot fit matched sets"),
-    ],
-)
-def test_a_study_names_what_it_cannot_fit(formula, family, message, tmp_path):
-    with pytest.raises(cc.CommonCurveError, match=message):
-        cc.study.init(tmp_path / "study", formula, sites=["a", "b"], family=family)
-
-
-def test_no_other_cause_leaves_a_site_of_a_study(tmp_path):
-    data = rows().assign(word=np.array(["alive", "relapse", "overdose"])[rows()["cause"]])
-    cc.study.init(study := tmp_path / "study", "Surv(time, word == 'relapse') ~ x", sites=["a"])
-    cc.study.respond(study, data, site="a", records=tmp_path / "records")
-    texts = [path.read_bytes() for path in study.rglob("*") if path.is_file()]
-    assert any(b'"Survey"' in text for text in texts) and b"overdose" not in b"".join(texts)
-
-
 def test_a_competing_event_that_nobody_has_changes_nothing():
     data = rows().query("cause < 2")
     fits = (cc.fit(CAUSES.replace("cause == 2", other), data) for other in ("cause == 2", "False"))

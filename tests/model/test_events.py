@@ -7,7 +7,7 @@ import pytest
 import commoncurve as cc
 from commoncurve.model.events import event_levels
 from commoncurve.model.formula.parser import parse_formula
-from study.studies import answer, hospitals, run
+from study.studies import hospitals, run
 from trials import assert_same_effects, coded, trial
 
 ROWS = trial()
@@ -123,24 +123,3 @@ def test_a_study_has_the_same_rule(tmp_path, monkeypatch):
     alive = {site: coded(rows, 1, 0, "alive") for site, rows in data.items()}
     with pytest.raises(cc.CommonCurveError, match="name 'alive' means"):
         run(tmp_path / "alive", alive, "alive ~ s(w)", family="binomial")
-
-
-@pytest.mark.parametrize("rounds", [2, 30])
-def test_a_study_that_began_with_the_other_event_is_not_turned_over(tmp_path, monkeypatch, rounds):
-    monkeypatch.setenv("COMMONCURVE_RECORDS", str(tmp_path / "records"))
-    data = {
-        site: coded(rows, "control", "case") for site, rows in hospitals(100, "binomial").items()
-    }
-    with monkeypatch.context() as earlier:
-        earlier.setattr(
-            "commoncurve.engine.fitting.levels.event_levels", lambda _, x, __: sorted(x)
-        )
-        cc.study.init(study := tmp_path / "study", "y ~ s(w, k=5)", sites=data, family="binomial")
-        while (status := cc.study.advance(study)).round < rounds and not status.done:
-            answer(study, data)
-        answer(study, data)
-    if status.done:
-        assert cc.load(cc.study.advance(study).fit).curve().attrs["event"] == "y = control"
-        status.fit.unlink()
-    with pytest.raises(cc.CommonCurveError, match="sites took 'control' for the event"):
-        cc.study.advance(study)

@@ -12,6 +12,7 @@ from sklearn.linear_model import Lasso
 import commoncurve as cc
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import open_source
+from commoncurve.engine.messages.exchange import replayed
 from commoncurve.engine.messages.stacks import Message
 from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.engine.sites.rows import deal, site_key
@@ -19,8 +20,8 @@ from commoncurve.model.options import make_options
 from commoncurve.published.lasso import cross_validated_lasso
 from commoncurve.run.carriers.carrier import Carrier
 from commoncurve.run.carriers.local import ThreadRunner
-from commoncurve.run.dispatch.kinds import AnyMessage
-from commoncurve.run.dispatch.methods import advance
+from commoncurve.run.dispatch.methods import estimator
+from commoncurve.study.protocol.letters import AnyMessage
 
 METHODS = ("projected", "plugin", "naive")
 GRID = np.linspace(0.1, 0.9, 9)
@@ -140,13 +141,13 @@ def test_replies_survive_json_and_serve_all_three_methods(data):
     options = make_options(FORMULA, method="projected", **WIDE)
     source = open_source(data, cc.ReadOptions())
     carrier, replies = Carrier(source, resolve_schema(source, options), ThreadRunner(1)), []
-    while isinstance(step := advance(options, replies), Message):
+    while isinstance(step := replayed(estimator(options), replies), Message):
         reply = carrier(decode(encode(step), AnyMessage, "request"))
         replies.append(decode(encode(reply), AnyMessage, "reply"))
     for method in METHODS:
-        replayed = cc.Fit(advance(structs.replace(options, method=method), replies))
+        again = cc.Fit(replayed(estimator(structs.replace(options, method=method)), replies))
         direct = cc.fit(FORMULA, data, method=method, **WIDE)
-        pd.testing.assert_frame_equal(replayed.curve(), direct.curve(), atol=1e-8, rtol=0)
+        pd.testing.assert_frame_equal(again.curve(), direct.curve(), atol=1e-8, rtol=0)
 
 
 @pytest.mark.parametrize("intercept", ["site", "common"])

@@ -154,8 +154,9 @@ def test_what_cannot_be_fitted_is_refused_with_its_cause(rows, terms, options, w
 
 
 def test_a_study_refuses_groups(tmp_path):
+    book = {name: {"range": [0, 9]} for name in "yxg"}
     with pytest.raises(cc.CommonCurveError, match=r"no terms such as \(1 \| g\)"):
-        cc.study.init(tmp_path / "study", "y ~ x + (1 | g)", sites=["a", "b", "c"])
+        cc.study.init(tmp_path / "study", "y ~ x + (1 | g)", sites="a", codebook=book)
 
 
 def test_site_means_part_the_effects_within_and_between(rows):

@@ -121,8 +121,8 @@ def test_a_study_gives_the_margins_of_the_pooled_fit(tmp_path):
     data, values = studies.hospitals(300), {"w": [30, 60], "sex": "M"}
     fits = studies.run(tmp_path / "study", data), cc.fit(studies.FORMULA, data)
     found, expected = (fit.margins(data, values) for fit in fits)
-    assert (abs(found["estimate"] - expected["estimate"]) < expected["se"] / 2).all()
-    np.testing.assert_allclose(found["se"], expected["se"], rtol=0.15)
+    assert (abs(found["estimate"] - expected["estimate"]) < expected["se"] / 100).all()
+    np.testing.assert_allclose(found["se"], expected["se"], rtol=0.02)
     assert fits[0].test_terms()["p_value"].lt(0.01).all()
 
 

@@ -1,17 +1,22 @@
 """Small studies for the tests, and ways to open and forge their messages."""
 
-import multiprocessing
-
 import numpy as np
 import pandas as pd
 from msgspec import structs
 
 import commoncurve as cc
-from commoncurve.study import masks, packing
-from commoncurve.study.folder import Folder
-from commoncurve.study.letters import Reply, Request, seal, unseal
+from commoncurve.study.protocol.folder import Folder
+from commoncurve.study.protocol.letters import Reply, Request, seal, unseal
+from commoncurve.study.protocol.party import Party
 
 FORMULA = "y ~ s(w) + x + sex"
+CODEBOOK = {
+    "y": {"range": [-10, 90]},
+    "w": {"range": [18, 90]},
+    "x": {"range": [-6, 6]},
+    "sex": {"levels": ["F", "M"]},
+}
+ALLOWED = {"allow_exact": True, "allow_scores": True}
 
 
 def hospital(seed, rows=60, family="gaussian"):
@@ -30,78 +35,76 @@ def hospitals(rows=60, family="gaussian", names=("north", "south", "east")):
     return {name: hospital(seed, rows, family) for seed, name in enumerate(names)}
 
 
+def start(study, data, formula=FORMULA, exact=True, **options):
+    options.setdefault("codebook", CODEBOOK if "~" in formula else None)
+    return cc.study.init(study, formula, sites=list(data), exact=exact, **options)
+
+
 def answer(study, data, **given):
     """Every site that is waited for answers."""
-    waiting = cc.study.status(study).waiting
-    return {s: cc.study.respond(study, data[s], site=s, **given) for s in waiting if s in data}
+    waiting = [site for site in cc.study.status(study).waiting if site in data]
+    return {s: cc.study.respond(study, data[s], site=s, **ALLOWED | given) for s in waiting}
 
 
 def reach(study, data, number, formula=FORMULA, **options):
     """Start a study and bring it to the opening of a round."""
-    status = cc.study.init(study, formula, sites=list(data), **options)
+    status = start(study, data, formula, **options)
     while status.round < number:
-        answer(study, data, allow_scores=True)
+        answer(study, data)
         status = cc.study.advance(study)
 
 
 def finish(study, data, **given):
-    for _ in range(30):
+    for _ in range(60):
         answer(study, data, **given)
         if (status := cc.study.advance(study)).done:
-            return cc.load(status.fit)
+            return status.fit and cc.load(status.fit)
     raise AssertionError("The study did not end.")
 
 
 def run(study, data, formula=FORMULA, **options):
-    cc.study.init(study, formula, sites=list(data), **options)
-    return finish(study, data, allow_scores="sparse" in options)
-
-
-def pooled(study, data, formula=FORMULA, **options):
-    """The ordinary fit to the rows that the study used."""
-    rows = {site: cc.study.guarded_rows(study, table, site=site) for site, table in data.items()}
-    return cc.fit(formula, {site: table for site, table in rows.items() if len(table)}, **options)
+    """An exact study, by default, with a codebook that is drafted from all the rows."""
+    drafted = cc.study.draft_codebook(pd.concat(data.values()), cluster=options.get("cluster"))
+    start(study, data, formula, **{"codebook": drafted} | options)
+    return finish(study, data)
 
 
 def request(study, site, number):
-    return unseal(Folder(study).request(site, number).read_bytes(), Request, "")
+    return unseal(Folder(study).request(site, number).read_bytes(), Request, "")[0]
 
 
 def reply(study, site, number):
-    return unseal(Folder(study).reply(site, number).read_bytes(), Reply, "")
+    return unseal(Folder(study).reply(site, number).read_bytes(), Reply, "")[0]
 
 
-def forge(study, letter):
-    """Write a letter with a valid checksum."""
-    place = Folder(study).request if isinstance(letter, Request) else Folder(study).reply
-    place(letter.site, letter.round).write_bytes(seal(letter, []))
+def key_of(study, role, name):
+    return Party.of(None, Folder(study), role, name).key
+
+
+def forge(study, letter, key=None):
+    """Write a letter, signed with this key or else with that of its rightful sender."""
+    asks = isinstance(letter, Request)
+    key = key or key_of(study, *(["coordinator"] * 2 if asks else ["site", letter.site]))
+    place = Folder(study).request if asks else Folder(study).reply
+    place(letter.site, letter.round).write_bytes(seal(letter, [], key))
 
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def curves(fit):
-    return pd.concat([fit.curve(smooth=smooth) for smooth in fit.smooths])
-
-
-def totals(study, number):
-    """What the coordinator can read from a round's masked replies."""
-    sent = [
-        unseal(path.read_bytes(), Reply, "").masked
-        for path in study.glob(f"replies/*-reply-{number}.json")
-    ]
-    return packing.unpack(masks.total([found.values for found in sent]), sent[0].shapes)
-
-
-def assert_same(one, other, tolerance=1e-8):
-    """The curves and shared terms agree closely, and a site's terms as far as it rounds them."""
-    found, expected = (curves(fit)["estimate"] for fit in (one, other))
-    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
-    table = one.coefficients().dropna(subset="estimate")
-    table = table.merge(other.coefficients(), on=["site", "term"], validate="1:1")
-    allowed = np.where(table["site"].isna(), tolerance, 0.03 * table["se_y"])
-    assert len(table) and (abs(table["estimate_x"] - table["estimate_y"]) <= allowed).all()
+def gaps(one, other):
+    """The most that estimates differ, in standard errors, and that those differ, as a share."""
+    tables = [one.coefficients().merge(other.coefficients(), on=["site", "term"], how="right")]
+    for name in other.smooths:
+        variable, _, by = name.partition(", by=")
+        which = {"smooth": variable} | ({"by": by.rstrip("]").split("[")[-1]} if by else {})
+        theirs = other.curve(**which)
+        ours = one.curve(theirs.iloc[:, 0], **which)
+        tables.append(ours.join(theirs, lsuffix="_x", rsuffix="_y"))
+    both = pd.concat(tables).dropna(subset="se_y")
+    moved = (both["estimate_x"] - both["estimate_y"]) / both["se_y"]
+    return moved.abs().max(skipna=False), (both["se_x"] / both["se_y"] - 1).abs().max(skipna=False)
 
 
 def changed(struct, path, change):
@@ -110,11 +113,3 @@ def changed(struct, path, change):
     return structs.replace(
         struct, **{name: changed(value, rest, change) if rest else change(value)}
     )
-
-
-def in_child(step):
-    """Run a step in a process of its own, and return its exit code."""
-    child = multiprocessing.get_context("fork").Process(target=step)
-    child.start()
-    child.join()
-    return child.exitcode

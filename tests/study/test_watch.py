@@ -5,14 +5,14 @@ import re
 import shutil
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from msgspec import structs
 
 import commoncurve as cc
 from commoncurve.cli import main
-from commoncurve.study import masks
-from commoncurve.study.folder import Folder
+from commoncurve.study.protocol.folder import Folder
 from study import studies as s
 
 QUICK = {"seconds": 0.02, "say": lambda _: None}
@@ -55,12 +55,14 @@ def codes(children):
 
 
 def site_step(study, data, site, **given):
-    return lambda: cc.study.watch_requests(study, data[site], site=site, **QUICK | given)
+    return lambda: cc.study.watch_requests(
+        study, data[site], site=site, **QUICK | s.ALLOWED | given
+    )
 
 
 def test_eight_watchers_finish_despite_kills_and_files_in_halves(tmp_path, start):
     data, study, said = s.hospitals(40, names="abcdefgh"), tmp_path / "study", tmp_path / "said"
-    expected, folder = s.run(tmp_path / "by hand", data), Folder(study)
+    expected, folder = s.run(tmp_path / "by hand", data, codebook=s.CODEBOOK), Folder(study)
 
     def say(text):
         if "Waiting for a file" in text:
@@ -76,7 +78,7 @@ def test_eight_watchers_finish_despite_kills_and_files_in_halves(tmp_path, start
         with path.open("ab") as file:
             file.write(content[len(content) // 2 :])
 
-    cc.study.init(study, s.FORMULA, sites=list(data))
+    s.start(study, data)
     sites = {site: start(site, site_step(study, data, site)) for site in "abcdefg"}
     coordinator = start("coordinator", coordinate)
     # The last site has a folder of its own, and this test is the service that syncs it.
@@ -84,7 +86,7 @@ def test_eight_watchers_finish_despite_kills_and_files_in_halves(tmp_path, start
         shutil.copytree(study, tmp_path / "own", ignore=shutil.ignore_patterns("?-reply*"))
     )
     sites["h"] = start("h", site_step(own.root, data, "h", say=say))
-    for number in (1, 2, 3):
+    for number in (1, 2, 3, 4):
         if number > 1:
             until(folder.request("h", number).exists)
             in_halves(own.request("h", number), folder.request("h", number).read_bytes())
@@ -99,12 +101,14 @@ def test_eight_watchers_finish_despite_kills_and_files_in_halves(tmp_path, start
     until(folder.end("h").exists)
     shutil.copy(folder.end("h"), own.end("h"))
     assert codes([*sites.values(), coordinator]) == [0] * 9
-    s.assert_same(cc.load(folder.fit), expected, tolerance=0)
+    assert s.gaps(cc.load(folder.fit), expected) == (0, 0)
 
 
 def replace_a_key(study):
-    keys = {"south": masks.public_key(masks.new_private_key())}
-    s.forge(study, s.changed(s.request(study, "east", 3), "agreement.keys", lambda v: v | keys))
+    def swapped(roster):
+        return roster | {"south": structs.replace(roster["south"], mask="1" * 64)}
+
+    s.forge(study, s.changed(s.request(study, "east", 3), "roster", swapped))
 
 
 def replay_a_reply(study):
@@ -112,13 +116,16 @@ def replay_a_reply(study):
 
 
 def tailor_a_request(study):
-    s.forge(study, s.changed(s.request(study, "east", 3), "message.theta", lambda v: v * 2))
+    def other(asks):
+        return {"model": structs.replace(asks["model"], spare=0.5)}
+
+    s.forge(study, s.changed(s.request(study, "east", 3), "asks", other))
 
 
 @pytest.mark.parametrize(
     ("spoil", "problem"),
     [
-        (replace_a_key, "key of 'south' was replaced"),
+        (replace_a_key, "its sites or their keys have changed"),
         (replay_a_reply, "south-reply-3.json' is refused: it answers another request"),
         (tailor_a_request, "east-re.*-3.json' is refused: .* another request"),
     ],
@@ -140,28 +147,73 @@ def test_tampering_stops_the_watchers_with_a_message(tmp_path, start, spoil, pro
 
 def test_a_watcher_answers_only_the_study_that_was_approved(tmp_path, start):
     data, study = s.hospitals(), tmp_path / "study"
-    cc.study.init(study, s.FORMULA, sites=list(data))
+    s.start(study, data)
     shown = []
     with pytest.raises(cc.CommonCurveError, match="not approved"):
         site_step(study, data, "north", approve=lambda text: bool(shown.append(text)))()
     assert s.FORMULA in shown[0] and not Folder(study).replies()
     watcher = start("north", site_step(study, data, "north"))
     until(Folder(study).replies)
-    cc.study.init(tmp_path / "other", "y ~ s(x)", sites=list(data))
+    s.start(tmp_path / "other", data, "y ~ s(x)")
     Folder(tmp_path / "other").request("north", 1).replace(Folder(study).request("north", 1))
     assert codes([watcher]) == [1] and "another study" in (tmp_path / "north.error").read_text()
     with pytest.raises(cc.CommonCurveError, match="another study"):
         site_step(study, data, "north")()
     assert not Folder(study).stops()
-    assert s.reply(study, "north", 1).message.variables == ["w", "x", "y"]
 
 
 def test_the_command_watches_until_its_site_is_dropped(tmp_path, start):
     data, study, file = s.hospitals(), tmp_path / "study", tmp_path / "north.csv"
     data["north"].to_csv(file, index=False)
-    cc.study.init(study, s.FORMULA, sites=list(data))
+    s.start(study, data)
     arguments = ["study", "respond", str(study), str(file), "--site", "north", "--watch"]
+    arguments += ["--allow-exact"]
     watcher = start("north", lambda: main(arguments))
     until(Folder(study).replies)
     cc.study.advance(study, drop="north")
     assert codes([watcher]) == [0]
+
+
+def test_a_late_request_a_locked_file_and_a_conflict_copy_are_outlasted(
+    tmp_path, start, monkeypatch
+):
+    data, study, read, replace = s.hospitals(), tmp_path / "study", Path.read_bytes, Path.replace
+
+    def locked_at_first(step):
+        def locked(path, *others):
+            target = others[0] if others else path
+            if study in target.parents and "stud" not in target.name and target not in seen:
+                seen.add(target)
+                raise PermissionError(13, "The file is in use")
+            return step(path, *others)
+
+        seen = set()
+        return locked
+
+    def with_locks(step):
+        def run():
+            monkeypatch.setattr(Path, "read_bytes", locked_at_first(read))
+            monkeypatch.setattr(Path, "replace", locked_at_first(replace))
+            step()
+
+        return run
+
+    said = tmp_path / "said"
+    watchers = [start(x, with_locks(site_step(study, data, x, say=said.write_text))) for x in data]
+    until(said.exists)
+    s.start(study, data)
+    until((first := Folder(study).reply("north", 1)).exists)
+    shutil.copy(first, first.with_stem(f"{first.stem} (conflicted copy)"))
+    watchers.append(start("centre", with_locks(lambda: cc.study.watch_replies(study, **QUICK))))
+    assert codes(watchers) == [0] * 4
+    assert s.gaps(cc.load(Folder(study).fit), cc.fit(s.FORMULA, data))[0] < 0.01
+
+
+def test_a_new_start_needs_a_new_approval(tmp_path, start):
+    data, study = s.hospitals(), tmp_path / "study"
+    s.reach(study, data, 2)
+    watcher = start("north", site_step(study, data, "north"))
+    until(Folder(study).reply("north", 2).exists)
+    cc.study.advance(study, drop="east")
+    assert codes([watcher]) == [1] and "a new start" in (tmp_path / "north.error").read_text()
+    assert not Folder(study).reply("north", 3).exists()

@@ -199,5 +199,5 @@ def test_what_cannot_guard_a_surface_refuses_it(data, tmp_path):
     for options in ({"sparse": ["x", "count"]}, {"method": "average"}):
         with pytest.raises(cc.CommonCurveError, match=r"te\(w, z\) needs"):
             cc.fit("y ~ te(w, z)", data, **options)
-    with pytest.raises(cc.CommonCurveError, match="study cannot fit"):
-        cc.study.init(tmp_path, "y ~ te(w, z)", sites=["a", "b", "c"])
+    with pytest.raises(cc.CommonCurveError, match="private study cannot have te"):
+        cc.study.init(tmp_path, "y ~ te(w, z)", sites="a", codebook=cc.study.draft_codebook(data))

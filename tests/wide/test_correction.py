@@ -9,8 +9,8 @@ from scipy.special import ndtr
 
 import commoncurve as cc
 from commoncurve.wide import fit as sparse_fit
-from commoncurve.wide.notes import CORRECTED, WITHHELD
-from study.studies import run
+from commoncurve.wide.notes import CORRECTED
+from study.studies import gaps, run
 from validation.genotypes import main
 from wide.test_selection import exchange
 
@@ -145,17 +145,8 @@ def test_the_study_of_real_genotypes_resumes(tmp_path, capsys):
     assert "| 2/20/own | 2 |" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("sites", "p", "withheld"), [(2, 100, False), (12, 1500, True)])
-def test_a_study_corrects_within_sites_or_withholds_its_intervals(tmp_path, sites, p, withheld):
-    data = draw(n=1200, p=p, sites=sites).drop(columns=["t", "score"])
+def test_a_study_is_corrected_as_the_fit_to_all_rows_is(tmp_path):
+    data = draw(n=400, p=150, sites=2).drop(columns=["t", "score"])
     rows = {f"h{j}": each.drop(columns="site") for j, each in data.groupby("site")}
     fitted = run(tmp_path, rows, "y ~ s(w, k=8)", sparse="x*")
-    assert any(text.startswith(WITHHELD) for text in fitted.notes) == withheld
-    error, se = errors(fitted)
-    if withheld:
-        assert np.isnan(se)
-        with pytest.raises(cc.CommonCurveError, match="not be valid"):
-            fitted.test_curve()
-    else:
-        assert "its own rows" in note(fitted)
-        assert abs(error) < 2.5 * se < 0.6
+    assert note(fitted) and max(gaps(fitted, cc.fit("y ~ s(w, k=8)", rows, sparse="x*"))) < 1e-4

@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from commoncurve.wide import correction
-from commoncurve.wide.bias import BetweenSites, mean_square_bias
+from commoncurve.wide.bias import mean_square_bias
 from commoncurve.wide.notes import WIDENED
-from study.studies import run
 from validation import few_rows
 from wide.test_correction import AT, draw, errors, fit, note, uncorrected
 
@@ -72,30 +70,6 @@ def test_the_mean_square_bias_is_that_of_rejection_sampling(shares, error):
 @pytest.mark.parametrize("error", [1e-6, 1e9])
 def test_impossible_estimates_give_a_finite_bias(shares, error):
     assert 0 < mean_square_bias(np.array([shares[:2], shares[1:]]), error) < np.inf
-
-
-def by_site(data):
-    data = data.drop(columns=["t", "score"])
-    return {f"h{j}": each.drop(columns="site") for j, each in data.groupby("site")}
-
-
-def test_a_study_of_few_rows_is_widened_and_asks_nothing_more(tmp_path, monkeypatch):
-    rows = by_site(draw(n=180, p=4000, sites=3))
-    found = run(tmp_path / "now", rows, "y ~ s(w, k=6)", sparse="x*")
-    error, se = errors(found)
-    assert widened(found) and abs(error) < 2 * se < 6
-    monkeypatch.setattr(correction, "AFFORDABLE", 0.0)
-    assert not note(run(tmp_path / "again", rows, "y ~ s(w, k=6)", sparse="x*"))
-
-
-def test_a_study_estimates_the_shares_from_pairs_of_sites(tmp_path, monkeypatch):
-    seen, shares = [], BetweenSites.shares
-    monkeypatch.setattr(BetweenSites, "shares", lambda *x: seen.append(shares(*x)) or seen[-1])
-    run(tmp_path, by_site(draw(n=1200, p=1500, sites=12)), "y ~ s(w, k=6)", sparse="x*")
-    found, error = seen[-1]
-    assert error == pytest.approx(np.sqrt(1500) / 1200, rel=0.25)
-    # The first cosine has 90% of the normal score's variance, of which the columns give half.
-    np.testing.assert_allclose(np.abs(found), [[0.45, 0.27], [0.27, 0.17]], atol=0.15)
 
 
 def test_the_simulation_resumes(tmp_path, capsys):

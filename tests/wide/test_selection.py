@@ -14,8 +14,8 @@ from commoncurve.model.options import make_options
 from commoncurve.run.carriers.carrier import Carrier
 from commoncurve.run.carriers.local import ThreadRunner
 from commoncurve.run.dispatch.answers import answer_site, finish, merge
-from commoncurve.run.dispatch.kinds import AnyMessage
 from commoncurve.run.dispatch.methods import run
+from commoncurve.study.protocol.letters import AnyMessage
 from commoncurve.wide.evidence import joint_strength, weigh
 from commoncurve.wide.fit import TOO_SMALL
 from commoncurve.wide.messages import Overlaps, Scores

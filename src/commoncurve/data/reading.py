@@ -1,7 +1,7 @@
 """From a part to chunks of complete, checked rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from commoncurve.data.chunk import ONLY_SITE, OUTSIDE_SUBSET, Chunk, Factor
-from commoncurve.data.columns.codings import TRUTHS, by_loose_spelling, codings_clash, loosely
+from commoncurve.data.columns.codings import TRUTHS, codings_clash
 from commoncurve.data.columns.factors import BITS, to_factor, used_only
 from commoncurve.data.columns.numbers import AS_FACTOR, WordsError, to_numbers
 from commoncurve.data.columns.suspects import refuse_plink_gaps, refuse_plink_level, refuse_total
@@ -28,17 +28,15 @@ from commoncurve.data.columns.values import (
 )
 from commoncurve.data.formats.layout import WORDING
 from commoncurve.data.part import CHUNK_ROWS, TILE_CELLS, Part
+from commoncurve.data.row_checks import RowChecker
 from commoncurve.data.schema import Schema
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Bools, Floats, Ints
-from commoncurve.model.events import as_event, is_chosen, too_many_values
+from commoncurve.model.events import as_event, is_chosen
 from commoncurve.model.formula.dates import check_dates
-from commoncurve.model.formula.expression import compared_with_text, evaluate
-from commoncurve.model.formula.syntax import Formula, Variable
+from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import family_named
 
-# How far a smooth's variable may stray from its range, as a share of the range's width.
-ROUNDING = 1e-6
 # Qualtrics writes two rows under the header, and a row of units may follow.
 WORDING_ROWS = 3
 
@@ -56,7 +54,7 @@ def read_values(part: Part, schema: Schema) -> Iterator[dict[str, Floats | Facto
     """Yield the variables of the rows in the subset, by label. A gap is NaN, or the code -1."""
     for columns, start, count in _batches(part, schema):
         numbers, labels, _ = _convert(part, schema, columns, start)
-        checker = _Checker(part, np.arange(start, start + count))
+        checker = RowChecker(part, np.arange(start, start + count))
         inside = checker.meets(schema.subset, numbers, labels) if schema.subset else np.ones(count)
         kept, found = np.flatnonzero(inside == 1), dict[str, Floats | Factor]()
         for variable in schema.variables:
@@ -91,7 +89,7 @@ def _chunk(
         place = int(schema.site in gaps)
         causes[place:place] = lost
     if (subset := schema.subset) is not None:
-        inside = _Checker(part, np.arange(start, start + count)).meets(subset, numbers, labels)
+        inside = RowChecker(part, np.arange(start, start + count)).meets(subset, numbers, labels)
         unknown = [
             (f"missing {n}", gaps[n] & np.isnan(inside)) for n in subset.columns if n in gaps
         ]
@@ -108,7 +106,7 @@ def _chunk(
         labels = {name: _take(factor, kept) for name, factor in labels.items()}
         site = _take(site, kept)
 
-    checker = _Checker(part, rows)
+    checker = RowChecker(part, rows)
     values, factors = {}, {}
     for variable in schema.variables:
         if schema.is_level(variable):
@@ -299,112 +297,3 @@ def _drop(
             key = site.labels[code] if code >= 0 else None, cause
             dropped[key] = dropped.get(key, 0) + count
     return np.flatnonzero(keep) if dropped else None, dropped
-
-
-@dataclass(frozen=True)
-class _Checker:
-    """Checks the values of the kept `rows` of a part."""
-
-    part: Part
-    rows: Ints
-
-    def computed(
-        self, variable: Variable, numbers: Mapping[str, Floats], labels: Mapping[str, Factor]
-    ) -> Floats:
-        """A variable's value in each row, which is NaN where it rests on a gap."""
-        self.check_spellings(variable, labels)
-
-        def has_label(name: str, text: str) -> Floats:
-            known = [x == label(text) for x in labels[name].labels]
-            return np.array([*known, np.nan])[labels[name].codes]
-
-        return np.broadcast_to(evaluate(variable.expression, numbers, has_label), len(self.rows))
-
-    def meets(
-        self, subset: Variable, numbers: Mapping[str, Floats], labels: Mapping[str, Factor]
-    ) -> Floats:
-        values = self.computed(subset, numbers, labels)
-        if (other := (values != 0) & (values != 1) & ~np.isnan(values)).any():
-            problem = f"is {values[other.argmax()]:g}, and not true or false,"
-            raise self.part.fault(f"subset={subset.label!r}", self.rows[other.argmax()], problem)
-        return values
-
-    def evaluated(
-        self, variable: Variable, numbers: Mapping[str, Floats], labels: Mapping[str, Factor]
-    ) -> Floats:
-        if isinstance(variable.expression, str):
-            return numbers[variable.expression]
-        values = self.computed(variable, numbers, labels)
-        finite = np.isfinite(values)
-        if not finite.all():
-            at = finite.argmin()
-            read = (name for name in variable.columns if name in numbers)
-            inputs = " and ".join(f"{name!r} is {numbers[name][at]:g}" for name in read)
-            problem = "infinite" if np.isinf(values[at]) else "undefined"
-            raise self.part.fault(
-                variable.label, int(self.rows[at]), f"is {problem}, as column {inputs},"
-            )
-        return np.ascontiguousarray(values, np.float64)
-
-    def check_spellings(self, variable: Variable, labels: Mapping[str, Factor]) -> None:
-        """A row typed as "died" must not quietly fail the condition `outcome == "Died"`."""
-        for name, texts in compared_with_text(variable.expression).items():
-            named, factor = set(map(label, texts)), used_only(labels[name])
-            meant = by_loose_spelling(named)
-            for code, found in enumerate(factor.labels):
-                if found not in named and (text := meant.get(loosely(found))):
-                    raise self.part.fault(
-                        f"Column {name!r}",
-                        int(self.rows[(factor.codes == code).argmax()]),
-                        f"holds {found!r}, which looks like {text!r},",
-                        "Write them alike or, if they differ, name both, as in "
-                        f"{name} == {text!r} & {name} != {found!r}.",
-                    )
-
-    def check_domains(
-        self,
-        schema: Schema,
-        values: Mapping[str, Floats],
-        factors: Mapping[str, Factor],
-        weights: Floats | None,
-    ) -> None:
-        if weights is not None:
-            self._refuse(schema.weights, weights, weights < 0, "Weights cannot be negative.")
-        if schema.formula is not None:
-            self._check_outcomes(schema.formula, schema.family, values, factors)
-            if schema.formula.non_events and schema.whole_counts and not schema.complete:
-                for count in schema.formula.outcomes:
-                    self._check_whole(schema, count, values[count.label])
-        for name, low, high in schema.ranges:
-            w, slack = values[name], ROUNDING * (high - low)
-            advice = f"That is outside the smooth's range=({low:.10g}, {high:.10g})."
-            self._refuse(name, w, (w < low - slack) | (w > high + slack), advice)
-
-    def _check_outcomes(
-        self,
-        formula: Formula,
-        family: str,
-        values: Mapping[str, Floats],
-        factors: Mapping[str, Factor],
-    ) -> None:
-        response = formula.response.label
-        if response in factors and len(found := used_only(factors[response]).labels) > 2:
-            raise too_many_values(formula, sorted(found))
-        for name, bad, advice in family_named(family).faults(formula, values):
-            self._refuse(name, values[name], bad, advice)
-
-    def _check_whole(self, schema: Schema, count: Variable, values: Floats) -> None:
-        """In R, cbind(a, b) with no family is two measurements."""
-        if not schema.rule_for(column := count.columns[0], self.part.table).confirmed:
-            advice = (
-                "cbind() takes whole numbers of events and non-events. Fit two measurements one at "
-                "a time. For weighted counts, pass family='quasibinomial' or, at a site of a "
-                f"study, missing={{{column!r}: []}}."
-            )
-            self._refuse(count.label, values, np.abs(values - values.round()) > ROUNDING, advice)
-
-    def _refuse(self, name: str | None, values: Floats, bad: Bools, advice: str) -> None:
-        if bad.any():
-            at = bad.argmax()
-            problem = f"is {values[at]:.10g}"
-            raise self.part.fault(f"Column {name!r}", int(self.rows[at]), problem, advice)

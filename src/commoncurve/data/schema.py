@@ -116,7 +116,7 @@ def resolve_schema(
     labelled = options.outcome_family.outcome.labelled(formula)
     if response.factor and response not in labelled:
         raise CommonCurveError(f"The response {response.label!r} needs family='binomial'.")
-    variables = (*formula.outcomes, *formula.predictors)
+    variables = options.variables
     schema = Schema(
         variables,
         frozenset(variable.label for variable in variables if variable.factor),
@@ -136,7 +136,7 @@ def resolve_schema(
     )
     _require(source, schema.narrow)
     if source.apart is None:
-        schema = replace(schema, sparse=_expand(options.sparse, source, schema.narrow))
+        schema = replace(schema, sparse=sparse_columns(options.sparse, source, schema.narrow))
     else:
         schema = replace(schema, sparse=_unused(source.apart, schema.narrow))
     held = source.apart or source
@@ -319,7 +319,10 @@ def _unused(apart: Apart, used: tuple[str, ...]) -> tuple[str, ...]:
     raise CommonCurveError(f"There is no column in {name} beyond the ids and the model's own.")
 
 
-def _expand(patterns: tuple[str, ...], source: Source, used: tuple[str, ...]) -> tuple[str, ...]:
+def sparse_columns(
+    patterns: tuple[str, ...], source: Source, used: tuple[str, ...]
+) -> tuple[str, ...]:
+    """The columns that names and patterns match, other than ids and those `used` already."""
     if not patterns:
         return ()
     folders = {name for p in source.parts for name in p.folders if p.folder(name)}

@@ -6,6 +6,8 @@ They are built on the engine, which knows only the methods of `Family` and finds
 from commoncurve.errors import CommonCurveError
 from commoncurve.families.base import Family
 from commoncurve.families.binomial import Binomial, QuasiBinomial
+from commoncurve.families.bounded import Bounded
+from commoncurve.families.cox.bounded import Piecewise
 from commoncurve.families.cox.family import Cox
 from commoncurve.families.cox.fine_gray import FineGray
 from commoncurve.families.gamma import Gamma
@@ -27,6 +29,14 @@ FAMILIES: dict[str, Family] = {
     "cox": Cox(),
     "fine_gray": FineGray(),
     "conditional_logistic": MatchedSets(),
+}
+
+# Those that a private study can fit.
+BOUNDED: dict[str, Bounded] = {
+    "gaussian": Bounded(Gaussian(), heaviest=1.0),
+    "binomial": Bounded(Binomial(), heaviest=0.25, widest=1.0),
+    "poisson": Bounded(Poisson()),
+    "cox": Piecewise(Poisson()),
 }
 
 # For each way to write a response: the family that each name gives. The first is the default.

@@ -14,7 +14,6 @@ import numpy as np
 from commoncurve.engine.sites.averaged import Spread, averaged, expand_averaged
 from commoncurve.engine.sites.expansion import Expansion, Predictors, expand_rows
 from commoncurve.errors import CommonCurveError
-from commoncurve.families.disclosure import Disclosure
 from commoncurve.families.dispersion import Dispersion
 from commoncurve.families.distribution import Distribution
 from commoncurve.families.outcomes import Outcome
@@ -36,8 +35,8 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.working import Working
     from commoncurve.engine.messages.exchange import Exchange
     from commoncurve.engine.messages.residuals import ResidualTotals, SiteResiduals
-    from commoncurve.engine.messages.rounds import BiasReduction, Point, SiteSetup
-    from commoncurve.engine.messages.totals import WorkingTotals
+    from commoncurve.engine.messages.rounds import BiasReduction, ModelRequest, Point, SiteSetup
+    from commoncurve.engine.messages.totals import TrendTotals, WorkingTotals
     from commoncurve.engine.sites.rows import Rows, Stretch
     from commoncurve.families.cox.followed import Followed
     from commoncurve.inference.margins.measures import Mean
@@ -55,7 +54,6 @@ class Family(Distribution):
     Attributes:
         outcome: What kind of value the outcome is: an amount, a count or an event.
         dispersion: How the scale of the scores is known or estimated.
-        disclosure: What its sums show in a study.
         methods: The estimators that can fit it.
         quantile: The default of `quantile=`.
         halvings: How often to halve the knots at first, where each costs much.
@@ -74,7 +72,6 @@ class Family(Distribution):
 
     outcome = Outcome()
     dispersion = Dispersion()
-    disclosure = Disclosure()
     wording = Wording()
     methods: tuple[str, ...] = ("pooled",)
     quantile: float | None = None
@@ -104,8 +101,13 @@ class Family(Distribution):
     def check_options(self, options: Options) -> None:
         """Refuse what does not go with this family."""
 
-    def check_study(self, options: Options) -> None:
-        """Refuse what a study cannot fit."""
+    def beyond_totals(self) -> str:
+        """What to call it, if its fit needs each site's own sums, and not only their totals."""
+        return ""
+
+    def site_is_set(self) -> bool:
+        """Whether `site=` names matched sets, many of which may lie at one site of a study."""
+        return False
 
     def placed(self, options: Options, named_sites: bool) -> Options:
         """The options with the formula's random terms in their one spelling."""
@@ -175,15 +177,13 @@ class Family(Distribution):
             return self.link(outcome / trials) - offsets / rows, level
         return np.full(len(rows), level), level
 
-    def start_from_totals(
-        self, model: Model, totals: WorkingTotals
-    ) -> tuple[float, tuple[float, ...]]:
-        """That one predictor and the first shape, where the survey had no sums."""
+    def level_from_totals(self, model: Model, totals: WorkingTotals) -> float:
+        """That one predictor, where the survey had no sums."""
         with np.errstate(divide="ignore"):
             level = float(self.link(np.array(totals.outcome / totals.trials)))
         if np.isinf(level) or not totals.information:
             raise never_varies(model.formula)
-        return level - totals.offset / totals.rows, ()
+        return level - totals.offset / totals.rows
 
     # The sums at the sites.
 
@@ -285,6 +285,19 @@ class Family(Distribution):
         yield from ()
         return None
 
+    def finishing_totals(
+        self, request: ModelRequest, point: Point, chunk: Chunk
+    ) -> TrendTotals | None:
+        """What a site of a study adds up for `extras_from_totals`, in place of those rounds."""
+        return None
+
+    def extras_from_totals(self, model: Model, totals: TrendTotals | None) -> Struct | None:
+        return None
+
+    def own_extras(self, request: ModelRequest, point: Point, chunk: Chunk) -> Struct | None:
+        """The `extras` of one site's rows, which it needs for its margins, and keeps."""
+        return None
+
     # Sparse columns.
 
     def row_offsets(self, model: Model, rows: Rows) -> Floats:
@@ -333,6 +346,12 @@ class Family(Distribution):
 
         return Mean(estimate)
 
+    def measure_of_totals(
+        self, estimate: Estimate, times: ArrayLike | None, risk: bool, rmst: bool
+    ) -> Mean:
+        """The same, as far as is needed to report the averages that a study's sites have made."""
+        return self.measure(estimate, times, risk, rmst)
+
     def test_proportional(self, estimate: Estimate) -> TestResult:
         raise CommonCurveError("test_proportional is for Cox models, as in Surv(time, event) ~ ...")
 
@@ -360,31 +379,9 @@ class Family(Distribution):
         """
         return information
 
-
-class ObservedInformation(Family):
-    """A family whose information depends on the outcomes themselves, and not only on the fit."""
-
-    def beyond_groups(self) -> str:
-        return f"A {self.wording.model} model"
-
-    def check_totals(self) -> None:
-        raise CommonCurveError(
-            f"A {self.wording.model} model gives a site no expected total. To compare the sites, "
-            "make their intercepts random, and see group_effects()."
-        )
-
-    def null_deviance(self, model: Model, total: ResidualTotals) -> None:
-        """No mean outcome gives its best level."""
-
-    def check_separate_fits(self) -> None:
-        raise CommonCurveError(
-            "statistic='mean' rejects too often in a Cox or quantile fit. Use statistic='combined'."
-        )
-
-    def weighing(self, information: Floats, sizes: Floats) -> Floats:
-        """A site's own is small just when its scores are large, so it takes its share of all."""
-        seen = np.einsum("uii->u", information) > 1e-9 * sizes / sizes.sum()
-        return np.asarray((sizes * seen / sizes.sum())[:, None, None] * information.sum(axis=0))
+    def weighing_alone(self, information: Floats) -> Floats:
+        """The same at one site of a study, which does not know the others' information."""
+        return information
 
 
 def never_varies(formula: Formula) -> CommonCurveError:

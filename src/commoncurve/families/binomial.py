@@ -8,7 +8,6 @@ from scipy.special import xlogy
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.totals import WorkingTotals
 from commoncurve.families.base import Family
-from commoncurve.families.disclosure import Disclosure
 from commoncurve.families.dispersion import Dispersion, Known, OfCounts
 from commoncurve.families.distribution import LARGEST_PREDICTOR
 from commoncurve.families.outcomes import Events, Outcome, Shares
@@ -21,7 +20,6 @@ from commoncurve.model.formula.syntax import Formula
 class Binomial(Family):
     outcome: Outcome = Events()
     dispersion: Dispersion = Known()
-    disclosure = Disclosure(averaged=0)
     domain = (
         "A binomial outcome must be 0 or 1, a boolean, or text with two values. For counts of "
         "trials, write cbind(events, non_events)."
@@ -82,7 +80,6 @@ class QuasiBinomial(Binomial):
 
     outcome = Shares()
     dispersion = OfCounts()
-    disclosure = Disclosure(held="the numbers of events and of trials")
     domain = "A proportion must be from 0 to 1. For counts, write cbind(events, non_events)."
     wording = TrialsWording(
         "quasi-binomial", "the log odds of {response}", "log odds", "odds ratio"

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import Solved
     from commoncurve.engine.fitting.working import Working
     from commoncurve.engine.messages.residuals import SiteFit, SiteResiduals
-    from commoncurve.engine.messages.totals import WorkingTotals
+    from commoncurve.engine.messages.totals import ErrorTotals, WorkingTotals
     from commoncurve.engine.sites.rows import Rows
 
 # The fields of `SiteMoments` that every estimate needs.
@@ -95,7 +95,7 @@ class Dispersion:
         """How far this value lies, in logarithms, from any for which the loss is a likelihood."""
         return 0.0
 
-    def effective_rows(self, rows: int, local: SiteResiduals) -> float:
+    def effective_rows(self, rows: int, local: SiteResiduals | ErrorTotals) -> float:
         """How many equal rows would measure the variance of a sum of scores as well as these."""
         return rows
 
@@ -121,7 +121,7 @@ class OfCounts(Dispersion):
     def departure(self, dispersion: float) -> float:
         return float(abs(np.log(dispersion)))
 
-    def effective_rows(self, rows: int, local: SiteResiduals) -> float:
+    def effective_rows(self, rows: int, local: SiteResiduals | ErrorTotals) -> float:
         """A few large counts can hold most of the variance, and more so if they are overdispersed.
 
         For estimated variances v it is 3 sum(v)**2 / sum(v**2), which normal scores make `rows`.

@@ -111,8 +111,8 @@ class MatchedSets(Stratified):
                 "sets as site=, one coefficient for each term, and the errors of its likelihood."
             )
 
-    def check_study(self, options: Options) -> None:
-        raise CommonCurveError("A study cannot fit matched sets. Run cc.fit on their rows.")
+    def site_is_set(self) -> bool:
+        return True
 
     def placed(self, options: Options, named_sites: bool) -> Options:
         if not (options.site or named_sites):

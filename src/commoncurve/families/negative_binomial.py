@@ -7,7 +7,6 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.plan import Reshaping
 from commoncurve.engine.messages.residuals import ResidualTotals
 from commoncurve.families.base import Family
-from commoncurve.families.disclosure import Disclosure
 from commoncurve.families.dispersion import Known
 from commoncurve.families.poisson import Poisson
 from commoncurve.families.wording import NegativeBinomialWording
@@ -26,7 +25,6 @@ class NegativeBinomial(Poisson):
     """The shape is (alpha,). It starts at zero, which is the Poisson."""
 
     dispersion = Known()
-    disclosure = Disclosure(shapes=(0, 1), held="the total count, and sums for the shape")
     shape_sums = 4
     domain = "A negative binomial outcome cannot be negative."
     wording = NegativeBinomialWording(

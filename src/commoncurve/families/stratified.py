@@ -19,8 +19,8 @@ from commoncurve.engine.sites.averaged import Spread
 from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows
 from commoncurve.errors import CommonCurveError
-from commoncurve.families.base import ObservedInformation
 from commoncurve.families.dispersion import Known
+from commoncurve.families.observed import ObservedInformation
 from commoncurve.families.poisson import Poisson
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.model.design import Design, Model
@@ -78,11 +78,9 @@ class Stratified(ObservedInformation, Poisson):
     def start(self, census: Census) -> tuple[Floats, float]:
         return np.zeros(len(census.survey.names)), 0.0
 
-    def start_from_totals(
-        self, model: Model, totals: WorkingTotals
-    ) -> tuple[float, tuple[float, ...]]:
+    def level_from_totals(self, model: Model, totals: WorkingTotals) -> float:
         _check_events(totals.outcome, model.formula.response.label, model.levels)
-        return 0.0, ()
+        return 0.0
 
     def uninformed(self, estimate: Estimate) -> Bools:
         if estimate.site_events is None:  # A study does not know them.

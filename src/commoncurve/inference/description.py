@@ -115,7 +115,7 @@ def _ordered(found: set[str], declared: list[str]) -> list[str]:
 
 @dataclass
 class _Tally:
-    """`squares` are about the `mean`, and parts are joined by the rule of Chan and others (1983)."""
+    """`squares` are about the `mean`. Parts join by the rule of Chan and others (1983)."""
 
     missing: int = 0
     levels: Counter[str] = field(default_factory=Counter)

@@ -123,15 +123,6 @@ def event_of(model: Model) -> str | None:
     return levels[1] if model.family.outcome.labelled(model.formula) else None
 
 
-def check_same_event(asked: Model, now: Model) -> None:
-    """Stop a study whose sites summed one event, if this release would call it the other."""
-    if (before := event_of(asked)) != (after := event_of(now)):
-        raise CommonCurveError(
-            f"The sites took {before!r} for the event, and this release takes {after!r}. Nothing "
-            f"was changed. Start a new study, with {as_event(now.formula, [str(after)])}."
-        )
-
-
 def with_event(table: DataFrame, model: Model) -> DataFrame:
     """Name the event in the table's `attrs`."""
     if (value := event_of(model)) is not None:

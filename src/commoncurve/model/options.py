@@ -43,6 +43,12 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     subset: str | None = None
 
     @property
+    def variables(self) -> tuple[Variable, ...]:
+        """Those on both sides of the formula."""
+        formula = parse_formula(self.formula)
+        return (*formula.outcomes, *formula.predictors)
+
+    @property
     def condition(self) -> Variable | None:
         """What a row must meet to be in the `subset`."""
         return None if self.subset is None else parse_variable(self.subset, "subset=")

@@ -2,17 +2,19 @@
 
 import os
 import secrets
+from functools import partial
 from pathlib import Path
 
 from commoncurve.errors import CommonCurveError
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], content: bytes, mode: int = 0o666) -> None:
+    """The file has this `mode`, less the umask, from before it holds anything."""
     target = Path(path)
     temporary = target.parent / f".{target.name}.{secrets.token_hex(4)}.tmp"
     try:
         try:
-            with temporary.open("xb") as file:
+            with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())

@@ -150,6 +150,7 @@ class _Tables(_Part):
     withheld: Ints
     curve_p_values: Floats
     mean_squares: Floats
+    epsilon: float | None = None
 
 
 class _Prior(_Part):

@@ -3,299 +3,251 @@
 import os
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
-from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve import __version__
 from commoncurve.engine.fitting.plan import MIN_RANDOM_SITES
-from commoncurve.engine.fitting.two_stage import as_fixed
-from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.messages.stacks import Message
 from commoncurve.errors import CommonCurveError, listing, nearest
-from commoncurve.model.events import check_same_event
-from commoncurve.model.options import Options, make_options
-from commoncurve.run.dispatch import methods
-from commoncurve.storage import file as storage
-from commoncurve.study import wording
-from commoncurve.study.folder import Folder, check_size, read, write
-from commoncurve.study.ledger import Closed, Ledger, Post, accepted, collect, load
-from commoncurve.study.letters import End, PendingError, Request, checksum, key_fingerprint, seal
-from commoncurve.study.notes import annotated
-from commoncurve.study.rounds import added, replay
-from commoncurve.study.rules import (
-    MAX_COLUMNS,
-    MAX_RESTARTS,
-    MAX_SITES,
-    check_options,
-    round_limit,
-    site_name,
-)
-from commoncurve.study.upgrade import ADVICE, asks_the_same, first_ledger, put_aside, started_again
-
-Place = str | os.PathLike[str]
+from commoncurve.study import analyses, wording
+from commoncurve.study.plans.plan import Plan, make_plan
+from commoncurve.study.protocol import older
+from commoncurve.study.protocol.checks import Checker, PendingError
+from commoncurve.study.protocol.folder import Folder, Place, site_name, write
+from commoncurve.study.protocol.ledger import Ledger, Post, checker, collect, heard, load
+from commoncurve.study.protocol.letters import End, Terms, checksum, public, seal
+from commoncurve.study.protocol.masks import MAX_SITES
+from commoncurve.study.protocol.party import Party
+from commoncurve.study.results import Status, altered, status, with_results
+from commoncurve.study.rounds import Results
 
 
-@dataclass(frozen=True)
-class Status:
-    """Where a study stands. Printing it says what to do next.
-
-    Attributes:
-        round: The open round or, once the study is done, its last.
-        answered: The sites with a valid reply to the open round.
-        waiting: The sites without one.
-        refused: A sentence for each file that cannot be used.
-        declined: The sites that released nothing.
-        fit: The path of `fit.json`, once the study is done.
-        keys: The fingerprint of the sites' public keys, from the second round on.
-    """
-
-    folder: Path
-    options: Options
-    round: int
-    answered: list[str]
-    waiting: list[str]
-    refused: list[str]
-    declined: list[str]
-    dropped: list[str]
-    fit: Path | None
-    keys: str | None = None
-
-    @property
-    def done(self) -> bool:
-        return self.fit is not None
-
-    def __str__(self) -> str:
-        """The model, the sites by where they stand, any refusals, and the next step."""
-        lines = [wording.model(self.options)]
-        if self.fit is None:
-            lines.append(f"Round {self.round} is open. {wording.expected(self.options)}")
-        groups = {
-            "Answered": self.answered,
-            "Waiting for": self.waiting,
-            "Released nothing": self.declined,
-            "Dropped": self.dropped,
-        }
-        lines += [f"{title}: {listing(names, 50)}" for title, names in groups.items() if names]
-        lines += [f"The keys have the fingerprint {self.keys}."] * bool(self.keys and not self.fit)
-        lines += self.refused
-        if self.fit is not None:
-            lines.append(f"Done in {self.round} rounds. The fit is in {self.fit}.")
-        elif self.waiting:
-            lines.append(
-                f"Next, those sites run respond on their requests in {self.folder / 'requests'}, "
-                f"and their replies go in {self.folder / 'replies'}."
-            )
-        elif not self.refused:
-            lines.append("Next, run advance.")
-        return "\n".join(lines)
-
-
-def init(study: Place, formula: str, *, sites: Sequence[str], **options: Any) -> Status:
+def init(
+    study: Place,
+    formula: Any = None,
+    *,
+    sites: Sequence[str] | None = None,
+    codebook: Any = None,
+    epsilon: float | None = None,
+    exact: bool = False,
+    coordinator: str = "coordinator",
+    earlier: Place | None = None,
+    records: Place | None = None,
+    **options: Any,
+) -> Status:
     """Start a study in a folder, and write each site's first request.
 
-    `sites` names the sites, and the other options are those of `fit` that decide its result.
-
-    Every family can be studied. `family` is `"gaussian"`, `"binomial"`, `"poisson"`,
-    `"negative_binomial"`, `"gamma"` or `"quantile"`, which takes `quantile=`. A response of
-    `cbind(events, non_events)` gives binomial counts, and `Surv(time, event)` a Cox model. Its
-    baseline hazards stay at the sites, so its fit gives hazard ratios but no survival.
+    Args:
+        formula: One model, with any `options` of `fit` that decide its result. Or a whole plan, as
+            a TOML file or a mapping.
+        sites: The names of the sites.
+        codebook: Each column's range or levels, as a TOML file or a mapping such as
+            `{"age": {"range": [18, 100]}, "sex": {"levels": ["F", "M"]}}`.
+        epsilon: The privacy budget of the whole plan. The default is 8.
+        exact: Ask for totals with no noise, which every site must allow.
+        coordinator: The name under which the sites remember this coordinator's key.
+        earlier: The folder of a study to start again, with its model and its sites.
+        records: Where the coordinator keeps its key, as for `respond`.
     """
-    folder, frozen, names = Folder(Path(study)), make_options(formula, **options), _names(sites)
-    check_options(frozen)
-    if frozen.mixed and len(names) < MIN_RANDOM_SITES:
+    folder = Folder(Path(study))
+    plan, names = _planned(formula, sites, codebook, epsilon, exact, earlier, options)
+    analyses.check_plan(plan)
+    if any(model.options.mixed for model in plan.models.values()) and len(names) < MIN_RANDOM_SITES:
         raise CommonCurveError(f"Random effects need at least {MIN_RANDOM_SITES} sites.")
     if not 1 <= len(names) <= MAX_SITES:
         raise CommonCurveError(f"sites= needs from 1 to {MAX_SITES:,} names.")
     if twice := [name for i, name in enumerate(names) if name in names[:i]]:
         raise CommonCurveError(f"sites= names {listing(twice)} twice.")
     if os.path.lexists(folder.state):
-        found = first_ledger(folder) or load(folder)
-        if (found.options, found.sites) != (frozen, names):
+        found = None if older.older_ledger(folder) else load(folder)[0]
+        if not found or (found.terms.plan, {*found.terms.sites, *found.dropped}) != (
+            plan,
+            {*names},
+        ):
             raise CommonCurveError(f"{str(folder.root)!r} holds another study. Use a new folder.")
-        if not isinstance(found, Ledger):
-            return status(study)
-        ledger = found
-    elif os.path.lexists(folder.fit):
-        raise CommonCurveError(f"The study would replace {str(folder.fit)!r}. Use a new folder.")
-    else:
-        first = methods.advance(as_fixed(frozen), [])
-        assert isinstance(first, Message)
-        ledger = Ledger(
-            study=secrets.token_hex(8), options=frozen, sites=names, round=1, request=first
-        )
-    _commit(folder, ledger)
-    return status(study)
-
-
-def advance(study: Place, *, drop: str | Sequence[str] = ()) -> Status:
-    """If every site has answered, write the next requests or, at the end, `fit.json`.
-
-    Otherwise it only restores any lost request. A reply that cannot be used raises an error, and
-    changes nothing.
-
-    Args:
-        study: The study's folder.
-        drop: Sites to go on without. If one has answered before, the rounds after the first start
-            again, so that nothing of it stays in the fit.
-    """
-    folder = Folder(Path(study))
-    if old := first_ledger(folder):
-        if not old.done:
-            check_options(old.options)
-            ledger = _without(old.restarted(), _names(drop))[0]
-            put_aside(folder)
-            _commit(folder, ledger)
-        return status(study)
-    before = load(folder)
-    ledger, restart = _without(before, _names(drop))
-    if not restart:
-        _publish(folder, before)
-        if ledger.request is None:
-            if not folder.fit.is_file():  # Another release might read the replies otherwise.
-                _next_round(folder, ledger)
-            return status(study)
-        post = collect(folder, ledger)
-        if post.refused:
-            pending = all(isinstance(error, PendingError) for error in post.refused)
-            lines = [*map(str, post.refused), "Nothing was changed."]
-            raise (PendingError if pending else CommonCurveError)("\n".join(lines))
-        if post.waiting:
-            if ledger is not before:
-                _commit(folder, ledger)
-            return _status(folder, ledger, post)
-        sums = {site: checksum(reply) for site, reply in post.replies.items() if reply.data}
-        declined = [*ledger.declined, *(site for site in post.replies if site not in sums)]
-        closed = [*ledger.closed, Closed(ledger.round, sums)]
-        ledger = structs.replace(ledger, closed=closed, declined=declined)
-    _next_round(folder, ledger)
-    return status(study)
-
-
-def status(study: Place) -> Status:
-    """Say who has answered, who has not, and which files cannot be used. Writes nothing."""
-    folder = Folder(Path(study))
-    if old := first_ledger(folder):
-        return Status(
-            folder=folder.root,
-            options=old.options,
-            round=old.round,
-            answered=[],
-            waiting=[],
-            refused=[] if old.done else [ADVICE],
-            declined=old.declined,
-            dropped=list(old.dropped),
-            fit=folder.fit if old.done else None,
-        )
-    ledger = load(folder)
-    return _status(folder, ledger, collect(folder, ledger))
-
-
-def _status(folder: Folder, ledger: Ledger, post: Post) -> Status:
-    """The status from the ledger and the open round's replies. An empty reply is a decline."""
-    declined = [site for site, reply in post.replies.items() if reply.data is None]
-    return Status(
-        folder=folder.root,
-        options=ledger.options,
-        round=ledger.round,
-        answered=[site for site in post.replies if site not in declined],
-        waiting=post.waiting,
-        refused=list(map(str, post.refused)),
-        declined=ledger.declined + declined,
-        dropped=list(ledger.dropped),
-        fit=folder.fit if ledger.request is None else None,
-        keys=key_fingerprint(ledger.agreement.keys) if ledger.agreement else None,
+        return advance(study, records=records) if found.round == 1 else status(study)
+    if taken := [path for path in (folder.fit, folder.results) if os.path.lexists(path)]:
+        raise CommonCurveError(f"The study would replace {str(taken[0])!r}. Use a new folder.")
+    name = site_name(coordinator)
+    terms = Terms(
+        study=secrets.token_hex(8),
+        run=1,
+        coordinator=name,
+        release=__version__,
+        sites=names,
+        plan=plan,
     )
+    with (party := Party.of(records, folder, "coordinator", name)).locked():
+        _commit(folder, Ledger(terms=terms), party)
+    return status(study)
 
 
-def _names(sites: str | Iterable[str]) -> list[str]:
+def _planned(
+    given: Any,
+    sites: Any,
+    codebook: Any,
+    epsilon: Any,
+    exact: bool,
+    earlier: Place | None,
+    options: dict,
+) -> tuple[Plan, list[str]]:
+    """The plan and the sites: those given, or those of an `earlier` study of any format."""
+    if (given is None) == (earlier is None):
+        raise CommonCurveError("Give a formula or a plan, or else the folder of an earlier study.")
+    if earlier is None:
+        return make_plan(given, codebook, epsilon, exact, options), _names(sites)
+    if old := older.older_ledger(Folder(Path(earlier))):
+        options = structs.asdict(old.options) | options
+        plan = make_plan(options.pop("formula"), codebook, epsilon, exact, options)
+        return plan, _names(sites or old.remaining)
+    if codebook or epsilon or exact or options:
+        raise CommonCurveError("That study has a plan, which is taken whole. Give only its sites.")
+    ledger = load(Folder(Path(earlier)))[0]
+    return ledger.terms.plan, _names(sites or ledger.sites)
+
+
+def _names(sites: str | Iterable[str] | None) -> list[str]:
     if not isinstance(sites, Iterable):
         raise CommonCurveError(f"Sites are given as a list of names, not as {sites!r}.")
     return [site_name(site) for site in ([sites] if isinstance(sites, str) else sites)]
 
 
-def _without(ledger: Ledger, sites: list[str]) -> tuple[Ledger, bool]:
-    """Drop sites, and say whether the later rounds must start again."""
-    for site in sites:
-        if site not in ledger.sites:
-            raise CommonCurveError(f"The study has no site {site!r}." + nearest(site, ledger.sites))
-    new = [site for site in sites if site not in ledger.dropped and site not in ledger.declined]
-    if not new:
-        return ledger, False
-    if ledger.request is None:
-        raise CommonCurveError(f"The study is done, so it is too late to drop {listing(new)}.")
-    restart, agreement = bool(ledger.closed), ledger.agreement
-    if restart and ledger.restarts == MAX_RESTARTS:
-        raise CommonCurveError(
-            f"The study has started again {MAX_RESTARTS} times, which is all that sites allow. "
-            f"To go on without {listing(new)}, start a new study."
+def advance(
+    study: Place, *, drop: str | Sequence[str] = (), records: Place | None = None
+) -> Status:
+    """If every site has answered, write the next requests or, at the end, the results.
+
+    Otherwise it only restores any lost file. A reply that cannot be used raises an error, and
+    changes nothing. So does a study that ends with no result at all.
+
+    Args:
+        study: The study's folder.
+        drop: Sites to go on without. If they had joined, the study starts again: the others must
+            approve it anew, and a private one spends its whole budget again.
+        records: Where the coordinator keeps its key.
+    """
+    folder = Folder(Path(study))
+    if old := older.older_ledger(folder):
+        if not old.done:
+            raise CommonCurveError(older.ADVICE)
+        return status(study)
+    with (party := coordinator_of(folder, records)).locked():
+        before, signer = load(folder)
+        Checker(f"The study's file {str(folder.state)!r}").require(
+            signer == public(party.key),
+            f"it was not signed with the key in {str(party.path)!r}. Run advance from the account "
+            "that ran init, or name its records with records= (--records)",
         )
-    ledger = structs.replace(
-        ledger,
-        dropped=ledger.dropped | dict.fromkeys(new, ledger.round),
-        closed=ledger.closed[:1],
-        restarts=ledger.restarts + restart,
-        totalled=ledger.totalled + ([agreement] if agreement and ledger.closed[1:] else []),
-    )
-    if not ledger.asked:
+        ledger = _without(before, _names(drop))
+        if ledger.over:
+            ledger = _next_round(folder, ledger) if altered(folder, ledger) else ledger
+        elif ledger.round == before.round:
+            _publish(folder, before, party)
+            post = _post(folder, ledger, party)
+            ledger = ledger if post.waiting else _next_round(folder, _closed(ledger, post, party))
+        _commit(folder, ledger, party)
+    if ledger.over and not ledger.results:
+        raise CommonCurveError(wording.failures(ledger.failed, len(ledger.terms.plan.shares) > 1))
+    return status(study)
+
+
+def coordinator_of(folder: Folder, records: Place | None) -> Party:
+    return Party.of(records, folder, "coordinator", load(folder)[0].terms.coordinator)
+
+
+def _without(ledger: Ledger, sites: list[str]) -> Ledger:
+    """Drop sites. Once they have joined, that begins a new run, with fresh masks and noise."""
+    known = [*ledger.terms.sites, *ledger.dropped, *ledger.declined]
+    if unknown := [site for site in sites if site not in known]:
+        raise CommonCurveError(
+            f"The study has no site {unknown[0]!r}." + nearest(unknown[0], known)
+        )
+    if not (new := [site for site in sites if site in ledger.sites]):
+        return ledger
+    if ledger.over:
+        raise CommonCurveError(f"The study is over, so it is too late to drop {listing(new)}.")
+    ledger = structs.replace(ledger, dropped=ledger.dropped | dict.fromkeys(new, ledger.round))
+    if not ledger.sites:
         raise CommonCurveError(f"Dropping {listing(new)} would leave no site.")
-    return ledger, restart
-
-
-def _next_round(folder: Folder, ledger: Ledger) -> None:
-    """Run the estimator on the closed rounds, and write what it asks next, or its fit."""
-    firsts = accepted(folder, ledger, ledger.closed[0])
-    later = [added(c.round, accepted(folder, ledger, c), firsts) for c in ledger.closed[1:]]
-    if later:
-        last = folder.request(next(iter(ledger.closed[-1].replies)), ledger.round)
-        asked = ledger.request or read(last, Request, f"The request {str(last)!r}").message
-        first = replay(ledger, firsts, [])[0]
-        assert isinstance(asked, ModelRequest) and isinstance(first, ModelRequest)
-        check_same_event(asked.model, first.model)
-        if not asks_the_same(ledger, firsts, later[:-1], asked):
-            ledger, later = started_again(ledger), []
-    step, agreement = replay(ledger, firsts, later)
-    if isinstance(step, Estimate):
-        estimate = annotated(step, ledger, agreement, firsts, later[-1])
-        write(folder.fit, storage.to_json(estimate))
-        _commit(folder, structs.replace(ledger, request=None))
-        return
-    if ledger.round >= round_limit(ledger.options):
-        raise CommonCurveError(
-            f"The fit has not settled in {ledger.round} rounds, and sites answer no more. Start "
-            "a study with fewer terms, or with penalty= set."
-        )
-    assert isinstance(step, ModelRequest)
-    if (columns := step.model.design.common) > MAX_COLUMNS:
-        raise CommonCurveError(
-            f"The smooths and shared terms have {columns:,} columns, and a study's limit is "
-            f"{MAX_COLUMNS:,}. Start a study with a lower k=, or fewer shared terms."
-        )
-    _commit(
-        folder, structs.replace(ledger, round=ledger.round + 1, request=step, agreement=agreement)
+    if ledger.roster is None:
+        return ledger
+    terms = structs.replace(ledger.terms, run=ledger.terms.run + 1, sites=ledger.sites)
+    return Ledger(
+        terms=terms, round=ledger.round + 1, declined=ledger.declined, dropped=ledger.dropped
     )
 
 
-def _commit(folder: Folder, ledger: Ledger) -> None:
-    sealed = seal(ledger, ["This is the coordinator's ledger of a study. Sites do not need it."])
-    check_size(sealed, folder.state)
-    write(folder.state, sealed)
-    _publish(folder, ledger)
+def _post(folder: Folder, ledger: Ledger, party: Party) -> Post:
+    """The replies, if none is refused and all are from keys that the coordinator can expect."""
+    post = collect(folder, ledger)
+    for site, signer in post.signers.items():
+        party.recognise(
+            checker(folder, site, ledger.round), ledger.terms.coordinator, {site: signer}
+        )
+    if post.refused:
+        pending = all(isinstance(error, PendingError) for error in post.refused)
+        lines = [*map(str, post.refused), "Nothing was changed."]
+        raise (PendingError if pending else CommonCurveError)("\n".join(lines))
+    return post
 
 
-def _publish(folder: Folder, ledger: Ledger) -> None:
+def _closed(ledger: Ledger, post: Post, party: Party) -> Ledger:
+    if ledger.roster is not None:
+        accepted = {site: checksum(reply) for site, reply in post.replies.items()}
+        return structs.replace(ledger, closed=ledger.closed | {ledger.round: accepted})
+    roster = {site: reply.member for site, reply in post.replies.items() if reply.member}
+    party.pin(ledger.terms.coordinator, {site: member.key for site, member in roster.items()})
+    declined = [site for site in post.replies if site not in roster]
+    return structs.replace(ledger, roster=roster, declined=ledger.declined + declined)
+
+
+def _next_round(folder: Folder, ledger: Ledger) -> Ledger:
+    """Run each analysis on the closed rounds, for what it asks next or for its results."""
+    if ledger.terms.release != __version__:
+        raise CommonCurveError(
+            f"The study was begun by release {ledger.terms.release}, and this is {__version__}. Go "
+            "on with that release, or start it again with 'commoncurve study init NEW --from OLD'."
+        )
+    plan, sums, asks, results = ledger.terms.plan, heard(folder, ledger), {}, Results()
+    for name in analyses.exchanges(plan):
+        step = (
+            analyses.next_step(plan, name, ledger.sites, sums.get(name, []))
+            if ledger.sites
+            else None
+        )
+        if isinstance(step, Message):
+            asks[name] = step
+        else:
+            results |= step or {name: CommonCurveError("Every site declined to take part.")}
+    if asks:
+        return structs.replace(ledger, round=ledger.round + 1, asks=asks)
+    return with_results(folder, structs.replace(ledger, asks={}, over=True), results)
+
+
+def _commit(folder: Folder, ledger: Ledger, party: Party) -> None:
+    about = ["This is the coordinator's ledger of a study. Sites do not need it."]
+    write(folder.state, seal(ledger, about, party.key))
+    folder.make()
+    _publish(folder, ledger, party)
+
+
+def _publish(folder: Folder, ledger: Ledger, party: Party) -> None:
     """Write the open round's requests, and a last letter to each site that is dropped or done.
 
     All follow from the ledger, so calling it again restores lost files and changes no others.
     """
-    folder.make()
-    for site in ledger.sites:
-        if (dropped := site in ledger.dropped) or ledger.request is None:
-            end = End(study=ledger.study, site=site, dropped=dropped)
-            write(folder.end(site), seal(end, [wording.DROPPED if dropped else wording.DONE]))
+    for site in [*ledger.dropped, *ledger.sites * ledger.over]:
+        end = End(study=ledger.terms.study, site=site, dropped=site in ledger.dropped)
+        write(
+            folder.end(site),
+            seal(end, [wording.DROPPED if end.dropped else wording.DONE], party.key),
+        )
     for site in ledger.asked:
         request = ledger.letter(site)
-        about = wording.about_request(ledger.options, request)
-        write(folder.request(site, ledger.round), seal(request, about))
+        write(
+            folder.request(site, ledger.round),
+            seal(request, wording.about_request(request), party.key),
+        )

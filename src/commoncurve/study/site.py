@@ -1,38 +1,45 @@
-"""A site's step: check the request, guard the rows, record the answer, and then release it."""
+"""A site's step: check the request and the rows, record the answer, and only then release it."""
 
-import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from msgspec import structs
-from threadpoolctl import threadpool_limits
 
-from commoncurve.data.chunk import WholeSite
-from commoncurve.data.columns.factors import used_only
-from commoncurve.data.schema import resolve_schema
-from commoncurve.data.sources import ReadOptions, open_source
-from commoncurve.data.whole import load_sites
-from commoncurve.engine.messages.rounds import ModelRequest
-from commoncurve.engine.messages.survey import SurveyRequest
-from commoncurve.errors import CommonCurveError
-from commoncurve.model.options import Options
-from commoncurve.study import masks, packing, wording
-from commoncurve.study.checks import Checker, RefusedError
-from commoncurve.study.consent import check_keys, study_options
-from commoncurve.study.folder import Folder, check_size, version_of, write
-from commoncurve.study.folder import read as read_letter
-from commoncurve.study.guard import DeclinedError, Guard, Guarded
-from commoncurve.study.letters import End, Masked, Reply, Request, checksum, seal, unseal
-from commoncurve.study.record import Answered, Record, drawer, fingerprint, new_record
-from commoncurve.study.release import agreed_rows, opening, release, survey
-from commoncurve.study.rules import check_options, site_name
-from commoncurve.study.upgrade import ADVICE
+from commoncurve.data.sources import ReadOptions
+from commoncurve.errors import CommonCurveError, listing
+from commoncurve.study import analyses, wording
+from commoncurve.study.exact.survey import MIN_PEOPLE
+from commoncurve.study.plans.extract import Extract, own_source, read_extract
+from commoncurve.study.plans.plan import Plan
+from commoncurve.study.preparation import checked_extract
+from commoncurve.study.private.noise import cost_of, epsilon_of
+from commoncurve.study.protocol import masks
+from commoncurve.study.protocol.folder import Folder, Place, read_bytes, site_name, write
+from commoncurve.study.protocol.letters import (
+    Member,
+    Part,
+    Reply,
+    checksum,
+    public,
+    seal,
+    sign,
+    unseal,
+)
+from commoncurve.study.protocol.party import Party, Record
+from commoncurve.study.protocol.requests import (
+    Received,
+    check_roster,
+    check_terms,
+    ending,
+    latest_request,
+    vouched,
+)
+from commoncurve.study.rounds import Count, Job
 
-Place = str | os.PathLike[str]
+# The epsilon of all a site's studies together, which three default plans stay within.
+LIMIT = 16.0
 
 
 @dataclass(frozen=True)
@@ -41,20 +48,24 @@ class Response:
 
     Attributes:
         path: The reply, which is the only file to send.
-        declined: Whether the reply holds nothing, because the site's rows are too few.
-        withheld: The rows left out so far, by cause.
+        declined: Whether the site did not join.
         study: The study's identifier.
+        ended: Whether the coordinator has said that it asks no more.
     """
 
     path: Path
     round: int
     declined: bool
-    withheld: dict[str, int]
     text: str
     study: str
+    ended: bool = False
 
     def __str__(self) -> str:
         return self.text
+
+
+class DroppedError(CommonCurveError):
+    """The study goes on without the site."""
 
 
 def respond(
@@ -62,7 +73,11 @@ def respond(
     data: Any,
     *,
     site: str,
+    columns: Any = None,
+    allow_exact: bool = False,
     allow_scores: bool = False,
+    decline: bool = False,
+    limit: float = LIMIT,
     keys: str | None = None,
     table: bool = True,
     records: Place | None = None,
@@ -71,186 +86,197 @@ def respond(
 ) -> Response:
     """Answer the site's latest request, and write the reply in the study's folder.
 
+    The first answer joins the study, and holds only keys. A request that comes again gets the
+    same reply. Once the study has ended, this erases the site's masking key.
+
     Args:
         study: The study's folder, or a folder with the request in `requests/`.
         data: The site's rows, as a table or files. They must be the same in every round.
         site: The site's name in the study.
-        allow_scores: Take part in a study with `sparse=`, whose scores reveal more.
-        keys: The fingerprint that the list of public keys must have.
+        columns: The site's own names, units and codes, as for `check`.
+        allow_exact: Join a study of exact totals, from which people can sometimes be worked out.
+        allow_scores: Also send the site's own sums with no mask, if a model needs them.
+        decline: Tell the coordinator that the site does not join.
+        limit: The most that epsilon may come to, over all the studies in the site's records.
+        keys: The fingerprint that everyone's keys must have.
         table: If ever false, the site's own coefficients are not released in this study.
-        records: Where the site keeps its private records. The default is the environment's
+        records: Where the site keeps its keys and records. The default is the environment's
             `COMMONCURVE_RECORDS`, or else `~/.commoncurve/records`.
         read: What cannot be detected about files, such as their encoding.
-        approve: It is shown what a study's first reply would release, and says whether to write it.
+        approve: It is shown the terms before the site joins, and says whether to.
     """
     folder, site = Folder(Path(study)), site_name(site)
-    request, check = _latest_request(folder, site)
-    if (end := ending(folder, site)) and end.dropped and end.study == request.study:
-        raise CommonCurveError(wording.DROPPED)
-    kept = drawer(records, folder.root, request.study, site)
-    before = kept.load()
-    options = study_options(check, request, before, kept.path)
-    if options.sparse and not allow_scores:
-        raise CommonCurveError(wording.NEEDS_SCORES)
-    check_keys(check, folder, request, before, keys)
-    path, guard = folder.reply(site, request.round), Guard(options)
-    reply = Reply(study=request.study, site=site, round=request.round, request=checksum(request))
-    with threadpool_limits(1):
-        whole, sparse = _load(data, site, options, read)
-        record = before or new_record(options, whole)
-        if before and fingerprint(record.secret, whole) != record.data:
-            raise CommonCurveError(
-                f"The data of {site!r} changed since its first answer to this study, and two "
-                "answers could be subtracted to show the rows that differ. Nothing was written. "
-                "Use the same data in the same order, or ask for a new study."
+    found = latest_request(folder, site)
+    request, terms, notes = found.request, found.request.terms, list[str]()
+    with (party := Party.of(records, folder, "site", site)).locked():
+        record = party.record(terms.study)
+        check_terms(found, party, record)
+        if (end := ending(folder, found)) and record:
+            party.save(
+                record := structs.replace(record, mask=None, kept={}, charged=_spent(record))
             )
-        try:
-            rows = guard.admit(whole.chunk, request.invited)
-        except DeclinedError as reason:
-            check.require(not record.answers, "it counts other sites than the first request did")
-            write(path, seal(reply, wording.about_reply(options, request, reply)))
-            return Response(
-                path, 1, True, {}, wording.declined(site, str(reason), path), reply.study
+        if end and (end.dropped or not (record and request.round in record.answered)):
+            raise DroppedError(wording.DROPPED if end.dropped else wording.DONE)
+        if record is None or request.round not in record.answered:
+            reply = Reply(site=site, round=request.round, request=checksum(request))
+            if request.roster is not None:
+                assert record is not None
+                check_roster(found, party, record, keys)
+                party.pin(
+                    terms.coordinator, {name: each.key for name, each in request.roster.items()}
+                )
+                extract = read_extract(terms.plan, site, own_source(data, read), columns)
+                record = structs.replace(
+                    record, table=record.table and table, roster=request.roster
+                )
+                reply, record = _answered(found, reply, record, extract)
+            else:
+                record = _new_run(found, record, table)
+                if not decline:
+                    _check_allowed(terms.plan, allow_exact, allow_scores, record.table)
+                    notes = (
+                        extract := checked_extract(terms.plan, site, data, columns, read)
+                    ).notes
+                    if terms.plan.epsilon is None and extract.people(terms.plan) < MIN_PEOPLE:
+                        notes.append(f"A site needs {MIN_PEOPLE} people to join an exact study.")
+                    else:
+                        reply, record = _joined(
+                            found, reply, record, extract, party, limit, approve
+                        )
+            party.write(
+                f"{terms.study}/reply-{request.round}.json",
+                seal(reply, wording.about_reply(request, reply, found.signer), party.key),
             )
-        record = structs.replace(record, table=record.table and table)
-        if request.round not in record.answered:
-            reply, totals = _answer(check, request, reply, record, whole, rows, sparse)
-            about = wording.about_reply(options, request, reply)
-            if approve and not record.answers and not approve("\n".join(about)):
-                raise CommonCurveError("The first reply was not approved. Nothing was written.")
-            sealed = seal(reply, about)
-            check_size(sealed, path)
-            kept.keep(request.round, sealed, seal(totals, wording.UNMASKED) if totals else None)
-            record = _with_answer(record, request)
-        if record != before:
-            kept.save(record)
-        left_out = dict(_rows_for(check, guard, rows, request).left_out)
-    # Earlier replies are put back too, in case one was lost or damaged on its way.
-    for number in sorted(record.answered, key=lambda number: number == request.round):
-        write(folder.reply(site, number), sealed := kept.reply(number))
-    reply = unseal(sealed, Reply, f"The copy of reply {request.round} in {str(kept.path)!r}")
-    text = wording.responded(options, request, reply, left_out, path, kept)
-    return Response(path, request.round, False, left_out, text, reply.study)
-
-
-def guarded_rows(
-    study: Place, data: Any, *, site: str, read: ReadOptions | None = None
-) -> pd.DataFrame:
-    """The rows that a site's answer to its latest request summarises. Writes nothing.
-
-    In the first round a smooth's variable is in the site's groups, and from then on in the study's
-    brackets. Columns are the formula's variables, with any weights and clusters. The index is each
-    row's position in its table or file. It is for the site's own eyes, and is empty if it declines.
-    """
-    site = site_name(site)
-    request, check = _latest_request(Folder(Path(study)), site)
-    message = request.message
-    check.require(isinstance(message, SurveyRequest | ModelRequest), "it is not a request")
-    guard = Guard(getattr(message, "model", message).options)  # type: ignore[union-attr]
-    check_options(guard.options)
-    with threadpool_limits(1):
-        chunk = _load(data, site, guard.options, read)[0].chunk
-        try:
-            chunk = _rows_for(check, guard, guard.admit(chunk, request.invited), request).chunk
-        except DeclinedError:
-            chunk = chunk.take(slice(0))
-    columns: dict[str | None, Any] = {**chunk.numbers}  # type: ignore[dict-item]
-    if chunk.weights is not None:
-        columns[guard.options.weights] = chunk.weights
-    for label, factor in [*chunk.factors.items(), (guard.options.cluster, chunk.cluster)]:
-        if factor is not None:
-            factor = used_only(factor)
-            values = pd.Categorical.from_codes(factor.codes, factor.labels)
-            columns[label] = values if factor.declared else np.asarray(values)
-    return pd.DataFrame(columns, index=chunk.rows)
-
-
-def ending(folder: Folder, site: str) -> End | None:
-    """The letter that says that no more is asked of a site, if there is one."""
-    path = folder.end(site)
-    return read_letter(path, End, f"The file {str(path)!r}") if os.path.lexists(path) else None
-
-
-def _latest_request(folder: Folder, site: str) -> tuple[Request, Checker]:
-    """The site's request of the highest round, and a checker that refuses in its name.
-
-    Requests of format 1 are passed over. The content must agree with the file's name on the site
-    and the round.
-    """
-    numbers = folder.requested(site)
-    paths = (folder.request(site, number) for number in numbers)
-    versions = (version_of(path, f"The request {str(path)!r}") for path in paths)
-    number = next((n for n, version in zip(numbers, versions, strict=True) if version != 1), None)
-    if number is None and numbers:
-        raise CommonCurveError(ADVICE)
-    if number is None:
-        raise CommonCurveError(
-            f"There is no request for the site {site!r}: {str(folder.request(site, 1))!r} is "
-            "missing. Check the site's name, and that its request was copied there."
+            record = structs.replace(
+                record, answered=record.answered | {request.round: reply.request}
+            )
+        same = record.answered[request.round] == checksum(request)
+        found.check.require(
+            same, f"the site has answered another request for round {request.round}"
         )
-    path = folder.request(site, number)
-    check = Checker(f"The request {str(path)!r}")
-    request = read_letter(path, Request, check.source)
-    check.require(request.site == site, f"it is for the site {request.site!r}")
-    check.require(request.round == number, f"it is for round {request.round}")
-    return request, check
+        party.save(structs.replace(record, table=record.table and table))
+        for number in sorted(record.answered):  # Earlier ones too, in case one was lost on its way.
+            copy = party.path / terms.study / f"reply-{number}.json"
+            write(
+                folder.reply(site, number), sealed := read_bytes(copy, f"The record {str(copy)!r}")
+            )
+    reply, path = (
+        unseal(sealed, Reply, "The site's copy of its reply")[0],
+        folder.reply(site, request.round),
+    )
+    lines = wording.about_reply(request, reply, found.signer)
+    lines += ["For your eyes only:", *(f"- {note}" for note in notes)] if notes else []
+    lines += [f"Read, then send: {path}", f"Keep, and never send: {party.path}"]
+    text = wording.DONE if end else "\n".join(lines)
+    return Response(
+        path, request.round, not (reply.member or reply.parts), text, terms.study, bool(end)
+    )
 
 
-def _load(
-    data: Any, site: str, options: Options, read: ReadOptions | None
-) -> tuple[WholeSite, tuple[str, ...]]:
-    """Read every complete row. It is the guard that withholds those outside a range."""
-    if isinstance(data, Mapping):
-        raise CommonCurveError("A site answers from its own table or files, and not a mapping.")
-    source = open_source({site: data}, read or ReadOptions())
-    schema = replace(resolve_schema(source, options), ranges=())
-    return load_sites(source.parts, schema, [site])[site], schema.sparse
+def _spent(record: Record) -> float:
+    return record.earlier + sum(record.spent.values())
 
 
-def _rows_for(check: Checker, guard: Guard, surveyed: Guarded, request: Request) -> Guarded:
-    if not isinstance(request.message, ModelRequest) or request.agreement is None:
-        return surveyed
-    return agreed_rows(check, guard, surveyed, request.message, request.agreement)
+def _new_run(found: Received, before: Record | None, table: bool) -> Record:
+    """The record of a site that has yet to join this run. What the last one spent stays spent."""
+    return Record(
+        terms=found.request.terms,
+        coordinator=found.signer,
+        data="0" * 16,
+        mask=None,
+        table=table and (before is None or before.table),
+        answered=before.answered if before else {},
+        earlier=_spent(before) if before else 0.0,
+        charged=_spent(before) if before else 0.0,
+    )
 
 
-def _with_answer(record: Record, request: Request) -> Record:
-    agreement, kind = request.agreement, type(request.message).__name__
-    answer = Answered(request.round, checksum(request), kind, checksum(agreement))
-    keys = record.keys or (agreement.keys if agreement else {})
-    return structs.replace(record, keys=keys, answers=[*record.answers, answer])
+def _check_allowed(plan: Plan, allow_exact: bool, allow_scores: bool, table: bool) -> None:
+    unmasked = analyses.unmasked(plan)
+    if plan.epsilon is None and not allow_exact:
+        raise CommonCurveError(
+            f"{wording.EXACT} Nothing was written. To join, pass allow_exact=True (--allow-exact)."
+        )
+    if unmasked and not (allow_scores and table):
+        raise CommonCurveError(
+            f"{wording.unmasked(unmasked)} Nothing was written. To join, pass allow_scores=True "
+            "(--allow-scores), and do not withhold the site's table."
+        )
 
 
-def _answer(
-    check: Checker,
-    request: Request,
+def _joined(
+    found: Received,
     blank: Reply,
     record: Record,
-    whole: WholeSite,
-    rows: Guarded,
-    sparse: tuple[str, ...],
-) -> tuple[Reply, dict[str, Any]]:
-    """The reply, and the totals that it masks."""
-    guard, message, agreement = Guard(record.options), request.message, request.agreement
-    blank = structs.replace(blank, data=record.data)
-    if isinstance(message, SurveyRequest):
-        first = opening(record.options, whole.chunk, rows, masks.public_key(record.private_key))
-        return structs.replace(blank, opening=first, message=survey(message, rows, sparse)), {}
-    assert isinstance(message, ModelRequest) and agreement is not None
-    with np.errstate(all="ignore"):
+    extract: Extract,
+    party: Party,
+    limit: float,
+    approve: Callable[[str], bool] | None,
+) -> tuple[Reply, Record]:
+    """The reply that joins, if the plan is within the site's limit and is approved."""
+    terms, charges = record.terms, party.charges()
+    charges[terms.study] = record.earlier + (
+        cost_of(terms.plan.epsilon) if terms.plan.epsilon else 0.0
+    )
+    total = epsilon_of(sum(charges.values()))
+    if terms.plan.epsilon and not total <= limit:
+        raise CommonCurveError(
+            f"With this plan, the site's studies would come to epsilon = {total:.1f}, over "
+            f"its limit of {limit:g}. Nothing was written. To raise it, pass limit= (--limit)."
+        )
+    lines = [*wording.terms(terms), wording.running_total(total)]
+    lines += ["The coordinator's key is new to this site."] * (
+        "" not in party.pins.get(terms.coordinator, {})
+    )
+    if approve and not approve("\n".join(lines)):
+        raise CommonCurveError("The study was not approved. Nothing was written.")
+    extract.notes.append(wording.running_total(total))
+    party.pin(terms.coordinator, {"": found.signer})
+    mask = masks.new_private_key()
+    proof = sign(party.key, vouched(terms, blank.site, masks.public_key(mask)))
+    member = Member(key=public(party.key), mask=masks.public_key(mask), proof=proof)
+    record = structs.replace(
+        record, data=extract.fingerprint, mask=mask, charged=charges[terms.study]
+    )
+    return structs.replace(blank, member=member), record
+
+
+def _answered(
+    found: Received, blank: Reply, record: Record, extract: Extract
+) -> tuple[Reply, Record]:
+    """Each analysis's sums, masked with this round's request and roster, and the record of them."""
+    request, check, plan, roster = (
+        found.request,
+        found.check,
+        record.terms.plan,
+        record.roster or {},
+    )
+    if extract.fingerprint != record.data:
+        raise CommonCurveError(
+            f"The data of {request.site!r} changed since it joined the study. Nothing was written. "
+            "Use the same data, or ask the coordinator to drop the site or to start a new study."
+        )
+    spent, kept, among, parts = dict(record.spent), dict(record.kept), dict(record.among), {}
+    for name, ask in request.asks.items():
+        check.require(name in analyses.exchanges(plan), f"the plan has no {name!r}")
+        purses = analyses.purses(plan, name, len(roster), spent)
+        job = Job(plan, name, extract, len(roster), purses, kept.get(name, {}), record.table)
         try:
-            found = release(check, guard, whole, rows, message, agreement, record.table)
+            answer = analyses.answer(ask, job)
         except CommonCurveError:
             raise
-        except (ValueError, ArithmeticError, IndexError) as error:
-            raise RefusedError(f"{check.source} is refused: it cannot be solved.") from error
-    reply = structs.replace(blank, message=found.message, table=found.table)
-    answer = Checker(f"The answer to {check.source[0].lower()}{check.source[1:]}")
-    answer.finite([reply, *found.totals.values()])
-    if not found.totals:
-        return reply, {}
-    # The masks cancel only among sites that were sent the same study, round, keys and request.
-    context = checksum(structs.replace(request, site=""))
-    values = packing.pack(found.totals)
-    text = masks.mask(values, request.site, record.private_key, agreement.keys, context)
-    masked = Masked(shapes=packing.shapes_of(found.totals), values=text)
-    return structs.replace(reply, masked=masked), found.totals
+        except (ValueError, ArithmeticError, LookupError, TypeError):
+            check.require(False, f"what it asks for {name!r} cannot be worked out")
+        spent |= {key: purse.spent for key, purse in purses.items()}
+        kept[name], sites = answer.kept, [*roster]
+        if answer.masked and plan.epsilon is None and not isinstance(ask, Count):
+            sites = among.setdefault(name, ask.names)  # Those whose rows an exact model uses.
+            same = sites == ask.names and request.site in sites and {*sites} <= {*roster}
+            check.require(same, f"it masks {name!r} among other sites than {listing(sites)}")
+        context = checksum([request.terms, request.round, roster, name, ask])
+        keys = {site: roster[site].mask for site in sites}
+        shapes, masked = masks.mask(answer.masked, request.site, record.mask or "", keys, context)
+        parts[name] = Part(shapes=shapes, masked=masked, clear=answer.clear, message=answer.message)
+    return structs.replace(blank, parts=parts), structs.replace(
+        record, spent=spent, kept=kept, among=among
+    )

@@ -17,7 +17,6 @@ import numpy as np
 
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.wide.gate import Contrast, orthonormal
-from commoncurve.wide.messages import Group, SiteScores
 from commoncurve.wide.waves import Guarded
 
 # A bias is ruled out if the root mean square of b is below this. Twice it is a false correlation of
@@ -43,13 +42,8 @@ class Bias:
         return root @ root.T
 
 
-def possible_bias(
-    contrast: Contrast, targets: Guarded, between: "BetweenSites | None" = None
-) -> Bias:
-    """What the data leave open for each leading target, given the targets before it.
-
-    H is estimated from the `contrast`, or `between` sites if those have more pairs of rows.
-    """
+def possible_bias(contrast: Contrast, targets: Guarded) -> Bias:
+    """What the `contrast` leaves open for each leading target, given the targets before it."""
     count, gram = len(targets.labels), contrast.gram
     basis, sizes = orthonormal(gram, count + 1), np.zeros(count)
     outcome = basis[:, count]
@@ -57,11 +51,8 @@ def possible_bias(
     if not outcome.any() or contrast.trace <= 1e-6 * contrast.degrees:
         return Bias(sizes, loadings)
     for t in np.flatnonzero(targets.leading & basis[:, :count].any(axis=0)).tolist():
-        if between is not None and between.gain > 1:
-            shares, error = between.shares(targets, t, contrast)
-        else:
-            shares, error = contrast.shares(basis[:, [t, count]]), contrast.share_error
-        sizes[t] = np.sqrt(mean_square_bias(shares, error))
+        shares = contrast.shares(basis[:, [t, count]])
+        sizes[t] = np.sqrt(mean_square_bias(shares, contrast.share_error))
     matters = sizes > max(NEGLIGIBLE, MAX_BIAS / np.sqrt(contrast.degrees))
     return Bias(sizes * matters, loadings)
 
@@ -90,36 +81,3 @@ def mean_square_bias(shares: Floats, error: float, *, nodes: int = 24, reach: fl
     logs += (on_target + on_outcome)[..., None]
     squares = (both / (1 - target[..., None])) ** 2
     return float(np.average(squares, weights=np.exp(logs - logs.max())))
-
-
-@dataclass(frozen=True)
-class BetweenSites:
-    """The regression on pairs of rows at different sites, for a study, which has no K across them.
-
-    A site's `scores` times the root of its rows are G'x, for x of mean square 1. So the products of
-    different sites' add up to x'Kx without the blocks within sites.
-    """
-
-    scores: SiteScores
-    groups: list[Group]
-
-    @property
-    def gain(self) -> float:
-        """The number of such pairs, over that of pairs within sites."""
-        rows = np.maximum(self.scores.degrees[:, -1], 0.0)
-        return float(rows.sum() ** 2 / max(rows @ rows, 1.0) - 1)
-
-    def shares(self, targets: Guarded, t: int, within: Contrast) -> tuple[Floats, float]:
-        """H for the target t, and its error. A curve's first cosine stands for its normal score."""
-        label = targets.labels[t]
-        alike = targets.leading[:t] & (np.array(targets.labels[:t], str) == label)
-        places = [
-            place for group in self.groups[:-1] if group.label == label for place in group.leading
-        ]
-        pair = [places[int(alike.sum())], -1]
-        roots = np.sqrt(np.maximum(self.scores.degrees[:, pair], 0.0))
-        each = self.scores.scores[:, pair] * roots[:, :, None]
-        total = each.sum(axis=0)
-        products = total @ total.T - np.einsum("jak,jbk->ab", each, each)
-        error = within.share_error / np.sqrt(self.gain)
-        return products * error**2 * within.degrees / within.trace, error

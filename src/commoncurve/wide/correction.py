@@ -24,7 +24,7 @@ from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.engine.messages.rounds import OwnScores, SiteSetup
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.wide.allowance import Allowance, allowance
-from commoncurve.wide.bias import BetweenSites, Bias, possible_bias
+from commoncurve.wide.bias import Bias, possible_bias
 from commoncurve.wide.components import MIN_COLUMNS
 from commoncurve.wide.evidence import FALSE_CHOICES
 from commoncurve.wide.gate import (
@@ -43,7 +43,6 @@ from commoncurve.wide.messages import (
     SiteDescriptions,
     SiteLists,
     TargetForms,
-    target_groups,
 )
 from commoncurve.wide.search import Selection, padded
 from commoncurve.wide.shared_components import related, shared_components
@@ -95,13 +94,9 @@ class _Sites:
     censored: Floats
 
     def ridges(self, spectrum: Spectrum, mixes: Floats) -> Floats:
-        """Each mix takes its share of what was `censored` from each target.
-
-        A study's requests hold the ridges, and must be the same whichever release replays them. So
-        it keeps to REML with no prior.
-        """
+        """Each mix takes its share of what was `censored` from each target."""
         shares = (orthonormal(spectrum.gram, len(self.censored)).T @ spectrum.gram @ mixes) ** 2
-        return spectrum.ridges(mixes, self.censored @ shares, flat=not self.plan.census.few_rounds)
+        return spectrum.ridges(mixes, self.censored @ shares)
 
     def forms(self, **given: Any) -> Exchange[TargetForms]:
         """One round for x'x, x'Kx and G'x, where x = M[targets, outcome's residual, probes].
@@ -149,28 +144,22 @@ class _Sites:
 
 def correct(plan: Plan, selection: Selection) -> Exchange[Correction | None]:
     """Find what to adjust for beyond the selection, whose sites are the plan's."""
-    targets, study = guarded(plan), plan.census.few_rounds
+    targets = guarded(plan)
     count = len(targets.labels)
-    pooled = len(plan.names) > 1 and not study
+    pooled = len(plan.names) > 1
     weights = pooled_weights(plan, selection.described) if pooled else None
     chosen = SiteLists(columns=padded([choice.columns for choice in selection.choices]))
     threshold = chdtri(1, FALSE_CHOICES / len(plan.survey.sparse))
     censored = [selection.counts[label] * threshold for label in targets.labels] * targets.weights
     sites = _Sites(plan, plan.setup, chosen, targets, weights, censored * targets.leading)
-    # A study cannot spare a round to ask first which targets need a spectrum.
-    reply = yield from sites.forms(start=np.eye(count + 1 + PROBES) if study else None)
-    scores = selection.scores if study else None
-    between = BetweenSites(scores, target_groups(plan.model)) if scores else None
+    reply = yield from sites.forms()
     seen = np.isin(targets.labels, selection.confounded) & (targets.weights == 1) & pooled
 
     def assess(sums: FormSums) -> tuple[Bias, Bools]:
-        """The bias that is not ruled out, and the targets that get a score with no more proof.
-
-        A study gives none, so that its requests depend only on what it has detected.
-        """
+        """The bias that is not ruled out, and the targets that get a score with no more proof."""
         contrast = _pooled_contrast(sums) if pooled else _own_contrast(sums)
-        bias = possible_bias(contrast, targets, between)
-        affordable = not study and bias.sizes.any() and contrast.efficiency >= AFFORDABLE
+        bias = possible_bias(contrast, targets)
+        affordable = bias.sizes.any() and contrast.efficiency >= AFFORDABLE
         return bias, seen | ((bias.sizes > 0) & affordable)
 
     bias, forced = assess(reply.total)

@@ -16,8 +16,8 @@ FALSE_CHOICES = 0.05
 # A column that one site can find alone goes to all if the others pass at this level over the
 # number of sites. More sites bring more such columns, and each costs every site a row.
 ELSEWHERE = 0.1
-# The level of the check for confounding that is left. It is strict, since a study that fails it
-# loses its intervals.
+# The level of the check for confounding that is left. It is strict, since a target that fails it
+# gets a score with no more proof.
 LEFT_OVER = 1e-3
 
 

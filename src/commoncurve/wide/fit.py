@@ -25,10 +25,9 @@ from commoncurve.wide.notes import (
     selection_notes,
     unscored_notes,
     widened_note,
-    withheld_note,
 )
 from commoncurve.wide.proxies import refuse_copies, through_components
-from commoncurve.wide.search import ask_scores, confounded_groups, padded, select
+from commoncurve.wide.search import ask_scores, padded, select
 from commoncurve.wide.stand_ins import with_stand_ins
 
 TOO_SMALL = "too few rows to adjust for the sparse columns"
@@ -42,8 +41,7 @@ def pooled_sparse(census: Census) -> Exchange[Estimate]:
     to the curves and terms or to the outcome. Choosing for the outcome alone would miss confounders
     that the curve absorbs. Sites that cannot adjust for the confounders are left out. `correct`
     then adds scores for the columns too weak to choose, and the error of those scores joins the
-    covariances, as does any bias that can be neither ruled out nor removed. A study that is still
-    seen to be confounded gets no intervals.
+    covariances, as does any bias that can be neither ruled out nor removed.
     """
     plan = make_plan(census, all_knots=True)
     first = yield from ask_scores(plan, padded([[]] * len(plan.names)), describe=True)
@@ -58,18 +56,17 @@ def pooled_sparse(census: Census) -> Exchange[Estimate]:
     notes = list(selection_notes(selection, names, plan.survey.sparse, kept.tolist()))
     notes += unscored_notes(first, plan.survey.sparse)
     choices, described = [selection.choices[j] for j in kept], take(selection.described, kept)
-    chosen, confounded = padded([choice.columns for choice in choices]), selection.confounded
+    chosen = padded([choice.columns for choice in choices])
     proxies = yield from through_components(plan, described, chosen, selection.proxies)
     refuse_copies(proxies, plan.survey.sparse)
-    notes += [proxy_note(each, plan.survey.sparse, census.few_rounds) for each in proxies]
+    notes += [proxy_note(each, plan.survey.sparse) for each in proxies]
 
-    left = selection.scores and take(selection.scores, kept)
-    selection = replace(selection, choices=choices, described=described, scores=left)
+    selection = replace(selection, choices=choices, described=described)
     if (correction := (yield from correct(plan, selection))) and correction.adjusts:
         plan = replace(plan, setup=correction.setup)
         scores = yield from ask_scores(plan, chosen, describe=True)
         assert scores.described is not None
-        described, confounded = scores.described, confounded_groups(plan, scores.sums)
+        described = scores.described
     selected = [
         [COMPONENT] * len(loadings) + choice.columns
         for loadings, choice in zip(described.loadings, choices, strict=True)
@@ -87,11 +84,7 @@ def pooled_sparse(census: Census) -> Exchange[Estimate]:
         effects = _effects(estimate, solution, correction)
         estimate = _allowing(estimate, solution, correction, correction.allowance.covariance)
         notes.append(correction_note(correction, estimate, effects @ correction.allowance.shift))
-    if confounded and census.few_rounds:  # Only a score from all sites' rows could remove that.
-        unknown = np.full_like(estimate.covariance, np.nan)
-        estimate = structs.replace(estimate, covariance=unknown, summaries=None)
-        notes.append(withheld_note(confounded))
-    elif correction and correction.doubt is not None:
+    if correction and correction.doubt is not None:
         narrow, estimate = estimate, _allowing(estimate, solution, correction, correction.doubt)
         notes.append(widened_note(correction.doubtful, narrow, estimate))
     return structs.replace(estimate, notes=[*estimate.notes, *notes])
@@ -104,13 +97,8 @@ def _far_from_zero(plan: Plan, described: SiteDescriptions) -> bool:
 
 def _with_site_intercepts(census: Census) -> Exchange[Estimate]:
     """A site's coefficients for such columns can give it any level, so the model is the same."""
-    if census.few_rounds:
-        raise CommonCurveError(
-            "The sparse columns lie too far from zero for the curve's level to be found there. "
-            "Start the study with an intercept at each site."
-        )
     options = structs.replace(census.options, intercept="site")
-    estimate = yield from pooled_sparse((yield from take_census(options, census.few_rounds)))
+    estimate = yield from pooled_sparse((yield from take_census(options, False)))
     return structs.replace(estimate, notes=[*estimate.notes, FAR_FROM_ZERO])
 
 

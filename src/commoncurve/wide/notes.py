@@ -13,7 +13,6 @@ from commoncurve.wide.proxies import Proxies
 from commoncurve.wide.search import Selection
 
 CORRECTED = "The fit is corrected for sparse columns that are each too weak to choose."
-WITHHELD = "Many sparse columns, each too weak to choose, are related to"
 WIDENED = "There are too few rows to rule out that the sparse columns, between them, confound"
 FAR_FROM_ZERO = (
     "The sparse columns lie too far from zero for the curve's level to be found there. So each "
@@ -66,7 +65,7 @@ def unscored_notes(first: Scores, columns: list[str]) -> Iterator[str]:
         )
 
 
-def proxy_note(proxies: Proxies, columns: list[str], study: bool, *, most: int = 10) -> str:
+def proxy_note(proxies: Proxies, columns: list[str], *, most: int = 10) -> str:
     """Name the columns that take a term's effect, and spell out up to `most` to leave out."""
     names = [columns[k] for k in proxies.columns]
     note = (
@@ -75,8 +74,6 @@ def proxy_note(proxies: Proxies, columns: list[str], study: bool, *, most: int =
         "effect beyond theirs, and is much less precise. If they are its proxies and not its "
         "confounders, leave them out"
     )
-    if study:
-        return f"{note} of sparse=: {listing(names, most)}."
     return (
         f"{note} with exclude={names[:most]!r} or, from a .bed, with a window such as "
         f"exclude={f'{names[0]}+-1Mb'!r}. Leave out more if this note remains."
@@ -133,12 +130,4 @@ def widened_note(doubtful: tuple[str, ...], narrow: Estimate, wide: Estimate) ->
         f"{WIDENED} {listing(doubtful)}. The standard errors allow for that, and are up to "
         f"{most:.1f} times as large. To narrow them, pass fewer sparse columns, chosen without "
         "these data."
-    )
-
-
-def withheld_note(confounded: list[str]) -> str:
-    return (
-        f"{WITHHELD} {listing(confounded)} and to the outcome, beyond what each site can correct "
-        "from its own rows. They may bias the fit by any amount, so it has no intervals or tests. "
-        "Add a score that sums them, with weights from other data, as a formula term."
     )

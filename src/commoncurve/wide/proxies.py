@@ -91,11 +91,11 @@ def through_components(
 
     A block of columns that all repeat a term can form a component, which selection takes out of
     the term before it looks. So one more round relates the terms to the columns as they are. A
-    column is named if it has half the share alone. A study cannot spare that round.
+    column is named if it has half the share alone.
     """
     design, found = plan.model.design, {each.group.targets.start: each for each in known}
     groups = [group for group in target_groups(plan.model) if group.kind in ("shared", "own")]
-    if plan.census.few_rounds or not groups or not any(map(len, described.loadings)):
+    if not groups or not any(map(len, described.loadings)):
         return known
     request = TermsRequest(
         names=plan.names, model=plan.model, setup=plan.setup, chosen=SiteLists(columns=chosen)

@@ -46,9 +46,7 @@ ADMITTED_APART = 1.0
 class Selection:
     """Each site's choice, and the smooth variables and terms that are seen to stay `confounded`.
 
-    `counts` is the number of times that a column was chosen for each of those. `scores` are those
-    of the other columns given the choice, or None if every column was on the shortlist.
-    `proxies` names the chosen columns that nearly repeat a term or a smooth variable.
+    `counts` is the number of times that a column was chosen for each of those.
     """
 
     choices: list[Choice]
@@ -56,7 +54,6 @@ class Selection:
     confounded: list[str]
     counts: Counter[str]
     proxies: list[Proxies]
-    scores: SiteScores | None = None
 
 
 def select(plan: Plan, first: Scores) -> Exchange[Selection]:
@@ -97,7 +94,7 @@ def select(plan: Plan, first: Scores) -> Exchange[Selection]:
         scores = (yield from ask_scores(plan, chosen)).sums
         if len(steps) == MAX_STEPS:  # What is left is for the correction.
             break
-    return Selection(choices, described, confounded_groups(plan, scores), counts, proxies, scores)
+    return Selection(choices, described, confounded_groups(plan, scores), counts, proxies)
 
 
 def confounded_groups(plan: Plan, scores: SiteScores) -> list[str]:

@@ -40,11 +40,11 @@ class Spectrum:
     def shrinkage(self, ridge: float) -> Floats:
         return self.nodes / (self.nodes + ridge)
 
-    def ridge(self, squares: Floats, total: float, flat: bool = False) -> float:
+    def ridge(self, squares: Floats, total: float) -> float:
         """REML's ridge for a vector with these `squares` at the nodes, and this `total` in all.
 
         With few rows the likelihood is often highest at a bound, where G predicts all of the vector
-        or none. A `flat` prior on that share h gives the log ridge the density h (1 - h), whose
+        or none. A flat prior on that share h gives the log ridge the density h (1 - h), whose
         posterior mode keeps away from both.
         """
         log_mean = np.log(self.trace(self.nodes) / self.degrees)
@@ -52,7 +52,7 @@ class Spectrum:
         def score(log_ridge: float) -> float:
             left = total - squares @ self.shrinkage(np.exp(log_ridge))
             determinant = self.trace(np.log1p(self.nodes / np.exp(log_ridge)))
-            prior = flat * 4 * np.log(np.cosh((log_ridge - log_mean) / 2))  # -2 log(4 h (1 - h))
+            prior = 4 * np.log(np.cosh((log_ridge - log_mean) / 2))  # -2 log(4 h (1 - h))
             misfit = self.degrees * np.log(np.maximum(left, 1e-12 * total))
             return float(misfit + determinant + prior)
 
@@ -60,7 +60,7 @@ class Spectrum:
         found = minimize_scalar(score, bounds=bounds, method="bounded", options={"xatol": 1e-8})
         return float(np.exp(found.x))
 
-    def ridges(self, directions: Floats, censored: Floats, flat: bool = False) -> Floats:
+    def ridges(self, directions: Floats, censored: Floats) -> Floats:
         """REML's ridge for each column of x @ `directions`.
 
         The columns that were chosen for a target are the largest of its effects. Without them the
@@ -71,6 +71,4 @@ class Spectrum:
         column = self.nodes * np.square(self.loads[:, -PROBES:]).sum(axis=1)
         regained = totals * censored / self.degrees
         squares = np.square(self.loads @ directions) + np.outer(column / column.sum(), regained)
-        return np.array(
-            [self.ridge(*x, flat) for x in zip(squares.T, totals + regained, strict=True)]
-        )
+        return np.array([self.ridge(*x) for x in zip(squares.T, totals + regained, strict=True)])

@@ -48,9 +48,7 @@ def with_stand_ins(plan: Plan, selection: Selection) -> Exchange[Selection]:
     lacking = chosen[~measured[:, chosen].all(axis=0)]
     if not len(lacking):
         return selection
-    columns = chosen
-    if not plan.census.few_rounds:
-        columns = np.union1d(chosen, (yield from _neighbours(plan, described, lacking)))
+    columns = np.union1d(chosen, (yield from _neighbours(plan, described, lacking)))
     before = padded([choice.columns for choice in choices])
     overlaps = yield from ask_overlaps(plan, before, np.tile(columns, (len(choices), 1)))
     shortlist = _Shortlist(columns, overlaps, measured[:, columns], plan.rows)

@@ -24,10 +24,9 @@ MANY_SITES, MANY_SHARE = 3, 0.05
 class Census:
     """The `survey` covers the sites that take part, and `accounts` every site that was seen.
 
-    `few_rounds` marks a study. Each round costs people's time, so none is spent on what is
-    optional. The survey has no sums, and later rounds give only totals: see `fitting.summed`.
-    `cells` has those with rows, for each group that is a pair of levels. With `swapped`, the
-    competing event is the one to model.
+    `few_rounds` marks a study that is fitted from totals. The survey has no sums, and later rounds
+    give only totals: see `fitting.summed`. `cells` has those with rows, for each group that is a
+    pair of levels. With `swapped`, the competing event is the one to model.
     """
 
     options: Options
@@ -84,7 +83,7 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     survey = for_sites(survey, [name for name in used if used[name]])
     levels, accounts = agreed_levels(options, survey), Accounts(used, survey.dropped)
     census = Census(options, survey, levels, accounts, few_rounds)
-    if few_rounds:  # A site with no events keeps that to itself, and adds nothing to the totals.
+    if few_rounds:  # An idle site has counted no rows.
         return census
     census = yield from without(census, options.outcome_family.idle_sites(census))
     return (yield from with_cells(census))

@@ -9,6 +9,7 @@ from scipy.special import chdtrc
 from commoncurve.engine.fitting.estimate import CurveFacts, JointFacts
 from commoncurve.engine.fitting.solution import Solved
 from commoncurve.engine.messages.residuals import ResidualTotals, SiteResiduals
+from commoncurve.engine.messages.totals import ErrorTotals
 from commoncurve.engine.variance import variance_of
 from commoncurve.engine.variance.base import Support
 
@@ -17,7 +18,7 @@ TREND_LEVEL = 1e-4
 
 
 def curve_facts(
-    solution: Solved, total: ResidualTotals, local: SiteResiduals | None = None
+    solution: Solved, total: ResidualTotals, local: SiteResiduals | ErrorTotals | None = None
 ) -> list[CurveFacts]:
     """Curve s has penalty s, since the curves come first and have one each.
 

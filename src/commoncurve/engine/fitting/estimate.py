@@ -133,18 +133,19 @@ class Tables(Struct, frozen=True, forbid_unknown_fields=True):
     """What a study keeps beside `SiteEstimates`, which it fills from the sites' `SiteTables`.
 
     `withheld` and `curve_p_values` are as there. `mean_squares` (q,) are those of the own columns
-    over all sites, weighted by W.
+    over all sites, weighted by W. A private study's plan has an `epsilon`.
     """
 
     withheld: Ints
     curve_p_values: Floats
     mean_squares: Floats
+    epsilon: float | None = None
 
 
 class Accounts(Struct, frozen=True, forbid_unknown_fields=True):
     """The rows used at every site that was seen, and those dropped as (site, cause, rows).
 
-    Sites of a study may withhold rows after they are counted, and tell only the total. Those
+    In fits from studies of format 2, sites withheld rows after they were counted. Those
     `unplaced` rows are in `used`, and also in `dropped` with no site.
     """
 
@@ -269,7 +270,7 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     `noise` is Cov(b) over A as REML took it to be: the `dispersion`, times what weights and
     clusters add. A study has no `site_events`. `exposure` is the time at risk, or the trials, in
     which the `events` arose. `level_counts` has the rows and the events that each shared indicator
-    marks or, at one site, each indicator. A study has none. `extras` are the family's own, and
+    marks or, at one site, each indicator. `extras` are the family's own, and
     `notes` are sentences for the summary. `competing` is the same model of a competing event, and
     the columns `ids` name the person.
     """

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from msgspec import UNSET, structs
+from msgspec import structs
 
 from commoncurve.engine.fitting.census import Census, small_sites_advice
 from commoncurve.engine.fitting.grouped.terms import group_terms, wide_factors
@@ -15,7 +15,7 @@ from commoncurve.engine.messages.survey import Survey
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.coding import make_terms, random_terms
-from commoncurve.model.design import Model, width
+from commoncurve.model.design import Model
 from commoncurve.model.formula.syntax import Smooth
 from commoncurve.model.names import check_names
 from commoncurve.model.smooths.basis import Candidates, Setting
@@ -115,15 +115,6 @@ class Plan:
             elif levels := len(term.levels):
                 totals[columns] = np.tile(totals[columns].reshape(levels, -1).sum(axis=0), levels)
         return totals
-
-    def level_shares(self, totals: Floats) -> Floats:
-        """Each level's share of the rows under each of its B-splines, and 1 for other curves."""
-        shares, whole = np.ones(width(self.model.design.penalised)), self.column_totals(totals)
-        for term, columns in self.model.design.smooth_terms:
-            if term.levels:
-                filled = whole[columns] > 0
-                np.divide(totals[columns], whole[columns], out=shares[columns], where=filled)
-        return shares
 
     def with_shape(self, shape: tuple[float, ...]) -> "Plan":
         return replace(self, model=structs.replace(self.model, shape=shape))
@@ -264,8 +255,7 @@ def _setting(smooth: Smooth, counts: Histogram) -> Setting:
             f"{middle:g}. Remove any code for missing values, or smooth its logarithm."
         )
     given = smooth.k, smooth.order, smooth.degree, smooth.bandwidth, smooth.penalty
-    jump = None if smooth.jump is UNSET else smooth.jump
-    return Setting(counts, low, high, *given, smooth.scale or None, jump)
+    return Setting(counts, low, high, *given, smooth.scale, smooth.jump)
 
 
 def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:

@@ -23,7 +23,7 @@ from commoncurve.engine.variance import requested
 from commoncurve.engine.variance.base import Meat
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import summed_products
-from commoncurve.model.design import width
+from commoncurve.model.design import Model, width
 
 
 def ask_meat(
@@ -134,29 +134,42 @@ def theta_covariance(solution: Solved, score_covariance: Floats) -> Floats:
 
 
 def own_covariance(solution: SitesSolved, meat: Meat) -> Floats:
-    """Each site's Cov(xi).
+    """Each site's Cov(xi), with what shrinkage leaves of any random coefficients."""
+    model = solution.working.plan.model
+    covariance = checked(model, *own_sandwich(solution, meat))
+    if solution.working.prior is None:
+        return covariance
+    inverse = model.family.own_inverse(solution, meat.reply.local)
+    gram = solution.working.informative.gram.blocks[1]
+    return covariance + solution.noise * (inverse - inverse @ gram @ inverse)
 
-    Where few events make it lean on the model's variance, the residuals of all sites together can
-    still check that. If they show a coefficient's variances to be too small, those are scaled up.
-    The site that shows it most is left out, so that one wild row cannot widen every site's errors.
-    """
+
+def own_sandwich(solution: SitesSolved, meat: Meat) -> tuple[Floats, Floats]:
+    """Each site's Cov(xi), which leans on the model where events are few, and its `checks`."""
     family, moderated = solution.working.plan.model.family, meat.reply.local.own_meat
     inverse = family.own_inverse(solution, meat.reply.local)
-    plain, unseen = inverse @ meat.own @ inverse, np.zeros(inverse.shape[1:])
-    if solution.working.prior is not None:  # What shrinkage leaves of the random coefficients.
-        gram = solution.working.informative.gram.blocks[1]
-        unseen = solution.noise * (inverse - inverse @ gram @ inverse)
+    plain = inverse @ meat.own @ inverse
     if moderated is None:
-        return plain + unseen
+        return plain, np.zeros((len(plain), 2, plain.shape[1]))
     covariance = inverse @ (moderated + np.triu(moderated.swapaxes(1, 2), 1)) @ inverse
     unit = np.einsum("jii->ji", inverse) * solution.site_noise.noise[:, None]
     weights = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0)
-    found, assumed = (np.einsum("jii->ji", each) * weights for each in (plain, covariance))
+    checks = [np.einsum("jii->ji", each) * weights for each in (plain, covariance)]
+    return covariance, np.stack(checks, axis=1)
+
+
+def checked(model: Model, covariance: Floats, checks: Floats) -> Floats:
+    """Scale up the variances of a coefficient that all sites' residuals show to be too small.
+
+    `checks` (m, 2, q) has each one's from residuals alone, and as assumed, over the model's. The
+    site that shows it most is left out, so that one wild row cannot widen every site's errors.
+    """
+    found, assumed = checks.swapaxes(0, 1)
     others = np.arange(len(found))[:, None] != (found - assumed).argmax(axis=0)
     found, assumed = found.sum(axis=0, where=others), assumed.sum(axis=0, where=others)
     ratios = np.divide(found, assumed, out=np.ones_like(found), where=found > assumed)
-    scale = np.sqrt(family.dispersion.checked(ratios))
-    return covariance * np.outer(scale, scale) + unseen
+    scale = np.sqrt(model.family.dispersion.checked(ratios))
+    return covariance * np.outer(scale, scale)
 
 
 def excess_noise(solution: Solved, score_covariance: Floats) -> float:

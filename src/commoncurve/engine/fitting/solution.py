@@ -111,11 +111,6 @@ class Solved:
         return self.dispersion * self.design_effect * self.noise_factor
 
     @property
-    def density(self) -> float:
-        """The information for each unit of the totals' `sharpness`, where they have any."""
-        return self.totals.information / self.totals.sharpness
-
-    @property
     def reshaping(self) -> Reshaping | None:
         """A better shape for the family, if it has one."""
         totals, edf = self.totals, self.totals.rank + float(self.fit.influence.sum())
@@ -185,9 +180,6 @@ class SitesSolved(Protocol):
 
     @property
     def noise(self) -> float: ...
-
-    @property
-    def density(self) -> float: ...
 
 
 def solve(

@@ -72,7 +72,7 @@ class Stacked:
         return line_search(solved, self._next.to, reshaping)
 
     def moved_far(self) -> bool:
-        return self._next is None or self._next.length > 1
+        return self._next is None or self._next.length > SITE_TOLERANCE
 
     def solve(self, sums: Working, last: Solution, tune: bool, hold: bool) -> Solution:
         solved = solve(sums, last.noise_factor, None if tune else last, hold)

@@ -28,7 +28,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 
 # The last round comes once a step moves no coefficient by this many standard errors.
-SETTLED = 0.5
+SETTLED = 0.2
 # Sums of squares about zero keep 10 digits of a variance if they are within this multiple of it.
 CANCELLATION = 1e6
 
@@ -44,8 +44,8 @@ class Summed:
     def start(self, plan: Plan) -> Exchange[Solved]:
         """The first totals also give what a survey with sums would have told."""
         totals, model = (yield from _ask_totals(plan)), plan.model
-        level, shape = model.family.start_from_totals(model, totals)
-        plan = replace(plan, model=structs.replace(model, level=level, shape=shape))
+        level = model.family.level_from_totals(model, totals)
+        plan = replace(plan, model=structs.replace(model, level=level))
         if model.options.intercept == "common" and solved_at_once(model):
             about_level = 2 * totals.loss - totals.rows * level**2
             # Weights act through the residuals about the level, which the sites did not yet know.
@@ -64,7 +64,7 @@ class Summed:
             plan = model.family.replanned(plan, reshaping.shape, solved.totals)
             theta = theta + reshaping.shift * model.design.constant[: model.design.common]
         for _ in range(self.most_steps):
-            totals = yield from _ask_totals(plan, theta, solved.dispersion, solved.recalibration)
+            totals = yield from _ask_totals(plan, theta, solved)
             if self._origin is None or not _overshoots(solved, self._origin, plan, totals, theta):
                 self._origin = theta
                 return plan, totals
@@ -111,16 +111,12 @@ def _conclude(solved: Solved) -> Exchange[Estimate]:
             noise=solved.noise,
             spare=solved.spare,
             information=solved.totals.information,
-            sharpness=solved.totals.sharpness,
             modelled=solved.modelled,
-            level_shares=plan.level_shares(solved.totals.columns),
         )
         reply = yield from ask(request, Errors)
         check_clusters(options, reply.residuals.clusters)
         if reply.working is not None:
-            solved = solve_totals(
-                plan, reply.working, request.theta, solved.noise_factor, like=solved
-            )
+            solved = solve_totals(plan, reply.working, request.theta, solved.noise_factor)
             shift = _recalibrated(plan, reply.working, shift)
         retunable = left > 1 and plan.model.family.retunes(plan.model)
         excess = excess_noise(solved, reply.errors.meat) if retunable else 1.0
@@ -134,17 +130,14 @@ def _conclude(solved: Solved) -> Exchange[Estimate]:
 
 
 def _ask_totals(
-    plan: Plan, theta: Floats | None = None, dispersion: float | None = None, shift: float = 0.0
+    plan: Plan, theta: Floats | None = None, last: Solved | None = None
 ) -> Exchange[WorkingTotals]:
-    """One round, at `theta` or at each site's own rough fit."""
-    request = TotalsRequest(
-        names=plan.names,
-        model=plan.model,
-        setup=plan.setup,
-        theta=theta,
-        dispersion=dispersion,
-        recalibration=shift,
-    )
+    """One round, at each site's own rough fit or, after the `last` solution, at `theta`."""
+    request = TotalsRequest(names=plan.names, model=plan.model, setup=plan.setup, theta=theta)
+    if last is not None:
+        request = structs.replace(
+            request, dispersion=last.dispersion, spare=last.spare, recalibration=last.recalibration
+        )
     return (yield from ask(request, Totals)).working
 
 

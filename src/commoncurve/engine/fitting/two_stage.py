@@ -1,9 +1,8 @@
-"""Random intercepts and slopes in a study, from the sites' tables.
+"""Random intercepts and slopes in a private study, from the sites' noised tables.
 
-Totals at trial values of a variance would let the coordinator take a site's sums apart. So the
-study runs with those terms fixed at each site, and nothing more leaves one. The tables then stand
-in for the sites' rows in the REML of `mixed`: a site's estimates a, with the precision G, have the
-normal equations G x = G a. This is a multivariate random-effects meta-analysis.
+The study runs with those terms fixed at each site, and nothing more leaves one. The tables then
+stand in for the sites' rows in the REML of `mixed`: a site's estimates a, with the precision G,
+have the normal equations G x = G a. This is a multivariate random-effects meta-analysis.
 """
 
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.arrow import SitePrior, generalised_inverse, shrunken_inverse
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.penalties import Penalties
-from commoncurve.model.coding import random_terms, shared_terms, terms_like
+from commoncurve.model.coding import shared_terms, terms_like
 from commoncurve.model.design import Model, width
 from commoncurve.model.options import Options
 
@@ -37,11 +36,6 @@ def as_fixed(options: Options) -> Options:
     """The model that the sites are asked about."""
     if not options.mixed:
         return options
-    if curves := random_terms(options)[1]:
-        raise CommonCurveError(
-            f"A study cannot make s({curves[0]}) random, since each site's curve would describe "
-            "its people too closely. test_common_curve() still asks whether the sites differ."
-        )
     return structs.replace(
         options,
         intercept="site" if options.intercept == "random" else options.intercept,
@@ -232,7 +226,7 @@ def _check_bias(
     arms = model.design.leverage_arms(fixed.tables.mean_squares)[random]
     spread = np.sqrt(typical + np.square(prior.root[random]).sum(axis=1))
     bias = typical * arms / 2 + rows @ ~tables.known[:, random] / rows.sum() * spread
-    if (biased := bias * model.family.disclosure.table_bias > 2 * MAX_BIAS * errors).any():
+    if (biased := bias / model.family.unit > 2 * MAX_BIAS * errors).any():
         names = np.array([model.design.names[own] for own, _ in model.design.means])
         raise CommonCurveError(
             f"The sites have too few events for their tables to give the mean of "

@@ -144,7 +144,6 @@ class Working:
         plan, moments, schur = self.plan, self.sums.moments, self.informative.schur
         design, rows, rank = plan.model.design, plan.rows, self.newton.schur.sites.rank
         outcome = plan.census.sums(plan.model.formula.response.label)
-        further = dict.fromkeys(("time_at_risk", "steps", "heaped", "sharpness"), 0.0)
         squares = design.layout.diagonal(self.gram.values)[:, design.shared]
         names = ("observed", "expected", "weighted_observed", "weighted_expected")
         noise = {name: float(getattr(moments, name).sum()) if moments else 0.0 for name in names}
@@ -168,7 +167,7 @@ class Working:
             offset=float(plan.census.offsets().sum()),
             outcome_squares=float((outcome**2 / rows).sum()),
             **noise,
-            **further | plan.model.family.further_totals(self),
+            **plan.model.family.further_totals(self),
         )
 
     def with_theta(self, theta: Floats) -> Point:

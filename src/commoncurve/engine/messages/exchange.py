@@ -5,7 +5,7 @@ estimate. It does no I/O and depends on nothing but the replies, so a new proces
 by sending it the replies so far.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 import numpy as np
@@ -36,3 +36,38 @@ def check_rows(names: list[str], found: np.ndarray, expected: np.ndarray) -> Non
         raise CommonCurveError(
             f"The rows of {listing(names[j] for j in changed)} changed during the fit."
         )
+
+
+def carried(exchange: Exchange[T], carry: Callable[[Message], Message]) -> T:
+    """Run an exchange to its end, with `carry` answering each request."""
+    step = next(exchange)
+    while True:
+        try:
+            step = exchange.send(carry(step))
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+
+
+def replayed(exchange: Exchange[T], replies: Iterable[Message]) -> Message | T:
+    """The request that follows these replies or, if they are all that it needs, the result."""
+    try:
+        step = next(exchange)
+        for reply in replies:
+            step = exchange.send(reply)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    return step
+
+
+def relayed(exchange: Exchange[T], relay: Callable[[Message], Exchange[Message]]) -> Exchange[T]:
+    """The same exchange, with each of its rounds answered by the rounds of `relay`."""
+    step = next(exchange)
+    while True:
+        reply = yield from relay(step)
+        try:
+            step = exchange.send(reply)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result

@@ -1,6 +1,6 @@
 """The request and reply of the first round, from which the model is built. See `rounds`."""
 
-from msgspec import UNSET, UnsetType
+from msgspec import field
 
 from commoncurve.engine.messages.stacks import Message, PerSite
 from commoncurve.linalg.arrays import Floats, Ints
@@ -29,8 +29,7 @@ class Survey(Message, frozen=True, kw_only=True):
     declared. `dropped` is (site, cause, rows), and `outcomes` is (site, value, rows) for a text
     outcome. `clusters` and `cells` are the distinct hashes of cluster labels and of (site, label).
     `histograms` has one for each `s()`, once there are rows. For a quantile, `responses` counts the
-    outcome's values, to show any step to which they are rounded. `causes` is as in `Chunk`, and
-    stays out of a study's files.
+    outcome's values, to show any step to which they are rounded. `causes` is as in `Chunk`.
     """
 
     counts: SiteCounts
@@ -44,4 +43,4 @@ class Survey(Message, frozen=True, kw_only=True):
     clusters: Ints
     cells: Ints
     responses: Histogram | None = None
-    causes: list[tuple[str, str, bool]] | UnsetType = UNSET
+    causes: list[tuple[str, str, bool]] = field(default_factory=list)

@@ -7,7 +7,7 @@ request's `setup` has no shifts, and no base unless the intercept is common: a s
 from commoncurve.engine.messages.residuals import ResidualTotals
 from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.messages.stacks import Message, PerSite, Total
-from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Floats
 
 
 class WorkingTotals(Total, frozen=True, kw_only=True):
@@ -19,9 +19,7 @@ class WorkingTotals(Total, frozen=True, kw_only=True):
     and 0 where there are none. `discounted_expected` weights each site's by its discount. `surplus`
     is the score of a constant after recalibration, less its score with pseudo-rows. `outcome`,
     `trials`, `time_at_risk` and `offset` are plain sums, and `outcome_squares` sums a site's
-    outcome**2 / rows. `steps` sums the step to which a site's outcome is rounded, over its rows,
-    and `heaped` counts the rows heaped on its quantile. `shape_sums` are the likelihood's, and
-    `sharpness` sums that of `Working` over the weights.
+    outcome**2 / rows. `shape_sums` are the likelihood's.
     """
 
     rows: int
@@ -42,11 +40,8 @@ class WorkingTotals(Total, frozen=True, kw_only=True):
     surplus: float
     outcome: float
     trials: float
-    time_at_risk: float
-    steps: float
-    heaped: float
+    time_at_risk: float = 0.0
     shape_sums: Floats
-    sharpness: float
     offset: float
     outcome_squares: float
 
@@ -55,11 +50,13 @@ class TotalsRequest(ModelRequest, frozen=True, kw_only=True):
     """Asks for the working model at `theta`, with each site's own coefficients at their best.
 
     With no `theta`, a site expands the loss about a rough fit of its own. `dispersion` is that of
-    all rows, and `recalibration` the shift of a common intercept, as in `BiasReduction`.
+    all rows, and `spare` the share of the residual degrees of freedom that theta leaves.
+    `recalibration` is the shift of a common intercept, as in `BiasReduction`.
     """
 
     theta: Floats | None = None
     dispersion: float | None = None
+    spare: float = 1.0
     recalibration: float = 0.0
 
 
@@ -67,64 +64,59 @@ class Totals(Message, frozen=True, kw_only=True):
     working: WorkingTotals
 
 
-class ErrorsRequest(ModelRequest, frozen=True, kw_only=True):
-    """Asks for the sums behind standard errors at `theta`, and for each site's table.
+class ErrorsRequest(TotalsRequest, frozen=True, kw_only=True):
+    """Asks also for the sums behind standard errors, and for each site's table.
 
-    `noise` is Cov(b) over A, and `spare` the share of the residual degrees of freedom that theta
-    leaves. `level_shares` has, for each B-spline of a curve by a factor, its level's share of the
-    rows under it, and 1 for those of other curves. The rest are as in `TotalsRequest`,
-    `WorkingTotals` and `ResidualsRequest`.
+    `noise` is Cov(b) over A. The rest are as in `WorkingTotals` and `ResidualsRequest`.
     """
 
     theta: Floats
     dispersion: float
-    recalibration: float
     inverse: Floats
     noise: float
-    spare: float
     information: float
-    sharpness: float
     modelled: bool
-    level_shares: Floats
 
 
 class ErrorTotals(Total, frozen=True, kw_only=True):
-    """`meat` (K, K) is Cov(b), from variances that a site may have averaged over rows.
+    """`meat` (K, K) is Cov(b), and `own_squares` (q,) the diagonal of X'WX.
 
-    `shared_variances` are those of the shared coefficients with no such averaging. They and the two
-    sums for their degrees of freedom take a coefficient's `noise` * H^-1 as the unit of variance.
-    `own_squares` (q,) is the diagonal of X'WX. `cells` and `orders` are as in `Separation`, and
-    count the sites of which each holds. `sharpening` (K,) is what b gains in a quantile fit.
+    `cells` and `orders` are as in `Separation`, and count the sites of which each holds. The rest
+    are sums of `SiteResiduals`, for the shared terms where they are by name.
     """
 
     meat: Floats
-    shared_variances: Floats
-    df_numerator: Floats
-    df_denominator: Floats
     own_squares: Floats
     cells: Floats
     orders: Floats
-    sharpening: Floats
+    df_numerator: Floats
+    df_denominator: Floats
+    variance: Floats
+    excess: Floats
+    curve_clusters: Floats
+    levels: Floats
 
 
 class SiteTables(PerSite, frozen=True, kw_only=True):
     """What a site says of its own coefficients. Those that are `withheld` (m, q) have zeros.
 
-    `values` are for columns centred on `shifts`. Their error is xi - `z_on_x` @ delta, where
-    `z_on_x` covers only the site's mean of each curve and the shared terms, and xi holds the rest.
-    `root` (m, q, q) times its transpose is Cov(xi), and `inverse` (m, q) the diagonal of (X'WX)^-.
-    `degrees` and `skewness` have an entry for each own name. `curve_p_values` (m, curves) test
-    that the common curve serves the site. They and `dispersion` are NaN where there is none.
+    Most fields are those of `SiteEstimates`, for the own columns and names. `values` are for
+    columns centred on `shifts`. `checks` (m, 2, q) is as in `sandwich.checked`. `curve_p_values`
+    (m, curves) test that the common curve serves the site. They and `dispersion` may be NaN.
     """
 
-    withheld: Ints
+    withheld: Floats
     shifts: Floats
     values: Floats
     z_on_x: Floats
-    root: Floats
     inverse: Floats
+    covariance: Floats
+    cross: Floats
+    null: Floats
+    checks: Floats
     degrees: Floats
     skewness: Floats
+    separated: Floats
     recalibration: Floats
     dispersion: Floats
     typical_weight: Floats

@@ -38,10 +38,11 @@ class _Packed(msgspec.Struct, tag="packed", forbid_unknown_fields=True):
 
 
 def _packed(value: object) -> object:
-    if not (
-        isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > MOST_SPELT_OUT
-    ):
+    """Large arrays, and those with an infinity, which JSON's null would turn into NaN."""
+    floats = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    if not (floats and (np.size(value) > MOST_SPELT_OUT or np.isinf(value).any())):  # type: ignore
         return _from_array(value)
+    assert isinstance(value, np.ndarray)
     planes = np.ascontiguousarray(value, "<f8").reshape(-1, 1).view(np.uint8).T
     packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
     return _Packed(list(value.shape), packer.compress(planes.tobytes()) + packer.flush())
@@ -62,17 +63,19 @@ def _from_array(value: object) -> object:
     if not isinstance(value, np.ndarray):
         raise NotImplementedError(type(value))
     kind = _Numbers if value.dtype.kind == "f" else _Integers
-    return kind(list(value.shape), value.ravel().tolist())
+    return kind(list(value.shape), (value.ravel() * 1).tolist())
 
 
 def _to_array(declared: Any, value: object) -> object:
-    floats = declared.__args__[1].__args__[0] is np.float64
+    floats = (kind := declared.__args__[1].__args__[0]) is np.float64
     array: Any = msgspec.convert(value, _Numbers | _Packed if floats else _Integers)
     if isinstance(array, _Packed):
         return _unpacked(array)
     if min(array.shape, default=0) < 0 or prod(array.shape) != len(array.values):
         raise ValueError("an array's shape does not match its values")
-    return np.array(array.values, np.float64 if floats else np.int64).reshape(array.shape)
+    return np.array(array.values, kind if floats or kind is np.bool_ else np.int64).reshape(
+        array.shape
+    )
 
 
 def encode(value: object, order: Literal["sorted"] | None = None, compact: bool = False) -> bytes:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import pandas as pd
-from msgspec import UNSET, structs
+from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.engine.messages.rounds import COARSER_CLUSTERS
@@ -93,7 +93,7 @@ def _survey_chunk(
             sparse=list(sparse),
             clusters=clusters,
             cells=cells,
-            causes=sorted(chunk.causes) or UNSET,
+            causes=sorted(chunk.causes),
         )
     )
 
@@ -165,7 +165,7 @@ def merge_surveys(one: Survey, other: Survey) -> Survey:
         outcomes=_tally(one.outcomes + other.outcomes),
         clusters=_distinct(one.clusters, other.clusters),
         cells=_distinct(one.cells, other.cells),
-        causes=sorted({*(one.causes or ()), *(other.causes or ())}) or UNSET,
+        causes=sorted({*one.causes, *other.causes}),
     )
     return _checked(merged)
 

@@ -26,6 +26,7 @@ from commoncurve.linalg.packed import Layout
 
 if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import Solved
+    from commoncurve.engine.messages.totals import ErrorTotals
     from commoncurve.engine.sites.residuals import ResidualSums
     from commoncurve.engine.sites.scores import RowScores, Variances
 
@@ -161,7 +162,7 @@ class Variance:
         """Coefficients' degrees of freedom, from the sums in `SiteResiduals`."""
         return np.clip(numerator**2 / np.where(denominator > 0, denominator, np.inf), 1.0, most)
 
-    def units(self, solved: Solved, local: SiteResiduals) -> Floats:
+    def units(self, solved: Solved, local: SiteResiduals | ErrorTotals) -> Floats:
         """For each curve, how many equal and independent units its scores are worth."""
         model, rows = solved.plan.model, solved.totals.rows
         return np.full(len(model.smooths), model.family.dispersion.effective_rows(rows, local))

@@ -27,6 +27,7 @@ from commoncurve.linalg.packed import Layout
 
 if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import Solved
+    from commoncurve.engine.messages.totals import ErrorTotals
 
 
 class Clustered(Variance):
@@ -62,7 +63,7 @@ class Clustered(Variance):
         """The clusters that bear on a coefficient, less one."""
         return np.maximum(numerator**2 / np.where(denominator > 0, denominator, np.inf) - 1, 0.0)
 
-    def units(self, solved: Solved, local: SiteResiduals) -> Floats:
+    def units(self, solved: Solved, local: SiteResiduals | ErrorTotals) -> Floats:
         """A small level may lie in few clusters, or be spread over them all."""
         assert local.curve_clusters is not None
         sizes, squares = local.curve_clusters.sum(axis=0)

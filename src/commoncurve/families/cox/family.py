@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec import UNSET, structs
+from msgspec import structs
 
 from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows, design_rows, outcome
@@ -23,8 +23,6 @@ from commoncurve.families.cox.hazards import (
     later,
     risk_sets_of,
 )
-from commoncurve.families.cox.trends import trends_of
-from commoncurve.families.disclosure import OfObservedInformation
 from commoncurve.families.stratified import Stratified
 from commoncurve.families.wording import CoxWording
 from commoncurve.linalg.arrays import Bools, Floats
@@ -40,11 +38,11 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.estimate import Estimate
     from commoncurve.engine.fitting.solution import Stepped
     from commoncurve.engine.messages.exchange import Exchange
-    from commoncurve.engine.messages.residuals import ResidualsRequest
-    from commoncurve.engine.messages.rounds import Point
+    from commoncurve.engine.messages.rounds import ModelRequest, Point
     from commoncurve.engine.messages.totals import TrendTotals, WorkingTotals
     from commoncurve.families.base import Method
     from commoncurve.families.cox.followed import Followed
+    from commoncurve.families.cox.messages import SiteHazards
     from commoncurve.inference.margins.measures import Mean
     from commoncurve.inference.outcome import TestResult
     from commoncurve.model.design import Model
@@ -52,48 +50,8 @@ if TYPE_CHECKING:
     from commoncurve.model.options import Options
 
 
-@dataclass(frozen=True)
-class OfTimes(OfObservedInformation):
-    """No time and no baseline leaves a site of a study, but the sums for trends in time do."""
-
-    averaged: int = 0
-    shown: str = "the events against those expected,"
-    level: tuple[str, ...] = (
-        "Among those, one that stands in for its baseline hazard, and whose variance gives its "
-        "number of events, roughly",
-    )
-
-    def sums(self, parts: Collection[str]) -> list[str]:
-        more = " and sums by the rank of time that test for proportional hazards,"
-        return [
-            f"Among them are the number of events, the total time at risk,"
-            f"{more * ('trends' in parts)} but no list of times and no baseline hazard."
-        ]
-
-    def telling(self, y: Floats, censored: Callable[[], int]) -> Bools:
-        """Where nobody is censored, the times still vary."""
-        return np.asarray(y != censored())
-
-    def trend_columns(self, model: Model) -> int:
-        return trends_of(model).size
-
-    def trends(self, request: ResidualsRequest, point: Point, chunk: Chunk) -> TrendTotals:
-        asked = HazardsRequest(
-            names=request.names,
-            model=request.model,
-            setup=request.setup,
-            point=point,
-            baselines=False,
-        )
-        return asked.answer([chunk], design_rows(asked, [chunk])).total
-
-    def extras(self, model: Model, trends: TrendTotals | None) -> Survival | None:
-        return None if trends is None else with_trends(model, trends)
-
-
 class Cox(Stratified):
     outcome = Failures()
-    disclosure = OfTimes()
     extras = Survival
     domain = "An event must be 0 or 1."
     wording = CoxWording(
@@ -130,7 +88,7 @@ class Cox(Stratified):
     def cause_columns(self, formula: Formula) -> list[str]:
         """Those that the event is computed from, if `competing=` does not say what else is."""
         assert formula.stop is not None
-        if formula.other is not UNSET or isinstance(formula.response.expression, str):
+        if formula.other is not None or isinstance(formula.response.expression, str):
             return []
         return [name for name in formula.response.columns if name not in formula.stop.columns]
 
@@ -140,20 +98,15 @@ class Cox(Stratified):
     def check_options(self, options: Options) -> None:
         super().check_options(options)
         if options.sparse and parse_formula(options.formula).competing:
-            raise _not_beside("sparse=")
+            raise CommonCurveError(
+                "competing= does not go with sparse=. Leave it out for cause-specific hazards."
+            )
 
     def placed(self, options: Options, named_sites: bool) -> Options:
         """With no coefficient, there is no sandwich."""
         options = super().placed(options, named_sites)
         plain = not (parse_formula(options.formula).predictors or options.cluster)
         return structs.replace(options, vcov="model") if plain else options
-
-    def check_study(self, options: Options) -> None:
-        formula = parse_formula(options.formula)
-        if formula.competing:
-            raise _not_beside("a study")
-        if not formula.predictors:
-            raise CommonCurveError("A study gives no survival, so its formula needs a term.")
 
     def fitted(self, census: Census, method: Method) -> Exchange[Estimate]:
         """A competing event that occurs gets the same model, with coefficients of its own."""
@@ -191,6 +144,19 @@ class Cox(Stratified):
     def finish(self, solution: Stepped) -> Exchange[Survival]:
         return ask_survival(solution)
 
+    def finishing_totals(self, request: ModelRequest, point: Point, chunk: Chunk) -> TrendTotals:
+        return _hazards(request, point, chunk, False).total
+
+    def extras_from_totals(self, model: Model, totals: TrendTotals | None) -> Survival:
+        """With no totals, there is no trend to test."""
+        if totals is None:
+            return Survival(terms=[], score=np.zeros(0), covariance=np.zeros((0, 0)), units=0.0)
+        return with_trends(model, totals)
+
+    def own_extras(self, request: ModelRequest, point: Point, chunk: Chunk) -> Survival:
+        baselines = _hazards(request, point, chunk, True).local
+        return structs.replace(self.extras_from_totals(request.model, None), baselines=baselines)
+
     def row_offsets(self, model: Model, rows: Rows) -> Floats:
         """Events are Poisson, over the hazard that each row ran."""
         hazards = Hazards.at(rows, risk_sets_of(model, rows), model.design.size, rows.offset)
@@ -220,6 +186,13 @@ class Cox(Stratified):
         assert times is not None
         return MeanSurvival(estimate, times, risk, rmst)
 
+    def measure_of_totals(
+        self, estimate: Estimate, times: ArrayLike | None, risk: bool, rmst: bool
+    ) -> Mean:
+        from commoncurve.families.cox.margins import SurvivalScale
+
+        return SurvivalScale(estimate, np.asarray(times, float), risk, rmst)
+
     def followed(self, estimate: Estimate, source: Source, what: str) -> Followed:
         from commoncurve.families.cox.followed import Followed
 
@@ -236,7 +209,12 @@ class Cox(Stratified):
         return proportional_test(estimate)
 
 
-def _not_beside(what: str) -> CommonCurveError:
-    return CommonCurveError(
-        f"competing= does not go with {what}. Leave it out for cause-specific hazard ratios."
+def _hazards(request: ModelRequest, point: Point, chunk: Chunk, baselines: bool) -> SiteHazards:
+    asked = HazardsRequest(
+        names=request.names,
+        model=request.model,
+        setup=request.setup,
+        point=point,
+        baselines=baselines,
     )
+    return asked.answer([chunk], design_rows(asked, [chunk]))

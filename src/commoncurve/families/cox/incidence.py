@@ -31,7 +31,7 @@ def checked_times(estimate: Estimate, times: ArrayLike) -> Floats:
     if estimate.tables is not None:
         raise CommonCurveError(
             "A study gives no survival probabilities, since each site's baseline hazard would show "
-            "when its people had their events. Run cc.fit at the site."
+            "when its people had their events. Ask for margins in the study's plan."
         )
     if estimate.extras.baselines is None:
         raise CommonCurveError("The fit was saved without its baselines, so it gives no risks.")

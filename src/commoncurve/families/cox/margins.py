@@ -29,20 +29,36 @@ class _Sums:
     values: Floats
 
 
-class MeanSurvival(Mean):
+class SurvivalScale(Mean):
+    """What a table of survival needs beside its values, which a study's sites have averaged."""
+
+    def __init__(self, estimate: Estimate, times: Floats, risk: bool, rmst: bool) -> None:
+        """A value and its complement add up to `_whole`: 1, or the time since the origin."""
+        super().__init__(estimate)
+        self.times = self._times = times
+        self.name = [["survival", "risk"], ["restricted mean", "time lost"]][rmst][risk]
+        self.count, self.limits, self._risk = len(times), {}, risk
+        self._whole = times if rmst else np.ones(self.count)
+
+    def interval(self, values: Floats, half: Floats) -> Floats:
+        """The scale is log(-log(p)), for a survival or an area's share of the time p."""
+        whole = np.resize(self._whole, len(values))
+        alive = 1 - values / whole if self._risk else values / whole
+        ends = np.nan_to_num(alive, nan=1.0) ** np.exp(half / (whole * alive * np.log(alive)))
+        return whole * (1 - ends if self._risk else ends)
+
+
+class MeanSurvival(SurvivalScale):
     """Each site's baselines add errors of their own, and take their mean rows from the gradient."""
 
     def __init__(self, estimate: Estimate, times: ArrayLike, risk: bool, rmst: bool) -> None:
-        """A value and its complement add up to `_whole`: 1, or the time since the origin."""
-        super().__init__(estimate)
-        self.times = self._times = checked_times(estimate, times)
-        self.name = [["survival", "risk"], ["restricted mean", "time lost"]][rmst][risk]
-        self.count, self.limits, self._risk = len(self._times), {}, risk
+        """The origin is 0, or the earliest entry before it."""
+        super().__init__(estimate, checked_times(estimate, times), risk, rmst)
         each = [cause.extras.baselines for cause in estimate.causes]
         self.idle = ~np.array([[(t[:1] <= self._times.max()).any() for t in b.times] for b in each])
         self.idle |= self.idle[0]
         self._origin = min(0.0, *(spans[0, 0] for spans in each[0].spans)) if rmst else None
-        self._whole = np.ones(self.count) if self._origin is None else self._times - self._origin
+        self._whole = self._whole - (self._origin or 0.0)
         # One site's average is the usual estimate, whose bias is a small part of its error.
         self._share = 0.0 if is_product_limit(estimate.model) else 1 - 1 / len(estimate.names)
         self._sums: dict[int, _Sums] = {}
@@ -110,12 +126,9 @@ class MeanSurvival(Mean):
         tied = "clusters that span sites tie their baselines together"
         return tied if self._estimate.model.spanning else ""
 
-    def interval(self, values: Floats, half: Floats) -> Floats:
-        """The scale is log(-log(p)), for a survival or an area's share of the time p."""
-        whole = np.resize(self._whole, len(values))
-        alive = 1 - values / whole if self._risk else values / whole
-        ends = np.nan_to_num(alive, nan=1.0) ** np.exp(half / (whole * alive * np.log(alive)))
-        return whole * (1 - ends if self._risk else ends)
+    def alone(self, sites: int) -> Floats:
+        self._share = 1 - 1 / sites
+        return np.asarray(Coverage.of(self._estimate, self._times).empty[0], float)
 
     def notes(self, values: Floats, rows: Ints) -> list[str]:
         """On the rows at sites that had nobody at risk. Where that could matter, it is an error."""

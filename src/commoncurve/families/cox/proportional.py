@@ -17,6 +17,8 @@ def proportional_test(estimate: Estimate) -> TestResult:
     """A score test for each term, and for all together. See `trends` for the sums."""
     summaries_of(estimate, "test_proportional")
     trends, labels = estimate.extras, np.array(estimate.extras.terms, object)
+    if estimate.tables is not None and estimate.tables.epsilon is not None:
+        raise CommonCurveError("A private study has no sums to test for trends in time.")
 
     def test(kept: Bools) -> tuple[int, float, float]:
         root = inverse_root(trends.covariance[np.ix_(kept, kept)])

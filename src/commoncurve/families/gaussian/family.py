@@ -5,7 +5,6 @@ import numpy as np
 from commoncurve.data.chunk import Chunk
 from commoncurve.engine.messages.residuals import ResidualTotals
 from commoncurve.engine.messages.rounds import SiteSetup
-from commoncurve.families.disclosure import Disclosure
 from commoncurve.families.gaussian.squares import Squares
 from commoncurve.families.gaussian.sweeps import Sweep, can_sweep
 from commoncurve.families.links import LeastSquares
@@ -15,9 +14,6 @@ from commoncurve.model.design import Model
 
 class Gaussian(LeastSquares):
     dispersion = Squares()
-    disclosure = Disclosure(
-        rounds=(3, 3), spread="Its residual variance", bin_digits=17, table_bias=0.0
-    )
     wording = GaussianWording(
         "", "the mean of {response}", "{response}", None, "residual", "in {response}"
     )

@@ -1,7 +1,7 @@
 """A quantile of the outcome, by the smoothed check loss of `kernel`.
 
 A fit goes through stages: least squares, then kernels that narrow and come to follow the local
-scale of `spread`, and at last, if nothing is penalised, the `exact` minimum. A study has one scale.
+scale of `spread`, and at last, if nothing is penalised, the `exact` minimum.
 """
 
 from __future__ import annotations
@@ -18,8 +18,9 @@ from commoncurve.engine.fitting.steps import squared_lengths
 from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows
 from commoncurve.errors import CommonCurveError
-from commoncurve.families.base import Family, ObservedInformation
+from commoncurve.families.base import Family
 from commoncurve.families.links import LeastSquares
+from commoncurve.families.observed import ObservedInformation
 from commoncurve.families.quantile import density, exact, limits, spread
 from commoncurve.families.quantile.kernel import (
     NARROWING,
@@ -59,7 +60,6 @@ SETTLED = 0.15
 class AnyQuantile(ObservedInformation, LeastSquares):
     """What holds at every stage of a fit. A shape begins with the `step` to which y is rounded."""
 
-    disclosure = density.OfQuantile()
     shape_sums = 2
     quantile: float
 
@@ -93,8 +93,8 @@ class AnyQuantile(ObservedInformation, LeastSquares):
         limits.check_tail(self.quantile, int(census.survey.counts.rows.sum()))
         if census.options.mixed:
             limits.check_site_tails(self.quantile, float(census.survey.counts.rows.mean()))
-        if (counts := census.survey.responses) is None:
-            return ()
+        counts = census.survey.responses
+        assert counts is not None
         limits.check_values(len(counts.values))
         return counts.step, WILD_RANGES * float(np.ptp(counts.quantiles([0.05, 0.95])))
 
@@ -105,17 +105,9 @@ class AnyQuantile(ObservedInformation, LeastSquares):
         level = float(counts.quantiles([0.5])[0] - census.offsets().sum() / rows.sum())
         return np.full(len(rows), level), level
 
-    def start_from_totals(
-        self, model: Model, totals: WorkingTotals
-    ) -> tuple[float, tuple[float, ...]]:
-        limits.check_heaping(self.quantile, totals.heaped / totals.rows)
-        return super().start_from_totals(model, totals)[0], (totals.steps / totals.rows,)
-
-    def further_totals(self, working: Working) -> dict[str, float]:
-        if (counts := working.plan.survey.responses) is None:
-            return {}
-        rows = float(working.plan.rows.sum())
-        return {"steps": counts.step * rows, "heaped": counts.heap(self.quantile) * rows}
+    def beyond_totals(self) -> str:
+        """Each row's bandwidth follows a scale that is shrunk across the sites."""
+        return "a quantile"
 
     def bias_reduction(self, proposed: BiasReduction) -> None:
         """A sign has no mean to bias."""
@@ -279,10 +271,6 @@ class Quantile(AnyQuantile):
     def exact_point(self, solution: Solution) -> Exchange[Point | None]:
         return (yield from exact.narrowed(solution)) if is_exact(solution.plan.model) else None
 
-    def further_totals(self, working: Working) -> dict[str, float]:
-        sharpness = float(working.weights @ density.sharpness(working))
-        return super().further_totals(working) | {"sharpness": sharpness}
-
     def retunes_variances(self, model: Model) -> bool:
         """A site's information is rough, so it never quite matches the noise of its scores."""
         return True
@@ -293,10 +281,7 @@ class Quantile(AnyQuantile):
     def own_inverse(self, solution: SitesSolved, sums: SiteResiduals) -> Floats:
         if sums.own_squares is None:
             return super().own_inverse(solution, sums)
-        if solution.working.plan.first is not None:
-            return density.steadied_inverse(solution, sums.own_squares * self.density)
-        scales = density.sharpness(solution.working)[:, None, None]
-        return density.steadied_inverse(solution, sums.own_squares * scales * solution.density)
+        return density.steadied_inverse(solution, sums.own_squares * self.density)
 
     def modelled_degrees(self, residual: float, local: float) -> float:
         """The information is itself estimated from the rows nearby."""

@@ -2,7 +2,6 @@
 
 from commoncurve.errors import CommonCurveError
 
-MAX_HEAP = 0.1
 MIN_TAIL = 10
 # With 0.4 and 0.8 rows beyond the quantile at each of 400 sites, an SD between them was off by up
 # to 11 and 1 standard errors. With 1.6 or more it was within 6%.
@@ -32,14 +31,4 @@ def check_values(count: int) -> None:
         raise CommonCurveError(
             f"The outcome has {count} distinct value(s), so its quantile has no curve to fit. "
             "Model whether it has one of them with family='binomial'."
-        )
-
-
-def check_heaping(quantile: float, share: float) -> None:
-    """In a study, whose bandwidth cannot follow a heap, this `share` lies on the quantile."""
-    if share >= MAX_HEAP:
-        raise CommonCurveError(
-            f"{share:.0%} of the outcomes have one value, such as a cost of 0, and it is the "
-            f"{quantile:g} quantile. A study cannot fit that quantile. Model whether "
-            "the outcome has that value with family='binomial', or choose another quantile."
         )

@@ -25,6 +25,7 @@ from commoncurve.inference.margins.settings import Grid, check_count, make_grid
 from commoncurve.inference.margins.sums import Averager
 from commoncurve.inference.quantiles import check_level
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.design import Model
 
 RESULTS = ("estimate", "se", "lower", "upper")
 
@@ -47,13 +48,7 @@ def margins(
     Errors are by the delta method, given the rows' other columns. `Fit.margins` has the arguments.
     """
     check_level(level)
-    given = ({} if each is None else each for each in (values, reference))
-    grid = make_grid(estimate.model, *given)
-    check_choices(scale, undetermined, bool(grid.reference))
-    scale = scale or ("difference" if grid.reference else "mean")
-    estimate.model.family.check_times(
-        times is not None, risk or rmst, ("times=", "rmst=True" if rmst else "risk=True")
-    )
+    grid, scale = asked(estimate.model, values, reference, scale, undetermined, times, risk, rmst)
     measure = estimate.model.family.measure(estimate, times, risk, rmst)
     check_count(grid.shown * measure.count)
     averager = Averager(estimate, source, grid.settings, measure)
@@ -61,6 +56,43 @@ def margins(
     check_rows(estimate, tally := averager.tally, undetermined == "drop")
     means = averager.averages()
     notes = [*measure.notes(means.values, averager.rows_by_site), *row_notes(estimate, tally)]
+    table = tabulated(estimate, measure, means, grid, scale, level, notes)
+    for note in notes:
+        warnings.warn(note, CommonCurveWarning, stacklevel=3)
+    if people and people.others:
+        notes.append(f"Each person counts by their first row, and not by {people.others:,} others.")
+    table.attrs |= {"rows": tally.used, "weighted": tally.weighted, "notes": notes}
+    return table
+
+
+def asked(
+    model: Model,
+    values: Mapping[str, Any] | None,
+    reference: Mapping[str, Any] | None,
+    scale: str | None,
+    undetermined: str,
+    times: ArrayLike | None,
+    risk: bool,
+    rmst: bool,
+) -> tuple[Grid, str]:
+    """The settings and the scale, if the arguments go together and suit the model."""
+    grid = make_grid(model, *({} if each is None else each for each in (values, reference)))
+    check_choices(scale, undetermined, bool(grid.reference))
+    spelt = ("times=", "rmst=True" if rmst else "risk=True")
+    model.family.check_times(times is not None, risk or rmst, spelt)
+    return grid, scale or ("difference" if grid.reference else "mean")
+
+
+def tabulated(
+    estimate: Estimate,
+    measure: Mean,
+    means: Linearised,
+    grid: Grid,
+    scale: str,
+    level: float,
+    notes: list[str],
+) -> pd.DataFrame:
+    """The table of these means. If it has no intervals, the `notes` gain the reason."""
     results = _results(estimate, measure, means, grid, scale, level)
     if separated := max(_separated(cause, list(grid.settings[0])) for cause in estimate.causes):
         results[1:] = np.nan
@@ -73,10 +105,6 @@ def margins(
         if estimate.clusters and np.isfinite(estimate.covariance).all():
             why = "sites that lie in a single cluster"
         notes.append(f"Some margins have no interval, since they rest on {why}.")
-    for note in notes:
-        warnings.warn(note, CommonCurveWarning, stacklevel=3)
-    if people and people.others:
-        notes.append(f"Each person counts by their first row, and not by {people.others:,} others.")
     table = pd.DataFrame(grid.settings[: grid.shown])
     taken = (*RESULTS, "time") if measure.times is not None else RESULTS
     table = table.rename(columns=lambda name: f"`{name}`" if name in taken else name)
@@ -88,9 +116,6 @@ def margins(
         "scale": scale,
         "reference": grid.reference,
         "level": level,
-        "rows": tally.used,
-        "weighted": tally.weighted,
-        "notes": notes,
     }
     return table
 

@@ -44,6 +44,10 @@ class Mean:
         """What to say of these averages. `rows` counts theirs by site."""
         return []
 
+    def alone(self, sites: int) -> Floats:
+        """Serve one of a study's sites, and mark the values (T,) of which its rows know nothing."""
+        return np.zeros(self.count)
+
     def withheld(self) -> str:
         """Why no interval would hold, if none would."""
         return ""

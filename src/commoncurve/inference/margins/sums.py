@@ -56,7 +56,7 @@ class Averager:
             if cause in measure.limits
         }
         count, self.rows_by_site = len(settings) * measure.count, np.zeros(len(estimate.names), int)
-        self._weight, self._values = 0.0, np.zeros(count)
+        self.weight, self._values = 0.0, np.zeros(count)
         self._causes = [
             Gradients(cause, count, idle)
             for cause, idle in zip(estimate.causes, measure.idle, strict=True)
@@ -75,7 +75,7 @@ class Averager:
 
     def averages(self) -> Linearised:
         """Those for each setting in turn, with their gradients in every cause."""
-        measure, weight, result = self._measure, self._weight, None
+        measure, weight, result = self._measure, self.weight, None
         for c, sums in reversed(list(enumerate(self._causes))):
             found = sums.of(self._values / weight, weight)
             finished = measure.finished(c, found, weight)
@@ -111,7 +111,7 @@ class Averager:
         """Count rows, of total `weight`, at a site that has no coefficients in the fit."""
         if site in self._limits:
             self._values += weight * self._limits[site]
-            self._weight += weight
+            self.weight += weight
             self.tally.at_limit[site] += count
             self.tally.used += count
         elif site in self._estimate.accounts.used:
@@ -138,7 +138,7 @@ class Averager:
         """Add sum(s m) and its gradient in the coefficients, for each setting's means m."""
         weights = np.ones(len(block)) if block.weights is None else block.weights
         tally, count = self.tally, self._measure.count
-        self._weight += float(weights.sum())
+        self.weight += float(weights.sum())
         tally.used += len(block)
         self.rows_by_site += np.bincount(block.site.codes, minlength=len(self.rows_by_site))
         for place, setting in enumerate(self._settings):

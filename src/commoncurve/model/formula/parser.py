@@ -8,7 +8,6 @@ from typing import Any
 
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
-from msgspec import UNSET
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.formula.algebra import expand
@@ -55,8 +54,8 @@ def parse_formula(text: str) -> Formula:
         terms=(*implied, *terms),
         offsets=offsets,
         implied=labels,
-        joint=joints or UNSET,
-        random=_groups(written, smooths, terms) or UNSET,
+        joint=joints,
+        random=_groups(written, smooths, terms),
         **outcomes,
     )
     if (start := formula.start) and start.label in (v.label for v in formula.predictors):

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import UNSET, UnsetType
-
 # A column's name, a number, or an operator or function followed by its operands.
 Expression = str | float | tuple[Any, ...]
 # Begins the label of a variable that names groups.
@@ -53,7 +51,7 @@ class Term:
 class Smooth:
     """An `s(...)` term, with its arguments as given. `by` is a factor or a number.
 
-    A `scale` or `jump` that was not given is left out of a study's files, as in `Formula`.
+    `scale` and `jump` are None unless they were given.
     """
 
     variable: Variable
@@ -65,8 +63,8 @@ class Smooth:
     degree: int | None = None
     bandwidth: float | None = None
     by: Variable | None = None
-    scale: str | UnsetType = UNSET
-    jump: bool | UnsetType = UNSET
+    scale: str | None = None
+    jump: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -104,8 +102,7 @@ class Formula:
     In `Surv(start, stop, event)` and `cbind(events, non_events)`, the `response` is the event or
     the events. `Surv(time, event)` has a `stop` and no `start`. The terms whose labels are
     `implied` were not written: they are the own effects of a curve's `by`. `other` is what
-    `competing=` gave: a variable, or False. With none, or no `joint` or `random` terms, that field
-    is left out of a study's files, whose checksums cover the formula.
+    `competing=` gave: a variable, or False.
     """
 
     response: Variable
@@ -116,9 +113,9 @@ class Formula:
     stop: Variable | None = None
     non_events: Variable | None = None
     implied: tuple[str, ...] = ()
-    joint: tuple[Joint, ...] | UnsetType = UNSET
-    random: tuple[Group, ...] | UnsetType = UNSET
-    other: Variable | bool | UnsetType = UNSET
+    joint: tuple[Joint, ...] = ()
+    random: tuple[Group, ...] = ()
+    other: Variable | bool | None = None
 
     @property
     def competing(self) -> Variable | None:
@@ -126,11 +123,11 @@ class Formula:
 
     @property
     def joints(self) -> tuple[Joint, ...]:
-        return self.joint or ()
+        return self.joint
 
     @property
     def groups(self) -> tuple[Group, ...]:
-        return self.random or ()
+        return self.random
 
     @property
     def linear_variables(self) -> list[Variable]:

@@ -57,7 +57,15 @@ def margin_sentences(view: View) -> Iterator[str]:
 
 
 def _errors(view: View) -> Iterator[str]:
-    options, words = view.options, view.words
+    options, words, tables = view.options, view.words, view.estimate.tables
+    if tables is not None and tables.epsilon is not None:
+        yield (
+            f"The analysis was differentially private (epsilon = {tables.epsilon:g} for the "
+            "study's whole plan): each person's contribution was bounded, and Gaussian noise was "
+            "added to every sum. Sandwich standard errors and their degrees of freedom allowed for "
+            "it."
+        )
+        return
     corrected = view.vcov != "model" and options.method in ("pooled", "average")
     kind = words.robust if options.cluster is None else f"robust to clustering by {_clusters(view)}"
     yield f"Standard errors were {'model-based' if view.vcov == 'model' else kind + words.scores}."
@@ -94,10 +102,3 @@ def _corrections(view: View) -> Iterator[str]:
         elif view.words.leverage:
             yield view.words.leverage
         yield from view.words.corrections(view.estimate)
-    if view.estimate.tables is not None and view.curves:
-        if clustered:
-            yield "For privacy, each site blurred its sum of the clusters' scores at random."
-        elif view.options.weights is not None or not view.words.event(view.model):
-            yield "For privacy, a curve's errors used squared residuals averaged over nearby rows."
-        else:
-            yield "For privacy, a curve's errors used the model's variance for each row."

@@ -1,15 +1,13 @@
 """The estimators by name, and what each supports."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from commoncurve.engine.fitting.census import Census, take_census
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.fitting.grouped.terms import beyond_groups
 from commoncurve.engine.fitting.pooled import pooled
-from commoncurve.engine.fitting.two_stage import as_fixed, with_random_effects
-from commoncurve.engine.messages.exchange import Exchange
+from commoncurve.engine.messages.exchange import Exchange, carried
 from commoncurve.engine.messages.stacks import Message
-from commoncurve.engine.messages.survey import SurveyRequest
 from commoncurve.engine.variance import variance_of
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.coding import shared_terms
@@ -72,41 +70,10 @@ def check_supported(options: Options) -> None:
 def estimator(options: Options, few_rounds: bool = False) -> Exchange[Estimate]:
     """The whole exchange for a fit. `few_rounds` is as in `Census`."""
     check_supported(options)
-    if few_rounds and options.mixed:
-        return with_random_effects((yield from estimator(as_fixed(options), few_rounds)), options)
     census = yield from take_census(options, few_rounds)
     return (yield from options.outcome_family.fitted(census, METHODS[options.method]))
 
 
 def run(options: Options, carry: Callable[[Message], Message]) -> Estimate:
     """Fit, with `carry` taking each request to the sites and bringing back their reply."""
-    exchange = estimator(options)
-    step = next(exchange)
-    while True:
-        try:
-            step = exchange.send(carry(step))
-        except StopIteration as finished:
-            estimate: Estimate = finished.value
-            return estimate
-
-
-def advance(
-    options: Options,
-    replies: Iterable[Message],
-    resurvey: Callable[[list[str]], Message] | None = None,
-) -> Message | Estimate:
-    """From the replies so far, make the next request or the estimate. It keeps no state.
-
-    A carrier whose rounds are dear gives `resurvey`, which merges some sites' first replies again.
-    """
-    exchange = estimator(options, few_rounds=resurvey is not None)
-    step = next(exchange)
-    try:
-        for reply in replies:
-            step = exchange.send(reply)
-            while resurvey and isinstance(step, SurveyRequest):
-                step = exchange.send(resurvey(step.names))
-    except StopIteration as finished:
-        estimate: Estimate = finished.value
-        return estimate
-    return step
+    return carried(estimator(options), carry)

@@ -86,7 +86,7 @@ class GroupWorking:
             observed = np.vdot(self.shape.weights.T, sums.node_sums[1])
         outcome = plan.census.sums(plan.model.formula.response.label)
         matrix = sums.common - sums.arms.T @ self.loadings
-        further = dict.fromkeys(("time_at_risk", "steps", "heaped", "sharpness", "surplus"), 0.0)
+        further = {"time_at_risk": 0.0, "surplus": 0.0}
         return WorkingTotals(
             rows=sums.rows,
             rank=sum(int(root.any(axis=1).sum()) for root in self.priors.fixed),

@@ -1,0 +1,1 @@
+"""Studies in which every sum is of bounded vectors, and has Gaussian noise."""

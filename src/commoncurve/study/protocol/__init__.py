@@ -1,0 +1,1 @@
+"""Signed files, masks and records. Nothing here knows what the numbers mean."""
