@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.data.chunk import Factor
+from commoncurve.data.imputations import refuse_stacked
 from commoncurve.data.reading import read_values
 from commoncurve.data.schema import DEFAULT_SITE_COLUMN, column_schema
 from commoncurve.data.sources import Source
@@ -79,6 +80,7 @@ def describe_source(
     by_part = source.named_sites and by == DEFAULT_SITE_COLUMN and source.find(by) is None
     dividers = [replace(named(by, "by="), label=" by", factor=True)] if by and not by_part else []
     schema = column_schema(source, [*variables, *dividers], subset=subset)
+    refuse_stacked(source, [c for v in (*variables, *dividers) for c in v.columns], subset)
     tallies = {variable.label: defaultdict[str, _Tally](_Tally) for variable in variables}
     order: dict[str, list[str]] = {}
     for part in source.parts:

@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from numbers import Integral
 from typing import Any
 
+from commoncurve.data.imputations import refuse_stacked
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.wide.apart import with_apart
@@ -62,11 +63,10 @@ def open_carrier(
     with ExitStack() as stack:
         runner = _runner(executor, threads)
         stack.callback(runner.close)
-        if lazy and _is_client(executor):
-            with executor.as_current():
-                schema = resolve_schema(source, options, family_given, exclude)
-        else:
+        with executor.as_current() if lazy and _is_client(executor) else nullcontext():
             schema = resolve_schema(source, options, family_given, exclude)
+            terms_use = [column for v in options.variables for column in v.columns]
+            refuse_stacked(source, terms_use, options.condition)
         if lazy and hasattr(data, "iloc"):  # Lets Dask leave the other columns unread.
             source = open_source(data.iloc[:, source.parts[0].positions(schema.columns)], read)
         shown = is_watched() if progress is None else progress

@@ -13,6 +13,7 @@ from commoncurve.data.chunk import Factor
 from commoncurve.data.columns.codings import by_loose_spelling, loosely
 from commoncurve.data.columns.factors import BITS
 from commoncurve.data.columns.values import label
+from commoncurve.data.imputations import refuse_stacked
 from commoncurve.data.reading import read_values
 from commoncurve.data.schema import column_schema
 from commoncurve.data.sources import ReadOptions, Source, open_source
@@ -89,6 +90,7 @@ def read_extract(plan: Plan, site: str, source: Source, columns: Any) -> Extract
     ]
     formulas = [parse_formula(model.options.formula) for model in plan.models.values()]
     timed = {c for f in formulas for v in (f.start, f.stop) if v for c in v.columns}
+    refuse_stacked(source, (), None)
     found = read_columns(
         source, variables, [c for v in variables if v.label in timed for c in v.columns]
     )

@@ -99,10 +99,13 @@ def _growth(ask: Step, information: Floats, purse: Purse) -> float:
         last.bounds["information"] * noise_sd(costs["information"], purse.sites), ask.fitted
     )
     cross = last.bounds["own cross"] * noise_sd(costs["own cross"]) if ask.own else 0.0
-    counted = information[information > 1.5 * DETERMINED * cross]
     own_terms = [
         t.label for t, _ in ask.model.design.linear_terms if t.scope == "site" and t.variables
     ]
+    # Terms that are reported need twice what a site's level does, or their degrees of freedom
+    # vanish.
+    needed = 1.5 * DETERMINED * cross * (1 + bool(own_terms))
+    counted = information[information > needed]
     remedies = [f"share {listing(own_terms)}"] * bool(own_terms)
     remedies += [
         "use fewer terms or a lower k=",
@@ -112,7 +115,7 @@ def _growth(ask: Step, information: Floats, purse: Purse) -> float:
     if counted.sum() < 0.75 * information.sum():
         raise CommonCurveError(
             f"The sites are too small for a private study to fit {ask.own} coefficient(s) at each: "
-            f"a site needs about {1.5 * DETERMINED * cross / information.mean():.1f} times the "
+            f"a site needs about {needed / information.mean():.1f} times the "
             f"rows of the average one. Merge small sites, {', '.join(remedies)}"
         )
     if (noisy := pooled / counted.sum()) > NOISIEST:
