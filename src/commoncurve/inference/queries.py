@@ -16,12 +16,14 @@ from commoncurve.inference import coefficients as tables
 from commoncurve.inference.curve import curve_table, named_curves, smooth_index
 from commoncurve.inference.group_effects import effects_table, with_wide_factors
 from commoncurve.inference.lookalikes import label_notes
+from commoncurve.inference.quantiles import check_level
 from commoncurve.inference.random_effects import components_table
 from commoncurve.inference.ratios import as_ratios
 from commoncurve.inference.row_queries import RowQueries
 from commoncurve.inference.statistics import fit_statistics
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.events import with_event, with_event_column
+from commoncurve.model.options import check_choice
 
 if TYPE_CHECKING:
     from commoncurve.inference.outcome import TestResult
@@ -108,6 +110,30 @@ class Queries(RowQueries):
         ratio = contrast and scale != "link"
         table = surface_table(self.estimate, place, at, reference, level, ratio)
         return with_event(table, self.estimate.model)
+
+    def contrast(
+        self,
+        values: Mapping[str, Any],
+        reference: Mapping[str, Any],
+        level: float = 0.95,
+        *,
+        scale: str | None = None,
+    ) -> pd.DataFrame:
+        """One setting of some columns against another, such as `{"age": 70}` and `{"age": 50}`.
+
+        A column that only `values` names has that value in both. With a log or logit link the
+        contrast is a ratio, unless `scale="link"`. It has a row for each site if it involves terms
+        that are their own.
+        """
+        from commoncurve.inference.two_settings import contrast_table
+
+        model = self.estimate.model
+        check_level(level)
+        check_choice(
+            "scale", scale or "link", ["link", *["ratio"] * bool(model.family.wording.ratio)]
+        )
+        ratio = bool(model.family.wording.ratio) and scale != "link"
+        return with_event(contrast_table(self.estimate, values, reference, level, ratio), model)
 
     def minimum(
         self, smooth: str | None = None, level: float = 0.95, *, by: object = None

@@ -46,7 +46,7 @@ def check_columns(formula: Formula, values: Any, reference: Any) -> None:
     for name in values:
         if name not in known:
             raise CommonCurveError(
-                f"Margins set columns that the formula's terms use, and {name!r} is not one of "
+                f"Only columns that the formula's terms use can be set. {name!r} is not one of "
                 f"{listing(known, 8)}." + nearest(str(name), known)
             )
     if absent := [name for name in reference if name not in values]:
