@@ -77,3 +77,23 @@ def test_the_command_writes_every_table(rows, logistic, tmp_path, monkeypatch, c
 def test_a_misspelt_margin_is_refused_before_the_data_are_read():
     with pytest.raises(cc.CommonCurveError, match="Did you mean 'age'"):
         cli.app(["fit", "y ~ s(age)", "absent.csv", "--margins", "agee=3"], standalone_mode=False)
+
+
+def test_the_summary_and_the_files_give_the_test_of_non_linearity(tmp_path):
+    rows = cc.simulate("boosting", n=300, sites=3).data
+    rows.assign(y=rows["w"] + np.random.default_rng(0).normal(size=300)).to_csv(tmp_path / "a.csv")
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["fit", "y ~ s(w)", str(tmp_path / "a.csv"), "--out", str(tmp_path / "out")])
+    p = (fit := cc.load(tmp_path / "out" / "fit.json")).test_curve("linear").p_value
+    assert pd.read_csv(tmp_path / "out" / "nonlinearity.csv")["p_value"].item() == pytest.approx(p)
+    assert p > 0.1 and f"a straight line gives p = {p:.2f}" in " ".join(fit.summary().split())
+
+
+def test_an_empty_table_says_why():
+    rows = cc.simulate("boosting", n=300, sites=3).data
+    for formula, why in (
+        ("y ~ s(w) + x", "its own 'x'.*shared='\\*'"),
+        ("y ~ s(w)", "no linear term"),
+    ):
+        with pytest.warns(cc.CommonCurveWarning, match=why):
+            assert cc.fit(formula, rows, site="site").table().empty

@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.errors import listing
 from commoncurve.inference.coefficients import Reported, coefficient_table
 from commoncurve.inference.ratios import as_ratios
 from commoncurve.inference.term_tests import named_terms, wald_test
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.design import Model
 from commoncurve.model.terms import LinearTerm
 
 COLUMNS = ["term", "measure", "estimate", "se", "df", "lower", "upper", "p_value", "joint_p_value"]
@@ -35,6 +37,15 @@ def paper_table(estimate: Estimate, found: Reported, level: float) -> pd.DataFra
     )
     rows, events = np.hstack(counts)
     return table[COLUMNS].assign(rows=rows.astype(int), events=events, note=notes)
+
+
+def why_empty(model: Model) -> str:
+    if own := [term.label for term, _ in named_terms(model)]:
+        return (
+            f"The table is empty, since each site has its own {listing(own)}. See coefficients(), "
+            "or fit with shared='*' for one value of each."
+        )
+    return "The table is empty, since the model has no linear term for it. See curve()."
 
 
 def _totals(estimate: Estimate) -> Floats:

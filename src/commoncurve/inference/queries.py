@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from commoncurve.data.columns.values import label
-from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.errors import CommonCurveError, CommonCurveWarning, nearest
 from commoncurve.inference import coefficients as tables
 from commoncurve.inference.curve import curve_table, named_curves, smooth_index
 from commoncurve.inference.group_effects import effects_table, with_wide_factors
@@ -184,9 +185,11 @@ class Queries(RowQueries):
         It has the means of random terms too, and every term of a fit to one site. `joint_p_value`
         is that of `test_terms`, and `rows` and `events` are those of a level, or else all.
         """
-        from commoncurve.inference.paper_table import paper_table
+        from commoncurve.inference.paper_table import paper_table, why_empty
 
         table = paper_table(self.estimate, self._reported, level)
+        if table.empty:
+            warnings.warn(why_empty(self.estimate.model), CommonCurveWarning, stacklevel=2)
         return with_event_column(table, self.estimate.model)
 
     def variance_components(self, level: float = 0.95) -> pd.DataFrame:

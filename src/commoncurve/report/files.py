@@ -84,6 +84,11 @@ def _margins(view: View) -> pd.DataFrame | None:
     return stacked
 
 
+def _nonlinearity(view: View) -> pd.DataFrame | None:
+    rows = [(view.fit.smooths[s], t.p_value, t.description) for s, t in view.tests.linear.items()]
+    return pd.DataFrame(rows, columns=["smooth", "p_value", "test"]) if rows else None
+
+
 def _headed(table: pd.DataFrame, places: list[str], **first: object) -> pd.DataFrame:
     """Call the leading columns `places`, and put the `first` before them."""
     table = table.set_axis([*places, *table.columns[len(places) :]], axis="columns")
@@ -103,8 +108,9 @@ def makers() -> dict[str, Callable[[View], pd.DataFrame | bytes | None]]:
         "surface.csv": _surfaces,
         "surface.svg": _surface_picture,
         "coefficients.csv": lambda view: view.coefficients,
-        "table.csv": lambda view: view.fit.table(view.level),
+        "table.csv": lambda view: view.paper,
         "term_tests.csv": lambda view: view.tests.terms,
+        "nonlinearity.csv": _nonlinearity,
         **{name: partial(_check, name) for name in checks},
         "extremes.csv": lambda view: _stacked([curve.extremes for curve in view.curves]),
         "variance_components.csv": lambda view: view.components,

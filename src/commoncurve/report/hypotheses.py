@@ -11,12 +11,12 @@ import pandas as pd
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.families.wording import Check
+from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.random_effects import site_curve
 from commoncurve.report.curves import MOST_APART, curves_by_term
 from commoncurve.report.text import p_value
 
 if TYPE_CHECKING:
-    from commoncurve.inference.outcome import TestResult
     from commoncurve.inference.queries import Queries
 
 
@@ -25,7 +25,7 @@ def attempt(test: Callable[..., TestResult], *arguments: Any) -> TestResult:
     try:
         return test(*arguments)
     except CommonCurveError as error:
-        return _result(np.nan, str(error))
+        return TestResult(np.nan, np.nan, str(error))
 
 
 def ran(test: TestResult) -> bool:
@@ -37,12 +37,6 @@ def verdict(claim: str, test: TestResult) -> str:
         return f"The test that {claim} was not run. {test.description}"
     shown = f"= {p_value(test.p_value)}".replace("= <", "< ")
     return f"The test that {claim} gives p {shown}."
-
-
-def _result(p: float, description: str) -> TestResult:
-    from commoncurve.inference.outcome import TestResult  # Most summaries need no test.
-
-    return TestResult(np.nan, p, description)
 
 
 class Hypotheses:
@@ -105,7 +99,7 @@ class Hypotheses:
         if curve.has_level or np.isnan(row.p_value):
             return attempt(self.fit.test_curve, 0, curve.name)
         description = f"Penalised likelihood ratio test that {curve.title} is flat."
-        return _result(row.p_value, description)
+        return TestResult(np.nan, row.p_value, description)
 
     def _common(self, s: int) -> TestResult:
         """A random curve is the same at every site if its variance is zero."""
@@ -114,4 +108,4 @@ class Hypotheses:
             return attempt(self.fit.test_common_curve, curve.name)
         row = self.fit.variance_components().set_index("term").loc[[f"s({curve.label})"]].iloc[0]
         description = f"Test that the variance of s({curve.label}) between sites is zero."
-        return _result(row.p_value, description)
+        return TestResult(np.nan, row.p_value, description)

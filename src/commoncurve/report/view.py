@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.engine.fitting.assembly import REFUTED
+from commoncurve.inference.coefficients import reported
+from commoncurve.inference.paper_table import paper_table
 from commoncurve.inference.quantiles import check_level
 from commoncurve.report.curves import Curve, Groups, curves_by_term
 from commoncurve.report.hypotheses import Hypotheses
@@ -91,6 +93,11 @@ class View:
     @cached_property
     def coefficients(self) -> pd.DataFrame:
         return self.fit.coefficients(self.level)
+
+    @cached_property
+    def paper(self) -> pd.DataFrame:
+        """`Fit.table`, which may be empty."""
+        return paper_table(self.estimate, reported(self.estimate), self.level)
 
     @cached_property
     def terms(self) -> pd.DataFrame:

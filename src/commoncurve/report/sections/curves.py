@@ -31,6 +31,8 @@ def _alone(view: View, form: Form, curve: Curve) -> Section:
         f"The curve has {curve.fitted.edf:.1f} effective degrees of freedom.",
         *variants([curve]),
     ]
+    if ran(straight := view.tests.linear[curve.s]):
+        sentences.append(verdict("it is a straight line", straight))
     if curve.multiplier and curve.centred:
         sentences.append(f"Each site adds its own coefficient of {curve.multiplier}.")
     parts: list[Part] = [

@@ -10,7 +10,7 @@ from commoncurve.report.view import View
 
 
 def sections(view: View, form: Form) -> Iterator[Section]:
-    table = view.fit.table(view.level)
+    table = view.paper
     if table.empty:
         return
     events, rows = view.fit.statistics["events"], []
