@@ -255,7 +255,7 @@ def _setting(smooth: Smooth, counts: Histogram) -> Setting:
             f"{middle:g}. Remove any code for missing values, or smooth its logarithm."
         )
     given = smooth.k, smooth.order, smooth.degree, smooth.bandwidth, smooth.penalty
-    return Setting(counts, low, high, *given, smooth.scale, smooth.jump)
+    return Setting(counts, low, high, *given, smooth.scale, smooth.jump, knots=smooth.knots)
 
 
 def site_setup(census: Census, model: Model) -> tuple[SiteSetup, float]:

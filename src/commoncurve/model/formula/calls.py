@@ -28,7 +28,7 @@ BASES = {
 }
 _EVERY_BASIS = ("by", "basis", "penalty", "range")
 _WHOLE_NUMBERS = {"k": (4, 1000), "order": (1, 3), "degree": (1, 10)}
-_SMOOTH_ARGUMENTS = (*_EVERY_BASIS, *_WHOLE_NUMBERS, "bandwidth", "scale", "jump")
+_SMOOTH_ARGUMENTS = (*_EVERY_BASIS, *_WHOLE_NUMBERS, "bandwidth", "scale", "jump", "knots")
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
 _COMPARISONS = {
     ast.Lt: "<",
@@ -53,7 +53,8 @@ _ARGUMENT_ADVICE = {
 _FUNCTION_ADVICE = {
     **dict.fromkeys(("ti", "t2"), "Write te(a, b), and test_surface() for its interaction."),
     **dict.fromkeys(("factor", "as.factor", "ordered"), "Write C(x) for a factor."),
-    **dict.fromkeys(("bs", "ns", "cr", "rcs"), "Write s(w) for a spline."),
+    **dict.fromkeys(("bs", "ns", "cr"), "Write s(w) for a spline."),
+    "rcs": "Write s(w, knots=4) for a restricted cubic spline.",
     **{f"np.{name}": f"Write {name}(x)." for name in FUNCTIONS},
     **dict.fromkeys(("relevel", "Treatment"), "Write C(x, ref='a') to choose the baseline."),
     "poly": "Write x + I(x^2), or s(w, basis='polynomial', degree=2) for the curve.",
@@ -307,6 +308,12 @@ class _Call:
         """One variable, with those arguments of `s` that go with its basis."""
         given = {name: self.setting(name, value) for name, value in arguments.items()}
         smooth = Smooth(self.variable(variable, self.label(variable)), **given)
+        if smooth.knots:
+            if other := [name for name in given if name not in ("knots", "by", "range")]:
+                raise CommonCurveError(
+                    f"knots= fixes the whole spline, so it takes no {other[0]}=."
+                )
+            return replace(smooth, basis="restricted", penalty=0.0)
         for name in given:
             if name not in (*_EVERY_BASIS, *BASES[smooth.basis]):
                 bases = " or ".join(repr(basis) for basis in BASES if name in BASES[basis])
@@ -319,6 +326,16 @@ class _Call:
                 "months. The data's own range, 1 to 12, would make January equal December."
             )
         return smooth
+
+    def knots(self, node: ast.expr) -> int | tuple[float, ...]:
+        listed = node.elts if isinstance(node, ast.Tuple | ast.List) else None
+        values = tuple(self.number("knots", each) for each in listed or ())
+        count = self.number("knots", node) if listed is None else len(values)
+        if count not in range(3, 21) or [*values] != sorted({*values}):
+            raise CommonCurveError(
+                "knots= takes a number from 3 to 20, or so many increasing values in brackets."
+            )
+        return values or int(count)
 
     def setting(self, name: str, node: ast.expr) -> Any:
         """The checked value of one argument of `s`."""
@@ -349,6 +366,8 @@ class _Call:
             if len(ends) != 2 or ends[0] >= ends[1]:
                 raise CommonCurveError("range= needs a low and a high end, as in range=(18, 80).")
             return ends
+        if name == "knots":
+            return self.knots(node)
         value = self.number(name, node)
         if name in _WHOLE_NUMBERS:
             low, high = _WHOLE_NUMBERS[name]

@@ -65,6 +65,7 @@ class Smooth:
     by: Variable | None = None
     scale: str | None = None
     jump: bool | None = None
+    knots: int | tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ class Setting:
     scale: str | None = None
     jump: bool | None = None
     halvings: int = 0
+    knots: int | tuple[float, ...] = ()
 
 
 def from_features(free: Floats, features: Floats, variant: str = "") -> Basis:

@@ -1,4 +1,4 @@
-"""The bases that `s(w, basis=...)` can name."""
+"""The bases that `s(w, basis=...)` can name, and the one that `knots=` implies."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,7 @@ from commoncurve.model.smooths.basis import Candidates, Setting
 from commoncurve.model.smooths.bspline import bspline
 from commoncurve.model.smooths.gaussian import gaussian
 from commoncurve.model.smooths.polynomial import polynomial
+from commoncurve.model.smooths.restricted import restricted
 from commoncurve.model.smooths.sobolev import periodic, sobolev
 
 KINDS: dict[str, Callable[[Setting], Candidates]] = {
@@ -14,4 +15,5 @@ KINDS: dict[str, Callable[[Setting], Candidates]] = {
     "periodic": periodic,
     "gaussian": gaussian,
     "polynomial": polynomial,
+    "restricted": restricted,
 }

@@ -19,6 +19,7 @@ BASES = {
     "periodic": "functions of a periodic kernel",
     "sobolev": "functions of a Sobolev kernel",
     "gaussian": "functions of a Gaussian kernel",
+    "restricted": "functions of a restricted cubic spline",
     "polynomial": "functions of a polynomial kernel",
 }
 RATIO = "by a penalised likelihood ratio"
@@ -146,8 +147,8 @@ def _basis(view: View, smooth: Curve | Groups) -> str:
     each = " each" if curves[1:] else ""
     basis = view.model.formula.smooths[view.model.sources[curves[0].s]].basis
     text = f"{smooth.name}{each} used {functions} {BASES[basis]}"
-    if view.options.method not in ("pooled", "average"):
-        return f"{text}, with no penalty."
+    if view.options.method not in ("pooled", "average") or basis == "restricted":
+        return " ".join([f"{text}, with no penalty.", *variants(curves)])
     how = "fixed in advance"
     if curves[0].term.penalty is None:
         how = f"chosen{' for each' if each else ''} by restricted maximum likelihood"

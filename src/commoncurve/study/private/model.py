@@ -45,6 +45,7 @@ def check_private(plan: Plan, name: str) -> None:
         "sparse=": options.sparse,
         f"vcov={options.vcov!r}": options.vcov != "robust",
         "te()": formula.joints,
+        "knots=": any(s.knots for s in formula.smooths),
         "basis= or penalty=": any(
             s.basis != "bspline" or s.penalty is not None for s in formula.smooths
         ),
