@@ -101,7 +101,7 @@ def gaps(one, other):
         which = {"smooth": variable} | ({"by": by.rstrip("]").split("[")[-1]} if by else {})
         theirs = other.curve(**which)
         ours = one.curve(theirs.iloc[:, 0], **which)
-        tables.append(ours.join(theirs, lsuffix="_x", rsuffix="_y"))
+        tables.append(ours.merge(theirs, left_index=True, right_index=True))
     both = pd.concat(tables).dropna(subset="se_y")
     moved = (both["estimate_x"] - both["estimate_y"]) / both["se_y"]
     return moved.abs().max(skipna=False), (both["se_x"] / both["se_y"] - 1).abs().max(skipna=False)

@@ -54,6 +54,18 @@ def test_every_family_is_among_those():
     assert named >= {name.removesuffix(" ML") for name in KNOWN}
 
 
+def test_sparse_columns_are_too(tmp_path):
+    sim = cc.simulate("paper", n=400, p=30, sites=2)
+    data = {str(site): rows.drop(columns="site") for site, rows in sim.data.groupby("site")}
+    options = {name: value for name, value in sim.options.items() if name != "site"}
+    found, expected = (
+        s.run(tmp_path, data, sim.formula, **options),
+        cc.fit(sim.formula, data, **options),
+    )
+    pd.testing.assert_frame_equal(found.selected(), expected.selected(), rtol=1e-4)
+    assert len(found.selected()) and s.gaps(found, expected)[0] < 0.01
+
+
 def test_a_surface_is_too(codebook):
     found = network.run("y ~ te(w, v) + x", SITES, codebook, exact=True)["model"].surface()
     expected = cc.fit("y ~ te(w, v) + x", SITES).surface()

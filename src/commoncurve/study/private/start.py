@@ -48,7 +48,7 @@ def first_step(cloud: StandIns, times: Sequence[float], purse: Purse) -> tuple[S
         whiten=_whitened(spanned, columns * np.sqrt(weights / weights.sum())[:, None]),
         expected=np.zeros((0, 0)),
         reach=REACH * each,
-        heaviest=float(min(law.heaviest, max(2.5 * mean, 0.5))),
+        heaviest=float(min(law.heaviest, max(1.7 * mean, 0.5))),
         score=1.0,
     )
     ask = structs.replace(ask, reach=ask.reach * _growth(ask, plan.rows * mean, purse))
