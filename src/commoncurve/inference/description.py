@@ -19,7 +19,12 @@ from commoncurve.linalg.groups import members
 from commoncurve.model.coding import MAX_GROUPS
 from commoncurve.model.formula.parser import parse_variable
 from commoncurve.model.formula.syntax import Variable
-from commoncurve.model.smooths.histogram import Histogram, histogram, merge_histograms
+from commoncurve.model.smooths.histogram import (
+    Histogram,
+    counted_quantiles,
+    histogram,
+    merge_histograms,
+)
 
 EVERYONE = "(all)"
 QUARTILES = np.array([0.25, 0.5, 0.75])
@@ -38,14 +43,6 @@ class Summary:
     levels: Mapping[str, float] = field(default_factory=dict)
     figures: Sequence[float] = ()
     noise: float = 0.0
-
-
-def quartiles(values: Floats, counts: Floats) -> Floats:
-    """Those of ordered `values` with these `counts`, by R's and NumPy's default rule."""
-    below = np.cumsum(counts)
-    ranks = QUARTILES * (below[-1] - 1)
-    low, high = (values[np.searchsorted(below, at, "right")] for at in (ranks // 1, -(-ranks // 1)))
-    return np.asarray(low + (high - low) * (ranks % 1))
 
 
 def first_table(summaries: Mapping[str, Mapping[str, Summary]]) -> pd.DataFrame:
@@ -147,5 +144,5 @@ class _Tally:
             levels = _ordered({*self.levels}, declared)
             return Summary(self.missing, {level: self.levels[level] for level in levels})
         sd = np.sqrt(self.squares / (self.count - 1)) if self.count > 1 else np.nan
-        middle = quartiles(self.counts.centres, self.counts.counts.astype(float))
+        middle = counted_quantiles(self.counts.centres, self.counts.counts.astype(float), QUARTILES)
         return Summary(self.missing, figures=[self.count, self.mean, sd, *middle])

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.engine.fitting.assembly import REFUTED
-from commoncurve.inference.coefficients import reported
 from commoncurve.inference.paper_table import paper_table
 from commoncurve.inference.quantiles import check_level
 from commoncurve.report.curves import Curve, Groups, curves_by_term
@@ -97,7 +96,7 @@ class View:
     @cached_property
     def paper(self) -> pd.DataFrame:
         """`Fit.table`, which may be empty."""
-        return paper_table(self.estimate, reported(self.estimate), self.level)
+        return paper_table(self.estimate, self.fit._reported, self.level)
 
     @cached_property
     def terms(self) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import ModuleType
 
 import numpy as np
 from msgspec import structs
@@ -46,9 +47,16 @@ def purses(plan: Plan, name: str, sites: int, spent: Mapping[str, float]) -> dic
     return {key: Purse(budget, sites, spent.get(key, 0.0)) for key, budget in budgets.items()}
 
 
+def _kind(plan: Plan, name: str) -> ModuleType:
+    """The module with this analysis's `lead` and `answer`."""
+    if name in plan.tables:
+        return tables
+    return exact if plan.epsilon is None else private
+
+
 def lead(plan: Plan, name: str, sites: list[str]) -> Exchange[Results]:
-    found = tables if name in plan.tables else exact if plan.epsilon is None else private
-    exchange: Exchange[Results] = found.lead(plan, name, sites, purses(plan, name, len(sites), {}))
+    paying = purses(plan, name, len(sites), {})
+    exchange: Exchange[Results] = _kind(plan, name).lead(plan, name, sites, paying)
     return exchange
 
 
@@ -65,11 +73,8 @@ def next_step(plan: Plan, name: str, sites: list[str], heard: list[Sums]) -> Mes
 
 
 def answer(ask: Message, job: Job) -> Answer:
-    found = (
-        tables if job.name in job.plan.tables else exact if job.plan.epsilon is None else private
-    )
     with threadpool_limits(1), np.errstate(all="ignore"):
-        given: Answer = found.answer(ask, job)
+        given: Answer = _kind(job.plan, job.name).answer(ask, job)
     return given
 
 
@@ -141,8 +146,9 @@ def check_rows(plan: Plan, extract: Extract) -> dict[str, int]:
     for name, model in plan.models.items():
         with _within(plan, name):
             chunk = model_rows(plan, structs.replace(model.options, sparse=()), extract)
+            count = exact.request(plan, model.options)
             for label, factor in chunk.factors.items():
-                places(exact.request(plan, model.options), label, factor)
+                places(count, label, factor)
             if name in unmasked(plan):
                 exact.own_carrier(plan, model.options, extract)
             counts[name] = len(chunk)

@@ -12,13 +12,14 @@ from commoncurve.data.schema import Schema, column_schema
 from commoncurve.data.sources import open_source
 from commoncurve.engine.messages.exchange import Exchange
 from commoncurve.engine.messages.stacks import Message
-from commoncurve.inference.description import EVERYONE, QUARTILES, Summary, first_table, quartiles
+from commoncurve.inference.description import EVERYONE, QUARTILES, Summary, first_table
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.formula.syntax import Variable
 from commoncurve.model.options import check_subset
+from commoncurve.model.smooths.histogram import counted_quantiles
 from commoncurve.study.exact import survey
 from commoncurve.study.plans.plan import Plan
-from commoncurve.study.plans.variables import counting, example, places
+from commoncurve.study.plans.variables import confirmed, counting, example, places
 from commoncurve.study.private import histograms
 from commoncurve.study.private.noise import UNIT, Purse, bounded, indicators, noise_sd
 from commoncurve.study.private.site import added
@@ -36,8 +37,7 @@ def _schema(plan: Plan, name: str) -> Schema:
         replace(v, label=GROUP, factor=True) for v in variables[len(table.columns) :]
     )
     variables += [Variable(PERSON, plan.cluster, (plan.cluster,), True)] if plan.cluster else []
-    schema = column_schema(example(plan), variables, subset=check_subset(table.subset))
-    return replace(schema, rules={k: replace(r, confirmed=True) for k, r in schema.rules.items()})
+    return confirmed(column_schema(example(plan), variables, subset=check_subset(table.subset)))
 
 
 def request(plan: Plan, name: str, sites: list[str]) -> Count:
@@ -155,7 +155,7 @@ def _number(edges: Floats, counts: Floats, moments: Floats, noise: float) -> Sum
         return Summary(missing * (missing > least))
     half, middle, about = (edges[-1] - edges[0]) / 2, np.full(3, np.nan), squares - total**2 / count
     if not noise:
-        middle = quartiles(*survey.centres(edges, counts))
+        middle = counted_quantiles(*survey.centres(edges, counts), QUARTILES)
     elif (law := histograms.Law.of(edges, counts, noise)).people:
         middle = law.quantiles(QUARTILES)
     sd = half * np.sqrt(max(about, 0) / (count - 1)) if about >= least and count > 1 else np.nan

@@ -62,11 +62,6 @@ class Histogram(Struct, frozen=True, forbid_unknown_fields=True):
         padded = np.pad(self.counts, 1)
         return np.maximum(padded[:-2], padded[2:])
 
-    def heap(self, quantile: float) -> float:
-        """The share of the value at this quantile if it is a heap, or else 0."""
-        place = np.searchsorted(np.cumsum(self.counts), quantile * self.counts.sum())
-        return float(self.counts[place] / self.counts.sum() * self.heaped[place])
-
     def edges(self, bins: Bools) -> Floats:
         """In order, the least value in each marked bin and the least above it."""
         floors = _reflect(self.values[bins].view(np.int64))
@@ -113,3 +108,11 @@ def _binned(ordered: Floats, counts: Ints, shift: int, low: float, high: float) 
     starts = np.concatenate([[0], steps.nonzero()[0] + 1])
     floors = _reflect(_reflect(bits[starts]) >> shift << shift).view(np.float64)
     return Histogram(floors, np.add.reduceat(counts, starts), shift, float(low), float(high))
+
+
+def counted_quantiles(values: Floats, counts: Floats | Ints, shares: Floats) -> Floats:
+    """Those of ordered `values` with these `counts`, by R's and NumPy's default rule."""
+    below = np.cumsum(counts)
+    ranks = shares * (below[-1] - 1)
+    low, high = (values[np.searchsorted(below, at, "right")] for at in (ranks // 1, -(-ranks // 1)))
+    return np.asarray(low + (high - low) * (ranks % 1))

@@ -12,7 +12,7 @@ import numpy as np
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.smooths.basis import Basis, Candidates, Setting, from_features
-from commoncurve.model.smooths.histogram import Histogram
+from commoncurve.model.smooths.histogram import Histogram, counted_quantiles
 from commoncurve.model.smooths.spline import Spline
 
 
@@ -33,14 +33,9 @@ def restricted(setting: Setting) -> Candidates:
 
 
 def _at_quantiles(counts: Histogram, count: int) -> Floats:
-    """Harrell's quantiles, which are evenly spaced between the outer two, by R's default rule."""
+    """Harrell's quantiles, which are evenly spaced between the outer two."""
     outer = 0.1 if count == 3 else 0.05 if count < 7 else 0.025
-    ranks = np.linspace(outer, 1 - outer, count) * (counts.counts.sum() - 1)
-    below, above = (
-        counts.centres[np.searchsorted(counts.counts.cumsum(), each, "right")]
-        for each in (np.floor(ranks), np.ceil(ranks))
-    )
-    return np.asarray(below + ranks % 1 * (above - below))
+    return counted_quantiles(counts.centres, counts.counts, np.linspace(outer, 1 - outer, count))
 
 
 def _basis(spline: Spline, knots: Floats, variant: str) -> Basis:

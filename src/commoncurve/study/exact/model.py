@@ -40,9 +40,6 @@ from commoncurve.study.plans.variables import counting, model_rows, model_schema
 from commoncurve.study.protocol.checks import Checker
 from commoncurve.study.rounds import Answer, Count, Job, Results, Sums
 
-# Sites answer no more rounds than this.
-MAX_ROUNDS = 200
-
 
 def beyond_totals(options: Options) -> str:
     """What in a model needs each site's own sums, if anything does."""

@@ -34,10 +34,13 @@ def example(plan: Plan, site: str = "any") -> Source:
     return open_source(pd.DataFrame(columns))
 
 
-def model_schema(plan: Plan, options: Options) -> Schema:
-    """A model's schema. The extract has been checked, so no value needs a second guess."""
-    schema = resolve_schema(example(plan), options, family_given=True)
+def confirmed(schema: Schema) -> Schema:
+    """The extract has been checked, so no value needs a second guess."""
     return replace(schema, rules={k: replace(r, confirmed=True) for k, r in schema.rules.items()})
+
+
+def model_schema(plan: Plan, options: Options) -> Schema:
+    return confirmed(resolve_schema(example(plan), options, family_given=True))
 
 
 def model_rows(plan: Plan, options: Options, extract: Extract) -> Chunk:

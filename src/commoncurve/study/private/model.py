@@ -12,6 +12,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.families import BOUNDED
 from commoncurve.model.coding import random_terms
 from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.formula.syntax import SITE_MEAN
 from commoncurve.study.margins import margins_table, named
 from commoncurve.study.models import check_model
 from commoncurve.study.plans.plan import Plan
@@ -50,7 +51,7 @@ def check_private(plan: Plan, name: str) -> None:
             s.basis != "bspline" or s.penalty is not None for s in formula.smooths
         ),
         "a random curve": random_terms(options)[1],
-        "site_mean()": any(v.label.startswith("site_mean(") for v in formula.predictors),
+        "site_mean()": any(v.label.startswith(SITE_MEAN) for v in formula.predictors),
         "margins other than risks and survival": margins and not (law and law.gives_risks()),
         "rmst=": any(each.rmst for each in margins),
         "margins with cluster=": margins and options.cluster,
