@@ -10,7 +10,7 @@ from commoncurve.errors import CommonCurveError, CommonCurveWarning
 
 if TYPE_CHECKING:
     from commoncurve import datasets, study
-    from commoncurve.api import describe, fit
+    from commoncurve.api import compare, describe, fit
     from commoncurve.data.sources import ReadOptions
     from commoncurve.datasets.simulation import Simulation, simulate
     from commoncurve.inference.outcome import TestResult
@@ -25,6 +25,7 @@ __all__ = [
     "ReadOptions",
     "Simulation",
     "TestResult",
+    "compare",
     "datasets",
     "describe",
     "fit",
@@ -39,6 +40,7 @@ _HOMES = {
     "ReadOptions": "data.sources",
     "Simulation": "datasets.simulation",
     "TestResult": "inference.outcome",
+    "compare": "api",
     "describe": "api",
     "fit": "api",
     "load": "result",

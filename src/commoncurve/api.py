@@ -1,8 +1,8 @@
-"""`fit` and `describe`: check the arguments, open the data, and run the estimator."""
+"""`fit`, `describe` and `compare`: check the arguments, open the data, and run the estimator."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from msgspec import structs
@@ -13,11 +13,14 @@ from commoncurve.engine.fitting.census import small_sites_advice
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
 from commoncurve.model.formula.parser import parse_formula
-from commoncurve.model.options import Options, as_names, check_subset, make_options
+from commoncurve.model.options import Options, as_names, check_column, check_subset, make_options
 from commoncurve.result import Fit
 from commoncurve.run.carriers.carrier import Carrier
 from commoncurve.run.carriers.choice import open_carrier
 from commoncurve.run.dispatch.methods import run
+
+if TYPE_CHECKING:
+    from commoncurve.report.comparison import Comparison
 
 
 def fit(
@@ -38,7 +41,9 @@ def fit(
     family: str = "gaussian",
     quantile: float | None = None,
     weights: str | None = None,
+    strata: str | None = None,
     subset: str | None = None,
+    imputation: str | None = None,
     executor: Any = None,
     threads: int | None = None,
     seed: int = 0,
@@ -75,7 +80,11 @@ def fit(
             `Surv(...)` gives `"cox"` or takes `"fine_gray"`, and `cbind(...)` `"quasibinomial"`.
         quantile: Which quantile, with `family="quantile"`. The default is the median.
         weights: A column of sampling weights.
-        subset: A condition that rows must meet, such as `"age >= 20 & sex == 'F'"`.
+        strata: The column of a survey's strata. Within each, `cluster` names the sampling units.
+        subset: A condition that rows must meet, such as `"age >= 20 & sex == 'F'"`. The others
+            still count in a survey's design.
+        imputation: The column that numbers stacked imputations, such as `".imp"`. Each is fitted,
+            and all results are pooled. Number 0, the incomplete original, is left out.
         executor: A `concurrent.futures.Executor` or a Dask `Client` to do the reading and summing.
         threads: The cores to use. The default is all that this process may.
         seed: Decides splits, folds and simulated critical values.
@@ -98,7 +107,9 @@ def fit(
         family=family,
         quantile=quantile,
         weights=weights,
+        strata=strata,
         subset=subset,
+        imputation=imputation,
         seed=seed,
     )
     if (ids := as_names(id, "id")) and apart is None:
@@ -127,7 +138,11 @@ def describe(
     columns: str | Sequence[str],
     by: str | None = None,
     *,
+    weights: str | None = None,
+    strata: str | None = None,
+    cluster: str | None = None,
     subset: str | None = None,
+    imputation: str | None = None,
     formatted: bool = False,
     read: ReadOptions | None = None,
 ) -> pd.DataFrame:
@@ -137,22 +152,39 @@ def describe(
         data: The rows, in any form that `fit` takes. They are read once, in parts.
         columns: Names, or expressions such as `"age >= 65"`. `"C(stage)"` counts a number's values.
         by: A column that divides the rows into groups, or `"site"` for the names of a mapping.
-        subset: A condition that rows must meet, as in `fit`.
+        weights, strata, cluster, subset, imputation: As in `fit`. With weights, every figure but
+            the counts describes the population. Any of these but `subset` adds the `se` of each
+            mean and percentage.
         formatted: Give text such as `"62.1 (11.3)"`, with a column for each group.
         read: What cannot be detected about files, such as their encoding.
     """
-    from commoncurve.inference.description import describe_source
+    from commoncurve.inference.tallies import describe_source
     from commoncurve.report.first_table import as_text
 
     source = open_source(data, read or ReadOptions())
-    table = describe_source(source, as_names(columns, "columns"), by, check_subset(subset))
+    design = {"weights": weights, "strata": strata, "cluster": cluster, "imputation": imputation}
+    for option, name in design.items():
+        check_column(option, name)
+    table = describe_source(source, as_names(columns, "columns"), by, check_subset(subset), design)
     return as_text(table) if formatted else table
+
+
+def compare(fits: Mapping[str, Fit], *, rank: bool = True) -> "Comparison":
+    """Set fits side by side: their statistics, their shared terms, and their curves in one plot.
+
+    Args:
+        fits: Each under a name, as in `{"crude": first, "adjusted": second}`.
+        rank: Give each one's AIC. Fits of different rows cannot be ranked, and are then an error.
+    """
+    from commoncurve.report.comparison import Comparison
+
+    return Comparison(fits, rank)
 
 
 def _with_people(options: Options, ids: tuple[str, ...]) -> Options:
     """A person's rows are one cluster, unless random effects already tie them."""
     grouped = parse_formula(options.formula).groups or options.intercept == "random"
-    if options.cluster or grouped or not options.robust:
+    if options.cluster_column or grouped or not options.robust:
         return options
     if len(ids) > 1:
         raise CommonCurveError("With several columns in id=, name the person's in cluster= too.")

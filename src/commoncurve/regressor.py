@@ -73,6 +73,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         method: str = "pooled",
         vcov: str = "robust",
         cluster: str | None = None,
+        strata: str | None = None,
         family: str = "gaussian",
         quantile: float | None = None,
         threads: int | None = None,
@@ -90,6 +91,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         self.method = method
         self.vcov = vcov
         self.cluster = cluster
+        self.strata = strata
         self.family = family
         self.quantile = quantile
         self.threads = threads
@@ -192,7 +194,11 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
             return self.formula
         if self.sparse is not None:
             raise CommonCurveError("sparse= needs a formula, to say which columns are not sparse.")
-        names = [f"`{name}`" for name in frame if name not in (self.site, self.cluster, SITE)]
+        names = [
+            f"`{name}`"
+            for name in frame
+            if name not in (self.site, self.cluster, self.strata, SITE)
+        ]
         if not names:
             raise CommonCurveError("X has no column for the curve.")
         return " + ".join([f"s({names[0]})", *names[1:]])

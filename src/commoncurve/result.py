@@ -37,6 +37,7 @@ class Fit(Queries):
     def plot(self, kind: str = "curve", *, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw the `"curve"`, a `"forest"` of a term, or the `"residuals"`.
 
+        Curves are drawn from the 1st to the 99th percentile of their variable, unless `span="all"`.
         Curves by group are drawn together, and `"difference"` draws the level `by=` less the level
         `against=`. `"sites"` draws each site's random curve, and `"departures"` how each differs
         from a curve that all share. `"margins"` draws standardised means, from `data=` and
@@ -58,16 +59,19 @@ class Fit(Queries):
         reference: Reference = None,
         margins: Tables = None,
         profile: pd.DataFrame | None = None,
+        contrast: pd.DataFrame | None = None,
     ) -> None:
         """Write one self-contained HTML file, with the arguments of `summary`.
 
-        `profile` is a table of `profile()`, to show with its funnel.
+        `profile` is a table of `profile()`, to show with its funnel, and `contrast` one of
+        `contrast()`.
         """
         from commoncurve.report.sections import report
         from commoncurve.report.view import View
         from commoncurve.storage.atomic import write_atomically
 
-        write_atomically(path, report(View(self, level, reference, margins, profile)).encode())
+        view = View(self, level, reference, margins, profile, contrast)
+        write_atomically(path, report(view).encode())
 
     def save(self, path: str | os.PathLike[str], *, baselines: bool = True) -> None:
         """Write versioned JSON, which `commoncurve.load` reads.

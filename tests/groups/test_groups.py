@@ -52,7 +52,7 @@ def test_the_factors_effect_is_adjusted_for_the_curves_variable(rows, weights):
     fit = cc.fit("y ~ s(w, by=g)", data, site="site", weights=weights)
     effect = fit.coefficients().set_index("term").loc["g[T.b]"]
     assert abs(effect["estimate"]) < 3 * effect["se"] < 0.15  # Unadjusted, it would be 1.
-    standardised = fit.margins(data, {"g": "b"}, reference={"g": "a"}).iloc[0]
+    standardised = fit.margins(data, {"g": "b"}, reference={"g": "a"}, rows="fixed").iloc[0]
     assert effect["estimate"] == pytest.approx(standardised["estimate"], abs=1e-9)
     assert effect["se"] == pytest.approx(standardised["se"], rel=1e-6)
 

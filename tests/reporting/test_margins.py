@@ -140,8 +140,8 @@ def test_rows_are_never_left_out_in_silence(rows):
     with pytest.raises(cc.CommonCurveError, match=r"300 row.* at 'A' have no prediction"):
         fit.margins(rows, {"flag": [False, True]})
     with pytest.warns(cc.CommonCurveWarning, match="the other 600"):
-        found = fit.margins(rows, {"flag": [False, True]}, undetermined="drop")
-    expected = fit.margins(rows[rows["site"] != "A"], {"flag": [False, True]})
+        found = fit.margins(rows, {"flag": [False, True]}, undetermined="drop", rows="fixed")
+    expected = fit.margins(rows[rows["site"] != "A"], {"flag": [False, True]}, rows="fixed")
     pd.testing.assert_frame_equal(found, expected)
     for data, values, message in [
         (rows.assign(w=rows["w"].mask(rows.index < 5)), {}, r"missing w \(5\)"),

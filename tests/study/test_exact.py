@@ -10,6 +10,7 @@ from study import studies as s
 from validation import network
 
 ROWS = _make_rows().assign(status=lambda r: r.event * (1 + (r.v > 0.6)), set=np.arange(240) // 4)
+ROWS["grade"] = pd.qcut(ROWS.y, 4, labels=False)
 SITES = dict(list(ROWS.groupby("site")))
 CAUSES = "Surv(time, status == 1, competing=status == 2) ~ s(w) + x + g"
 SHARED = {"shared": "*"}
@@ -22,6 +23,7 @@ MODELS = {name: (f"{y} ~ s(w) + x + g", given) for name, (y, given) in FAMILIES.
     "random slopes": ("y ~ s(w) + x", {"intercept": "random", "random": ["x", "s(w)"]}),
     "random events": ("high ~ s(w) + x", SHARED | {"family": "binomial", "intercept": "random"}),
     "random hazards": ("Surv(entry, time, event) ~ s(w) + x", {"random": "x"}),
+    "ordinal": ("grade ~ s(w) + x + g", {"family": "ordinal"}),
     "no curve": ("y ~ x * g", {}),
 }
 
@@ -92,7 +94,7 @@ def test_its_margins_are_the_fits(formula, options, asked, codebook):
         "margins": {"r": {"model": "m", **asked}},
     }
     found = network.run(plan, SITES, codebook, exact=True)["r"]
-    expected = cc.fit(formula, SITES, **options).margins(SITES, **asked)
+    expected = cc.fit(formula, SITES, **options).margins(SITES, **asked, rows="fixed")
     assert (abs(found.estimate - expected.estimate) <= 0.01 * expected.se).all()
     np.testing.assert_allclose(found.se, expected.se, rtol=0.02)
 

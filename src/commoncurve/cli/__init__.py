@@ -15,6 +15,7 @@ import typer
 
 from commoncurve import __version__
 from commoncurve.cli import study
+from commoncurve.cli.compare import compare
 from commoncurve.cli.demo import demo
 from commoncurve.cli.describe import describe
 from commoncurve.cli.fit import fit
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 app.command()(fit)
 app.command()(describe)
+app.command()(compare)
 app.command()(show)
 app.command()(demo)
 app.add_typer(study.app, name="study")

@@ -24,7 +24,11 @@ def describe(
     data: o.Data,
     columns: Columns,
     by: By = None,
+    weights: o.Weights = None,
+    strata: o.Strata = None,
+    cluster: o.Cluster = None,
     subset: o.Subset = None,
+    imputation: o.Imputation = None,
     out: OutFile = None,
     *,
     read: "ReadOptions",
@@ -37,7 +41,17 @@ def describe(
 
     if out is not None and out.exists():
         raise CommonCurveError(f"--out would replace {str(out)!r}. Name a new file.")
-    table = api.describe(data, o.split(columns), by, subset=subset, read=read)
+    table = api.describe(
+        data,
+        o.split(columns),
+        by,
+        weights=weights,
+        strata=strata,
+        cluster=cluster,
+        subset=subset,
+        imputation=imputation,
+        read=read,
+    )
     say(as_text(table).to_string(index=False))
     if out is not None:
         write_atomically(out, to_csv(table))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from commoncurve.cli import options as o
-from commoncurve.cli.margins import Asked
+from commoncurve.cli.margins import Asked, two_settings
 from commoncurve.cli.output import check_out, deliver
 from commoncurve.errors import CommonCurveError
 
@@ -26,10 +26,13 @@ def fit(
     margins: o.Margins = None,
     margins_reference: o.MarginsReference = None,
     margins_scale: o.MarginsScale = None,
+    margins_by: o.MarginsBy = None,
+    margins_rows: o.MarginsRows = None,
     margins_times: o.MarginsTimes = None,
     margins_risk: o.MarginsRisk = False,
     margins_rmst: o.MarginsRmst = False,
     margins_undetermined: o.MarginsUndetermined = "error",
+    contrast: o.Contrast = None,
     profile: o.Profile = False,
     baselines: o.Baselines = True,
     level: o.Level = 0.95,
@@ -42,7 +45,9 @@ def fit(
     exclude: o.Exclude = None,
     cluster: o.Cluster = None,
     weights: o.Weights = None,
+    strata: o.Strata = None,
     subset: o.Subset = None,
+    imputation: o.Imputation = None,
     vcov: o.Vcov = "robust",
     intercept: o.Intercept = "site",
     method: o.Method = "pooled",
@@ -74,7 +79,10 @@ def fit(
         margins_times,
         margins_risk,
         margins_rmst,
+        margins_by,
+        margins_rows,
     )
+    settings = two_settings(formula, contrast)
     if profile and out is None:
         raise CommonCurveError("--profile needs --out, for its table and its funnel plot.")
     if site_per_file and site is not None:
@@ -109,7 +117,9 @@ def fit(
             family=family,
             quantile=quantile,
             weights=weights,
+            strata=strata,
             subset=subset,
+            imputation=imputation,
             executor=executor,
             threads=threads,
             progress=progress,
@@ -121,10 +131,11 @@ def fit(
     try:
         tables = asked.tables(result, rows, level, read, by_site or paths or None)
         compared = result.profile(rows, level, read=read) if profile else None
+        difference = result.contrast(*settings, level) if settings else None
     except CommonCurveError:  # Margins that cannot be given do not cost the fit.
         deliver(shown, out, level, anchors)
         raise
-    deliver(shown, out, level, anchors, tables, compared)
+    deliver(shown, out, level, anchors, tables, compared, difference)
 
 
 def _files(data: list[str], read: "ReadOptions") -> list["File"]:

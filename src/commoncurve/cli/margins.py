@@ -1,4 +1,4 @@
-"""The `--margins` options."""
+"""The `--margins` options, and `--contrast`."""
 
 import math
 import warnings
@@ -25,6 +25,8 @@ class Asked:
     times: list[float] | None = None
     risk: bool = False
     rmst: bool = False
+    by: str | None = None
+    rows: str | None = None
 
     @classmethod
     def of(
@@ -37,9 +39,14 @@ class Asked:
         times: list[str] | None,
         risk: bool,
         rmst: bool,
+        by: str | None,
+        rows: str | None,
     ) -> "Asked":
         """Check what can be checked without a fit."""
-        if not (values or reference or scale or times or risk or rmst) and undetermined == "error":
+        if (
+            not any([values, reference, scale, times, risk, rmst, by, rows])
+            and undetermined == "error"
+        ):
             return cls({}, {}, scale, undetermined)
         from commoncurve.inference.margins import check_choices
         from commoncurve.inference.margins.settings import check_columns
@@ -49,32 +56,57 @@ class Asked:
         given, anchors = _pairs(values, "--margins"), _pairs(reference, "--margins-reference")
         parsed = parse_formula(formula)
         check_columns(parsed, given, anchors)
-        check_choices(scale, undetermined, bool(anchors))
+        check_choices(scale, undetermined, bool(anchors), rows)
         spelt = ("--margins-times", "--margins-rmst" if rmst else "--margins-risk")
         make_options(formula).outcome_family.check_times(bool(times), risk or rmst, spelt)
         at = _times(times) if times else None
-        return cls(given, anchors, scale, undetermined, at, risk, rmst)
+        return cls(given, anchors, scale, undetermined, at, risk, rmst, by, rows)
 
     def tables(
         self, fit: "Fit", data: Any, level: float, read: "ReadOptions", sparse: Any
     ) -> list["pd.DataFrame"]:
-        """The means, and then any comparison. The summary gives their notes."""
-        if not (self.values or self.times):
+        """The means and any comparison, for all rows and then by subgroup."""
+        if not (self.values or self.times or self.by or self.rows):
             return []
         options: dict[str, Any] = {
             "level": level,
             "read": read,
             "sparse": sparse,
             "rmst": self.rmst,
+            "rows": self.rows,
         }
         options |= {"undetermined": self.undetermined, "times": self.times, "risk": self.risk}
         with warnings.catch_warnings(action="ignore", category=CommonCurveWarning):
-            found = [fit.margins(data, self.values, **options)]
-            if self.reference:
-                found += [
-                    fit.margins(data, self.values, self.reference, scale=self.scale, **options)
-                ]
-        return found
+            compared = [self.reference] * bool(self.reference)
+            return [
+                fit.margins(
+                    data,
+                    self.values,
+                    against,
+                    scale=self.scale if against else None,
+                    by=by,
+                    **options,
+                )
+                for by in dict.fromkeys([None, self.by])
+                for against in (None, *compared)
+            ]
+
+
+def two_settings(
+    formula: str, texts: list[str] | None
+) -> tuple[dict[str, str], dict[str, str]] | None:
+    """Read `--contrast` as the arguments of `Fit.contrast`."""
+    if not texts:
+        return None
+    from commoncurve.inference.margins.settings import check_columns
+    from commoncurve.model.formula.parser import parse_formula
+
+    pairs = {name: ",".join(v).split(":") for name, v in _pairs(texts, "--contrast").items()}
+    reference = {name: both[1] for name, both in pairs.items() if both[1:]}
+    if not reference or any(both[2:] for both in pairs.values()):
+        raise CommonCurveError("--contrast takes a value and its reference, as in age=70:50.")
+    check_columns(parse_formula(formula), pairs, reference)
+    return {name: both[0] for name, both in pairs.items()}, reference
 
 
 def _pairs(texts: list[str] | None, option: str) -> dict[str, list[str]]:

@@ -114,8 +114,8 @@ Family = Annotated[
     Option(
         "--family",
         metavar="NAME",
-        help="gaussian, binomial, poisson, negative_binomial, gamma, quantile, fine_gray or "
-        "conditional_logistic. Surv(time, event) or cbind(events, non_events) needs none.",
+        help="gaussian, binomial, poisson, negative_binomial, gamma, quantile, ordinal, fine_gray "
+        "or conditional_logistic. Surv(time, event) or cbind(events, non_events) needs none.",
     ),
 ]
 Quantile = Annotated[
@@ -127,6 +127,14 @@ Quantile = Annotated[
     ),
 ]
 Weights = Annotated[str | None, Option("--weights", metavar="COLUMN", help="Sampling weights.")]
+Strata = Annotated[
+    str | None,
+    Option("--strata", metavar="COLUMN", help="A survey's strata. --cluster names their units."),
+]
+Imputation = Annotated[
+    str | None,
+    Option("--imputation", metavar="COLUMN", help="Numbers stacked imputations, to pool them."),
+]
 Subset = Annotated[
     str | None,
     Option("--subset", metavar="CONDITION", help='Use only the rows that meet it: "age >= 20".'),
@@ -194,8 +202,8 @@ Reference = Annotated[
     Option(
         "--reference",
         metavar="VALUE",
-        help="Show the curve relative to this value. With several variables, as in a surface, "
-        "repeat it as age=50.",
+        help="Show the curve relative to this value, or to its median or minimum. With several "
+        "variables, as in a surface, repeat it as age=50.",
     ),
 ]
 Margins = Annotated[
@@ -218,6 +226,26 @@ MarginsReference = Annotated[
 MarginsScale = Annotated[
     str | None,
     Option("--margins-scale", metavar="KIND", help="Compare by difference, the default, or ratio."),
+]
+MarginsBy = Annotated[
+    str | None,
+    Option("--margins-by", metavar="COLUMN", help="Give the margins of each subgroup as well."),
+]
+MarginsRows = Annotated[
+    str | None,
+    Option(
+        "--margins-rows",
+        metavar="KIND",
+        help="sampled, the default with weights or strata, to add the rows' own error; or fixed.",
+    ),
+]
+Contrast = Annotated[
+    list[str] | None,
+    Option(
+        "--contrast",
+        metavar="COLUMN=VALUE[:REFERENCE]",
+        help="Compare two settings, as in age=70:50. Repeat it for each column that they set.",
+    ),
 ]
 MarginsTimes = Annotated[
     list[str] | None,
@@ -320,18 +348,20 @@ def read_options(
     )
 
 
-def references(texts: list[str] | None) -> dict[str | None, float]:
+def references(texts: list[str] | None) -> dict[str | None, float | str]:
     """Read `--reference` as a value for each curve, under None where it names no curve."""
-    found: dict[str | None, float] = {}
+    found: dict[str | None, float | str] = {}
     for text in texts or ():
         name, _, number = text.rpartition("=")
         try:
             value = float(number)
         except ValueError:
             value = math.nan
-        if not math.isfinite(value):
-            raise CommonCurveError(f"--reference takes a number, as in 50 or age=50, not {text!r}.")
+        if not (math.isfinite(value) or number.strip() in ("median", "minimum")):
+            raise CommonCurveError(
+                f"--reference takes a number, median or minimum, as in 50 or age=50, not {text!r}."
+            )
         if (key := name.strip() or None) in found:
             raise CommonCurveError("--reference is given twice for one curve.")
-        found[key] = value
+        found[key] = value if math.isfinite(value) else number.strip()
     return found

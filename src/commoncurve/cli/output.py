@@ -51,15 +51,16 @@ def deliver(
     fit: "Fit",
     out: Path | None,
     level: float = 0.95,
-    reference: Mapping[str | None, float] | None = None,
+    reference: Mapping[str | None, float | str] | None = None,
     margins: Sequence["pd.DataFrame"] = (),
     profile: "pd.DataFrame | None" = None,
+    contrast: "pd.DataFrame | None" = None,
 ) -> None:
     """Print the summary and, with `out`, write the files."""
     from commoncurve.report import sections
     from commoncurve.report.view import View
 
-    view = View(fit, level, reference, margins, profile)
+    view = View(fit, level, reference, margins, profile, contrast)
     summary = sections.summary(view)
     try:
         if out is not None:

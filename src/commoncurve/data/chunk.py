@@ -26,6 +26,10 @@ class Factor:
     labels: list[str]
     declared: bool = False
 
+    def take(self, index: "Ints | slice") -> "Factor":
+        codes = self.codes[index] if isinstance(index, slice) else self.codes.take(index)
+        return Factor(codes, self.labels, self.declared)
+
     def hashes(self, codes: Ints) -> Ints:
         """A number for each of these codes' labels, which is the same in any chunk."""
         used, places = np.unique(codes, return_inverse=True)
@@ -42,6 +46,7 @@ class Chunk:
     columns, shape (rows, columns), that a site adds to its own: the chosen sparse columns. `cache`
     holds what can be rebuilt from these rows in this order. `causes` has a few values of the
     columns that decide a timed event, as (column, value, whether that was in a row with the event).
+    Of stacked imputations, a chunk holds rows of one `imputation`.
     """
 
     site: Factor
@@ -53,6 +58,7 @@ class Chunk:
     dropped: dict[tuple[str | None, str], int] = field(default_factory=dict)
     extra: Floats | None = None
     causes: frozenset[tuple[str, str, bool]] = frozenset()
+    imputation: str = ""
     cache: dict[object, Any] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
@@ -83,6 +89,7 @@ class Chunk:
             rows=some(self.rows),
             weights=None if self.weights is None else some(self.weights),
             cluster=None if self.cluster is None else cut(self.cluster),
+            imputation=self.imputation,
             extra=None if self.extra is None else some(self.extra),
         )
 

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 import numpy as np
 
-from commoncurve.data.chunk import Factor
 from commoncurve.data.reading import read_values
 from commoncurve.data.schema import column_schema
 from commoncurve.data.sources import Source
@@ -21,12 +20,12 @@ def refuse_stacked(source: Source, used: Collection[str], subset: Variable | Non
     for name in (c for c in source.columns if c.lower() in NAMES and c not in named):
         schema = column_schema(source, [Variable(name, name, (name,), True)], subset=subset)
         seen: set[str] = set()
-        for values in (each[name] for part in source.parts for each in read_values(part, schema)):
-            assert isinstance(values, Factor)
+        for chunk in (each for part in source.parts for each in read_values(part, schema)):
+            values = chunk.factors[name]
             seen |= {values.labels[code] for code in np.unique(values.codes) if code >= 0}
             if len(seen) > 1:
                 raise CommonCurveError(
                     f"The column {name!r} numbers stacked imputations, whose copies would count as "
-                    f"more people. Take one at a time, as with subset='`{name}` == 1', and pool "
-                    "the results by Rubin's rules. If it means something else, drop or rename it."
+                    f"more people. Pool them with imputation={name!r}, or take one with "
+                    f"subset='`{name}` == 1'. If it means something else, drop or rename it."
                 )

@@ -26,15 +26,18 @@ from commoncurve.data.columns.values import (
     label,
     plain,
 )
+from commoncurve.data.converted import Converted, as_own_sites, by_imputation
 from commoncurve.data.formats.layout import WORDING
 from commoncurve.data.part import CHUNK_ROWS, TILE_CELLS, Part
 from commoncurve.data.row_checks import RowChecker
+from commoncurve.data.sampling import sampling_units
 from commoncurve.data.schema import Schema
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.events import as_event, is_chosen
 from commoncurve.model.formula.dates import check_dates
 from commoncurve.model.formula.syntax import Formula
+from commoncurve.model.names import is_original
 from commoncurve.model.options import family_named
 
 # Qualtrics writes two rows under the header, and a row of units may follow.
@@ -47,25 +50,57 @@ def read_chunks(part: Part, schema: Schema) -> Iterator[Chunk]:
     Arrays may be read-only views of the data. The site's labels are those of the rows read,
     whether kept or dropped.
     """
-    return (_chunk(part, schema, *batch) for batch in _batches(part, schema))
-
-
-def read_values(part: Part, schema: Schema) -> Iterator[dict[str, Floats | Factor]]:
-    """Yield the variables of the rows in the subset, by label. A gap is NaN, or the code -1."""
     for columns, start, count in _batches(part, schema):
-        numbers, labels, _ = _convert(part, schema, columns, start)
-        checker = RowChecker(part, np.arange(start, start + count))
-        inside = checker.meets(schema.subset, numbers, labels) if schema.subset else np.ones(count)
-        kept, found = np.flatnonzero(inside == 1), dict[str, Floats | Factor]()
-        for variable in schema.variables:
-            if schema.is_level(variable):
-                found[variable.label] = _take(labels[variable.columns[0]], kept)
-                continue
-            values = checker.computed(variable, numbers, labels)[kept]
-            values = np.where(np.isinf(values), np.nan, values)
-            codes = np.nan_to_num(values, nan=-1).astype(np.int32) if variable.factor else None
-            found[variable.label] = values if codes is None else Factor(codes, [*BITS.values()])
-        yield found
+        for batch in by_imputation(part, schema, _convert(part, schema, columns, start, count)):
+            chunk = _chunk(part, schema, columns, batch)
+            yield as_own_sites(chunk) if schema.formula and schema.imputation else chunk
+
+
+def read_values(part: Part, schema: Schema) -> Iterator[Chunk]:
+    """Yield the rows in the subset, with their gaps. A gap is NaN, or the code -1.
+
+    Only rows that lack a weight or a sampling unit are dropped.
+    """
+    for columns, start, count in _batches(part, schema):
+        for batch in by_imputation(part, schema, _convert(part, schema, columns, start, count)):
+            yield _with_gaps(part, schema, batch)
+
+
+def _with_gaps(part: Part, schema: Schema, batch: Converted) -> Chunk:
+    kept, cluster = np.ones(len(batch.rows), bool), _clusters(part, schema, batch)
+    if schema.subset:
+        kept = RowChecker(part, batch.rows).meets(schema.subset, batch.numbers, batch.labels) == 1
+    for name in {schema.weights, schema.strata, schema.cluster} & batch.gaps.keys():
+        kept &= ~batch.gaps[name or ""]
+    if schema.weights is not None:
+        kept &= batch.numbers[schema.weights] != 0
+    lost: dict[tuple[str | None, str], int] = {(None, OUTSIDE_SUBSET): int((~kept).sum())}
+    batch = batch.take(index := np.flatnonzero(kept))
+    checker, numbers, factors = RowChecker(part, batch.rows), {}, {}
+    for variable in schema.variables:
+        if schema.is_level(variable):
+            factors[variable.label] = batch.labels[variable.columns[0]]
+            continue
+        values = checker.computed(variable, batch.numbers, batch.labels)
+        values = np.where(np.isinf(values), np.nan, values)
+        if variable.factor:
+            codes = np.nan_to_num(values, nan=-1).astype(np.int32)
+            factors[variable.label] = Factor(codes, [*BITS.values()])
+        else:
+            numbers[variable.label] = values
+    weights = None if schema.weights is None else batch.numbers[schema.weights]
+    checker.check_domains(schema, numbers, factors, weights)
+    site, cluster = _site(part, schema, batch), cluster and cluster.take(index)
+    return Chunk(
+        site, numbers, factors, batch.rows, weights, cluster, lost, imputation=batch.imputation
+    )
+
+
+def _clusters(part: Part, schema: Schema, batch: Converted) -> Factor | None:
+    found = None if schema.cluster is None else batch.labels[schema.cluster]
+    if schema.strata is None:
+        return found
+    return sampling_units(batch.labels[schema.strata], found, part, batch.rows)
 
 
 def _batches(part: Part, schema: Schema) -> Iterator[tuple[Mapping[str, Column], int, int]]:
@@ -78,33 +113,29 @@ def _batches(part: Part, schema: Schema) -> Iterator[tuple[Mapping[str, Column],
         yield dict.fromkeys(schema.narrow, Column(pa.nulls(0), Style())), 0, 0
 
 
-def _chunk(
-    part: Part, schema: Schema, columns: Mapping[str, Column], start: int, count: int
-) -> Chunk:
-    numbers, labels, gaps = _convert(part, schema, columns, start)
-    site = _site(part, schema, labels, count)
+def _chunk(part: Part, schema: Schema, columns: Mapping[str, Column], batch: Converted) -> Chunk:
+    numbers, labels, gaps = batch.numbers, batch.labels, batch.gaps
+    site, cluster = _site(part, schema, batch), _clusters(part, schema, batch)
     causes = [(f"missing {name}", gaps[name]) for name in schema.needed if name in gaps]
     if part.match is not None:  # These come after a missing site, and before any other gap.
-        lost = [(cause, rows[start : start + count]) for cause, rows in part.match.lost.items()]
+        lost = [(cause, rows[batch.rows]) for cause, rows in part.match.lost.items()]
         place = int(schema.site in gaps)
         causes[place:place] = lost
     if (subset := schema.subset) is not None:
-        inside = RowChecker(part, np.arange(start, start + count)).meets(subset, numbers, labels)
+        inside = RowChecker(part, batch.rows).meets(subset, numbers, labels)
         unknown = [
             (f"missing {n}", gaps[n] & np.isnan(inside)) for n in subset.columns if n in gaps
         ]
         place = int(schema.site in gaps)
         causes[place:place] = [*unknown, (OUTSIDE_SUBSET, inside != 1)]
+    if is_original(batch.imputation):
+        causes.insert(0, ("the incomplete original", np.ones(len(batch.rows), bool)))
     if schema.weights is not None:
         causes.append(("zero weight", numbers[schema.weights] == 0))
     kept, dropped = _drop(site, causes)
-    if kept is None:
-        rows: Ints = np.arange(start, start + count)
-    else:
-        rows = kept + start
-        numbers = {name: values.take(kept) for name, values in numbers.items()}
-        labels = {name: _take(factor, kept) for name, factor in labels.items()}
-        site = _take(site, kept)
+    if kept is not None:
+        batch, site, cluster = batch.take(kept), site.take(kept), cluster and cluster.take(kept)
+    numbers, labels, rows = batch.numbers, batch.labels, batch.rows
 
     checker = RowChecker(part, rows)
     values, factors = {}, {}
@@ -119,12 +150,15 @@ def _chunk(
     if schema.formula and (y := factors.get(key := schema.formula.response.label)) and y.declared:
         name = schema.formula.response.columns[0]
         ordered = getattr(columns[name].values.type, "ordered", False)
-        chosen = is_chosen(y.labels, schema.rule_for(name, part.table).named, ordered)
+        codes = schema.rule_for(name, part.table).named
+        ranked = family_named(schema.family).outcome.ranked(schema.formula)
+        chosen = bool(codes and ranked) or is_chosen(y.labels, codes, ordered)
         factors[key] = replace(y, declared=chosen)
     weights = None if schema.weights is None else numbers[schema.weights]
     checker.check_domains(schema, values, factors, weights)
-    cluster = None if schema.cluster is None else labels[schema.cluster]
-    chunk = Chunk(site, values, factors, rows, weights, cluster, dropped)
+    chunk = Chunk(
+        site, values, factors, rows, weights, cluster, dropped, imputation=batch.imputation
+    )
     causes_seen = frozenset(_causes(schema, values, numbers, labels))
     return replace(_observed(chunk, schema), causes=causes_seen)
 
@@ -154,9 +188,9 @@ def _observed(chunk: Chunk, schema: Schema) -> Chunk:
 
 
 def _convert(
-    part: Part, schema: Schema, columns: Mapping[str, Column], start: int
-) -> tuple[dict[str, Floats], dict[str, Factor], dict[str, Bools]]:
-    """Return the numbers, the labels, and the gaps of each column that has any."""
+    part: Part, schema: Schema, columns: Mapping[str, Column], start: int, count: int
+) -> Converted:
+    """Read each column as numbers or as labels, and find its gaps."""
     numbers, labels, gaps, dates = {}, {}, {}, set()
     is_start = not (start or part.first_row)
     try:
@@ -200,7 +234,7 @@ def _convert(
         raise part.bad_value(name, start, error) from None
     if dates and schema.formula and not any(gaps[n].all() for n in schema.times & gaps.keys()):
         check_dates(schema.formula, dates)
-    return numbers, labels, gaps
+    return Converted(numbers, labels, gaps, np.arange(start, start + count))
 
 
 def _advise_on_outcome(error: BadValueError, name: str, formula: Formula | None) -> None:
@@ -267,7 +301,8 @@ def _refuse_doubtful(factor: Factor, style: Style, numbers: list[Column]) -> Non
             )
 
 
-def _site(part: Part, schema: Schema, labels: Mapping[str, Factor], count: int) -> Factor:
+def _site(part: Part, schema: Schema, batch: Converted) -> Factor:
+    labels, count = batch.labels, len(batch.rows)
     if schema.site is None:
         return Factor(np.zeros(count, np.int32), [part.site or ONLY_SITE])
     site = labels[schema.site]
@@ -275,10 +310,6 @@ def _site(part: Part, schema: Schema, labels: Mapping[str, Factor], count: int) 
         named = to_factor(part.folder_column(schema.site, 1), schema.rule_for(schema.site, ""))
         return Factor(site.codes, named.labels)
     return used_only(site) if site.declared else site
-
-
-def _take(factor: Factor, index: Ints) -> Factor:
-    return Factor(factor.codes.take(index), factor.labels, factor.declared)
 
 
 def _drop(

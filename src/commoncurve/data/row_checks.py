@@ -109,8 +109,12 @@ class RowChecker:
         values: Mapping[str, Floats],
         factors: Mapping[str, Factor],
     ) -> None:
-        response = formula.response.label
-        if response in factors and len(found := used_only(factors[response]).labels) > 2:
+        response, ranked = formula.response.label, family_named(family).outcome.ranked(formula)
+        if (
+            response in factors
+            and not ranked
+            and len(found := used_only(factors[response]).labels) > 2
+        ):
             raise too_many_values(formula, sorted(found))
         for name, bad, advice in family_named(family).faults(formula, values):
             self._refuse(name, values[name], bad, advice)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from commoncurve.data.columns.codebooks import with_value_labels
 from commoncurve.data.columns.codings import names_ids
@@ -29,12 +30,13 @@ DEFAULT_SITE_COLUMN = "site"
 class Schema:
     """`factors` holds the labels of the variables that are factors; the rest are numbers.
 
-    `formula` is None in prediction, which reads no outcome. `site`, `weights` and `cluster` name
-    columns. `ranges` holds (label, low, high) for each smooth that must stay in its range, and
-    `rules` says how to read the columns that `rule` does not serve. `complete` says that the rows
-    are known to have no gaps. The columns `times` may hold dates or durations. `plink` says that
-    some table is PLINK's, and `whole_counts` that the counts of `cbind` may have no fractions.
-    `excluded` counts the sparse columns that the user left out. Rows must meet any `subset`.
+    `formula` is None in prediction, which reads no outcome. `site`, `weights`, `cluster`, `strata`
+    and `imputation` name columns. `ranges` holds (label, low, high) for each smooth that must stay
+    in its range, and `rules` says how to read the columns that `rule` does not serve. `complete`
+    says that the rows are known to have no gaps. The columns `times` may hold dates or durations.
+    `plink` says that some table is PLINK's, and `whole_counts` that the counts of `cbind` may have
+    no fractions. `excluded` counts the sparse columns that the user left out. Rows must meet any
+    `subset`.
     """
 
     variables: tuple[Variable, ...]
@@ -54,6 +56,8 @@ class Schema:
     whole_counts: bool = False
     excluded: int = 0
     subset: Variable | None = None
+    strata: str | None = None
+    imputation: str | None = None
 
     def rule_for(self, name: str, table: str) -> Rule:
         return self.rules.get(name, self.rule).within(table)
@@ -71,7 +75,9 @@ class Schema:
 
     @cached_property
     def label_columns(self) -> tuple[str, ...]:
-        return _distinct([self.site, *self.level_columns, self.cluster])
+        return _distinct(
+            [self.site, *self.level_columns, self.cluster, self.strata, self.imputation]
+        )
 
     @cached_property
     def number_columns(self) -> tuple[str, ...]:
@@ -82,12 +88,14 @@ class Schema:
     def needed(self) -> tuple[str, ...]:
         """The columns that a row needs, in the order in which a gap is blamed on them."""
         used = (name for variable in self.variables for name in variable.columns)
-        return _distinct([self.site, *used, self.weights, self.cluster])
+        return _distinct([self.site, *used, self.weights, self.strata, self.cluster])
 
     @cached_property
     def narrow(self) -> tuple[str, ...]:
         """Every column that is read, but for the sparse ones."""
-        return _distinct([*self.needed, *(self.subset.columns if self.subset else ())])
+        return _distinct(
+            [*self.needed, *(self.subset.columns if self.subset else ()), self.imputation]
+        )
 
     @property
     def _evaluated(self) -> tuple[Variable, ...]:
@@ -114,17 +122,24 @@ def resolve_schema(
         )
     response = formula.response
     labelled = options.outcome_family.outcome.labelled(formula)
-    if response.factor and response not in labelled:
-        raise CommonCurveError(f"The response {response.label!r} needs family='binomial'.")
+    ranked = options.outcome_family.outcome.ranked(formula)
+    if response.factor and response not in (*labelled, *ranked):
+        raise CommonCurveError(
+            f"The response {response.label!r} needs family='binomial' or 'ordinal'."
+        )
     variables = options.variables
     schema = Schema(
         variables,
-        frozenset(variable.label for variable in variables if variable.factor),
+        frozenset(
+            variable.label for variable in variables if variable.factor or variable in ranked
+        ),
         formula=formula,
         family=options.family,
         site=options.site,
         weights=options.weights,
-        cluster=options.cluster,
+        cluster=options.cluster_column,
+        strata=options.strata,
+        imputation=options.imputation,
         ranges=tuple(
             (smooth.variable.label, *smooth.range)
             for smooth in formula.smoothed
@@ -161,10 +176,14 @@ def column_schema(
     numbers: Collection[str] = (),
     subset: Variable | None = None,
     times: Collection[str] = (),
+    design: Mapping[str, Any] = {},
 ) -> Schema:
-    """Describe some variables outside a model. The bare columns in `numbers` must hold those."""
+    """Describe some variables outside a model. The bare columns in `numbers` must hold those.
+
+    `design` names any columns of weights, clusters, strata and imputations.
+    """
     named = frozenset(variable.label for variable in variables if variable.factor)
-    schema = Schema(tuple(variables), named, subset=subset, times=frozenset(times))
+    schema = Schema(tuple(variables), named, subset=subset, times=frozenset(times), **design)
     _require(source, schema.narrow)
     undecided = {v.label for v in variables if v.expression == v.label} - named - {*numbers}
     return _with_factors(*_surveyed(source, schema, undecided))
@@ -193,11 +212,13 @@ def prediction_schema(
     sparse: tuple[str, ...],
     needs_site: bool,
     levels: Mapping[str, Sequence[str]] | None = None,
+    design: Mapping[str, Any] = {},
 ) -> Schema:
     """Describe new rows, which need no response, weights or cluster, with the kinds of the fit.
 
     They keep to any subset in the `options`. Labels are spelt as the fit's `levels` are. The caller
-    checks for the `sparse` columns, since a row needs only those that its site uses.
+    checks for the `sparse` columns, since a row needs only those that its site uses. `design` is
+    as in `column_schema`.
     """
     site = None
     if needs_site and not source.named_sites:
@@ -212,11 +233,11 @@ def prediction_schema(
     schema = Schema(
         variables, kept, tuple(sparse), family=options.family, site=site, times=_times(formula)
     )
-    schema = replace(schema, subset=options.condition)
+    schema = replace(schema, subset=options.condition, **design)
     _require(source, schema.narrow)
     # One `missing=` may serve a fit and its predictions, which lack some of the fit's columns.
     outcomes = (name for v in formula.outcomes for name in v.columns)
-    absent = (*outcomes, options.weights, options.cluster)
+    absent = (*outcomes, options.weights, options.cluster, options.strata, options.imputation)
     schema, _ = _with_rules(source, schema, (), _distinct([*absent, options.site, *options.sparse]))
     rules = {name: schema.rule_for(name, "") for name in schema.narrow}
     evidence = survey([part for part in source.parts if part.is_file], rules, ())

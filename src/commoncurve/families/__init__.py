@@ -14,6 +14,7 @@ from commoncurve.families.gamma import Gamma
 from commoncurve.families.gaussian.family import Gaussian
 from commoncurve.families.matched import MatchedSets
 from commoncurve.families.negative_binomial import NegativeBinomial
+from commoncurve.families.ordinal.family import Ordinal
 from commoncurve.families.poisson import Poisson
 from commoncurve.families.quantile.family import LeastSquaresStart
 from commoncurve.model.formula.syntax import Formula
@@ -26,6 +27,7 @@ FAMILIES: dict[str, Family] = {
     "negative_binomial": NegativeBinomial(),
     "gamma": Gamma(),
     "quantile": LeastSquaresStart(),
+    "ordinal": Ordinal(),
     "cox": Cox(),
     "fine_gray": FineGray(),
     "conditional_logistic": MatchedSets(),

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from commoncurve.families.cox.followed import Followed
     from commoncurve.inference.margins.measures import Mean
     from commoncurve.inference.outcome import TestResult
+    from commoncurve.linalg.sparse_rows import SparseRows
     from commoncurve.model.formula.syntax import Formula, Variable
     from commoncurve.model.options import Options
     from commoncurve.model.terms import AnyTerm
@@ -160,6 +161,14 @@ class Family(Distribution):
         pairs = zip(census.survey.names, intercepts, strict=True)
         return {name: census.idle_cause(value) for name, value in pairs if np.isinf(value)}
 
+    def with_terms(self, terms: list[AnyTerm], levels: list[str]) -> list[AnyTerm]:
+        """The formula's terms and any of the family's own, given the outcome's `levels`."""
+        return terms
+
+    def tested_terms(self, model: Model) -> list[AnyTerm]:
+        """Those that `finish` may add to the common ones, to test for them."""
+        return []
+
     def design(self, terms: list[AnyTerm]) -> Design:
         return Design(terms)
 
@@ -191,6 +200,10 @@ class Family(Distribution):
         """The loss of a block of rows, with its gradient and its information."""
         random = at.reduction is not None and at.reduction.random is not None
         return (expand_averaged if random else expand_rows)(self, rows, at)
+
+    def score_rows(self, rows: Rows, at: Predictors) -> tuple[SparseRows, Floats]:
+        """A design and a number for each row, whose product is its score once the fit stands."""
+        return rows.design, rows.counted(self.derivatives(at.y, at.eta)[0])
 
     def expand_spread(
         self, rows: Rows, at: Predictors, spread: Spread, fixed: Floats | None
@@ -318,6 +331,10 @@ class Family(Distribution):
         """What the family adds to a fit's statistics."""
         return {}
 
+    def likelihood_kind(self, estimate: Estimate) -> object:
+        """Two fits' likelihoods can be compared only if this is equal."""
+        return type(self.outcome)
+
     @property
     def scoring(self) -> tuple[str, dict[str, float]]:
         """The function of `sklearn.metrics` that scores its predictions, and its arguments."""
@@ -326,6 +343,12 @@ class Family(Distribution):
     def uninformed(self, estimate: Estimate) -> Bools:
         """Marks the sites that can estimate nothing, for want of events."""
         return np.zeros(len(estimate.names), bool)
+
+    def predict(self, estimate: Estimate, source: Source, **options: Any) -> Any:
+        """`Fit.predict`."""
+        from commoncurve.inference.prediction.means import predict
+
+        return predict(estimate, source, **options)
 
     def predict_at(
         self, estimate: Estimate, source: Source, times: ArrayLike, **options: Any
@@ -353,7 +376,9 @@ class Family(Distribution):
         return self.measure(estimate, times, risk, rmst)
 
     def test_proportional(self, estimate: Estimate) -> TestResult:
-        raise CommonCurveError("test_proportional is for Cox models, as in Surv(time, event) ~ ...")
+        raise CommonCurveError(
+            "test_proportional is for Cox models, as in Surv(time, event) ~ ..., and ordinal ones."
+        )
 
     def followed(self, estimate: Estimate, source: Source, what: str) -> Followed:
         """Some rows with their follow-up, for `what` needs it."""

@@ -102,7 +102,8 @@ class MatchedSets(Stratified):
             "random effects": options.random or parse_formula(options.formula).groups,
             "sparse=": options.sparse,
             "weights=": options.weights,
-            "cluster=": options.cluster,
+            "strata=": options.strata,
+            "cluster=": options.cluster_column,
             f"vcov={options.vcov!r}": options.vcov not in ("robust", "model", "likelihood"),
         }
         if refused := [name for name, value in given.items() if value]:

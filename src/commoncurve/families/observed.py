@@ -1,4 +1,4 @@
-"""What Cox and quantile models share: their information is observed, and not expected."""
+"""What Cox, ordinal and quantile models share: their information is observed, and not expected."""
 
 import numpy as np
 
@@ -26,7 +26,8 @@ class ObservedInformation(Family):
 
     def check_separate_fits(self) -> None:
         raise CommonCurveError(
-            "statistic='mean' rejects too often in a Cox or quantile fit. Use statistic='combined'."
+            "statistic='mean' rejects too often in a Cox, ordinal or quantile fit. Use "
+            "statistic='combined'."
         )
 
     def weighing(self, information: Floats, sizes: Floats) -> Floats:

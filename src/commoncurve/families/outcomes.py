@@ -39,6 +39,10 @@ class Outcome:
         """The response, if it may be given as two labels."""
         return ()
 
+    def ranked(self, formula: Formula) -> tuple[Variable, ...]:
+        """The response, if it is any number of labels, in an order."""
+        return ()
+
     def amounts(self, formula: Formula) -> tuple[Variable, ...]:
         """The response, if a few wild values could rule its sum of squares."""
         return (formula.response,)

@@ -82,6 +82,10 @@ class Stratified(ObservedInformation, Poisson):
         _check_events(totals.outcome, model.formula.response.label, model.levels)
         return 0.0
 
+    def likelihood_kind(self, estimate: Estimate) -> object:
+        """It is conditional on what each site holds."""
+        return type(self), estimate.names
+
     def uninformed(self, estimate: Estimate) -> Bools:
         if estimate.site_events is None:  # A study does not know them.
             return super().uninformed(estimate)

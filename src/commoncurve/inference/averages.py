@@ -27,6 +27,9 @@ class Linearised:
 
     `further` has the gradients in any other errors, which are independent and of variance 1. Those
     in the coefficients of a `competing` cause are independent of all these.
+
+    Where the rows were sampled, `sampled` (G, 2, U) has each independent unit's a and c, as in
+    `margins.sampled`, on so many `unit_degrees` of freedom.
     """
 
     values: Floats
@@ -34,6 +37,8 @@ class Linearised:
     own: Floats
     further: Floats
     competing: "Linearised | None" = None
+    sampled: Floats | None = None
+    unit_degrees: float = np.inf
 
     def mapped(self, linear: Callable[[Floats], Floats]) -> "Linearised":
         """After a linear map along the values."""
@@ -41,17 +46,25 @@ class Linearised:
             linear, (self.values, self.common, self.own, self.further)
         )
         competing = self.competing and self.competing.mapped(linear)
-        return Linearised(values, common, own, further, competing)
+        sampled = None if self.sampled is None else linear(self.sampled)
+        return Linearised(values, common, own, further, competing, sampled, self.unit_degrees)
 
 
 def errors_of(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
     """The standard errors (G,) and Satterthwaite's degrees of freedom."""
     errors, degrees = _of_one_cause(estimate, found)
-    if estimate.competing is None or found.competing is None:
+    if estimate.competing is not None and found.competing is not None:
+        others, theirs = _of_one_cause(estimate.competing, found.competing)
+        spread = errors**4 / degrees + others**4 / theirs
+        errors, degrees = np.hypot(errors, others), _satterthwaite(errors**2 + others**2, spread)
+    if found.sampled is None:
         return errors, degrees
-    others, theirs = _of_one_cause(estimate.competing, found.competing)
-    spread = errors**4 / degrees + others**4 / theirs
-    return np.hypot(errors, others), _satterthwaite(errors**2 + others**2, spread)
+    # The squares of c are another estimate of the variance so far, and may not exceed it.
+    (of_rows, scored), crossed = np.square(found.sampled).sum(axis=2).T, found.sampled.prod(axis=1)
+    crossed = crossed.sum(axis=1) * np.minimum(errors / np.sqrt(np.maximum(scored, 1e-300)), 1)
+    both = np.column_stack([degrees, np.full(len(degrees), max(found.unit_degrees, 1))])
+    degrees = _harmonic(both, np.column_stack([errors**2, of_rows]), 1.0)
+    return np.sqrt(np.maximum(errors**2 + of_rows + 2 * crossed, 0)), degrees
 
 
 def _of_one_cause(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats]:
@@ -81,7 +94,7 @@ def _of_one_cause(estimate: Estimate, found: Linearised) -> tuple[Floats, Floats
 
     spread = from_sites**2 / own_degrees + from_theta**2 / _theta_degrees(estimate, loading)
     degrees = _satterthwaite(from_sites + from_theta, spread)
-    most = estimate.clusters - 1 if estimate.clusters else estimate.residual_degrees
+    most = estimate.most_degrees
     errors = np.where(assumed > MAX_ASSUMED * variance, np.nan, np.sqrt(variance))
     return errors, np.clip(degrees, 1, max(most, 1))
 

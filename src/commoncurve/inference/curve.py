@@ -182,3 +182,28 @@ def as_numbers(values: ArrayLike, name: str) -> Floats:
     if np.isinf(numbers).any():
         raise CommonCurveError(f"{name} holds an infinite value.")
     return numbers
+
+
+def percentiles(estimate: Estimate, s: int) -> Floats:
+    """The 1st, 50th and 99th of a curve's variable. Older fits know them only to a bin."""
+    if (known := estimate.curves[s].percentiles) is not None:
+        return known
+    below = np.append(0, estimate.curves[s].density.cumsum())
+    unit = np.interp(np.array([0.01, 0.5, 0.99]) * below[-1], below, np.linspace(0, 1, len(below)))
+    return estimate.model.smooths[s].spline.from_unit(unit)
+
+
+def reference_point(estimate: Estimate, s: int, reference: float | str | None) -> float | None:
+    """The value that "median" or "minimum" stands for. A number is returned as it is."""
+    if not isinstance(reference, str):
+        return reference
+    if reference not in ("median", "minimum"):
+        raise CommonCurveError(
+            f"reference must be a number, 'median' or 'minimum', not {reference!r}."
+        )
+    if reference == "median":
+        return float(percentiles(estimate, s)[1])
+    from commoncurve.inference.extremes import lowest
+
+    spline, columns = estimate.model.smooths[s].spline, estimate.model.design.smooths[s]
+    return float(spline.from_unit(np.array([lowest(spline, estimate.theta[columns])]))[0])

@@ -38,7 +38,7 @@ def extreme_table(estimate: Estimate, s: int, level: float, kinds: Sequence[str]
     draws = _draws(estimate, s) if known and not _may_be_flat(estimate, s, level) else None
     rows = []
     for kind in kinds:
-        place = _lowest(spline, SIGNS[kind] * theta)
+        place = lowest(spline, SIGNS[kind] * theta)
         if draws is None:
             ends, note = ([0.0, 1.0], FLAT) if known else ([np.nan, np.nan], NO_INTERVAL)
         else:
@@ -80,7 +80,7 @@ def _finer(grid: Floats, first: int, last: int) -> Floats:
     return np.linspace(grid[max(first - 1, 0)], grid[min(last + 1, len(grid) - 1)], POINTS)
 
 
-def _lowest(spline: Spline, theta: Floats) -> float:
+def lowest(spline: Spline, theta: Floats) -> float:
     grid = _grid(spline)
     for _ in range(2):
         best = int((spline.unit_matrix(grid) @ theta).argmin())

@@ -36,7 +36,9 @@ def mean_errors(
     degrees = (from_site + from_curve) ** 2 / np.maximum(spread, 1e-300)  # Satterthwaite
     if estimate.clusters and len(named) and named.max() < 1:
         variance = np.full(len(own), np.nan)
-    return np.sqrt(np.maximum(variance, 0)), degrees
+    return np.sqrt(np.maximum(variance, 0)), np.minimum(
+        degrees, estimate.most_degrees if estimate.strata else np.inf
+    )
 
 
 def mean_levels(estimate: Estimate, site: Ints) -> Floats:

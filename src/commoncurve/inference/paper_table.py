@@ -7,7 +7,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import listing
 from commoncurve.inference.coefficients import Reported, coefficient_table
 from commoncurve.inference.ratios import as_ratios
-from commoncurve.inference.term_tests import named_terms, wald_test
+from commoncurve.inference.term_tests import named_terms, trend_test, wald_test
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.design import Model
 from commoncurve.model.terms import LinearTerm
@@ -22,10 +22,13 @@ def paper_table(estimate: Estimate, found: Reported, level: float) -> pd.DataFra
     table = table[table["site"].isna() | (alone & (table["site"] == estimate.names[0]))]
     table = (as_ratios(table, model) if ratio else table).drop_duplicates("term").set_index("term")
     names, joint, notes, counts = [], [], [], [np.zeros((2, 0))]
+    trends: dict[str, float] = {}
     for term, columns in named_terms(model):
         if term.scope == "common" or alone:
             names += term.names
             joint += [wald_test(estimate, found, term, columns).p_value] * len(columns)
+            if (trend := trend_test(estimate, found, term, columns)) is not None:
+                trends |= dict.fromkeys(term.names, trend.p_value)
             counts.append(_counts(estimate, term, columns))
             remarks = [
                 *_baselines(estimate, term, counts[-1]),
@@ -36,7 +39,8 @@ def paper_table(estimate: Estimate, found: Reported, level: float) -> pd.DataFra
         table.loc[names].reset_index().assign(measure=ratio or "difference", joint_p_value=joint)
     )
     rows, events = np.hstack(counts)
-    return table[COLUMNS].assign(rows=rows.astype(int), events=events, note=notes)
+    table = table[COLUMNS].assign(**{"trend_p_value": table["term"].map(trends)} if trends else {})
+    return table.assign(rows=rows.round().astype(int), events=events, note=notes)
 
 
 def why_empty(model: Model) -> str:

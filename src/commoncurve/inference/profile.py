@@ -100,6 +100,7 @@ def _check(estimate: Estimate) -> None:
         "it takes no weights=, cluster= or sparse=": options.weights
         or options.cluster
         or estimate.sparse,
+        "it takes no imputation=": options.imputation,
         "site_mean() would adjust away part of each site's effect": bool(model.design.averaged),
     }
     if reason := next((text for text, holds in reasons.items() if holds), ""):

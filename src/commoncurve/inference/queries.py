@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from commoncurve.data.columns.values import label
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, nearest
 from commoncurve.inference import coefficients as tables
-from commoncurve.inference.curve import curve_table, named_curves, smooth_index
+from commoncurve.inference.curve import curve_table, named_curves, reference_point, smooth_index
 from commoncurve.inference.group_effects import effects_table, with_wide_factors
 from commoncurve.inference.lookalikes import label_notes
 from commoncurve.inference.quantiles import check_level
@@ -37,7 +37,7 @@ class Queries(RowQueries):
         self,
         at: ArrayLike | None = None,
         level: float = 0.95,
-        reference: float | None = None,
+        reference: float | str | None = None,
         derivative: int = 0,
         smooth: str | None = None,
         *,
@@ -51,7 +51,8 @@ class Queries(RowQueries):
         `lower` and `upper` hold at each point, and `band_lower` and `band_upper` over the whole
         range at once. With `reference`, the table gives the contrast with that value. With a log
         or logit link that contrast is a ratio, unless `scale="link"`; `se` is always on the link
-        scale.
+        scale. The reference may be `"median"` or `"minimum"`. The table's `attrs` give that value,
+        which the intervals take as fixed.
 
         `by` names a level of `s(w, by=factor)`. With `against`, the table gives that curve less
         another level's, with the factor's own effect. For `s(w, by=number)`, `by` names the number,
@@ -79,7 +80,9 @@ class Queries(RowQueries):
             scale == "ratio" or (contrast and not scale),
             None if site is None else self._place(site),
         )
-        table = curve_table(self.estimate, at, level, reference, derivative, s, ratio, j, other)
+        anchor = reference_point(self.estimate, s, reference)
+        table = curve_table(self.estimate, at, level, anchor, derivative, s, ratio, j, other)
+        table.attrs |= {} if anchor is None else {"reference": anchor}
         return with_event(table, model)
 
     def surface(
@@ -290,7 +293,7 @@ class Queries(RowQueries):
         return within_test(self.estimate, level)
 
     def test_proportional(self) -> TestResult:
-        """Test that no hazard ratio of a Cox model changes with time. `table` has each term."""
+        """Test proportional hazards or, for an ordered outcome, odds. `table` has each term."""
         return self.estimate.model.family.test_proportional(self.estimate)
 
     @property

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.inference.rubin import pooled_shares
 from commoncurve.model.events import with_event
 from commoncurve.model.options import as_names
 
@@ -40,23 +42,24 @@ class RowQueries:
         of surviving past each: an array (rows, times), or a table with a row for each pair.
         `risk` gives one minus that, which with `competing=` is the cumulative incidence.
 
+        An ordered outcome gives the probability of each level, in the same two forms.
+
         `sparse` holds the sparse columns if `data` does not. `id` is the fit's by default.
 
         If every term is shared or random, a new site gets the means, and an interval that allows
         for its unknown effects. Any other unseen site or level is an error, unless `unseen="nan"`.
         """
         from commoncurve.data.wide.new_rows import with_new_sparse
-        from commoncurve.inference.prediction.means import predict
 
         source = open_source(data, read or ReadOptions())
         source = with_new_sparse(source, sparse, id, self.estimate.sparse)
         family = self.estimate.model.family
+        options = {"interval": interval, "scale": scale, "level": level, "unseen": unseen}
         if times is None:
             if risk:
                 family.check_times(False, risk, ("times=", "risk=True"))
-            result = predict(self.estimate, source, interval, scale, level, unseen)
+            result = family.predict(self.estimate, source, **options)
         else:
-            options = {"interval": interval, "scale": scale, "level": level, "unseen": unseen}
             result = family.predict_at(self.estimate, source, times, risk=risk, **options)
         if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
             result.index = data.index[result.index]
@@ -75,6 +78,8 @@ class RowQueries:
         times: ArrayLike | None = None,
         risk: bool = False,
         rmst: bool = False,
+        by: str | None = None,
+        rows: str | None = None,
         undetermined: str = "error",
         read: ReadOptions | None = None,
         sparse: Any = None,
@@ -89,11 +94,16 @@ class RowQueries:
         `rmst` gives the area under either up to each time: the restricted mean, or the time lost.
         Where `id` names the person, only each one's first row counts.
 
-        The intervals take the rows, and so their sites, as given. Rows that the fit cannot predict
-        are an error, unless `undetermined="drop"`. The table's `attrs` say what it holds.
+        `by` is a column, a condition or a `cut()` of the formula, and gives each subgroup its own
+        margins. With a `reference`, `interaction_p_value` then tests that they differ.
+
+        With `rows="fixed"` the intervals take the rows, and so their sites, as given. `"sampled"`
+        adds the error of having drawn them from a population, and is the default with weights or
+        strata. Rows that the fit cannot predict are an error, unless `undetermined="drop"`. The
+        table's `attrs` say what it holds.
         """
         from commoncurve.data.wide.new_rows import with_new_sparse
-        from commoncurve.inference.margins import margins
+        from commoncurve.inference.margins import Question, margins
 
         source = open_source(data, read or ReadOptions())
         estimate, ids = self.estimate, as_names(id, "id")
@@ -101,8 +111,8 @@ class RowQueries:
             source = with_new_sparse(source, sparse, id, estimate.sparse)
             ids = estimate.model.family.people(ids)
         ids = ids or tuple(name for name in estimate.ids if source.find(name) is not None)
-        asked = (values, reference, scale, level, undetermined, times, risk, rmst, ids)
-        table = margins(estimate, source, *asked)
+        asked = (values, reference, scale, level, undetermined, times, risk, rmst, ids, by, rows)
+        table = margins(estimate, source, Question(*asked))
         return with_event(table, self.estimate.model)
 
     def profile(
@@ -132,10 +142,11 @@ class RowQueries:
         """A Cox model's `margins` along time, by default at its events, and the rows `at_risk`.
 
         Those are the rows that have each curve's `values` or, if the values do not part the rows,
-        all. With no covariates, each site has its own Kaplan-Meier curve.
+        all. With no covariates, each site has its own Kaplan-Meier curve. Of stacked imputations,
+        those of the first are counted.
         """
         source, model = open_source(data, read or ReadOptions()), self.estimate.model
-        rows = model.family.followed(self.estimate, source, "survival")
+        rows = model.family.followed(self.estimate.each[0], source, "survival")
         options: dict[str, Any] = {"risk": risk, "level": level}
         by_site = len(rows.names) > 1 and not (model.formula.predictors or values)
         return rows.curves(
@@ -154,13 +165,20 @@ class RowQueries:
         """
         source = open_source(data, read or ReadOptions())
         family = self.estimate.model.family
-        return family.followed(self.estimate, source, "concordance").concordance(level)
+        each = [
+            family.followed(e, source, "concordance").concordance(level) for e in self.estimate.each
+        ]
+        found = pd.concat(each, axis=1).mean(axis=1)
+        found.iloc[:4] = pooled_shares(np.array(each)[:, :4], level)
+        return found
 
     def schoenfeld(self, data: Any, *, read: ReadOptions | None = None) -> pd.DataFrame:
         """A Cox model's scaled Schoenfeld residuals, for each event's `site` and `time`.
 
         Each has the mean of its coefficient at that time. A curve's is a multiple of the fitted
-        one.
+        one. Of stacked imputations, they are those of the first.
         """
         source = open_source(data, read or ReadOptions())
-        return self.estimate.model.family.followed(self.estimate, source, "schoenfeld").schoenfeld()
+        return self.estimate.model.family.followed(
+            self.estimate.each[0], source, "schoenfeld"
+        ).schoenfeld()

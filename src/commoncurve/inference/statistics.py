@@ -10,13 +10,13 @@ def fit_statistics(estimate: Estimate) -> pd.Series:
     """What a fit does not have is NaN. `edf` counts every coefficient, the sites' own among them.
 
     The deviance explained is against one intercept and the offsets. The AIC needs a likelihood,
-    which sampling weights and clusters do not give.
+    which sampling weights, clusters and imputations do not give.
     """
     model, deviance = estimate.model, estimate.deviance
     rows = estimate.accounts.total_used
     edf, aic = rows - estimate.residual_degrees, np.nan
     edf -= len(estimate.names) * len(model.family.unreported)
-    if deviance and not (model.options.weights or model.options.cluster):
+    if deviance and model.options.independent:
         aic = model.family.aic(deviance.fitted, deviance.saturated, rows, edf)
     figures = {
         "rows": rows,

@@ -15,6 +15,7 @@ from commoncurve.inference.heterogeneity import heterogeneity_test
 from commoncurve.inference.random_effects import site_curve
 from commoncurve.inference.simultaneous import normal_scores, sidak
 from commoncurve.inference.surface import surface_test
+from commoncurve.model.derived import Cut
 from commoncurve.model.design import Model
 from commoncurve.model.terms import LinearTerm
 
@@ -43,6 +44,8 @@ def term_tests(estimate: Estimate, found: Reported) -> pd.DataFrame:
             test = _at_every_site(estimate, found, term, columns)
         note = "; ".join(filter(None, [test.note, _interactions(model, term)]))
         rows.append((term.label, *test._replace(note=note)))
+        if (trend := trend_test(estimate, found, term, columns)) is not None:
+            rows.append((f"trend in {term.label}", *trend))
     wide = _untested("it has too many levels: a random term's variance has a test")
     rows += [(term.label, *wide) for term in model.groups if not term.random]
     return pd.DataFrame(rows, columns=["term", *Joint._fields])
@@ -54,7 +57,7 @@ def named_terms(model: Model) -> list[tuple[LinearTerm, list[int]]]:
     return [
         (term, places[model.design.named(columns)])
         for term, columns in model.design.linear_terms
-        if term.variables and not (term.random and term.scope == "site")
+        if term.written and not (term.random and term.scope == "site")
     ]
 
 
@@ -74,6 +77,22 @@ def wald_test(estimate: Estimate, found: Reported, term: LinearTerm, columns: li
         units = "sites" if term.random else "clusters" if estimate.clusters else "rows"
         return _untested(f"it rests on too few {units} for {count:,} coefficient(s)")
     return Joint(count, *result, "tests the mean over sites" if term.random else "")
+
+
+def trend_test(
+    estimate: Estimate, found: Reported, term: LinearTerm, columns: list[int]
+) -> Joint | None:
+    """For a `cut()`, test that its groups' effects have no slope along their medians."""
+    if not isinstance(cut := estimate.model.derived.get(term.label), Cut):
+        return None
+    if term.scope != "common" and len(estimate.names) > 1:
+        return _untested("each site has its own effects, so name the term in shared=")
+    if found.missing[0, columns].any() or not (found.errors[0, columns] > 0).all():
+        return _untested("a group's effect has no standard error")
+    covariance, degrees = found.covariance[0][np.ix_(columns, columns)], found.degrees[0, columns]
+    slope = Contrast(found.values[0, columns], covariance, degrees.min()).each(cut.trend[None, 1:])
+    statistic = float((slope.estimate / slope.se)[0] ** 2)
+    return Joint(1, statistic, float(slope.p_values[0]), "scores each group by its median")
 
 
 def _surface(estimate: Estimate, place: int) -> Joint:
@@ -118,7 +137,7 @@ def _at_every_site(
     assert result.table is not None and result.sites is not None
     statistic, p_value = result.statistic, result.p_value
     tested = result.sites["z"].notna().to_numpy().reshape(-1, len(columns))
-    most = estimate.clusters - 1 if estimate.clusters else estimate.residual_degrees
+    most = estimate.most_degrees
     degrees = np.minimum((found.degrees[:, columns] * tested).sum(axis=0), most)
     ratios = (result.table["estimate"] / result.table["se"]).to_numpy()
     note = "tests that it is zero at every site"

@@ -63,6 +63,7 @@ def contrast_table(
         }
     )
     table.insert(3, "df", contrast.df)
+    table.attrs |= {"settings": pair, "ratio": ratio}
     return table
 
 

@@ -79,7 +79,8 @@ def make_terms(
 def terms_like(model: Model, options: Options) -> list[AnyTerm]:
     """The terms for these options, with the levels and the knots of a model."""
     splines, bins = [t.spline for t in model.smooth_terms], [t.bins for t in model.smooth_terms]
-    return make_terms(options, model.levels, splines, bins, model.joints)
+    terms = make_terms(options, model.levels, splines, bins, model.joints)
+    return model.family.with_terms(terms, model.levels.get(model.formula.response.label, []))
 
 
 def shared_terms(options: Options) -> list[Term]:

@@ -22,6 +22,7 @@ from msgspec import Struct, structs
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.sparse_rows import Slots
+from commoncurve.model.derived import Cut, Scale
 from commoncurve.model.formula.syntax import SITE_MEAN, Formula
 from commoncurve.model.options import Options
 from commoncurve.model.terms import (
@@ -143,10 +144,10 @@ class Design:
         return Slots(banded, tuple(t.steady for t in self.terms for _ in range(t.slots))[banded:])
 
     @cached_property
-    def linear_slots(self) -> slice:
-        """The one slot of each of the `linear_terms`."""
-        first = sum(term.slots for term in self.terms if isinstance(term, SmoothTerm | JointTerm))
-        return slice(first, first + len(self.linear_terms))
+    def linear_slots(self) -> list[int]:
+        """The first slot of each of the `linear_terms`."""
+        firsts = accumulate((term.slots for term in self.terms), initial=0)
+        return [at for at, t in zip(firsts, self.terms, strict=False) if isinstance(t, LinearTerm)]
 
     @cached_property
     def common_slots(self) -> int:
@@ -245,6 +246,7 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     `levels` lists each factor's baseline first. `level` is the linear predictor of the mean
     outcome, less the mean offset. Weights are divided by `mean_weight`. `spanning` says that some
     cluster lies in more than one site. `shape` holds the family's further parameters.
+    `derived` codes each variable that is cut or scaled.
     """
 
     options: Options
@@ -255,6 +257,7 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     mean_weight: float = 1.0
     spanning: bool = False
     shape: tuple[float, ...] = ()
+    derived: dict[str, Cut | Scale] = {}
 
     @cached_property
     def family(self) -> "Family":

@@ -1,9 +1,14 @@
-"""Each coefficient needs a name of its own, since tables and tests find it by that."""
+"""Names that must be distinct: of coefficients, and of what lies within something else."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 from commoncurve.errors import CommonCurveError
+
+# Joins a stratum's label to a unit's, and an imputation's to a site's. It is ASCII's separator.
+JOINT = "\x1f"
+# Stands for the column of clusters, where a survey's sampling units are its rows.
+EACH_ROW = "(row)"
 
 
 def check_names(names: Iterable[str]) -> None:
@@ -13,3 +18,8 @@ def check_names(names: Iterable[str]) -> None:
             raise CommonCurveError(
                 f"Two coefficients would be called {name!r}. Rename the column of that name."
             )
+
+
+def is_original(imputation: str) -> bool:
+    """Whether a number of an imputation stands for the incomplete data: 0, or SPSS's words."""
+    return imputation in ("0", "0.0", "Original data")

@@ -9,6 +9,7 @@ from msgspec import Struct
 from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.model.formula.parser import parse_formula, parse_variable
 from commoncurve.model.formula.syntax import Formula, Variable
+from commoncurve.model.names import EACH_ROW
 
 if TYPE_CHECKING:
     from commoncurve.families import Family
@@ -41,6 +42,8 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     weights: str | None = None
     seed: int = 0
     subset: str | None = None
+    strata: str | None = None
+    imputation: str | None = None
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -52,6 +55,15 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def condition(self) -> Variable | None:
         """What a row must meet to be in the `subset`."""
         return None if self.subset is None else parse_variable(self.subset, "subset=")
+
+    @property
+    def cluster_column(self) -> str | None:
+        return None if self.cluster == EACH_ROW else self.cluster
+
+    @property
+    def independent(self) -> bool:
+        """Whether each row counts once and for itself, as a likelihood takes it to."""
+        return not (self.weights or self.cluster or self.imputation)
 
     @property
     def mixed(self) -> bool:
@@ -110,9 +122,10 @@ def make_options(formula: str, **given: Any) -> Options:
             )
     if not isinstance(formula, str):
         raise CommonCurveError("The formula comes first, as text such as 'y ~ s(w) + x'.")
-    for name in ("site", "cluster", "weights"):
-        if not isinstance(given.get(name), str | None):
-            raise CommonCurveError(f"{name}= takes the name of a column.")
+    for name in ("site", "cluster", "weights", "strata", "imputation"):
+        check_column(name, given.get(name))
+    if given.get("strata") and not given.get("cluster"):
+        given["cluster"] = EACH_ROW
     check_subset(given.get("subset"))
     for name in {"splits", "seed"} & given.keys():
         if not isinstance(given[name], Integral):
@@ -142,6 +155,11 @@ def as_names(value: Any, option: str) -> tuple[str, ...]:
     if not all(isinstance(entry, str) for entry in names):
         raise CommonCurveError(f"{option}= takes a name or a list of names.")
     return tuple(map(str, names))
+
+
+def check_column(option: str, name: object) -> None:
+    if not isinstance(name, str | None):
+        raise CommonCurveError(f"{option}= takes the name of a column.")
 
 
 def check_subset(subset: object) -> Variable | None:

@@ -10,9 +10,10 @@ import pandas as pd
 
 from commoncurve.data.columns.values import label
 from commoncurve.errors import CommonCurveError
-from commoncurve.inference.curve import named_curves, smooth_index
+from commoncurve.inference.curve import named_curves, percentiles, reference_point, smooth_index
 from commoncurve.inference.random_effects import site_curve
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.options import check_choice
 from commoncurve.report.text import clip, exact, upper_first
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Curve:
     that number. A `centred` curve has a mean of zero, until a `reference` moves it.
 
     `table` covers its range finely, and `brief` at a few round values. Both are as `Fit.curve`
-    gives them. `ratio` names what they hold, if not a difference.
+    gives them. `ratio` names what they hold, if not a difference. Plots draw what is `shown`.
     """
 
     def __init__(
@@ -45,17 +46,14 @@ class Curve:
         fit: Queries,
         s: int,
         level: float,
-        reference: float | None = None,
+        reference: float | str | None = None,
         against: str | None = None,
+        span: str = "central",
     ) -> None:
         model = fit.estimate.model
-        self.fit, self.s, self.level, self.reference, self.against = (
-            fit,
-            s,
-            level,
-            reference,
-            against,
-        )
+        check_choice("span", span, ("central", "all"))
+        self.fit, self.s, self.level, self.against = fit, s, level, against
+        self.reference, self._span = reference_point(fit.estimate, s, reference), span
         self.term, self.fitted = model.smooths[s], fit.estimate.curves[s]
         self.variable, self.by = self.term.label, self.term.by
         self.group = self.term.levels[0] if self.term.levels else None
@@ -74,6 +72,21 @@ class Curve:
         return self.fit.curve(
             values, self.level, self.reference, smooth=name, by=self.group, against=self.against
         )
+
+    @cached_property
+    def ends(self) -> tuple[float, float]:
+        """Those of a plot: the 1st and 99th percentiles and any reference, or the whole range."""
+        spline, model = self.term.spline, self.fit.estimate.model
+        low, _, high = percentiles(self.fit.estimate, self.s)
+        stated = model.formula.smooths[model.sources[self.s]].range
+        if self._span == "all" or stated or low == high:
+            return spline.low, spline.high
+        inside = [low, high, low if self.reference is None else self.reference]
+        return max(min(inside), spline.low), min(max(inside), spline.high)
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        return self.table[self.table.iloc[:, 0].between(*self.ends)]
 
     @property
     def has_intervals(self) -> bool:
@@ -138,7 +151,7 @@ class Curve:
 
         The values are those of `curve(site=...)`, without the cost of a band for each site.
         """
-        estimate, grid = self.fit.estimate, self.table.iloc[:, 0].to_numpy()
+        estimate, grid = self.fit.estimate, self.shown.iloc[:, 0].to_numpy()
         random = site_curve(estimate, self.s)
         assert random is not None
         term, own, _ = random
@@ -154,7 +167,8 @@ class Curve:
         spline, even = self.term.spline, np.linspace(0, 1, CURVE_POINTS // 2 + 1)
         knots = np.linspace(0, 1, len(spline.breaks))
         crowded = np.interp(even[1:] - even[1] / 2, knots, spline.breaks)
-        grid = np.unique(spline.from_unit(np.concatenate([even, crowded])))
+        grid = spline.from_unit(np.concatenate([even[::2], crowded]))
+        grid = np.union1d(grid, np.linspace(*self.ends, CURVE_POINTS // 4 + 1))
         if self.reference is not None and spline.low <= self.reference <= spline.high:
             return np.union1d(grid, [self.reference])
         return grid

@@ -75,11 +75,14 @@ def _check(name: str, view: View) -> pd.DataFrame | None:
 
 def _margins(view: View) -> pd.DataFrame | None:
     """The tables of margins, stacked under a first column that says what each row holds."""
-    stacked, names = _stacked([each.table for each in view.margins]), []
+    stacked, names = _stacked([each.whole for each in view.margins]), []
     for each in view.margins:
         words = [word for word in (each.measure, each.scale) if word != "mean"]
         names += [" ".join(words) or view.words.prediction] * len(each.table)
     if stacked is not None:
+        stacked = stacked[
+            [*view.margins[-1].whole, *stacked.columns.drop(view.margins[-1].whole.columns)]
+        ]
         stacked.insert(0, "(measure)" if "measure" in stacked else "measure", names)
     return stacked
 
@@ -121,6 +124,7 @@ def makers() -> dict[str, Callable[[View], pd.DataFrame | bytes | None]]:
         "funnel.svg": lambda view: (
             None if view.profile is None else svg.as_svg(picture(view.profile))
         ),
+        "contrast.csv": lambda view: view.contrast,
         "margins.csv": _margins,
         "fit.json": lambda view: to_json(view.estimate),
         "report.html": lambda view: sections.report(view).encode(),

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
 from commoncurve.errors import CommonCurveError
+from commoncurve.inference.margins import INTERACTION, RESULTS
 from commoncurve.report.text import clip, exact, some
 
 if TYPE_CHECKING:
     from commoncurve.model.design import Model
-
-RESULTS = ["estimate", "se", "lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +21,8 @@ class Margins:
     """A table of `Fit.margins` and its `attrs`. `scale` is "mean", "difference" or "ratio".
 
     `measure` is "mean" or, in a table whose last variable is the time, "survival", "risk",
-    "restricted mean" or "time lost".
+    "restricted mean" or "time lost". With subgroups the first variable is `by`, and each row may
+    have a p-value for `interaction`.
     """
 
     table: pd.DataFrame
@@ -33,22 +33,40 @@ class Margins:
     rows: int
     weighted: bool
     notes: list[str]
+    sampled: bool
+    by: str | None
+    interaction: pd.Series | None
 
     @classmethod
     def of(cls, table: object) -> Self:
-        names = list(cls.__dataclass_fields__)[1:]
+        names = list(cls.__dataclass_fields__)[1:-1]
         if not (
             isinstance(table, pd.DataFrame)
             and set(names) <= table.attrs.keys()
-            and list(table.columns[-len(RESULTS) :]) == RESULTS
+            and tuple(table.columns.drop(INTERACTION, "ignore")[-len(RESULTS) :]) == RESULTS
             and len(table)
         ):
             raise CommonCurveError("Margins must be a table as fit.margins() returns it.")
-        return cls(table, *(table.attrs[name] for name in names))
+        found = [table.attrs[name] for name in names] + [table.get(INTERACTION)]
+        return cls(table.drop(columns=INTERACTION, errors="ignore"), *found)
 
     @property
     def variables(self) -> list[str]:
         return list(self.table.columns[: -len(RESULTS)])
+
+    @property
+    def whole(self) -> pd.DataFrame:
+        return self.table.assign(
+            **{} if self.interaction is None else {INTERACTION: self.interaction}
+        )
+
+    def forest(self) -> Margins:
+        """Subgroups' comparisons without the rows of the reference itself, where others remain."""
+        kept = self.table["se"] != 0
+        if not (self.by and self.reference and kept.any()):
+            return self
+        tests = None if self.interaction is None else self.interaction[kept]
+        return replace(self, table=self.table[kept], interaction=tests)
 
     def headings(self, model: Model) -> dict[str, str]:
         """What to call each variable."""

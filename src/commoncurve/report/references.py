@@ -7,13 +7,13 @@ from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.model.formula.parser import parse_formula
 
 # A value for each variable. None stands for the only one that has curves.
-Reference = float | Mapping[str | None, float] | None
+Reference = float | str | Mapping[str | None, float | str] | None
 
 
 class References(NamedTuple):
     """The value of each variable that has curves, and the point of each surface in turn."""
 
-    curves: dict[str, float | None]
+    curves: dict[str, float | str | None]
     surfaces: list[dict[str, float] | None]
 
 
@@ -32,8 +32,9 @@ def reference_values(formula: str, reference: Reference) -> References:
         raise CommonCurveError(
             f"There are several curves, so a reference must name one of {listing(names)}."
         )
+    numbers = {name: value for name, value in reference.items() if not isinstance(value, str)}
     points = [
-        {name: reference[name] for name in each} if set(each) <= set(reference) else None
+        {name: numbers[name] for name in each} if set(each) <= set(numbers) else None
         for each in joints.values()
     ]
     served = {*names, *(name for point in points for name in point or ())}
@@ -43,7 +44,7 @@ def reference_values(formula: str, reference: Reference) -> References:
         for title, each in joints.items():
             if name in (None, *each):
                 raise CommonCurveError(
-                    f"A reference for {title} must name a value of each of {listing(each)}."
+                    f"A reference for {title} must name a number for each of {listing(each)}."
                 )
         known = [smooth.variable.label for smooth in parsed.smoothed]
         raise CommonCurveError(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from commoncurve.engine.fitting.assembly import REFUTED
+from commoncurve.errors import CommonCurveError
 from commoncurve.inference.paper_table import paper_table
 from commoncurve.inference.quantiles import check_level
 from commoncurve.report.curves import Curve, Groups, curves_by_term
@@ -50,8 +51,11 @@ class View:
         reference: Reference = None,
         margins: Tables = None,
         profile: pd.DataFrame | None = None,
+        contrast: pd.DataFrame | None = None,
     ) -> None:
-        self.profile = profile
+        if contrast is not None and "settings" not in getattr(contrast, "attrs", {}):
+            raise CommonCurveError("contrast must be a table as fit.contrast() returns it.")
+        self.profile, self.contrast = profile, contrast
         check_level(level)
         self.fit, self.estimate, self.model = fit, fit.estimate, fit.estimate.model
         self.options, self.words = self.model.options, self.model.family.wording
@@ -138,7 +142,7 @@ class View:
 
     @cached_property
     def labels(self) -> Labels:
-        terms = [term for term, _ in self.model.design.linear_terms if term.variables]
+        terms = [term for term, _ in self.model.design.linear_terms if term.written]
         random = [term.label for term in terms if term.scope == "site" and term.random]
         fixed = [term for term in terms if term.label not in random]
         own = [term.label for term in fixed if term.scope == "site"]

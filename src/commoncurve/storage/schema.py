@@ -16,6 +16,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.model.derived import Cut, Scale
 from commoncurve.model.design import Model
 from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import Options
@@ -28,6 +29,7 @@ from commoncurve.model.terms import (
     SmoothTerm,
 )
 from commoncurve.model.terms.base import Term
+from commoncurve.model.terms.thresholds import ThresholdTerm
 
 
 class _Part(Struct, forbid_unknown_fields=True):
@@ -48,6 +50,7 @@ class _Model(_Part):
     mean_weight: float
     spanning: bool
     shape: tuple[float, ...]
+    derived: dict[str, Cut | Scale] = {}
 
 
 class _Setup(_Part):
@@ -71,6 +74,7 @@ class _Curve(_Part):
     residuals: Floats | None
     variant: str
     test_degrees: float | None = None
+    percentiles: Floats | None = None
 
 
 class _Joint(_Part):
@@ -255,6 +259,10 @@ class _Numbers(_Part, omit_defaults=True):
     between: _Between | None = None
     groups: _Groups | None = None
     ids: tuple[str, ...] = ()
+    strata: int | None = None
+    inverse: Floats | None = None
+    sums: dict[str, float] = {}
+    imputation: str = ""
 
 
 class SavedFit(_Part, omit_defaults=True):
@@ -262,6 +270,7 @@ class SavedFit(_Part, omit_defaults=True):
     numbers: _Numbers
     extras: Raw
     competing: "SavedFit | None" = None
+    imputations: "list[SavedFit]" = []
 
 
 def term_kinds() -> dict[str, type[Term]]:
@@ -269,6 +278,7 @@ def term_kinds() -> dict[str, type[Term]]:
     own: dict[str, type[Term]] = {
         "s": SmoothTerm,
         "linear": LinearTerm,
+        "thresholds": ThresholdTerm,
         "site curve": SiteCurveTerm,
         "sparse": SelectedTerm,
         "group": GroupTerm,
@@ -287,9 +297,13 @@ def to_saved(estimate: Estimate) -> SavedFit:
         for term in estimate.model.terms
     ]
     extras = Raw(encode(estimate.extras, compact=True))
-    numbers = _recast(structs.replace(estimate, extras=None, competing=None), _Numbers)
+    numbers = _recast(
+        structs.replace(estimate, extras=None, competing=None, imputations=[]), _Numbers
+    )
     competing = to_saved(estimate.competing) if estimate.competing else None
-    return SavedFit(_Model(**fields), numbers, extras, competing)
+    return SavedFit(
+        _Model(**fields), numbers, extras, competing, [*map(to_saved, estimate.imputations)]
+    )
 
 
 def from_saved(saved: SavedFit, source: str) -> Estimate:
@@ -300,7 +314,8 @@ def from_saved(saved: SavedFit, source: str) -> Estimate:
     fields = {field.name: field.type for field in structs.fields(Estimate)}
     numbers = {k: _recast(v, fields[k]) for k, v in structs.asdict(saved.numbers).items()}
     competing = from_saved(saved.competing, source) if saved.competing else None
-    return Estimate(model=model, extras=extras, competing=competing, **numbers)
+    each = [from_saved(one, source) for one in saved.imputations]
+    return Estimate(model=model, extras=extras, competing=competing, imputations=each, **numbers)
 
 
 def _term(saved: _Term, source: str) -> Term:

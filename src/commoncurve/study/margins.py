@@ -16,8 +16,9 @@ from commoncurve.study.rounds import Arrays
 
 
 def settings(model: Model, asked: Margins) -> tuple[Grid, str]:
-    given = asked.values, asked.reference, asked.scale, "error", asked.times, asked.risk, asked.rmst
-    return margins.asked(model, *given)
+    given = asked.values, asked.reference, asked.scale
+    question = margins.Question(*given, times=asked.times, risk=asked.risk, rmst=asked.rmst)
+    return margins.asked(model, question)
 
 
 def named(arrays: Arrays, prefix: str) -> Arrays:
@@ -38,13 +39,13 @@ def margins_table(
             means, common, np.zeros((count, *cause.sites.values.shape)), further, found
         )
     assert found is not None
-    notes: list[str] = []
+    notes = ["The intervals take the rows as given."] * bool(estimate.model.options.weights)
     try:
         measure = estimate.model.family.measure_of_totals(
             estimate, asked.times, asked.risk, asked.rmst
         )
         table = margins.tabulated(
-            estimate, measure, found, *settings(estimate.model, asked), 0.95, notes
+            estimate, measure, [found], *settings(estimate.model, asked), 0.95, notes
         )
     except CommonCurveError as error:
         return error

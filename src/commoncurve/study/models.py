@@ -84,4 +84,6 @@ def check_model(request: ModelRequest, options: Options) -> None:
     check.shapes(request.setup, base=(len(request.names),))
     if not options.mixed:
         coded = structs.replace(model, terms=terms_like(model, options)).with_extra(model.extra)
+        tested = [*map(encode, model.family.tested_terms(coded))]
+        model = structs.replace(model, terms=[t for t in model.terms if encode(t) not in tested])
         check.require(encode(coded) == encode(model), "its terms are not those of its formula")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,8 +62,9 @@ def answer(ask: Message, job: Job) -> Answer:
         open_source(job.extract.frame),
         job.extract.site,
     )
-    parts = [each for part in source.parts for each in read_values(part, schema)]
-    found = {
+    chunks = (chunk for part in source.parts for chunk in read_values(part, schema))
+    parts: list[dict[str, Any]] = [{**chunk.numbers, **chunk.factors} for chunk in chunks]
+    found: dict[str, Any] = {
         label: np.concatenate(
             [
                 each[label] if label in ask.edges else _codes(ask, label, each[label])

@@ -76,7 +76,7 @@ def assemble(
             covariance=own,
             cross=cross,
             null=_undetermined(solution),
-            degrees=_coefficient_degrees(solution, meat),
+            degrees=coefficient_degrees(solution, meat),
             separated=flags,
             exact=local.exact,
             dispersion=noise.measured,
@@ -95,6 +95,9 @@ def assemble(
         level_counts=None if local.levels is None else local.levels.sum(axis=0),
         deviance=deviance(model, meat.reply.total),
         clusters=meat.reply.total.clusters or None,
+        strata=meat.reply.total.strata or None,
+        inverse=None if model.options.independent else solution.inverse,
+        sums=plan.census.plain_sums,
         summaries=Summaries(
             rows=working.sums.rows,
             gram=working.sums.gram if by_piece else equations.gram.values[:, None],
@@ -146,12 +149,13 @@ def deviance(model: Model, total: ResidualTotals) -> Deviance:
     return Deviance(total.deviance, model.family.null_deviance(model, total), total.saturated)
 
 
-def _coefficient_degrees(solution: Solution, meat: Meat) -> Floats:
+def coefficient_degrees(solution: Solution, meat: Meat) -> Floats:
     shared, local = solution.plan.model.design.shared_names, meat.reply.local
     numerator, denominator = local.df_numerator.copy(), local.df_denominator.copy()
     for array in (numerator, denominator):
         array[:, shared] = array[:, shared].sum(axis=0)
-    return meat.variance.degrees(numerator, denominator, solution.residual_degrees)
+    most = meat.variance.most_degrees(solution, meat.reply.total)
+    return meat.variance.degrees(numerator, denominator, most)
 
 
 def skewness(local: SiteResiduals) -> Floats:

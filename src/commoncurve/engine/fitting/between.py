@@ -84,5 +84,7 @@ def _terms(solution: Solution) -> Iterator[tuple[str, Floats, Floats]]:
             rise = np.diff(curve.spline.unit_matrix(ends), axis=0)[0] @ identity[columns]
             words = f"the rise in s({curve.name}) from {low:.3g} to {high:.3g}"
             yield words, curve.spline.abscissae @ identity[columns], rise
-    for name, row in zip(design.names[design.shared_names], identity[design.shared], strict=True):
-        yield f"the coefficient of {name}", row, row
+    for term, columns in design.linear_terms:
+        if term.scope == "common" and term.kind != "thresholds":
+            for name, row in zip(term.names, identity[columns], strict=True):
+                yield f"the coefficient of {name}", row, row

@@ -3,15 +3,20 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from msgspec import structs
 
+from commoncurve.engine.fitting.copies import in_every_copy
+from commoncurve.engine.fitting.derived import with_derived
 from commoncurve.engine.fitting.estimate import Accounts
 from commoncurve.engine.fitting.grouped.terms import with_cells
 from commoncurve.engine.fitting.levels import agreed_levels, in_order
 from commoncurve.engine.messages.exchange import Exchange, ask
-from commoncurve.engine.messages.stacks import for_sites
+from commoncurve.engine.messages.stacks import Directory, for_sites
 from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.strata import Strata
+from commoncurve.model.derived import Cut, Scale
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import Options
@@ -26,7 +31,8 @@ class Census:
 
     `few_rounds` marks a study that is fitted from totals. The survey has no sums, and later rounds
     give only totals: see `fitting.summed`. `cells` has those with rows, for each group that is a
-    pair of levels. With `swapped`, the competing event is the one to model.
+    pair of levels. With `swapped`, the competing event is the one to model. `derived` is as in
+    `Model`. In one of so many `copies` of stacked imputations, the clusters are still those of all.
     """
 
     options: Options
@@ -36,6 +42,8 @@ class Census:
     few_rounds: bool
     cells: dict[str, Ints] = field(default_factory=dict)
     swapped: bool = False
+    copies: int = 1
+    derived: dict[str, Cut | Scale] = field(default_factory=dict)
 
     @property
     def formula(self) -> Formula:
@@ -44,14 +52,42 @@ class Census:
             return found
         return replace(found, response=found.competing, other=found.response)
 
+    @property
+    def plain_sums(self) -> dict[str, float]:
+        """Those over all rows of the numeric variables, which tell one set of rows from another."""
+        pairs = zip(
+            self.survey.variables, self.survey.counts.sums.sum(axis=0).tolist(), strict=True
+        )
+        return {label: total for label, total in pairs if label not in self.derived}
+
+    @property
+    def cell_count(self) -> int:
+        """The number of pairs of a site and a cluster."""
+        return len(self.survey.cells) // self.copies
+
+    @property
+    def spanning(self) -> bool:
+        """Whether some cluster, or with a survey's design some stratum, lies at several sites."""
+        survey = self.survey
+        if not self.options.strata:
+            return len(survey.cells) > len(survey.clusters)
+        return len(survey.layers) > len(np.unique(Strata(survey.units).of(survey.clusters)))
+
     def sums(self, label: str) -> Floats:
-        """Each site's sum of a numeric variable, or its events for a text outcome."""
+        """Each site's sum of a numeric variable, or of a text outcome's codes: its events."""
         survey = self.survey
         if label in survey.variables:
             return survey.counts.sums[:, survey.variables.index(label)]
-        event = self.levels[label][1]
-        events = {site: count for site, value, count in survey.outcomes if value == event}
-        return np.array([events.get(name, 0) for name in survey.names], float)
+        return self.outcome_counts() @ np.arange(len(self.levels[label]))
+
+    def outcome_counts(self) -> Floats:
+        """The rows at each site with each level of a text outcome."""
+        names, levels = self.survey.names, self.levels[self.formula.response.label]
+        counts = np.zeros((len(names) + 1, len(levels)))
+        if self.survey.outcomes:
+            sites, values, rows = zip(*self.survey.outcomes, strict=True)
+            counts[Directory(names).places(sites), Directory(levels).places(values)] = rows
+        return counts[:-1]
 
     def trials(self) -> Floats:
         """Each site's trials, of which a row is one unless it counts its non-events."""
@@ -85,8 +121,9 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     census = Census(options, survey, levels, accounts, few_rounds)
     if few_rounds:  # An idle site has counted no rows.
         return census
-    census = yield from without(census, options.outcome_family.idle_sites(census))
-    return (yield from with_cells(census))
+    idle = options.outcome_family.idle_sites(census)
+    census = yield from without(census, in_every_copy(census, idle) if options.imputation else idle)
+    return (yield from with_cells((yield from with_derived(census))))
 
 
 def without(census: Census, causes: dict[str, str]) -> Exchange[Census]:
@@ -96,7 +133,8 @@ def without(census: Census, causes: dict[str, str]) -> Exchange[Census]:
     dropped.sort(key=lambda entry: (entry[1], entry[0] or ""))
     if causes:
         names = [name for name in survey.names if name not in causes]
-        survey = yield from ask(SurveyRequest(names=names, options=options), Survey)
+        again = yield from ask(SurveyRequest(names=names, options=options), Survey)
+        survey = structs.replace(again, units=survey.units)
     accounts = Accounts(before.used | dict.fromkeys(causes, 0), dropped)
     return Census(options, survey, agreed_levels(options, survey), accounts, census.few_rounds)
 

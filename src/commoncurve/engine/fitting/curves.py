@@ -38,6 +38,7 @@ def curve_facts(
             test_degrees=variance.curve_degrees(solution, total, support),
             density=plan.density(s),
             residuals=total.bins[s, : len(smooth.bins) + 1],
+            percentiles=plan.percentiles(s),
             variant=basis.variant,
         )
         found.append(facts)

@@ -27,7 +27,8 @@ class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     `density` counts rows in equal bins of the range. `residuals` (bins, 3) holds the count, sum
     and sum of squares of Pearson residuals in the model's bins. `variant` is the basis's.
-    `test_degrees` are those of its tests, if they are not the same.
+    `test_degrees` are those of its tests, if they are not the same. `percentiles` are the 1st, 50th
+    and 99th of its variable.
     """
 
     edf: float
@@ -38,6 +39,7 @@ class CurveFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     residuals: Floats | None = None
     variant: str = ""
     test_degrees: float | None = None
+    percentiles: Floats | None = None
 
 
 class JointFacts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -272,7 +274,9 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     which the `events` arose. `level_counts` has the rows and the events that each shared indicator
     marks or, at one site, each indicator. `extras` are the family's own, and
     `notes` are sentences for the summary. `competing` is the same model of a competing event, and
-    the columns `ids` name the person.
+    the columns `ids` name the person. With weights, clusters or imputations, `inverse` is H^-1.
+    `sums` has those of the numeric variables. A pooled estimate holds that of each of its
+    `imputations`, which knows its own number as its `imputation`.
     """
 
     model: Model
@@ -294,6 +298,7 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     level_counts: Floats | None = None
     deviance: Deviance | None = None
     clusters: int | None = None
+    strata: int | None = None
     summaries: Summaries | None = None
     comparison: Comparison | None = None
     tables: Tables | None = None
@@ -305,6 +310,18 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     notes: list[str] = []
     competing: "Estimate | None" = None
     ids: tuple[str, ...] = ()
+    inverse: Floats | None = None
+    sums: dict[str, float] = {}
+    imputations: "list[Estimate]" = []
+    imputation: str = ""
+
+    @property
+    def each(self) -> "list[Estimate]":
+        """That of each imputation, with its own competing event, or else this one alone."""
+        if self.competing is None or not self.imputations:
+            return self.imputations or [self]
+        pairs = zip(self.imputations, self.competing.imputations, strict=True)
+        return [structs.replace(own, competing=other) for own, other in pairs]
 
     @property
     def causes(self) -> "list[Estimate]":
@@ -319,6 +336,11 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def totalled(self) -> bool:
         """Whether its summaries are only of all sites together."""
         return self.tables is not None or self.groups is not None
+
+    @property
+    def most_degrees(self) -> float:
+        """Those of the design: clusters less strata or, without clusters, the residuals'."""
+        return self.clusters - (self.strata or 1) if self.clusters else self.residual_degrees
 
     @property
     def theta_degrees(self) -> float:

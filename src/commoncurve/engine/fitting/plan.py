@@ -1,6 +1,6 @@
 """From the census to the agreed model: its knots, its terms and each site's centring."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -14,18 +14,19 @@ from commoncurve.engine.messages.rounds import Blur, SiteSetup
 from commoncurve.engine.messages.survey import Survey
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.strata import Strata
 from commoncurve.model.coding import make_terms, random_terms
 from commoncurve.model.design import Model
 from commoncurve.model.formula.syntax import Smooth
 from commoncurve.model.names import check_names
 from commoncurve.model.smooths.basis import Candidates, Setting
-from commoncurve.model.smooths.histogram import Histogram
+from commoncurve.model.smooths.histogram import Histogram, counted_quantiles
 from commoncurve.model.smooths.kinds import KINDS
 from commoncurve.model.smooths.knots import at_most_breaks
 from commoncurve.model.terms import JOINT_TERMS, AnyTerm, SiteCurveTerm
 
 if TYPE_CHECKING:
-    from commoncurve.engine.fitting.solution import Solution
+    from commoncurve.engine.fitting.solution import Solution, Solved
 
 MAX_KNOT_HALVINGS = 5
 # Surfaces and curves by group start from fewer knots, since each knot costs far more.
@@ -54,7 +55,8 @@ class Plan:
 
     Rows that are `undivided` into sites take the plain estimator, with none of the devices for many
     small sites. If there is an `even_matrix`, REML is shown that times the information, and not A.
-    `first` is the solution from which that came, if its sites' sums are at hand.
+    `first` is the solution from which that came, if its sites' sums are at hand. With a
+    `smoothness`, every solution keeps the bases and lambdas of that one.
     """
 
     census: Census
@@ -65,6 +67,7 @@ class Plan:
     undivided: bool = False
     even_matrix: Floats | None = None
     first: "Solution | None" = None
+    smoothness: "Solved | None" = None
 
     @property
     def survey(self) -> Survey:
@@ -119,6 +122,11 @@ class Plan:
     def with_shape(self, shape: tuple[float, ...]) -> "Plan":
         return replace(self, model=structs.replace(self.model, shape=shape))
 
+    def percentiles(self, smooth: int) -> Floats:
+        """The 1st, 50th and 99th of a curve's variable."""
+        counts = self.histograms[smooth]
+        return counted_quantiles(counts.centres, counts.counts, np.array([0.01, 0.5, 0.99]))
+
     def density(self, smooth: int) -> Floats:
         """The rows in equal bins of a curve's range."""
         counts, spline = self.histograms[smooth], self.model.smooths[smooth].spline
@@ -142,7 +150,7 @@ def make_plan(
 ) -> Plan:
     """The plan with the most knots that keep its sums small or, with `all_knots`, in bounds."""
     survey, formula, family = census.survey, census.formula, census.options.outcome_family
-    shape = family.first_shape(census)
+    shape, spanning = family.first_shape(census), census.spanning
     settings = [_setting(*pair) for pair in zip(formula.smoothed, survey.histograms, strict=True)]
     costly = bool(formula.joints) or any(smooth.by for smooth in formula.smooths)
     first = 0 if all_knots else max(family.halvings, COSTLY_HALVINGS * costly)
@@ -154,12 +162,13 @@ def make_plan(
             levels=census.levels,
             terms=terms,
             mean_weight=float(survey.counts.weights.sum() / survey.counts.rows.sum()),
-            spanning=len(survey.cells) > len(survey.clusters),
+            spanning=spanning,
             shape=shape,
+            derived=census.derived,
         )
-        if (all_knots or is_small(model, survey)) and not too_large(model, survey):
+        if (all_knots or is_small(model, census)) and not too_large(model, census):
             break
-    check_size(model, survey)
+    check_size(model, census)
     _check_sites(model, survey.counts.rows)
     deviations = dict(model.design.means)
     check_names(
@@ -171,11 +180,32 @@ def make_plan(
         for label, found in census.levels.items()
         if len(found) == 1
     )
+    notes += tuple(
+        f"{v.label} has {len(census.levels[v.label])} groups, since many rows have one value."
+        for v in formula.predictors
+        if v.cut and len(census.levels[v.label]) < v.cut.count
+    )
+    notes += tuple(_design_notes(census))
     notes += tuple(filter(None, [small_sites_advice(census.accounts)]))
     # Sparse columns may be nearly as many as the events, so they need bias reduction anywhere.
     whole = not (census.options.site or census.few_rounds or survey.sparse)
     undivided = whole and len(census.accounts.used) == 1
     return Plan(census, structs.replace(model, level=level), setup, candidates, notes, undivided)
+
+
+def _design_notes(census: Census) -> Iterator[str]:
+    if census.options.strata:
+        strata, units = Strata(census.survey.units), census.survey.clusters
+        if len(np.unique(strata.of(units))) == len(units):
+            raise CommonCurveError(
+                f"No stratum of {census.options.strata!r} has rows in two sampling units, so there "
+                "are no degrees of freedom. Are strata= and cluster= the wrong way round?"
+            )
+        if lone := int((strata.sizes(units) == 1).sum()) // census.copies:
+            yield (
+                f"{lone:,} of the strata have a single sampling unit, which was centred on the "
+                "grand mean. If rows were taken out of the data, keep them and use subset=."
+            )
 
 
 def _terms(
@@ -192,6 +222,7 @@ def _terms(
     bins = [at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for _, s in curves]
     fixed = [term for term, _ in joints], wide_factors(census)
     terms = make_terms(options, census.levels, splines, bins, *fixed)
+    terms = options.outcome_family.with_terms(terms, census.levels.get(formula.response.label, []))
     candidates, departures = list[Candidates](), dict[str, SiteCurveTerm]()
     random = random_terms(options)[1]
     wanted = {*random, *(label for group in formula.groups for label in group.curves)}
@@ -208,7 +239,7 @@ def _terms(
 def with_extra(plan: Plan, selected: Ints) -> Plan:
     """The same plan with these extra columns at each site."""
     model = plan.model.with_extra(selected.shape[1])
-    check_size(model, plan.survey)
+    check_size(model, plan.census)
     return replace(plan, model=model, setup=structs.replace(plan.setup, selected=selected))
 
 

@@ -44,7 +44,8 @@ def ask_meat(
         request = structs.replace(request, sites=unborrowed, final=False)
     reply = yield from ask(request, Residuals)
     check_rows(request.names, reply.local.rows, solution.plan.rows)
-    return with_prior(solution, requested(request).meat(request, reply, point))
+    units = solution.plan.survey.units
+    return with_prior(solution, requested(request).meat(request, reply, point, units))
 
 
 def with_prior(solution: SitesSolved, meat: Meat) -> Meat:

@@ -1,7 +1,7 @@
 """How much a fit's summaries hold, and the refusal of a model that is too large."""
 
+from commoncurve.engine.fitting.census import Census
 from commoncurve.engine.messages.rounds import COARSER_CLUSTERS
-from commoncurve.engine.messages.survey import Survey
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.design import Model, width
 
@@ -12,15 +12,15 @@ MAX_SUMMARY_BYTES = 2**31
 MAX_COMMON_COLUMNS = 2500
 
 
-def is_small(model: Model, survey: Survey) -> bool:
+def is_small(model: Model, census: Census) -> bool:
     """A cluster's sums take little room, but the time of a dense row."""
-    dense = 2 * len(survey.cells) * model.design.size
-    return _by_site(model, survey) + dense <= SMALL_SUMMARY
+    dense = 2 * census.cell_count * model.design.size
+    return _by_site(model, census) + dense <= SMALL_SUMMARY
 
 
-def too_large(model: Model, survey: Survey) -> str:
+def too_large(model: Model, census: Census) -> str:
     """The limit that the model passes, with advice, or nothing."""
-    design, rows = model.design, int(survey.counts.rows.max())
+    design, rows = model.design, int(census.survey.counts.rows.max())
     if design.common > MAX_COMMON_COLUMNS:
         return (
             f"The smooths and shared terms have {design.common:,} columns, and the limit is "
@@ -32,37 +32,44 @@ def too_large(model: Model, survey: Survey) -> str:
             f"columns pass the limit of {MAX_DENSE_BYTES / 2**30:g} GiB. Lower k=, or cut the site "
             "into strata, such as by year, with shared='*'."
         )
-    sites, cells = _by_site(model, survey), _by_cell(model, survey)
+    sites, cells = _by_site(model, census), _by_cell(model, census)
     if (needed := 8 * (sites + cells)) <= MAX_SUMMARY_BYTES:
         return ""
-    clusters = f" and {len(survey.cells):,} clusters" if model.options.cluster else ""
+    clusters = f" and {census.cell_count:,} clusters" if model.options.cluster else ""
+    count = len(census.survey.names) * model.pieces
     advice = (
         "Lower k=, or use fewer terms or levels. If the sites are people, pass them as cluster=."
     )
     return (
-        f"The summaries of {len(survey.names) * model.pieces:,} sites or splits{clusters}, with "
+        f"The summaries of {count:,} sites or splits{clusters}, with "
         f"{design.size:,} columns each, would take {needed / 2**30:,.1f} GiB. The limit is "
         f"{MAX_SUMMARY_BYTES / 2**30:g}. {COARSER_CLUSTERS if cells > sites else advice}"
     )
 
 
-def check_size(model: Model, survey: Survey) -> None:
-    if message := too_large(model, survey):
+def check_size(model: Model, census: Census) -> None:
+    if message := too_large(model, census):
         raise CommonCurveError(message)
 
 
-def _by_site(model: Model, survey: Survey) -> int:
+def _by_site(model: Model, census: Census) -> int:
     """With groups, a site has no matrix. Each coefficient of a level has a row of the common."""
     if model.groups:
-        rows, own = int(survey.counts.rows.sum()), len(survey.names) * width(model.design.own)
+        rows, own = (
+            int(census.survey.counts.rows.sum()),
+            len(census.survey.names) * width(model.design.own),
+        )
         levels = sum(min(len(term.cells), rows) * term.columns for term in model.groups)
         return (levels + own) * model.design.common
-    length = model.design.size**2 if model.options.cluster else model.design.layout.length
-    return len(survey.names) * model.pieces * length
+    dense = model.options.cluster or model.options.imputation
+    length = model.design.size**2 if dense else model.design.layout.length
+    return len(census.survey.names) * model.pieces * length
 
 
-def _by_cell(model: Model, survey: Survey) -> int:
+def _by_cell(model: Model, census: Census) -> int:
     """Each non-zero sum takes three numbers. Where clusters span sites, each keeps a dense row."""
-    design, dense = model.design, len(survey.cells) * model.design.size
-    filled = int(survey.counts.rows.sum()) * (design.size if design.dense else design.slots.count)
+    design, dense = model.design, census.cell_count * model.design.size
+    filled = int(census.survey.counts.rows.sum()) * (
+        design.size if design.dense else design.slots.count
+    )
     return 3 * min(dense, filled) + dense * model.spanning

@@ -183,7 +183,7 @@ class SitesSolved(Protocol):
 
 
 def solve(
-    working: Working, noise_factor: float = 1.0, like: Solution | None = None, hold: bool = False
+    working: Working, noise_factor: float = 1.0, like: Solved | None = None, hold: bool = False
 ) -> Solution:
     """Choose the smoothness and any variances by REML.
 
@@ -191,6 +191,7 @@ def solve(
     are chosen at fixed variances, so the search is repeated if the new variances call for others.
     """
     plan, origin = working.plan, working.at.point.theta if working.at else None
+    like = like or plan.smoothness
     if plan.model.options.mixed and working.prior is None:
         working = working.with_prior(first_prior(working))
     found = solve_totals(plan, working.totals, origin, noise_factor, like)

@@ -104,7 +104,7 @@ class Stacked:
 
     def errors(self, solved: Solution) -> Exchange[Estimate]:
         """Measure the scores' noise, smooth again if it is not what REML assumed, and estimate."""
-        solved, meat = yield from _retuned(solved)
+        solved, meat = yield from retuned(solved)
         check_site_sizes(solved)
         exact = yield from solved.plan.model.family.exact_point(solved)
         estimate = assemble(solved, meat, *sandwich(solved, meat), exact)
@@ -138,7 +138,7 @@ def _lag(solution: Solution) -> Floats:
     return np.minimum(events / working.information, 1.0)
 
 
-def _retuned(solution: Solution) -> Exchange[tuple[Solution, Meat]]:
+def retuned(solution: Solution) -> Exchange[tuple[Solution, Meat]]:
     """A solution whose REML assumed about the noise that its scores show, with their meat."""
     model, meat = solution.plan.model, (yield from ask_meat(solution))
     check_clusters(model.options, meat.reply.total.clusters)

@@ -114,7 +114,7 @@ class ResidualTotals(Total, frozen=True, kw_only=True):
     The next six are weighted sums over trials: of the family's `deviance` and `saturated`, of
     1, of the outcome, and of the deviance and the mean at the model's `level`. The last four are
     over clusters: their number, their sums of W and the squares of those, and their leverage on
-    theta.
+    theta. A survey's clusters lie in so many `strata`.
     """
 
     bins: Floats
@@ -124,6 +124,7 @@ class ResidualTotals(Total, frozen=True, kw_only=True):
     outcome: float = 0.0
     level_deviance: float = 0.0
     level_mean: float = 0.0
+    strata: int = 0
     clusters: int = 0
     cluster_sizes: float = 0.0
     cluster_squared_sizes: float = 0.0

@@ -127,11 +127,16 @@ class Averaged(Expansion):
 
 def expand_averaged(law: "Distribution", rows: Rows, at: Predictors) -> Averaged:
     """Over the sites' posterior, with bias reduction for the fixed ones among their columns."""
-    reduction, fixed = at.reduction, None
-    assert reduction is not None and reduction.random is not None
-    if not at.model.design.random.all():
-        fixed = rows.own_forms(reduction.inverse - reduction.random.inverse)
-    return averaged(law, rows, at, Spread.of(rows, reduction.random), fixed)
+    assert at.reduction is not None and at.reduction.random is not None
+    return averaged(law, rows, at, Spread.of(rows, at.reduction.random), fixed_leverage(rows, at))
+
+
+def fixed_leverage(rows: Rows, at: Predictors) -> Floats | None:
+    """Each row's on its site's fixed columns, for each unit of information, if there are any."""
+    if at.reduction is None or at.model.design.random.all():
+        return None
+    random = at.reduction.random
+    return rows.own_forms(at.reduction.inverse - (random.inverse if random else 0.0))
 
 
 def averaged(

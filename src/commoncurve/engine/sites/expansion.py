@@ -19,13 +19,26 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Predictors:
-    """Each row's outcome, and its linear predictor at the point and at the `previous` one."""
+    """Each row's outcome, and its linear predictor at the point and at the `previous` one.
+
+    `thetas` are the common coefficients at the two, unless all are zero.
+    """
 
     model: Model
     y: Floats
     eta: Floats
     previous: Floats
     reduction: BiasReduction | None
+    thetas: tuple[Floats, Floats] | None = None
+
+
+@dataclass(frozen=True)
+class SecondRows:
+    """A second `design` row for each, in common columns alone, with its score and information."""
+
+    design: SparseRows
+    score: Floats
+    information: Floats
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,11 @@ class Expansion:
     plain_score: Floats
     plain_information: Floats
     leverage: Floats | float
+
+    @property
+    def second(self) -> SecondRows | None:
+        """What else the rows add, if a loss depends on more than one predictor."""
+        return None
 
     def add_gram(self, out: Floats, factors: Floats | None = None) -> None:
         """Add the information to each group's packed matrix, with any `factors` on the rows'."""
@@ -141,7 +159,8 @@ class Expander:
             eta = eta + rows.times(self._point)
             previous = previous + rows.times(self._previous) if self._previous.any() else previous
         reduction = self._at.bias_reduction if self._at else None
-        at = Predictors(model, outcome(model, rows.chunk), eta, previous, reduction)
+        thetas = (self._at.point.theta, self._at.previous.theta) if self._at else None
+        at = Predictors(model, outcome(model, rows.chunk), eta, previous, reduction, thetas)
         return model.family.expand(rows, at)
 
 

@@ -40,7 +40,7 @@ def group_errors_part(request: GroupErrorsRequest, blocks: Iterable[Rows | Stret
         (here, spread), rows, levels = each.expanded(), each.rows, each.levels
         moved = each.times(fit.step)
         eta, ones = here.at.eta + moved, np.ones(len(moved))
-        left = rows.sparse(design.size)[:, : design.common] @ fit.transform
+        left = here.rows.sparse(design.size)[:, : design.common] @ fit.transform
         left -= levels.matrix @ fit.loadings
         _add_variances(sums, each, here, left, moved)
         if request.at is not None:

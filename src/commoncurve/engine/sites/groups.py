@@ -1,7 +1,7 @@
 """A fit with grouping factors, at the sites: its sparse design, and the sums that step it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import add
 
@@ -92,6 +92,13 @@ class GroupedRows:
         """Z, as one group."""
         return self.rows.design.part(slice(self.rows.own)).by(0 * self.site)
 
+    def common_of(self, expanded: Rows) -> SparseRows:
+        """The same for the rows of an expansion, whose family may have filled some slots."""
+        return replace(
+            self.common,
+            **{n: getattr(expanded.design, n)[: expanded.own] for n in ("index", "value")},
+        )
+
     def level(self, block: Block) -> Ints:
         """Each row's level in a block."""
         slot = sum(other.width for other in self.blocks if other.start < block.start)
@@ -127,7 +134,8 @@ class GroupedRows:
         reduction = BiasReduction(
             inverse=shifts, noise=0 * shifts + doubt.events, recalibration=shifts
         )
-        here = Predictors(model, y, rows.offset + eta, rows.offset + previous, reduction)
+        thetas = at.point[: rows.common], at.previous[: rows.common]
+        here = Predictors(model, y, rows.offset + eta, rows.offset + previous, reduction, thetas)
         spread = self.spread(doubt, forms)
         return model.family.expand_spread(rows, here, spread, fixed), spread
 
@@ -151,15 +159,20 @@ def group_sums_part(request: GroupsRequest, blocks: Iterable[Rows | Stretch]) ->
     fold.push(csr_array((size, size)))
     for each in grouped_rows(request, blocks):
         here, levels, rows = each.expanded()[0], each.levels, each.rows
-        each.common.add_outer(lower, common * np.arange(common), here.information)
+        design = each.common_of(here.rows)
+        design.add_outer(lower, common * np.arange(common), here.information)
+        if (second := here.second) is not None:
+            whole = second.design.by(0 * each.site)
+            whole.add_outer(lower, common * np.arange(common), second.information)
+            whole.add_to(gradient, second.score)
         for index, value in zip(levels.index.T, levels.value.T, strict=True):
-            each.common.by(index.astype(np.int64)).add_to(arms, here.information * value)
+            design.by(index.astype(np.int64)).add_to(arms, here.information * value)
             np.add.at(weights, index, here.information * (value != 0))
         fold.push(levels.products(here.information))
         if (further := here.beyond_rows(each.common, levels)) is not None:
             tied, arms = tied + further[:common, :common], arms + further[common:, :common]
             fold.push(csr_array(further[common:, common:]))
-        each.common.add_to(gradient, here.score)
+        design.add_to(gradient, here.score)
         scores += levels.transposed @ here.score
         if at is None:
             each.common.add_to(columns, np.ones(len(rows.site)))

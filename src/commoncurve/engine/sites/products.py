@@ -39,6 +39,9 @@ def products_part(request: ProductsRequest, blocks: Iterable[Rows | Stretch]) ->
         here = expand(rows)
         here.add_gram(gram)
         here.rows.by_piece.add_to(gradient, here.score)
+        if (second := here.second) is not None:
+            second.design.add_outer(gram, design.layout.offsets, second.information)
+            second.design.add_to(gradient, second.score)
         rows.pieces.add(loss, here.loss)
         rows.pieces.count(counts)
         if moments is not None:

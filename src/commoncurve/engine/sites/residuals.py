@@ -76,7 +76,7 @@ class ResidualSums:
                 rows.sites.add(total, rows.counted(values))
         if self._node_scores is not None:
             for total, values in zip(self._node_scores, here.at_nodes()[1], strict=True):
-                rows.design.add_to(total, values)
+                here.rows.design.add_to(total, values)
         rows.sites.add(self.variance, found.variance)
         if found.exact.any():
             np.add.at(self.exact, rows.site[found.exact], 1)
@@ -92,7 +92,7 @@ class ResidualSums:
     def count_levels(self, rows: Rows | Stretch, events: Floats) -> None:
         """Add the rows, and the `events`, that each counted indicator marks."""
         design, counted = self._request.model.design, self._request.counted
-        for slot, (term, columns) in enumerate(design.linear_terms, design.linear_slots.start):
+        for slot, (term, columns) in zip(design.linear_slots, design.linear_terms, strict=True):
             if term.kind == "factors" and design.named(columns).stop <= counted:
                 marks = rows.slot(slot, design.shared.start)
                 for side, values in enumerate((np.ones(len(events)), events)):

@@ -1,6 +1,6 @@
 """Chunks as sparse design rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
 from commoncurve.linalg.sparse_rows import Slots, SparseRows, aligned
+from commoncurve.model.derived import Cut
 from commoncurve.model.design import Model
 from commoncurve.model.formula.syntax import GROUPING
 from commoncurve.model.terms.base import Values
@@ -182,7 +183,7 @@ def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
                 + nearest(level, levels)
             )
         factors[label] = Factor(codes, levels)
-    return Chunk(
+    recoded = Chunk(
         site=Factor(site, []),
         numbers=chunk.numbers,
         factors=factors,
@@ -190,8 +191,23 @@ def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
         weights=chunk.weights,
         cluster=chunk.cluster,
         extra=chunk.extra,
+        imputation=chunk.imputation,
         cache=chunk.cache.setdefault(recode, {}),
     )
+    return with_derived(model, recoded, model.derived.keys() & chunk.numbers.keys())
+
+
+def with_derived(model: Model, chunk: Chunk, labels: Collection[str]) -> Chunk:
+    """Cut or scale these variables, which the chunk holds as they were read."""
+    if not labels:
+        return chunk
+    numbers, factors = dict(chunk.numbers), dict(chunk.factors)
+    for label in labels:
+        if isinstance(rule := model.derived[label], Cut):
+            factors[label] = Factor(rule.codes(numbers.pop(label)), model.levels[label])
+        else:
+            numbers[label] = (numbers[label] - rule.mean) / rule.sd
+    return replace(chunk, numbers=numbers, factors=factors)
 
 
 def design_rows(
@@ -226,6 +242,8 @@ def design_rows(
             yield build_rows(model, setup, block, splitter.groups(block.site.codes), repeated)
 
     for chunk in chunks:
+        if chunk.imputation and not len(names.known(chunk.site.labels)):
+            continue
         if not keep or model.pieces > 1:
             yield from blocks(chunk)
             continue

@@ -26,7 +26,7 @@ class Variances:
     `variance` is the estimate for the score: the share `moderation` of the `modelled` variance,
     and the rest from the row's own squared score times its `inflation`. `own_moderation` is that
     share for the site's own coefficients. `noisiness` is one over the degrees of freedom that the
-    estimate is worth. `excess` is as in `SiteResiduals`.
+    estimate is worth. `excess` is as in `SiteResiduals`. `step` (m, P) leads to the fit.
     """
 
     eta: Floats
@@ -42,6 +42,7 @@ class Variances:
     noisiness: Floats
     excess: Floats
     exact: Bools
+    step: Floats
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The first round: count the rows, and find the levels and ranges."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import TypeVar
 
@@ -10,15 +10,18 @@ import pandas as pd
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, Factor
+from commoncurve.data.sampling import design_of, strata_of
 from commoncurve.engine.messages.rounds import COARSER_CLUSTERS
 from commoncurve.engine.messages.stacks import Directory, Fold, add
 from commoncurve.engine.messages.survey import SiteCounts, Survey, SurveyRequest
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
+from commoncurve.linalg.strata import distinct_units
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import GROUPING, Formula
 from commoncurve.model.smooths.histogram import histogram, merge_histograms
+from commoncurve.model.smooths.spread import Spread, merge_spreads, spread
 
 MAX_LEVELS = 5000
 MAX_GROUPS = 2_000_000
@@ -38,6 +41,7 @@ def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequenc
     tallied = request.options.outcome_family.tallied(formula)
     shifts = [0] * len(formula.smoothed)
     wanted = Directory(request.names)
+    derived = [variable.label for variable in formula.predictors if variable.derived]
     for chunk in chunks:
         if request.names:
             chunk = chunk.take(
@@ -46,6 +50,12 @@ def survey_part(request: SurveyRequest, chunks: Iterable[Chunk], sparse: Sequenc
         survey = _survey_chunk(formula, chunk, sparse, shifts)
         for variable in tallied if len(chunk) else ():
             survey = structs.replace(survey, responses=histogram(chunk.numbers[variable.label]))
+        if request.options.strata and chunk.cluster is not None:
+            strata = strata_of(chunk.cluster).take(chunk.cluster.codes)
+            units, layers = design_of(chunk.cluster), _hashes(chunk.site, strata)[1]
+            survey = structs.replace(survey, units=distinct_units(units), layers=layers)
+        if derived:
+            survey = structs.replace(survey, spreads=dict(_spreads(request, chunk, derived)))
         shifts = [counts.shift for counts in survey.histograms] or shifts
         fold.push(survey)
     return fold.result()
@@ -75,7 +85,7 @@ def _survey_chunk(
     lost = {name for name, _ in chunk.dropped}
     kept = [i for i, name in enumerate(labels) if rows[i] or name in lost or not len(chunk)]
     factors = chunk.factors if len(chunk) else {}
-    clusters, cells = _cluster_hashes(chunk)
+    clusters, cells = _hashes(chunk.site, chunk.cluster)
     return _checked(
         Survey(
             names=[labels[i] for i in kept],
@@ -98,6 +108,18 @@ def _survey_chunk(
     )
 
 
+def _spreads(
+    request: SurveyRequest, chunk: Chunk, labels: list[str]
+) -> Iterator[tuple[str, Spread]]:
+    for label in labels:
+        values, weights = chunk.numbers[label], chunk.weights
+        if label in request.within:
+            kept = np.searchsorted(request.within[label], values, "right") % 2 == 1
+            values, weights = values[kept], None if weights is None else weights[kept]
+        if len(values):
+            yield label, spread(values, weights)
+
+
 def _in_use(factor: Factor) -> list[str]:
     return sorted(factor.labels[i] for i in np.flatnonzero(np.bincount(factor.codes)))
 
@@ -117,16 +139,14 @@ def _outcomes(chunk: Chunk, label: str) -> list[tuple[str, str, int]]:
     ]
 
 
-def _cluster_hashes(chunk: Chunk) -> tuple[Ints, Ints]:
+def _hashes(sites: Factor, clusters: Factor | None) -> tuple[Ints, Ints]:
     """Those of the distinct clusters, and of the distinct pairs of a site and a cluster."""
-    if chunk.cluster is None or not len(chunk):
+    if clusters is None or not len(sites.codes):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    width = len(chunk.cluster.labels)
-    site, label = np.divmod(
-        pd.unique(chunk.site.codes * np.int64(width) + chunk.cluster.codes), width
-    )
-    clusters = chunk.cluster.hashes(label)
-    return _distinct(clusters), _distinct(clusters + 3 * chunk.site.hashes(site))
+    width = len(clusters.labels)
+    site, label = np.divmod(pd.unique(sites.codes * np.int64(width) + clusters.codes), width)
+    found = clusters.hashes(label)
+    return _distinct(found), _distinct(found + 3 * sites.hashes(site))
 
 
 def _distinct(*hashes: Ints) -> Ints:
@@ -155,6 +175,8 @@ def merge_surveys(one: Survey, other: Survey) -> Survey:
         if (found := one.orders.get(label, []) + other.orders.get(label, []))
     }
     responses = [found for found in (one.responses, other.responses) if found is not None]
+    both = one.spreads.keys() & other.spreads.keys()
+    spreads = {label: merge_spreads(one.spreads[label], other.spreads[label]) for label in both}
     merged = structs.replace(
         add(one, other),
         levels={k: sorted({*v, *other.levels.get(k, ())}) for k, v in one.levels.items()},
@@ -165,7 +187,10 @@ def merge_surveys(one: Survey, other: Survey) -> Survey:
         outcomes=_tally(one.outcomes + other.outcomes),
         clusters=_distinct(one.clusters, other.clusters),
         cells=_distinct(one.cells, other.cells),
+        units=distinct_units(one.units, other.units),
+        layers=_distinct(one.layers, other.layers),
         causes=sorted({*one.causes, *other.causes}),
+        spreads=one.spreads | other.spreads | spreads,
     )
     return _checked(merged)
 
@@ -190,7 +215,7 @@ def _checked(survey: Survey) -> Survey:
             f"There are more than {MAX_SITES:,} sites. Does the site column identify rows? If it "
             "names people, pass it as cluster=, which allows for their correlation."
         )
-    if len(survey.cells) > MAX_CELLS:
+    if max(len(survey.cells), survey.units.shape[1]) > MAX_CELLS:
         raise CommonCurveError(
             f"There are more than {MAX_CELLS:,} clusters, counting each once at every site where "
             f"it has rows. {COARSER_CLUSTERS}"

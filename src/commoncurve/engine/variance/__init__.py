@@ -3,6 +3,7 @@
 from commoncurve.engine.messages.residuals import ResidualsRequest
 from commoncurve.engine.variance.base import Variance
 from commoncurve.engine.variance.independent import Likelihood, ModelBased, Robust, Uncorrected
+from commoncurve.engine.variance.surveyed import Surveyed
 from commoncurve.model.options import Options, check_choice
 
 VARIANCES: dict[str, Variance] = {
@@ -17,7 +18,9 @@ def variance_of(options: Options) -> Variance:
     """The estimator that the options ask for."""
     check_choice("vcov", options.vcov, VARIANCES)
     named = VARIANCES[options.vcov]
-    return named if options.cluster is None else named.clustered()
+    if options.cluster is None:
+        return named
+    return named.clustered() if options.strata is None else Surveyed(named.clustered())
 
 
 def requested(request: ResidualsRequest) -> Variance:

@@ -114,7 +114,9 @@ class Variance:
 
     def clustered(self) -> Variance:
         """The same for rows that are correlated within clusters."""
-        raise CommonCurveError("cluster= needs vcov='robust' or 'hc0': others ignore clusters.")
+        raise CommonCurveError(
+            "cluster= needs vcov='robust' or 'hc0', as does strata=: others ignore them."
+        )
 
     def modelled(self, solved: Solved) -> bool:
         """Whether this fit's errors are to rest on the model alone."""
@@ -139,7 +141,8 @@ class Variance:
 
     # At the coordinator.
 
-    def meat(self, request: ResidualsRequest, reply: Residuals, point: Point) -> Meat:
+    def meat(self, request: ResidualsRequest, reply: Residuals, point: Point, units: Ints) -> Meat:
+        """`units` is any survey's design, as in `Survey`."""
         return self.independent(request, reply, point, request.model.design.layout)
 
     def independent(
@@ -157,6 +160,9 @@ class Variance:
         doubt = smoothness_covariance(solved.chosen, basis.fixed, basis.breaks, solved.noise)
         transform = basis.transform / solved.gains
         return transform @ doubt @ transform.T
+
+    def most_degrees(self, solved: Solved, total: ResidualTotals) -> float:
+        return solved.residual_degrees
 
     def degrees(self, numerator: Floats, denominator: Floats, most: float) -> Floats:
         """Coefficients' degrees of freedom, from the sums in `SiteResiduals`."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import structs
+from scipy.sparse import csr_array
 
 from commoncurve.engine.messages.residuals import (
     Residuals,
@@ -30,6 +31,19 @@ if TYPE_CHECKING:
     from commoncurve.engine.messages.totals import ErrorTotals
 
 
+@dataclass(frozen=True)
+class Reduction:
+    """Whether cells are to be `corrected`. Cells that are contrasts between clusters have more.
+
+    Fitting takes from a contrast only as far as its clusters' totals differ, by `leaning` (cells,
+    P). `counts` has the number of clusters at each site.
+    """
+
+    corrected: bool
+    leaning: csr_array | None = None
+    counts: Ints | None = None
+
+
 class Clustered(Variance):
     """V = sum(g g') over the clusters' total scores g, corrected if the estimator of `rows` is."""
 
@@ -42,16 +56,29 @@ class Clustered(Variance):
         return CellSums(request)
 
     def finished(self, request: ResidualsRequest, reply: Residuals) -> Residuals:
-        return reply if request.model.spanning else reduce_cells(request, reply, self.corrected)[0]
+        if request.model.spanning:
+            return reply
+        return reduce_cells(request, reply, Reduction(self.corrected))[0]
 
-    def meat(self, request: ResidualsRequest, reply: Residuals, point: Point) -> Meat:
+    def meat(self, request: ResidualsRequest, reply: Residuals, point: Point, units: Ints) -> Meat:
+        if not request.model.spanning:
+            return self.of_reduced(request, reply, reply, None, point)
+        reduced = reduce_cells(request, reply, Reduction(self.corrected))
+        return self.of_reduced(request, reply, *reduced, point)
+
+    def of_reduced(
+        self,
+        request: ResidualsRequest,
+        whole: Residuals,
+        reply: Residuals,
+        cells: CellScores | None,
+        point: Point,
+    ) -> Meat:
         """Where clusters span sites, a cluster's part of b comes from every site that it spans."""
         design = request.model.design
-        if not request.model.spanning:
+        if cells is None:
             return self.independent(request, reply, point, Layout(design.size))
-        by_row = self.independent(request, reply, point, design.layout)
-        reply, cells = reduce_cells(request, reply, self.corrected)
-        assert cells is not None
+        by_row = self.independent(request, whole, point, design.layout)
         scores, crossed = group_sums(cells.cluster, cells.common), by_row.crossed
         for k in range(crossed.shape[1]):
             crossed[:, k] += group_sums(cells.site, cells.own[:, [k]] * scores[cells.cluster])
@@ -67,7 +94,7 @@ class Clustered(Variance):
         """A small level may lie in few clusters, or be spread over them all."""
         assert local.curve_clusters is not None
         sizes, squares = local.curve_clusters.sum(axis=0)
-        return _ratio(sizes**2, squares)
+        return ratio(sizes**2, squares)
 
     def curve_degrees(self, solved: Solved, total: ResidualTotals, support: Support) -> float:
         """Where the variable is constant within clusters, their leverages add up to the edf."""
@@ -81,7 +108,7 @@ class Clustered(Variance):
 
 
 def reduce_cells(
-    request: ResidualsRequest, reply: Residuals, corrected: bool
+    request: ResidualsRequest, reply: Residuals, how: Reduction
 ) -> tuple[Residuals, CellScores | None]:
     """Replace a reply's cells by each site's dense meat and the sums for degrees of freedom.
 
@@ -98,27 +125,28 @@ def reduce_cells(
     _, first, cluster = np.unique(cells.cluster, return_index=True, return_inverse=True)
     scores, totals = (cells.matrix(each, design.size) for each in (cells.scores, cells.totals))
     weight = totals @ design.constant
-    size, mean = group_sums(cluster, weight), _ratio(scores @ design.constant, weight)
+    size, mean = group_sums(cluster, weight), ratio(scores @ design.constant, weight)
 
     own_leverage, curve_leverage = np.zeros(len(site)), np.zeros(len(size))
     for at, edges in _batches(cluster, design.size, whole=True):
-        rows = totals[at].toarray()
+        rows = (totals if how.leaning is None else how.leaning)[at].toarray()
         own, low = rows[:, common:], cluster[at[0]]
         own_leverage[at] = np.vecdot(each_times(sites.inverse, site[at], own), own)
         left = rows[:, :common] - each_times(sites.z_on_x, site[at], own)
         if len(edges) <= len(at):
             left = group_sums(cluster[at] - low, left)
         curve_leverage[low : low + len(left)] = np.vecdot(left @ request.inverse, left)
-    curve_leverage = _ratio(curve_leverage, size)
+    curve_leverage = ratio(curve_leverage, size)
 
     of_common = of_own = of_mean = np.ones((len(site), 1))
-    if corrected:
+    if how.corrected and how.leaning is None:
         of_common = _inflation(size[cluster] / request.information)
         of_own = _inflation(weight / np.bincount(site, weight)[site])
-        of_mean = _inflation(_ratio(own_leverage, weight) + curve_leverage[cluster])
+    if how.corrected:
+        of_mean = _inflation(ratio(own_leverage, weight) + curve_leverage[cluster])
         sums = mean * of_mean[:, 0] * weight, cells.variance * (of_mean[:, 0] > 0)
-        of_mean = of_mean * _restored(cluster, *sums, _ratio(cells.moderated, weight))
-    counts = np.bincount(site, minlength=count)
+        of_mean = of_mean * _restored(cluster, *sums, ratio(cells.moderated, weight))
+    counts = np.bincount(site, minlength=count) if how.counts is None else how.counts
     if request.model.options.mixed:  # Its random coefficients have taken a lone cluster's score.
         several = (counts[site] > 1)[:, None]
         of_common, of_own, of_mean = of_common * several, of_own * several, of_mean * several
@@ -192,10 +220,10 @@ def _restored(cluster: Ints, residuals: Floats, variances: Floats, share: Floats
     """
     found, independent = np.square(np.bincount(cluster, residuals)).sum(), (1 - share) @ variances
     covariance = 1 - independent / found if found > independent else 0.0
-    return np.sqrt(1 + covariance * _ratio(share, 1 - share))[:, None]
+    return np.sqrt(1 + covariance * ratio(share, 1 - share))[:, None]
 
 
-def _ratio(sums: Floats, information: Floats) -> Floats:
+def ratio(sums: Floats, information: Floats) -> Floats:
     """Zero where there is nothing to divide by, as in a cluster never at risk at an event."""
     return np.divide(sums, information, out=np.zeros_like(sums), where=information > 0)
 

@@ -86,6 +86,7 @@ class RowVariances:
             noisiness=noisiness,
             excess=excess,
             exact=exact,
+            step=self.step,
         )
 
     def _shares(self, scores: RowScores, forms: Floats, exact: Bools) -> tuple[Floats, Floats]:

@@ -201,7 +201,8 @@ class Cox(Stratified):
     def without_baselines(self, estimate: Estimate) -> Estimate:
         other = estimate.competing and self.without_baselines(estimate.competing)
         extras = structs.replace(estimate.extras, baselines=None)
-        return structs.replace(estimate, extras=extras, competing=other)
+        each = list(map(self.without_baselines, estimate.imputations))
+        return structs.replace(estimate, extras=extras, competing=other, imputations=each)
 
     def test_proportional(self, estimate: Estimate) -> TestResult:
         from commoncurve.families.cox.proportional import proportional_test

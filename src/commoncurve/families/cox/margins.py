@@ -32,10 +32,12 @@ class _Sums:
 class SurvivalScale(Mean):
     """What a table of survival needs beside its values, which a study's sites have averaged."""
 
+    along = "time"
+
     def __init__(self, estimate: Estimate, times: Floats, risk: bool, rmst: bool) -> None:
         """A value and its complement add up to `_whole`: 1, or the time since the origin."""
         super().__init__(estimate)
-        self.times = self._times = times
+        self.points = self._times = times
         self.name = [["survival", "risk"], ["restricted mean", "time lost"]][rmst][risk]
         self.count, self.limits, self._risk = len(times), {}, risk
         self._whole = times if rmst else np.ones(self.count)
@@ -99,7 +101,7 @@ class MeanSurvival(SurvivalScale):
             sums.values[setting] += scaled @ found.values
         return result
 
-    def finished(self, cause: int, found: Linearised, weight: float) -> Linearised:
+    def finished(self, cause: int, found: Linearised, weights: Floats) -> Linearised:
         """No comparison is between times, so the baselines' errors need only hold at each."""
         shape, split = (self.settings, self.count), found.common.shape[1]
         common, own = found.common.reshape(*shape, -1).copy(), found.own.copy()
@@ -109,7 +111,9 @@ class MeanSurvival(SurvivalScale):
             for part in batches(self.count, self.settings * len(steps.at) + 1):
                 gradients = steps.basis.T[part] @ sums.lines[:, cause]
                 gradients -= sums.values[:, cause, part, None]
-                gradients *= (np.arange(len(steps.at)) < steps.upto[part, None]) / weight
+                gradients *= (np.arange(len(steps.at)) < steps.upto[part, None]) / weights[
+                    :, None, None
+                ]
                 taken = gradients @ steps.loadings[cause]
                 common[:, part] -= taken[:, :, :split]
                 by_time[:, part, j] -= taken[:, :, split:]

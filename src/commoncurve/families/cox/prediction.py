@@ -24,6 +24,7 @@ from commoncurve.families.distribution import LARGEST_PREDICTOR
 from commoncurve.inference.linear import RowErrors
 from commoncurve.inference.prediction.means import Predictor
 from commoncurve.inference.quantiles import t_critical
+from commoncurve.inference.rubin import pooled_shares
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import batches
 from commoncurve.linalg.groups import members
@@ -47,10 +48,15 @@ def predict_survival(
     if scale != "response":
         raise CommonCurveError("times= gives survival probabilities, and takes no scale=.")
     at = checked_times(estimate, times)
-    found = _Survivor(estimate, source, at, interval, level, unseen).run()
+    each = np.array(
+        [_Survivor(e, source, at, interval, level, unseen).run() for e in estimate.each]
+    )
+    found = each.mean(axis=0)
     if not interval:
         return (1 - found if risk else found).T[:, slice(None) if np.ndim(times) else 0]
-    value, error, lower, upper = found.reshape(4, len(at), -1).swapaxes(1, 2).reshape(4, -1)
+    value, error, lower, upper = pooled_shares(
+        each.reshape(len(each), 4, len(at), -1), level
+    ).mT.reshape(4, -1)
     columns = (1 - value, error, 1 - upper, 1 - lower) if risk else (value, error, lower, upper)
     table = {"time": np.tile(at, found.shape[1])} | dict(zip(COLUMNS, columns, strict=True))
     return pd.DataFrame(table, index=np.repeat(np.arange(found.shape[1]), len(at)))

@@ -8,6 +8,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quantiles import LEAST_P
+from commoncurve.inference.rubin import pooled_test
 from commoncurve.inference.site_scores import summaries_of
 from commoncurve.linalg.arrays import Bools
 from commoncurve.linalg.arrow import inverse_root
@@ -15,6 +16,10 @@ from commoncurve.linalg.arrow import inverse_root
 
 def proportional_test(estimate: Estimate) -> TestResult:
     """A score test for each term, and for all together. See `trends` for the sums."""
+    return pooled_test(_of_one_fit, estimate)
+
+
+def _of_one_fit(estimate: Estimate) -> TestResult:
     summaries_of(estimate, "test_proportional")
     trends, labels = estimate.extras, np.array(estimate.extras.terms, object)
     if estimate.tables is not None and estimate.tables.epsilon is not None:

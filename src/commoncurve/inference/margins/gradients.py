@@ -59,7 +59,8 @@ class Gradients:
             levels = RowErrors(self.estimate, rows).levels
             self.levels[first : first + len(slopes)] += slopes @ levels.matrix
 
-    def of(self, means: Floats, weight: float) -> Linearised:
-        """The `means`, which are the sums over the rows' total `weight`."""
+    def of(self, means: Floats, weights: Floats) -> Linearised:
+        """The `means`, which are the sums over their rows' total `weights`."""
+        common, own = ((sums.T / weights).T for sums in (self._common[:, 0], self._own))
         further = np.zeros((len(means), 0))
-        return Linearised(means, self._common[:, 0] / weight, self._own / weight, further)
+        return Linearised(means, common, own, further)

@@ -1,5 +1,7 @@
 """What margins average, unless the family has a measure of its own: the mean of the outcome."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from commoncurve.engine.fitting.census import NO_EVENTS, ONLY_EVENTS
@@ -13,16 +15,18 @@ class Mean:
 
     This one gives the outcome's mean alone, at each of so many `settings`. `limits` has the value
     at a site that was left out, by the reason that made its intercept infinite. Where a cause is
-    `idle` (C, m), none of its coefficients matters.
+    `idle` (C, m), none of its coefficients matters. Several values are told apart by their
+    `points`, in a column that is called `along`.
     """
 
     name = "mean"
-    times: Floats | None = None
+    along: ClassVar[str] = ""
+    points: Floats | list[str] | None = None
     settings = 1
 
     def __init__(self, estimate: Estimate) -> None:
         self._estimate, self.count = estimate, 1
-        self.limits = {NO_EVENTS: 0.0, ONLY_EVENTS: 1.0}
+        self.limits: dict[str, Floats | float] = {NO_EVENTS: 0.0, ONLY_EVENTS: 1.0}
         self.idle = np.zeros((1, len(estimate.names)), bool)
 
     def of_rows(
@@ -32,8 +36,8 @@ class Mean:
         family = self._estimate.model.family
         return family.mean(eta), family.slope(eta)[None]
 
-    def finished(self, cause: int, found: Linearised, weight: float) -> Linearised:
-        """The averages, T for each setting, over rows of this total `weight`."""
+    def finished(self, cause: int, found: Linearised, weights: Floats) -> Linearised:
+        """The averages, T for each setting, over rows that have these total `weights` in each."""
         return found
 
     def in_levels(self, cause: int, found: Linearised, levels: Floats) -> Floats:

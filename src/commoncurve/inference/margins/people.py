@@ -30,6 +30,8 @@ def people_of(estimate: Estimate, source: Source, ids: tuple[str, ...]) -> Peopl
     timed = bool(times) and all(source.find(c) is not None for v in times for c in v.columns)
     if not (ids or timed):
         return None
+    if ids and (number := estimate.model.options.imputation) and source.find(number) is not None:
+        ids = (*ids, number)
     found = pd.concat(_keys(estimate, source, ids, times * timed), ignore_index=True)
     if not ids:
         if _looks_split(found):

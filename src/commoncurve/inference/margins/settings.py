@@ -11,6 +11,7 @@ import numpy as np
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.data.columns.factors import BITS, respell
 from commoncurve.data.columns.values import label
+from commoncurve.engine.sites.rows import with_derived
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.linalg.arrays import Ints
 from commoncurve.model.design import Model
@@ -100,7 +101,7 @@ class Setter:
         """A chunk of the `inputs`, with the other variables added in the model's coding."""
         numbers, factors = dict(chunk.numbers), dict(chunk.factors)
         for variable in self._computed:
-            levels = self._model.levels.get(variable.label)
+            levels = None if variable.cut else self._model.levels.get(variable.label)
             if levels and isinstance(variable.expression, str):
                 level = label(setting[variable.expression])
                 codes = np.full(len(chunk), levels.index(_level(variable.label, level, levels)))
@@ -120,7 +121,8 @@ class Setter:
                 factors[variable.label] = Factor(recoded[values.astype(int)], levels)
             else:
                 numbers[variable.label] = values
-        return replace(chunk, numbers=numbers, factors=factors)
+        derived = [variable.label for variable in self._computed if variable.derived]
+        return with_derived(self._model, replace(chunk, numbers=numbers, factors=factors), derived)
 
     def _find_leaves(self, expression: Expression) -> None:
         if isinstance(expression, tuple) and expression[0] != "is":
@@ -149,7 +151,7 @@ def _values(model: Model, name: str, given: Any) -> list[float | str]:
     if not found:
         raise CommonCurveError(f"{name!r} is given no values.")
     readers = [v for v in model.formula.predictors if name in v.columns]
-    factors = [v for v in readers if v.expression == name and v.label in model.levels]
+    factors = [v for v in readers if v.expression == name and v.label in model.levels and not v.cut]
     if any(name in used_as_numbers(v.expression) for v in readers if v not in factors):
         return list(dict.fromkeys(_number(name, value) for value in found))
     texts = [label(value) for value in found]

@@ -5,20 +5,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.data.sources import Part, Source
+from commoncurve.data.sources import Source
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.rows import recode
-from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.inference.averages import Linearised, with_groups
 from commoncurve.inference.margins.gradients import Gradients
 from commoncurve.inference.margins.measures import Mean
 from commoncurve.inference.margins.people import People
+from commoncurve.inference.margins.sampled import for_chunk
 from commoncurve.inference.margins.settings import Setter, Setting
-from commoncurve.inference.prediction.new_rows import NewRows
-from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.inference.margins.subgroups import BY, Subgroups
+from commoncurve.inference.prediction.new_rows import NewRows, predictor_of
+from commoncurve.inference.units import Totals, Units
+from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.groups import members
+from commoncurve.model.names import is_original
 
 
 @dataclass
@@ -39,87 +45,79 @@ class Tally:
 class Averager:
     """Sums s * value and s * derivative * u over rows u with the sampling weights s.
 
-    A row that any setting leaves undetermined is left out of all, so that they compare like with
-    like.
+    The values run through the measure's, then the settings, then the `groups`. A row that any
+    setting leaves undetermined is left out of all, so that they compare like with like. If the rows
+    are `sampled`, s and s * value are summed by unit too.
     """
 
     def __init__(
-        self, estimate: Estimate, source: Source, settings: list[Setting], measure: Mean
+        self, estimate: Estimate, settings: list[Setting], measure: Mean, groups: int, sampled: bool
     ) -> None:
-        model, measure.settings = estimate.model, len(settings)
-        self._estimate, self._settings, self._measure = estimate, settings, measure
-        self._setter, self._names = Setter(model, list(settings[0])), Directory(estimate.names)
-        self._reader = NewRows(estimate, source, self._setter.inputs, weighted=True)
+        model, measure.settings = estimate.model, len(settings) * groups
+        self.estimate, self._settings, self.measure = estimate, settings, measure
+        self.setter, self._names = Setter(model, list(settings[0])), Directory(estimate.names)
         self._limits = {
             site: measure.limits[cause]
             for site, cause, _ in estimate.accounts.dropped
             if cause in measure.limits
         }
-        count, self.rows_by_site = len(settings) * measure.count, np.zeros(len(estimate.names), int)
-        self.weight, self._values = 0.0, np.zeros(count)
+        self._each, self.rows_by_site = (
+            len(settings) * measure.count,
+            np.zeros(len(estimate.names), int),
+        )
+        self.weights, self._values = np.zeros(groups), np.zeros(count := groups * self._each)
         self._causes = [
             Gradients(cause, count, idle)
             for cause, idle in zip(estimate.causes, measure.idle, strict=True)
         ]
-        self.tally = Tally(
-            self._reader.weights is not None, {label: np.zeros(0) for label, *_ in model.bounded}
-        )
-
-    def add(self, people: People | None) -> None:
-        """Add every row or, if there are `people`, the first of each."""
-        for k, part in enumerate(self._reader.parts):
-            chunks = self._chunks(part, people.first[k] if people else None)
-            for block in self._reader.blocks(part, chunks):
-                if len(block := self._determined(block)):
-                    self._add(block)
+        self._predictors = list(map(predictor_of, estimate.causes))
+        self.units = Units(count + groups) if sampled else None
+        self._by_unit, self._unit_weights = Totals(count), Totals(groups)
+        self.tally = Tally(False, {label: np.zeros(0) for label, *_ in model.bounded})
 
     def averages(self) -> Linearised:
-        """Those for each setting in turn, with their gradients in every cause."""
-        measure, weight, result = self._measure, self.weight, None
+        """All the values, with their gradients in every cause."""
+        measure, weights, result = self.measure, np.repeat(self.weights, self._each), None
+        means = self._values / weights
         for c, sums in reversed(list(enumerate(self._causes))):
-            found = sums.of(self._values / weight, weight)
-            finished = measure.finished(c, found, weight)
+            found = sums.of(means, weights)
+            finished = measure.finished(c, found, weights[:: measure.count])
             if sums.estimate.groups is not None:
-                levels = measure.in_levels(c, found, sums.levels / weight)
+                levels = measure.in_levels(c, found, sums.levels / weights[:, None])
                 finished = with_groups(sums.estimate, finished, levels)
             result = replace(finished, competing=result)
         assert result is not None
-        return result
+        if (units := self.units) is None:
+            return result
+        sizes = np.repeat(units.padded(self._unit_weights.sums), self._each, axis=1)
+        moves = units.contrasts((units.padded(self._by_unit.sums) - sizes * means) / weights).T
+        return replace(result, sampled=np.stack([moves, 0 * moves], 1), unit_degrees=units.degrees)
 
-    def _chunks(self, part: Part, kept: Ints | None) -> Iterator[Chunk]:
-        for chunk in self._reader.chunks(part):
-            for (_, cause), count in chunk.dropped.items():
-                self.tally.incomplete[cause] += count
-            yield self._coded(
-                chunk if kept is None else chunk.take(np.flatnonzero(np.isin(chunk.rows, kept)))
-            )
-
-    def _coded(self, chunk: Chunk) -> Chunk:
-        """The rows at the fit's sites, in its coding. The others are accounted for."""
-        model, labels, codes = self._estimate.model, chunk.site.labels, chunk.site.codes
+    def at_sites(self, chunk: Chunk, part: int) -> Chunk:
+        """The rows at the fit's sites, with their places in it. The others are accounted for."""
+        labels, codes = chunk.site.labels, chunk.site.codes
         places = self._names.places(labels)
-        if model.same_at_sites:  # Every site has the same predictions.
+        if self.estimate.model.same_at_sites:  # Every site has the same predictions.
             places = np.zeros_like(places)
-        counts, weights = np.bincount(codes), np.bincount(codes, chunk.weights)
-        for code in np.unique(codes[places[codes] < 0]):
-            self._absent(labels[code], int(counts[code]), float(weights[code]))
+        absent = np.flatnonzero(places[codes] < 0)
+        for code, at in members(codes[absent]) if len(absent) else ():
+            self._absent(labels[code], chunk.take(absent[at]), part)
         chunk = chunk.take(np.flatnonzero(places[codes] >= 0))
-        site = Factor(places[chunk.site.codes], [])
-        return replace(recode(model, Directory(labels), chunk), site=site)
+        return replace(chunk, site=Factor(places[chunk.site.codes], []))
 
-    def _absent(self, site: str, count: int, weight: float) -> None:
-        """Count rows, of total `weight`, at a site that has no coefficients in the fit."""
+    def _absent(self, site: str, chunk: Chunk, part: int) -> None:
+        """Count rows at a site that has no coefficients in the fit."""
         if site in self._limits:
-            self._values += weight * self._limits[site]
-            self.weight += weight
-            self.tally.at_limit[site] += count
-            self.tally.used += count
-        elif site in self._estimate.accounts.used:
-            self.tally.undetermined[site] += count
+            for group, _, weights in self._counted(chunk, part):
+                limits = np.resize(self._limits[site], self._each)
+                self._add_values(group * self._each, np.outer(limits, weights))
+            self.tally.at_limit[site] += len(chunk)
+        elif site in self.estimate.accounts.used:
+            self.tally.undetermined[site] += len(chunk)
         else:
             raise CommonCurveError(
                 f"Margins are for the fit's own sites, and it has not seen {site!r}."
-                + nearest(site, self._estimate.names)
+                + nearest(site, self.estimate.names)
             )
 
     def _determined(self, block: Chunk) -> Chunk:
@@ -128,27 +126,97 @@ class Averager:
         for cause in self._causes:
             if len(at := np.flatnonzero(cause.doubtful[block.site.codes])):
                 for setting in self._settings:
-                    rows = cause.rows(self._setter.apply(block.take(at), setting))
+                    rows = cause.rows(self.setter.apply(block.take(at), setting))
                     lost[at] |= cause.undetermined(rows)
         for j, count in zip(*np.unique(block.site.codes[lost], return_counts=True), strict=True):
-            self.tally.undetermined[self._estimate.names[j]] += int(count)
+            self.tally.undetermined[self.estimate.names[j]] += int(count)
         return block.take(np.flatnonzero(~lost)) if lost.any() else block
 
-    def _add(self, block: Chunk) -> None:
+    def _counted(self, chunk: Chunk, part: int) -> Iterator[tuple[int, Chunk, Floats]]:
+        """Count the rows, and yield each subgroup's with their weights."""
+        self.tally.used += len(chunk)
+        by = chunk.factors.get(BY) if len(chunk) else None
+        groups = ((g, chunk.take(at)) for g, at in members(by.codes)) if by else [(0, chunk)]
+        for group, rows in groups if len(chunk) else ():
+            weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+            self.weights[group] += weights.sum()
+            if self.units is not None:
+                unit, sign = self._placed = self.units.places(rows, part)
+                self._unit_weights.add(unit, (sign * weights)[:, None], slice(group, group + 1))
+            yield group, rows, weights
+
+    def _add_values(self, first: int, weighted: Floats) -> None:
+        """Add the values (T, rows) from the `first` on, for the rows that were last counted."""
+        self._values[columns := slice(first, first + len(weighted))] += weighted.sum(axis=1)
+        if self.units is not None:
+            self._by_unit.add(self._placed[0], (weighted * self._placed[1]).T, columns)
+
+    def add(self, block: Chunk, part: int) -> None:
         """Add sum(s m) and its gradient in the coefficients, for each setting's means m."""
-        weights = np.ones(len(block)) if block.weights is None else block.weights
-        tally, count = self.tally, self._measure.count
-        self.weight += float(weights.sum())
-        tally.used += len(block)
-        self.rows_by_site += np.bincount(block.site.codes, minlength=len(self.rows_by_site))
-        for place, setting in enumerate(self._settings):
-            chunk = self._setter.apply(block, setting)
-            built = [cause.rows(chunk) for cause in self._causes]
-            eta = np.array([self._reader.linear_predictor(r, c) for c, r in enumerate(built)])
-            values, slopes = self._measure.of_rows(place, built[0].site, eta, weights)
-            self._values[place * count : (place + 1) * count] += values @ weights
-            for cause, rows, each in zip(self._causes, built, slopes, strict=True):
-                cause.add(place * count, rows, weights * each)
-            for label, ends in tally.extremes.items():
-                seen = np.r_[ends, built[0].chunk.numbers[label]]
-                tally.extremes[label] = np.array([seen.min(), seen.max()])
+        tally, count = self.tally, self.measure.count
+        for group, rows, weights in self._counted(self._determined(block), part):
+            self.rows_by_site += np.bincount(rows.site.codes, minlength=len(self.rows_by_site))
+            for place, setting in enumerate(self._settings, group * len(self._settings)):
+                chunk = self.setter.apply(rows, setting)
+                built = [cause.rows(chunk) for cause in self._causes]
+                eta = np.array([of(each) for of, each in zip(self._predictors, built, strict=True)])
+                values, slopes = self.measure.of_rows(place, built[0].site, eta, weights)
+                self._add_values(place * count, values * weights)
+                for cause, design, each in zip(self._causes, built, slopes, strict=True):
+                    cause.add(place * count, design, weights * each)
+                for label, ends in tally.extremes.items():
+                    seen = np.r_[ends, built[0].chunk.numbers[label]]
+                    tally.extremes[label] = np.array([seen.min(), seen.max()])
+
+
+def average(
+    estimate: Estimate,
+    source: Source,
+    averagers: list[Averager],
+    people: People | None,
+    by: Subgroups | None = None,
+) -> None:
+    """Give each imputation's averager its rows: all or, with `people`, the first of each."""
+    each, model = {a.estimate.imputation: a for a in averagers}, estimate.model
+    inputs, model = averagers[0].setter.inputs, by.within(model) if by else model
+    reader = NewRows(
+        structs.replace(estimate, model=model),
+        source,
+        (*inputs, by.variable) if by else inputs,
+        weighted=True,
+        clustered=averagers[0].units is not None,
+        stacked=True,
+    )
+    for k, part in enumerate(reader.parts):
+        for averager, chunks in _shared_out(reader.chunks(part), each, k):
+            averager.tally.weighted = reader.weights is not None
+            if people is not None:
+                chunks = (c.take(np.flatnonzero(np.isin(c.rows, people.first[k]))) for c in chunks)
+            coded = (
+                replace(recode(model, Directory(c.site.labels), c), site=c.site) for c in chunks
+            )
+            for block in reader.blocks(part, (averager.at_sites(chunk, k) for chunk in coded)):
+                averager.add(block, k)
+
+
+def _shared_out(
+    chunks: Iterator[Chunk], each: dict[str, Averager], part: int
+) -> Iterator[tuple[Averager, Iterator[Chunk]]]:
+    """Each averager with its chunks. One alone gets them all together, as sparse columns need."""
+
+    def counted(averager: Averager, chunk: Chunk) -> Chunk:
+        for (_, cause), count in chunk.dropped.items():
+            averager.tally.incomplete[cause] += count
+        if averager.units is not None:
+            averager.units.see(chunk, part)
+        return chunk
+
+    if "" in each:
+        yield each[""], (counted(each[""], chunk) for chunk in chunks)
+        return
+    for chunk in chunks:
+        if chunk.imputation not in ("", *each) and not is_original(chunk.imputation):
+            raise CommonCurveError(
+                f"The fit has no imputation {chunk.imputation}, only {listing(each)}."
+            )
+        yield from ((one, iter([counted(one, chunk)])) for one in for_chunk(each, chunk))

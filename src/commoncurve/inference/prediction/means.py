@@ -68,7 +68,7 @@ class Predictor(NewRows):
         """An array (`outputs`, rows), with NaN for the rows that have no prediction."""
         results = np.hstack([self._part(part) for part in self.parts])
         for message in self.surprises():
-            warnings.warn(message, CommonCurveWarning, stacklevel=4)
+            warnings.warn(message, CommonCurveWarning, stacklevel=5)
         return results
 
     def _part(self, part: Part) -> Floats:

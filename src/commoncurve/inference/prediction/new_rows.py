@@ -1,6 +1,6 @@
 """New rows, read and coded as a fit's own were."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,20 @@ from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.rows import Rows, block_rows
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.formula.syntax import Variable
+from commoncurve.model.options import Options
+
+
+def predictor_of(estimate: Estimate) -> Callable[[Rows], Floats]:
+    """eta = offset + z'theta + x'beta(site) + the site's recalibration."""
+    coefficients = Point(estimate.theta, SiteValues(values=estimate.sites.values)).stacked()
+    shifts = estimate.sites.recalibration
+    return lambda rows: rows.offset + rows.times(coefficients) + shifts[rows.site]
+
+
+def sampling_columns(options: Options, source: Source) -> dict[str, str | None]:
+    """The fit's columns of clusters and strata, if the data have all that it had."""
+    columns = {"cluster": options.cluster_column, "strata": options.strata}
+    return columns if all(source.find(c) is not None for c in columns.values() if c) else {}
 
 
 class NewRows:
@@ -25,7 +39,8 @@ class NewRows:
 
     If `weighted`, it reads the fit's column of `weights` too, where the data have it. Rows are read
     `by_site`, if so asked, even where that makes no difference to the fit. They are those of
-    the fit's subset, unless `every_row` is wanted.
+    the fit's subset, unless `every_row` is wanted. If `clustered`, it reads the fit's clusters
+    and strata where the data have them all, and if `stacked`, the imputations one by one.
     """
 
     def __init__(
@@ -36,6 +51,8 @@ class NewRows:
         weighted: bool = False,
         by_site: bool = False,
         every_row: bool = False,
+        clustered: bool = False,
+        stacked: bool = False,
     ) -> None:
         model, sparse = estimate.model, estimate.sparse
         self._estimate, self._names = estimate, Directory(estimate.names)
@@ -43,9 +60,10 @@ class NewRows:
         self.weights = name if name and source.find(name) is not None else None
         if self.weights:
             variables = (*variables, Variable(" weights", self.weights, (self.weights,)))
-        self._coefficients = [
-            Point(c.theta, SiteValues(values=c.sites.values)).stacked() for c in estimate.causes
-        ]
+        self._predictors = list(map(predictor_of, estimate.causes))
+        design = sampling_columns(model.options, source) if clustered else {}
+        if stacked and source.find(model.options.imputation or "") is not None:
+            design["imputation"] = model.options.imputation
         used = [made.columns for made in sparse.sites] if sparse else []
         self._wide = np.unique(np.concatenate([np.zeros(0, int), *used]))
         one_site = len(estimate.accounts.used) == 1
@@ -55,10 +73,11 @@ class NewRows:
             source,
             structs.replace(model.options, subset=None) if every_row else model.options,
             variables,
-            frozenset(model.levels),
+            frozenset(model.levels.keys() - model.derived.keys()),
             tuple(sparse.names[i] for i in self._wide) if sparse else (),
             self._by_site,
             model.levels,
+            design,
         )
         self._schema: Schema = replace(schema, weights=self.weights)
         alleles = dict(zip(sparse.names, sparse.alleles, strict=False)) if sparse else {}
@@ -80,9 +99,7 @@ class NewRows:
                 yield chunk.take(slice(start, start + size))
 
     def linear_predictor(self, rows: Rows, cause: int = 0) -> Floats:
-        """eta = offset + z'theta + x'beta(site) + the site's recalibration, for one cause."""
-        shift = self._estimate.causes[cause].sites.recalibration[rows.site]
-        return rows.offset + rows.times(self._coefficients[cause]) + shift
+        return self._predictors[cause](rows)
 
     def _with_extra(self, part: Part, chunks: list[Chunk]) -> Iterator[Chunk]:
         """The chunks, with the columns that each site's fit made from its `sparse=` columns."""

@@ -15,19 +15,24 @@ from commoncurve.inference.prediction.new_rows import NewRows
 
 
 class Observed(NewRows):
-    """Reads the outcomes too and, if `grouped`, the fit's weights and clusters where they exist."""
+    """Reads the outcomes too and, if `grouped`, the fit's weights and clusters where they exist.
 
-    def __init__(self, estimate: Estimate, source: Source, grouped: bool = False) -> None:
-        formula, cluster = estimate.model.formula, estimate.model.options.cluster
+    Of stacked imputations it reads the estimate's own, or all if it is to be `stacked`.
+    """
+
+    def __init__(
+        self, estimate: Estimate, source: Source, grouped: bool = False, stacked: bool = False
+    ) -> None:
+        formula, self._all = estimate.model.formula, stacked
         variables = (*formula.outcomes, *formula.predictors)
-        super().__init__(estimate, source, variables, weighted=grouped, by_site=not grouped)
-        if grouped and cluster and source.find(cluster) is not None:
-            self._schema = replace(self._schema, cluster=cluster)
+        super().__init__(estimate, source, variables, grouped, not grouped, False, grouped, True)
 
     def checked(self, part: Part) -> Iterator[Chunk]:
         """The rows that a fit would use, with their factors in its coding."""
-        model = self._estimate.model
-        for chunk in filter(len, self.chunks(part)):
+        model, own = self._estimate.model, ("", self._estimate.imputation)
+        for chunk in (
+            c for c in self.chunks(part) if len(c) and (self._all or c.imputation in own)
+        ):
             for label, broken, advice in model.family.faults(model.formula, chunk.numbers):
                 if broken.any():
                     raise CommonCurveError(

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.model.formula.expression import FUNCTIONS, columns_of, evaluate, is_condition
 from commoncurve.model.formula.masking import Masked, Word
-from commoncurve.model.formula.syntax import Expression, Joint, Smooth, Variable
+from commoncurve.model.formula.syntax import Expression, Grouping, Joint, Smooth, Variable
 from commoncurve.model.terms import JOINT_TERMS
 
 T = TypeVar("T")
@@ -52,7 +52,9 @@ _ARGUMENT_ADVICE = {
 }
 _FUNCTION_ADVICE = {
     **dict.fromkeys(("ti", "t2"), "Write te(a, b), and test_surface() for its interaction."),
-    **dict.fromkeys(("factor", "as.factor", "ordered"), "Write C(x) for a factor."),
+    **dict.fromkeys(("factor", "as.factor"), "Write C(x) for a factor."),
+    "ordered": "Write C(x, levels=['low', 'high']) to give a factor's order.",
+    **dict.fromkeys(("qcut", "ntile", "cut2"), "Write cut(x, 4) for quartiles."),
     **dict.fromkeys(("bs", "ns", "cr"), "Write s(w) for a spline."),
     "rcs": "Write s(w, knots=4) for a restricted cubic spline.",
     **{f"np.{name}": f"Write {name}(x)." for name in FUNCTIONS},
@@ -104,6 +106,10 @@ def _as_term(variable: Variable) -> Variable:
     return replace(variable, factor=is_condition(variable.expression))
 
 
+def _listed(node: ast.expr | None) -> list[ast.expr] | None:
+    return node.elts if isinstance(node, ast.Tuple | ast.List) else None
+
+
 class _Call:
     """A masked call, and the same as Python's `source`."""
 
@@ -138,6 +144,8 @@ class _Call:
                 return self.joint(function, node)
             case "C":
                 return self.factor(node)
+            case "cut" | "scale":
+                return self.derived(node)
             case "site_mean":
                 return self.variable(self.only_argument(node), self.label(node))
             case "offset":
@@ -225,12 +233,13 @@ class _Call:
                 return reduce(lambda a, b: ("&", a, b), links)
             case ast.Call(ast.Name() as function):
                 name = self.token(function).text
-                if name in ("s", "C", "offset", "site_mean", *JOINT_TERMS):
+                if name in ("s", "C", "offset", "site_mean", "cut", "scale", *JOINT_TERMS):
                     raise CommonCurveError(f"{name}() cannot stand inside another call.")
                 if name != "I" and name not in FUNCTIONS:
                     raise CommonCurveError(
-                        f"{name}() is not a function of formulas, which have s, te, C, I, offset, "
-                        f"{', '.join(FUNCTIONS)}." + nearest(name, ("s", "I", "offset", *FUNCTIONS))
+                        f"{name}() is not a function of formulas, which have s, te, C, I, cut, "
+                        f"scale, offset, {', '.join(FUNCTIONS)}."
+                        + nearest(name, ("s", "I", "offset", *FUNCTIONS))
                     )
                 inner = self.expression(self.only_argument(node))
                 return inner if name == "I" else (name, inner)
@@ -262,10 +271,34 @@ class _Call:
     def factor(self, node: ast.Call) -> Variable:
         keywords = self.keywords(node)
         kind, column = self.token(node.args[0]) if len(node.args) == 1 else ("", "")
-        if kind not in ("name", "quoted") or keywords.keys() - {"ref"}:
-            raise CommonCurveError("write C(x) or C(x, ref='a'), where x is a column.")
-        ref = self.level(keywords["ref"]) if keywords else None
-        return Variable(f"C({column})", column, (column,), factor=True, ref=ref)
+        if kind not in ("name", "quoted") or keywords.keys() - {"ref", "levels"}:
+            raise CommonCurveError(
+                "write C(x), C(x, ref='a') or C(x, levels=['a', 'b']), where x is a column."
+            )
+        ref = self.level(keywords["ref"]) if "ref" in keywords else None
+        levels = tuple(map(self.level, _listed(keywords.get("levels")) or ()))
+        if "levels" in keywords and not 1 < len({*levels}) == len(levels):
+            raise CommonCurveError("levels= takes two or more different values, in brackets.")
+        return Variable(f"C({column})", column, (column,), factor=True, ref=ref, levels=levels)
+
+    def derived(self, node: ast.Call) -> Variable:
+        """`scale(x)`, or `cut(x, 4)` or `cut(x, [18.5, 25])` with any `right=`."""
+        if self.token(node.func).text == "scale":
+            return replace(self.variable(self.only_argument(node), self.label(node)), scaled=True)
+        keywords = self.keywords(node)
+        right = self.truth("right", keywords.pop("right")) if "right" in keywords else True
+        if len(node.args) != 2 or keywords:
+            raise CommonCurveError(
+                "write cut(x, 4) for quartiles, or cut(x, [18.5, 25]) for groups between edges."
+            )
+        count, edges = self.count_or_values("cut()", node.args[1], 2, 1)
+        asked = Grouping(count, edges, right)
+        return replace(self.variable(node.args[0], self.label(node)), cut=asked)
+
+    def truth(self, name: str, node: ast.expr) -> bool:
+        if (text := self.label(node)) not in _TRUTHS:
+            raise CommonCurveError(f"{name} must be True or False, not {text}.")
+        return bool(_TRUTHS[text])
 
     def level(self, node: ast.expr) -> str:
         kind, text = self.token(node)
@@ -327,15 +360,20 @@ class _Call:
             )
         return smooth
 
-    def knots(self, node: ast.expr) -> int | tuple[float, ...]:
-        listed = node.elts if isinstance(node, ast.Tuple | ast.List) else None
-        values = tuple(self.number("knots", each) for each in listed or ())
-        count = self.number("knots", node) if listed is None else len(values)
-        if count not in range(3, 21) or [*values] != sorted({*values}):
+    def count_or_values(
+        self, name: str, node: ast.expr, least: int, fewest: int
+    ) -> tuple[int, tuple[float, ...]]:
+        """A count of at `least` so many, or the `fewest` or more values. The other is empty."""
+        listed = _listed(node)
+        values = tuple(self.number(name.rstrip("=()"), each) for each in listed or ())
+        count = self.number(name.rstrip("=()"), node) if listed is None else len(values)
+        first = least if listed is None else fewest
+        if count not in range(first, 21) or [*values] != sorted({*values}):
             raise CommonCurveError(
-                "knots= takes a number from 3 to 20, or so many increasing values in brackets."
+                f"{name} takes a number from {least} to 20, or {fewest} to 20 increasing values "
+                "in brackets."
             )
-        return values or int(count)
+        return 0 if values else int(count), values
 
     def setting(self, name: str, node: ast.expr) -> Any:
         """The checked value of one argument of `s`."""
@@ -343,6 +381,8 @@ class _Call:
             advice = f"It takes {', '.join(_SMOOTH_ARGUMENTS)}." + nearest(name, _SMOOTH_ARGUMENTS)
             raise CommonCurveError(f"s() has no {name}=. {_ARGUMENT_ADVICE.get(name, advice)}")
         if name == "by":
+            if isinstance(node, ast.Call) and self.token(node.func).text in ("cut", "scale"):
+                return self.derived(node)
             by = self.labelled(node)
             return by if isinstance(node, ast.Call) and by.factor else _as_term(by)
         if name == "basis":
@@ -357,17 +397,15 @@ class _Call:
                 raise CommonCurveError(f"scale must be 'raw' or 'log', not {scale!r}.")
             return scale
         if name == "jump":
-            if (jump := self.label(node)) not in _TRUTHS:
-                raise CommonCurveError(f"jump must be True or False, not {jump}.")
-            return bool(_TRUTHS[jump])
+            return self.truth(name, node)
         if name == "range":
-            pair = node.elts if isinstance(node, ast.Tuple | ast.List) else []
-            ends = tuple(self.number(name, end) for end in pair)
+            ends = tuple(self.number(name, end) for end in _listed(node) or ())
             if len(ends) != 2 or ends[0] >= ends[1]:
                 raise CommonCurveError("range= needs a low and a high end, as in range=(18, 80).")
             return ends
         if name == "knots":
-            return self.knots(node)
+            count, values = self.count_or_values("knots=", node, 3, 3)
+            return count or values
         value = self.number(name, node)
         if name in _WHOLE_NUMBERS:
             low, high = _WHOLE_NUMBERS[name]

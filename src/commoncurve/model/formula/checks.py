@@ -9,7 +9,7 @@ def check_smooths(formula: Formula) -> None:
     """Refuse terms that repeat what a curve or a surface holds."""
     seen: set[object] = set()
     lone = (term.variables[0] for term in formula.terms if len(term.variables) == 1)
-    alone = {v.expression for v in lone if not v.label.startswith(SITE_MEAN)}
+    alone = {v.expression for v in lone if not (v.cut or v.label.startswith(SITE_MEAN))}
     for joint in formula.joints:
         for w in (margin.variable for margin in joint.margins):
             uses = [
@@ -54,6 +54,8 @@ def check_variables(formula: Formula) -> None:
     if len(labels) < len(formula.outcomes):
         raise CommonCurveError("The response names one column twice.")
     slopes = formula.linear_variables[sum(len(term.variables) for term in formula.terms) :]
+    if formula.response.derived:
+        raise CommonCurveError("cut() and scale() are for terms, and not for the response.")
     if any(variable.label.startswith(SITE_MEAN) for variable in slopes):
         raise CommonCurveError("site_mean() can only be part of a fixed term.")
     for variable in (*variables, *formula.offsets):

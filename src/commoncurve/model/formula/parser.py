@@ -229,12 +229,12 @@ def _right_side(
     """The curves, the joint terms, the linear terms with their interactions, and the offsets."""
     atoms, written = _numbered(masked, side)
     named = (atom.by if isinstance(atom, Smooth) else atom for atom in atoms)
-    refs = _refs([atom for atom in named if isinstance(atom, Variable)])
+    given = [atom for atom in named if isinstance(atom, Variable)]
     for number, atom in enumerate(atoms):
         if isinstance(atom, Variable) and atom.factor:
-            atoms[number] = replace(atom, ref=refs.get(atom.label))
+            atoms[number] = _coded(atom, given)
         elif isinstance(atom, Smooth) and atom.by and atom.by.factor:
-            atoms[number] = replace(atom, by=replace(atom.by, ref=refs.get(atom.by.label)))
+            atoms[number] = replace(atom, by=_coded(atom.by, given))
     smooths = [atom for atom in atoms if isinstance(atom, Smooth)]
     terms: dict[frozenset[Variable], Term] = {}
     for numbers in expand(written):
@@ -261,13 +261,15 @@ def _right_side(
     )
 
 
-def _refs(variables: list[Variable]) -> dict[str, str]:
-    """Find each factor's baseline. Given once, it holds wherever the factor appears."""
-    refs: dict[str, str] = {}
-    for variable in variables:
-        label, ref = variable.label, variable.ref
-        if ref is not None and refs.setdefault(label, ref) != ref:
-            raise CommonCurveError(
-                f"{label} has two baselines, {refs[label]!r} and {ref!r}. Give one ref=."
-            )
-    return refs
+def _coded(factor: Variable, variables: list[Variable]) -> Variable:
+    """A baseline or an order, given once, holds wherever the factor appears."""
+    same = [variable for variable in variables if variable.label == factor.label]
+    refs = [*dict.fromkeys(v.ref for v in same if v.ref is not None)]
+    orders = [*dict.fromkeys(v.levels for v in same if v.levels)]
+    if refs[1:]:
+        raise CommonCurveError(
+            f"{factor.label} has two baselines, {refs[0]!r} and {refs[1]!r}. Give one ref=."
+        )
+    if orders[1:]:
+        raise CommonCurveError(f"{factor.label} has two orders. Give one levels=.")
+    return replace(factor, ref=next(iter(refs), None), levels=next(iter(orders), ()))

@@ -12,11 +12,21 @@ SITE_MEAN = "site_mean("
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """What `cut()` asks for: a `count` of equal groups, or else these `edges`."""
+
+    count: int = 0
+    edges: tuple[float, ...] = ()
+    right: bool = True
+
+
+@dataclass(frozen=True)
 class Variable:
     """One quantity computed from a row: `age`, `log(dose)`, `I(a/b)` or `C(month)`.
 
     `label` is its name in tables, without backticks or `ref=`. `factor` is true for `C(...)`;
-    a bare column is a factor too when the data hold text there.
+    a bare column is a factor too when the data hold text there. `levels` is any order that the
+    formula gives it. One that is `cut` or `scaled` is read as a number: see `model.derived`.
     """
 
     label: str
@@ -24,6 +34,13 @@ class Variable:
     columns: tuple[str, ...]
     factor: bool = False
     ref: str | None = None
+    levels: tuple[str, ...] = ()
+    cut: Grouping | None = None
+    scaled: bool = False
+
+    @property
+    def derived(self) -> bool:
+        return self.scaled or self.cut is not None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "expression", _nested_tuples(self.expression))

@@ -7,8 +7,11 @@ from commoncurve.model.terms.selected import SelectedTerm
 from commoncurve.model.terms.site_curve import SiteCurveTerm
 from commoncurve.model.terms.smooth import SmoothTerm
 from commoncurve.model.terms.surface import SurfaceTerm
+from commoncurve.model.terms.thresholds import ThresholdTerm
 
-AnyTerm = SmoothTerm | JointTerm | LinearTerm | SiteCurveTerm | SelectedTerm | GroupTerm
+AnyTerm = (
+    SmoothTerm | JointTerm | LinearTerm | ThresholdTerm | SiteCurveTerm | SelectedTerm | GroupTerm
+)
 
 # The terms of several variables, by the function that writes each in a formula.
 JOINT_TERMS: dict[str, type[JointTerm]] = {"te": SurfaceTerm}

@@ -39,10 +39,15 @@ class LinearTerm(Term, frozen=True, kw_only=True):
         return [label for label in self.variables if label not in self.levels]
 
     @property
-    def kind(self) -> Literal["intercept", "factors", "numbers", "both"]:
+    def kind(self) -> Literal["intercept", "factors", "numbers", "both", "thresholds"]:
         if self.factors:
             return "both" if self.numerics else "factors"
         return "numbers" if self.numerics else "intercept"
+
+    @property
+    def written(self) -> bool:
+        """Whether it is one of the formula's terms."""
+        return bool(self.variables)
 
     @property
     def shape(self) -> list[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,13 +37,15 @@ def plot(
     *,
     smooth: str | None = None,
     by: object = None,
-    reference: float | None = None,
+    reference: float | str | None = None,
+    span: str = "central",
     level: float = 0.95,
     color: str = "C0",
     distribution: bool = True,
 ) -> Axes:
     curves = [
-        Curve(fit, s, level, reference) for s in chosen_curves(fit.estimate.model, smooth, by)
+        Curve(fit, s, level, reference, span=span)
+        for s in chosen_curves(fit.estimate.model, smooth, by)
     ]
     return draw_curves(ax or new_axes(height(curves)), curves, color, distribution)
 
@@ -55,7 +57,8 @@ def plot_difference(
     smooth: str | None = None,
     by: object = None,
     against: object = None,
-    reference: float | None = None,
+    reference: float | str | None = None,
+    span: str = "central",
     level: float = 0.95,
     color: str = "C0",
     distribution: bool = True,
@@ -78,7 +81,7 @@ def plot_difference(
         base = next((s for s in grouped if s not in chosen), grouped[0])
     other = model.smooths[base].levels[0]
     chosen = [s for s in chosen if s != base] or chosen
-    curves = [Curve(fit, s, level, reference, against=other) for s in chosen]
+    curves = [Curve(fit, s, level, reference, other, span) for s in chosen]
     return draw_curves(ax or new_axes(height(curves)), curves, color, distribution)
 
 
@@ -106,13 +109,15 @@ def finish_curve(ax: Axes, curve: Curve, distribution: bool, several: bool = Fal
     if curve.reference is not None or curve.against is not None or curve.multiplier:
         null_line(ax.axhline, bool(curve.ratio))
     if distribution:
+        limits = ax.get_xlim()
         _distribution(ax, curve)
+        ax.set_xlim(limits)
     finish(ax, clip(curve.variable, THEME.title_letters if several else 70), "")
     ax.set_ylabel(folded(curve.meaning(THEME.label_name_letters, several)))
 
 
 def _draw_one(ax: Axes, curve: Curve, color: str, distribution: bool) -> Axes:
-    table, level = curve.table, percent(curve.level)
+    table, level = curve.shown, percent(curve.level)
     at = table.iloc[:, 0]
     ax.plot(
         at, table["estimate"], color=color, label="mean" if curve.random else "estimate", zorder=3
@@ -133,28 +138,16 @@ def _draw_one(ax: Axes, curve: Curve, color: str, distribution: bool) -> Axes:
 
 def _draw_several(ax: Axes, curves: Sequence[Curve], color: str, distribution: bool) -> Axes:
     """Name each line in a legend. Lines too many for that are all drawn in `color`."""
-    from matplotlib.patches import Patch
-
     first, named = curves[0], _named(curves)
     shaded = len(curves) <= THEME.shaded and first.has_intervals
     levels = [str(curve.group) for curve in curves]
     names = clip_apart(
         levels if first.against is None else [*levels, first.against], THEME.name_letters
     )
-    key: Key = []
-    for k, curve in enumerate(curves):
-        table, shade = curve.table, f"C{k % THEME.colors}" if named else color
-        at, style = table.iloc[:, 0], "--" if named and k >= THEME.colors else "-"
-        (line,) = ax.plot(at, table["estimate"], style, color=shade, alpha=1 if named else 0.5)
-        key.append((line, literal(names[k])))
-        if shaded:
-            ax.fill_between(at, table["lower"], table["upper"], color=shade, alpha=0.2, lw=0)
+    key = _lines(ax, curves, names, None if named else color, shaded)
     if not named:
         key = [(key[0][0], count(len(curves), "level"))]
-    if shaded:
-        key.append(
-            (Patch(fc=THEME.grey, alpha=0.3), f"{percent(first.level)} pointwise\nintervals")
-        )
+    key += _shading(first) * shaded
     finish_curve(ax, first, distribution, several=True)
     title = [clip(str(first.by), THEME.name_letters)]
     if first.against is not None:
@@ -162,6 +155,37 @@ def _draw_several(ax: Axes, curves: Sequence[Curve], color: str, distribution: b
         title += [f"against {names[-1]}"] if short else ["against", names[-1]]
     legend_beside(ax, key, "\n".join(map(literal, title)))
     return ax
+
+
+def draw_compared(ax: Axes | None, curves: Mapping[str, Curve]) -> Axes:
+    """The curves of several fits, by name."""
+    each, names = [*curves.values()], clip_apart([*curves], THEME.name_letters)
+    ax, shaded = ax or new_axes(), len(each) <= THEME.shaded
+    key = _lines(ax, each, names, None, shaded) + _shading(each[0]) * shaded
+    finish_curve(ax, each[0], True)
+    legend_beside(ax, key, "model")
+    return ax
+
+
+def _lines(
+    ax: Axes, curves: Sequence[Curve], names: list[str], color: str | None, shaded: bool
+) -> Key:
+    """Each in a colour of its own, unless all are to have one `color`."""
+    key: Key = []
+    for k, curve in enumerate(curves):
+        table, shade = curve.shown, color or f"C{k % THEME.colors}"
+        at, style = table.iloc[:, 0], "--" if not color and k >= THEME.colors else "-"
+        (line,) = ax.plot(at, table["estimate"], style, color=shade, alpha=0.5 if color else 1)
+        key.append((line, literal(names[k])))
+        if shaded:
+            ax.fill_between(at, table["lower"], table["upper"], color=shade, alpha=0.2, lw=0)
+    return key
+
+
+def _shading(curve: Curve) -> Key:
+    from matplotlib.patches import Patch
+
+    return [(Patch(fc=THEME.grey, alpha=0.3), f"{percent(curve.level)} pointwise\nintervals")]
 
 
 def _named(curves: Sequence[Curve]) -> bool:

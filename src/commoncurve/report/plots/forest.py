@@ -84,7 +84,7 @@ def _pooled(view: View, table: pd.DataFrame, test: Callable[[], TestResult]) -> 
         return None if math.isnan(r.estimate) else pooled
     if (means := test().table) is None:
         return None
-    df = min(view.estimate.residual_degrees, (view.estimate.clusters or math.inf) - 1)
+    df = min(view.estimate.residual_degrees, view.estimate.most_degrees)
     for r in (
         means[means["term"].isin(table["term"])].dropna(subset=["estimate", "se"]).itertuples()
     ):

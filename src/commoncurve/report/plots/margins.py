@@ -21,7 +21,7 @@ from commoncurve.report.plots.axes import (
     ratio_ticks,
 )
 from commoncurve.report.plots.theme import THEME
-from commoncurve.report.text import clip, clip_apart, percent
+from commoncurve.report.text import clip, clip_apart, p_value, percent
 from commoncurve.report.view import View
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ def plot(
     risk: bool | None = None,
     rmst: bool | None = None,
     id: Any = None,
+    by: str | None = None,
+    rows: str | None = None,
     table: pd.DataFrame | None = None,
     color: str = "C0",
 ) -> Axes:
@@ -59,10 +61,15 @@ def plot(
         values = _default_values(fit, times) if values is None else values
         level = 0.95 if level is None else level
         timed: dict[str, Any] = {"times": times, "risk": bool(risk), "rmst": bool(rmst), "id": id}
-        table = fit.margins(data, values, reference, scale=scale, level=level, **timed)
-    elif any(x is not None for x in (data, values, reference, scale, level, times, risk, rmst, id)):
+        table = fit.margins(
+            data, values, reference, scale=scale, level=level, by=by, rows=rows, **timed
+        )
+    elif any(
+        x is not None
+        for x in (data, values, reference, scale, level, times, risk, rmst, id, by, rows)
+    ):
         raise CommonCurveError("table= holds the margins already, so it goes only with color=.")
-    shown = Margins.of(table)
+    shown = Margins.of(table).forest()
     ax = ax or new_axes(height(shown) if can_draw(shown) else 1.0)
     return draw_margins(ax, View(fit), shown, color)
 
@@ -174,6 +181,13 @@ def _points(ax: Axes, margins: Margins, headings: dict[str, str], color: str) ->
     ax.plot(table["estimate"], places, "o", color=color, markersize=4)
     names = [name or "all rows" for name in _names(table, margins.variables, 36)]
     ax.set_yticks(places, names, fontsize="small")
+    if margins.interaction is not None:  # Once for each setting, beside the first subgroup's row.
+        first = (table.iloc[:, 0] == table.iloc[0, 0]).to_numpy()
+        right = ax.secondary_yaxis("right")
+        right.set_yticks(places[first], map(p_value, margins.interaction[first]), fontsize="small")
+        right.tick_params(length=0)
+        right.spines["right"].set_visible(False)
+        ax.set_title("p for interaction", loc="right", size="small", weight="bold", x=1.1)
     ax.set_ylim(len(table) - 0.5, -0.5)
     ax.locator_params(axis="x", nbins=5)
     title = "\n".join(literal(name, 36) for name in headings.values())

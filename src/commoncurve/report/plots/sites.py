@@ -29,7 +29,8 @@ def plot(
     *,
     smooth: str | None = None,
     by: object = None,
-    reference: float | None = None,
+    reference: float | str | None = None,
+    span: str = "central",
     level: float = 0.95,
     color: str = "C0",
     distribution: bool = True,
@@ -43,14 +44,14 @@ def plot(
         term = model.smooths[s]
         advice = f" Fit with random='s({term.label})' to give each its own." * (not term.multiplier)
         raise CommonCurveError(f"{term.title} is the same at every site.{advice}")
-    curve = Curve(fit, s, level, reference)
+    curve = Curve(fit, s, level, reference, span=span)
     return draw_sites(ax or new_axes(), curve, color, distribution)
 
 
 def draw_sites(ax: Axes, curve: Curve, color: str = "C0", distribution: bool = True) -> Axes:
     """A few sites are named, and more are grey."""
     lines = curve.site_lines()
-    table, at, named = curve.table, curve.table.iloc[:, 0], lines.shape[1] <= THEME.colors
+    table, at, named = curve.shown, curve.shown.iloc[:, 0], lines.shape[1] <= THEME.colors
     (mean,) = ax.plot(at, table["estimate"], color="black" if named else color, lw=2.2, zorder=4)
     key: Key = [(mean, "mean curve")]
     if curve.has_intervals:

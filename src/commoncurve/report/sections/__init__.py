@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from commoncurve.report.document import NOTEBOOK, REPORT, SUMMARY, Form, Section, as_text
 from commoncurve.report.sections import (
@@ -25,10 +24,6 @@ from commoncurve.report.sections import (
 )
 from commoncurve.report.view import View
 
-if TYPE_CHECKING:
-    pass
-
-
 EVERY, BRIEF = (SUMMARY, NOTEBOOK, REPORT), (SUMMARY, NOTEBOOK)
 
 # In order, with the forms that have each. The first one's title heads the document.
@@ -37,7 +32,7 @@ SECTIONS: list[tuple[Callable[[View, Form], Iterable[Section]], Sequence[Form]]]
     (overview.notes, [REPORT]),
     (curves.sections, EVERY),
     (surfaces.sections, EVERY),
-    (paper.sections, [REPORT]),
+    (paper.sections, EVERY),
     (margins.sections, [REPORT]),
     (tests.sections, [REPORT]),
     (departures.sections, [REPORT]),

@@ -6,12 +6,12 @@ from functools import partial
 from commoncurve.report.document import OPEN_ROWS, Form, Part, Picture, Section, Table
 from commoncurve.report.margins import Margins, value_text
 from commoncurve.report.plots.margins import can_draw, draw_margins, height
-from commoncurve.report.text import count, interval, number, percent, some
+from commoncurve.report.text import count, interval, number, p_value, percent, some
 from commoncurve.report.view import View
 
 
 def sections(view: View, form: Form) -> Iterator[Section]:
-    parts = [part for margins in view.margins for part in _parts(view, form, margins)]
+    parts = [part for margins in view.margins for part in _parts(view, form, margins.forest())]
     yield Section("Standardised estimates", parts)
 
 
@@ -21,7 +21,9 @@ def _parts(view: View, form: Form, margins: Margins) -> Iterator[Part]:
         "weighted " * margins.weighted + view.words.average,
     )
     columns = margins.variables if margins.measure == "mean" else margins.variables[:-1]
+    columns = columns[bool(margins.by) :]
     setting = f", with {some(columns)} set as shown" if columns else ""
+    setting += f", in each subgroup of {margins.by}" * bool(margins.by)
     yield (
         f"The {meaning}. It rests on {'an' if average[0] in 'aeiou' else 'a'} {average} of the "
         f"predictions for {count(margins.rows, 'row')}{setting}."
@@ -36,6 +38,9 @@ def _parts(view: View, form: Form, margins: Margins) -> Iterator[Part]:
         rows.append([*map(value_text, values), number(value, unit), limits])
     names = margins.headings(view.model).values()
     header = [*names, "estimate", f"{percent(margins.level)} interval"]
+    if margins.interaction is not None:
+        header.append("p for interaction")
+        rows = [[*row, p_value(p)] for row, p in zip(rows, margins.interaction, strict=False)]
     title = f"Every value ({len(rows):,})" if len(rows) > OPEN_ROWS else None
     yield Table(header, rows, tuple(range(len(names))), title)
     if left := len(margins.table) - len(rows):

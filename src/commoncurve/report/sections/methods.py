@@ -43,12 +43,14 @@ def methods(view: View) -> str:
     sentences += view.words.fitting(estimate, view.fit.statistics)
     sentences += [_basis(view, smooth) for smooth in view.smooths]
     sentences += map(_surface_basis, view.surfaces)
+    sentences += _derived(view)
     sentences += _random_effects(view) if mixed else _estimator(view)
     sentences += _selection(view)
     if estimate.bias_reduced:
         sentences += view.words.bias_reduction(estimate)
     if view.options.subset is not None:
         sentences.append(f"The analysis was restricted to observations with {view.options.subset}.")
+        sentences += ["The others stayed in the survey's design."] * bool(view.options.strata)
     if view.options.weights is not None:
         sentences.append(f"Observations were weighted by {view.options.weights}.")
     if view.has_intervals:
@@ -67,6 +69,20 @@ def _opening(view: View) -> str:
     kind = f"partially linear {view.words.model}" if view.fit.edfs else view.words.model or "linear"
     model = " ".join([*kind.split(), *["mixed"] * (view.components is not None), "model"])
     return f"{rows}, with {'an' if model.startswith(('8', '11th', '18th')) else 'a'} {model}."
+
+
+def _derived(view: View) -> Iterator[str]:
+    weighted = "weighted " * (view.options.weights is not None)
+    for v in view.model.formula.predictors:
+        if v.cut:
+            how = f"at its {weighted}quantiles" if v.cut.count else "at given values"
+            yield (
+                f"{v.label} was divided {how}, into {some(view.model.levels[v.label], 21)}. The "
+                "test for trend scored each group by its median."
+            )
+        elif v.scaled:
+            sd = getattr(view.model.derived[v.label], "sd")  # noqa: B009
+            yield f"The effect of {v.label} is for one {weighted}standard deviation, {sd:.4g}."
 
 
 def _estimator(view: View) -> Iterator[str]:

@@ -7,6 +7,7 @@ import pandas as pd
 from commoncurve.report.document import SUMMARY, Form, Section
 from commoncurve.report.sections.model import model_in_words
 from commoncurve.report.sections.rows import losses
+from commoncurve.report.sections.uncertainty import design
 from commoncurve.report.text import count, some, upper_first
 from commoncurve.report.view import View
 
@@ -42,12 +43,16 @@ def _settings(view: View) -> Iterator[str]:
         settings.append(f"{options.splits:,} splits of each site")
     settings += [f"weights {options.weights}"] * (options.weights is not None)
     errors = ERRORS.get(view.vcov, f"errors by vcov={view.vcov!r}")
-    if options.cluster is not None:
+    if options.strata is not None:
+        settings.append(f"{'errors' if view.vcov == 'robust' else errors} for {design(view)}")
+    elif options.cluster is not None:
         clusters = f"clustered by {options.cluster} ({view.estimate.clusters or 0:,} clusters)"
         settings.append(f"{'errors' if view.vcov == 'robust' else errors} {clusters}")
     elif view.has_intervals:
         settings.append(errors)
     yield ", ".join(settings) + "."
+    if copies := len(view.estimate.imputations):
+        yield f"Pooled over {copies:,} imputations ({options.imputation})."
     if view.estimate.random is not None:
         random = ["the intercept"] * (options.intercept == "random") + view.labels.random
         random += [f"s({curve.variable})" for curve in view.curves if curve.random]

@@ -1,15 +1,36 @@
-"""The table for a paper."""
+"""The table for a paper, and any contrast that the reader gave."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
 from commoncurve.report.document import Form, Section, Table
+from commoncurve.report.margins import value_text
 from commoncurve.report.text import count, degrees, interval, number, p_value, percent, some
 from commoncurve.report.view import View
 
 
 def sections(view: View, form: Form) -> Iterator[Section]:
+    yield from _terms(view) if form.report else ()
+    if (table := view.contrast) is not None:
+        first, second = (
+            some([f"{n} = {value_text(v)}" for n, v in s.items()], 9)
+            for s in table.attrs["settings"]
+        )
+        kind = view.words.ratio if table.attrs["ratio"] else f"difference in {view.scale()}"
+        rows = []
+        for r in table.iloc[: form.margins].itertuples():
+            reach = (r.estimate - r.lower) / 2
+            shown = number(r.estimate, reach), interval(r.lower, r.upper, reach), p_value(r.p_value)
+            rows.append([r.site if pd.notna(r.site) else "all", *shown])
+        header = ["site", "estimate", "interval", "p"]
+        opening = f"The {kind} for {first}, against {second}."
+        yield Section(
+            "Contrast", [opening, Table(header, rows), *filter(None, table["note"].unique())]
+        )
+
+
+def _terms(view: View) -> Iterator[Section]:
     table = view.paper
     if table.empty:
         return

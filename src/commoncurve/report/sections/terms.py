@@ -56,6 +56,9 @@ def sections(view: View, form: Form) -> Iterator[Section]:
     }
     if baselines := [f"{name} = {found[0]}" for name, found in levels.items() if name not in idle]:
         parts.append(f"{words.baselines}: {some(baselines, most)}.")
+    if any(variable.cut for variable in view.model.formula.predictors):
+        trends = view.tests.terms[view.tests.terms["term"].str.startswith("trend in cut(")]
+        parts += [f"p for {r.term}: {p_value(r.p_value)}." for r in trends.dropna().itertuples()]
     parts += _caveats(view, table)
     if form.report and len(table) and (view.sites > 1 or len(table) > most):
         parts.append(_every(view, form))

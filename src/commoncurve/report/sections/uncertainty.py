@@ -47,11 +47,16 @@ def error_sentences(view: View) -> Iterator[str]:
 
 def margin_sentences(view: View) -> Iterator[str]:
     if view.margins:
+        rows = "took those rows and their sites as given"
+        if any(each.sampled for each in view.margins):
+            rows = "also allowed for the sampling of those rows"
         weighted = "weighted " if any(each.weighted for each in view.margins) else ""
         yield (
             f"Standardised estimates were {weighted}{view.words.average}s of the predictions over "
-            "the rows, with delta-method errors that took those rows and their sites as given."
+            f"the rows, with delta-method errors that {rows}."
         )
+        if any(each.interaction is not None for each in view.margins):
+            yield "The p-value for interaction was Wald's, on the scale of the comparison shown."
         notes = [view.words.margins_note, *(note for each in view.margins for note in each.notes)]
         yield from dict.fromkeys(filter(None, notes))
 
@@ -68,6 +73,8 @@ def _errors(view: View) -> Iterator[str]:
         return
     corrected = view.vcov != "model" and options.method in ("pooled", "average")
     kind = words.robust if options.cluster is None else f"robust to clustering by {_clusters(view)}"
+    if options.strata is not None:
+        kind = f"design-based, by linearisation, for {design(view)}"
     yield f"Standard errors were {'model-based' if view.vcov == 'model' else kind + words.scores}."
     if options.weights is not None:
         yield "The weights were taken as sampling weights, and entered the variance squared."
@@ -79,13 +86,33 @@ def _errors(view: View) -> Iterator[str]:
     if (corrected and options.robust) or options.vcov == "likelihood":
         chosen = any(s.penalty is None for s in view.model.formula.smoothed)
         yield from ["Errors were widened for having chosen the smoothness from the data."] * chosen
-    if options.cluster is not None:
+    if options.strata is not None:
+        most = f"the design's {view.estimate.most_degrees:,.0f}"
+        source = f"Satterthwaite's degrees of freedom, up to {most}"
+        source = f"{most} degrees of freedom" if view.vcov == "hc0" else source
+    elif options.cluster is not None:
         source = "degrees of freedom from the effective number of clusters"
     elif corrected:
         source = "degrees of freedom from the effective number of rows behind each estimate"
     else:
         source = "the residual degrees of freedom"
     yield f"Intervals used t quantiles, with {source}."
+    if count := len(view.estimate.imputations):
+        held = ", with the same knots and smoothness," * bool(view.fit.edfs)
+        yield (
+            f"The model was fitted{held} to each of {count:,} imputations. Estimates and their "
+            "covariance were pooled by Rubin's rules, and the degrees of freedom reduced by those "
+            "of Barnard and Rubin (1999). Counts are means over the imputations."
+        )
+
+
+def design(view: View) -> str:
+    """A survey's units and strata, as far as they kept a row."""
+    options, estimate = view.options, view.estimate
+    units = f"sampling units ({options.cluster})" if options.cluster_column else "sampled rows"
+    return (
+        f"{estimate.clusters or 0:,} {units} in {estimate.strata or 0:,} strata ({options.strata})"
+    )
 
 
 def _clusters(view: View) -> str:
@@ -97,7 +124,9 @@ def _corrections(view: View) -> Iterator[str]:
     if view.vcov == "hc0":
         yield "The sandwich had no correction for leverage or for small samples (HC0)."
     else:
-        if clustered:
+        if view.options.strata is not None:
+            yield "Each contrast between a stratum's units was corrected for its leverage."
+        elif clustered:
             yield "Each cluster's score was corrected for leverage (CR2 for its mean residual)."
         elif view.words.leverage:
             yield view.words.leverage

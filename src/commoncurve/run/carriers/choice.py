@@ -66,7 +66,9 @@ def open_carrier(
         with executor.as_current() if lazy and _is_client(executor) else nullcontext():
             schema = resolve_schema(source, options, family_given, exclude)
             terms_use = [column for v in options.variables for column in v.columns]
-            refuse_stacked(source, terms_use, options.condition)
+            refuse_stacked(
+                source, [*terms_use, *filter(None, [options.imputation])], options.condition
+            )
         if lazy and hasattr(data, "iloc"):  # Lets Dask leave the other columns unread.
             source = open_source(data.iloc[:, source.parts[0].positions(schema.columns)], read)
         shown = is_watched() if progress is None else progress

@@ -10,6 +10,7 @@ from commoncurve.engine.messages.exchange import Exchange, carried
 from commoncurve.engine.messages.stacks import Message
 from commoncurve.engine.variance import variance_of
 from commoncurve.errors import CommonCurveError
+from commoncurve.inference.imputations import imputed
 from commoncurve.model.coding import shared_terms
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
@@ -42,6 +43,9 @@ def check_supported(options: Options) -> None:
             + " Or leave out cluster=, and add its column as (1 | g)."
             * bool(options.cluster)
         )
+    for name in ("strata", "imputation"):
+        if getattr(options, name) and (options.sparse or options.method != "pooled"):
+            raise CommonCurveError(f"{name}= needs method='pooled', and cannot go with sparse=.")
     if options.method == "pooled":
         return
     if not formula.smooths:
@@ -71,7 +75,8 @@ def estimator(options: Options, few_rounds: bool = False) -> Exchange[Estimate]:
     """The whole exchange for a fit. `few_rounds` is as in `Census`."""
     check_supported(options)
     census = yield from take_census(options, few_rounds)
-    return (yield from options.outcome_family.fitted(census, METHODS[options.method]))
+    method = imputed if options.imputation else METHODS[options.method]
+    return (yield from options.outcome_family.fitted(census, method))
 
 
 def run(options: Options, carry: Callable[[Message], Message]) -> Estimate:

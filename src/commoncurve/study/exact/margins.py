@@ -13,7 +13,7 @@ from commoncurve.engine.messages.totals import ErrorsRequest
 from commoncurve.errors import CommonCurveError
 from commoncurve.families import Family
 from commoncurve.inference.margins.people import people_of
-from commoncurve.inference.margins.sums import Averager
+from commoncurve.inference.margins.sums import Averager, average
 from commoncurve.model.design import width
 from commoncurve.study.exact.own_fit import solve_own
 from commoncurve.study.exact.totals import own_meat, site_table
@@ -65,9 +65,9 @@ def answer_margins(estimate: Estimate, asked: Margins, job: Job, sites: int) -> 
     unfollowed, frame = measure.alone(sites), job.extract.frame
     ids = family.people(tuple(filter(None, [job.plan.cluster])))
     source = open_source(frame.dropna(subset=[*ids]))
-    averager = Averager(estimate, source, settings(estimate.model, asked)[0].settings, measure)
-    averager.add(people_of(estimate, source, ids) if ids else None)
-    weight, found = averager.weight, averager.averages()
+    averager = Averager(estimate, settings(estimate.model, asked)[0].settings, measure, 1, False)
+    average(estimate, source, [averager], people_of(estimate, source, ids) if ids else None)
+    weight, found = float(averager.weights[0]), averager.averages()
     loadings, crossed, covariance = [], [], np.zeros(2 * found.values.shape)
     for cause, each in zip(estimate.causes, (found, found.competing), strict=False):
         assert each is not None

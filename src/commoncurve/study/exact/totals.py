@@ -96,7 +96,7 @@ def own_meat(request: ErrorsRequest, fit: OwnFit, chunk: Chunk) -> Meat:
     own = residuals_request(fit, fit.point, shift, request.inverse, request.information, assumed)
     reply = answering(chunk)(own)
     assert isinstance(reply, Residuals)
-    return requested(own).meat(own, reply, fit.point)
+    return requested(own).meat(own, reply, fit.point, fit.working.plan.survey.units)
 
 
 def _error_totals(fit: OwnFit, meat: Meat) -> ErrorTotals:

@@ -67,7 +67,7 @@ def read_columns(
     schema = column_schema(source, variables, subset=subset, times=times)
     parts: list[dict[str, Any]] = []
     for part in source.parts:
-        parts += read_values(part, schema)
+        parts += [{**chunk.numbers, **chunk.factors} for chunk in read_values(part, schema)]
 
     def joined(pieces: list[Any]) -> Any:
         if not isinstance(pieces[0], Factor):

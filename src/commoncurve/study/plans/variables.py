@@ -68,7 +68,7 @@ def counting(
             )
     schema = column_schema(source, [replace(v, factor=True) for v in levelled])
     found = next(read_values(source.parts[0], schema))
-    levels = {k: v.labels for k, v in found.items() if isinstance(v, Factor)}
+    levels = {label: factor.labels for label, factor in found.factors.items()}
     numbers = (v for v in variables if v.label not in factors)
     return Count(
         names=[],

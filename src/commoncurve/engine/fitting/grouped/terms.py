@@ -33,6 +33,8 @@ def beyond_groups(options: Options) -> str:
         f"method={options.method!r}": options.method != "pooled",
         f"vcov={options.vcov!r}": options.vcov not in ("robust", "model", "likelihood", "hc0"),
         "weights=": options.weights,
+        "strata=": options.strata,
+        "imputation=": options.imputation,
         "cluster=": options.cluster,
         "sparse=": options.sparse,
     }

@@ -1,0 +1,1 @@
+"""Ordered outcomes, by the model of proportional odds."""
