@@ -23,6 +23,7 @@ from validation import (
     levels,
     mixed,
     outcomes,
+    papers,
     power,
     private,
     risks,
@@ -40,6 +41,7 @@ PARTS: dict[str, tuple[int, dict[str, Callable[[int], dict]]]] = {
     "mixed": (150, {name: partial(mixed.run, cell) for name, cell in mixed.CELLS.items()}),
     "levels": (150, {name: cell.run for name, cell in levels.CELLS.items()}),
     "risks": (200, {name: cell.run for name, cell in risks.CELLS.items()}),
+    "papers": (400, {name: cell.run for name, cell in papers.CELLS.items()}),
     "private": (100, {name: cell.run for name, cell in private.CELLS.items()}),
     "groups": (200, {name: cell.run for name, cell in groups.CELLS.items()}),
     "surfaces": (200, {name: cell.run for name, cell in surfaces.CELLS.items()}),
@@ -81,7 +83,7 @@ def main() -> int:
     runs = results["calibration"] | results["outcomes"] | results["further"]
     text, missed = tables.calibration_tables(runs, CELLS | outcomes.CELLS)
     judged = {"mixed": mixed, "levels": levels, "risks": risks, "groups": groups}
-    judged |= {"surfaces": surfaces, "shapes": shapes, "private": private}
+    judged |= {"surfaces": surfaces, "shapes": shapes, "private": private, "papers": papers}
     tabled = [module.table(results[part]) for part, module in judged.items()]
     missed += [each for _, more in tabled for each in more]
     others = [text for text, _ in tabled]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from validation import bases, calibration, groups, outcomes, power, shapes, surfaces
+from validation import bases, calibration, groups, outcomes, papers, power, shapes, surfaces
 from validation.calibration import Figure
 from validation.grid import CELLS
 
@@ -52,6 +52,14 @@ def test_curves_of_real_columns_are_calibrated(design):
     name, cell = next(pair for pair in shapes.cells().items() if pair[0].startswith(design))
     found = shapes.figures(name, [cell.run(seed) for seed in range(RUNS)])
     assert {key: figure.value for key, figure in found.items() if not figure.calibrated} == {}
+
+
+@pytest.mark.parametrize("name", ["survey, binomial", "imputed, 5 times", "ordinal, 300 rows"])
+def test_surveys_imputations_and_ordered_outcomes_are_calibrated(name):
+    runs = [papers.CELLS[name].run(seed) for seed in range(RUNS)]
+    found = papers.figures(runs)
+    assert {key: figure.value for key, figure in found.items() if not figure.calibrated} == {}
+    assert 0.35 < np.mean([run["p curve"] for run in runs]) < 0.7
 
 
 def test_a_surface_and_its_test_are_calibrated():

@@ -126,7 +126,9 @@ def test_a_familys_methods_agree_with_one_another(family):
     y = np.resize(
         [0.0, 1.0] if isinstance(likelihood.outcome, Events) else [0.5, 1.0, 7.0], len(eta)
     )
-    y = y / 8 if family.startswith(("quasi", "gamma")) else y  # A proportion, and no wild cost.
+    # A proportion, and no wild cost. An ordered outcome has these methods for one threshold.
+    y = y / 8 if family.startswith(("quasi", "gamma")) else y
+    y = 1.0 * (y > 0.5) if family.startswith("ordinal") else y
     likelihood = likelihood.with_shape((0.7,)) if family.startswith("negative") else likelihood
     mean, (score, information) = likelihood.mean(eta), likelihood.derivatives(y, eta)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
 import pandas as pd
 
 import commoncurve as cc
@@ -58,7 +59,15 @@ def _on_tables(rule: Rule, design: Design, tables: list[str]) -> Iterator[Model]
     salt = f"{rule.outcome.name}/{design.name}"
     for table in shuffled(tables, salt):
         if found := cast(table, rule.outcome.roles | design.roles, salt):
-            yield Model(rule.outcome, design, rule.peer, table, *found)
+            rows = _imputed(found[0], design.imputations) if design.imputations else found[0]
+            yield Model(rule.outcome, design, rule.peer, table, rows, found[1])
+
+
+def _imputed(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Every third x takes that of a row further on, by another stride in each copy."""
+    place, x = np.arange(len(rows)), rows["x"].to_numpy()
+    drawn = (np.where(place % 3, x, x[(7 * m * place + m) % len(x)]) for m in range(1, count + 1))
+    return pd.concat([rows.assign(x=x, copy=m) for m, x in enumerate(drawn, 1)], ignore_index=True)
 
 
 def every_model() -> Iterator[Model]:

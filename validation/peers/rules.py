@@ -22,6 +22,7 @@ class Design:
     """The right side of a formula here and in R, where `B` holds the B-splines on our knots.
 
     Estimates are compared only with a `fixed_basis`: otherwise each program smooths in its own way.
+    With `imputations`, a third of `x` is drawn afresh from its other values so many times.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Design:
     roles: dict[str, c.Role]
     options: dict = field(default_factory=dict)
     fixed_basis: bool = True
+    imputations: int = 0
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ MEDIAN = Outcome("median", "y", {"y": c.MEASUREMENT}, {"family": "quantile", "qu
 TAIL = Outcome("q80", "y", {"y": c.MEASUREMENT}, {"family": "quantile", "quantile": 0.8})
 COX = Outcome("cox", "Surv(t, y)", {"t": c.TIME, "y": c.EVENT}, {"family": "cox"}, "strata(site)")
 MATCHED = Outcome("clogit", "y", {"y": c.EVENT}, {"family": "conditional_logistic"}, "strata(site)")
+ORDINAL = Outcome("ordinal", "y", {"y": c.GRADE}, {"family": "ordinal"}, "site")
 # With competing= in the response, the first row's risks are compared too.
 SURVIVAL = replace(COX, name="survival", response="Surv(t, y, competing=FALSE)")
 _CAUSES = ("Surv(t, y == 1, competing=y == 2)", {"t": c.TIME, "y": c.CAUSE})
@@ -131,6 +134,26 @@ SETS = (
     Design("plain", "x + g", "{sites} + x + g", _LINE | {"site": c.GROUP}, {"site": "site"}),
     Design("basis", _BASIS, "{sites} + B + x + g", _CURVE | {"site": c.GROUP}, {"site": "site"}),
 )
+_UNITS = _WEIGHT | _CLUSTER | {"stratum": c.SITE}
+_DESIGN = {"weights": "weight", "cluster": "cluster", "strata": "stratum", "vcov": "hc0"}
+SURVEYS = (
+    Design("strata", "x + g", "x + g", _UNITS | _LINE, _DESIGN),
+    Design("subset", "x", "x", _UNITS | _LINE, _DESIGN | {"subset": "g != 'L000'"}),
+    Design("knots", "s(w, knots=4) + x", "N + x", _UNITS | _CURVE, _DESIGN),
+)
+IMPUTED = tuple(
+    Design(name, terms, r_terms, roles, _MODEL | {"imputation": "copy"}, imputations=5)
+    for name, terms, r_terms, roles in [
+        ("imputed", "x + g", "x + g", _LINE),
+        ("imputed-basis", _BASIS, "B + x + g", _CURVE),
+    ]
+)
+_STANDARD = {"x": c.STANDARD_NUMBER}
+RANKED = (
+    Design("plain", "scale(x) + g", "scale(x) + g", _LINE, _MODEL),
+    Design("basis", _BASIS, "B + x + g", _CURVE | _STANDARD, _MODEL),
+    Design("sites", "x + g", "{sites} + x + g", _SITE | _LINE | _STANDARD, _SHARED | _MODEL),
+)
 
 RULES = (
     *(Rule(o, UNPENALISED, "sandwich") for o in (GAUSSIAN, BINOMIAL, TRIALS)),
@@ -148,4 +171,8 @@ RULES = (
     *(Rule(o, RISKS, "survival") for o in (SURVIVAL, INCIDENCE)),
     Rule(FINE_GRAY, (replace(ROBUST[0], options={"vcov": "hc0"}), UNPENALISED[-1]), "cmprsk"),
     Rule(MATCHED, SETS, "survival"),
+    *(Rule(o, SURVEYS, "survey") for o in (GAUSSIAN, BINOMIAL, POISSON, COX)),
+    *(Rule(o, IMPUTED, "mice") for o in (GAUSSIAN, BINOMIAL, COX)),
+    Rule(ORDINAL, RANKED, "ordinal"),
+    Rule(most_likely(ORDINAL), (MIXED[0], GROUPED[1]), "ordinal"),
 )

@@ -14,7 +14,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.inference.groups import level_contrasts
 from commoncurve.inference.outcome import TestResult
-from commoncurve.inference.quadratic import squared_length_tail, weighted_tail
+from commoncurve.inference.quadratic import squared_length_tail, weighted_tail, wishart_tail
 from commoncurve.inference.quantiles import square_root
 from commoncurve.inference.site_scores import (
     MIN_SITE_CLUSTERS,
@@ -143,6 +143,8 @@ def at_pooled_fit(
     score = columns.T @ units.score(null + fitted @ (fitted.T @ units.score(null)))
     contrasts = columns - fitted @ (fitted.T @ (units.matrix @ columns))
     value, weights = score @ score, np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts)
+    if units.wishart:
+        return float(value), wishart_tail(float(value), weights, degrees)
     return float(value), float(weighted_tail(np.array([value]), weights[None], degrees)[0])
 
 

@@ -109,6 +109,20 @@ def moment_tail(value: float, traces: tuple[float, float, float], degrees: float
     return max(float(fdtrc(count, degrees, max(ratio, 0.0))), LEAST_P)
 
 
+def wishart_tail(value: float, weights: Floats, degrees: float) -> float:
+    """P(z'z > value), where the eigenvalues `weights` of Cov(z) are a Wishart estimate's.
+
+    Such eigenvalues spread more than the true ones, which are taken to have the unbiased sum of
+    squares. Their mean is then as steady as on `degrees` times their effective number (Thomas and
+    Rao, 1987).
+    """
+    total, found = weights.sum(), weights @ weights
+    even, unbiased = total**2 / len(weights), (found - total**2 / degrees) / (1 + 1 / degrees)
+    kept = np.sqrt(np.clip((unbiased - even) / max(found - even, 1e-300), 0, 1))
+    weights = weights.mean() + kept * (weights - weights.mean())
+    return float(weighted_tail(np.array([value]), weights[None], degrees * total**2 / found)[0])
+
+
 def weighted_tail(values: Floats, weights: np.ndarray, degrees: Floats | float = KNOWN) -> Floats:
     """For each row, P(sum(weights * chi2_1) > value * chi2_degrees / degrees).
 

@@ -60,7 +60,10 @@ def resolution(rows: Floats | float) -> Floats:
 
 @dataclass(frozen=True)
 class Units:
-    """The sums of each site, or of each random piece, and V. `kurtosis` is as in `Summaries`."""
+    """The sums of each site, or of each random piece, and V. `kurtosis` is as in `Summaries`.
+
+    A survey's V is `wishart`: each of its directions has noise of its own.
+    """
 
     rows: Ints
     gram: Arrow
@@ -69,6 +72,7 @@ class Units:
     schur: Schur
     covariance: Floats
     summaries: Summaries
+    wishart: bool
 
     @cached_property
     def reduced(self) -> Floats:
@@ -144,7 +148,16 @@ def _units(estimate: Estimate, summaries: Summaries, by_piece: bool, apart: bool
     if split:
         kurtosis = (kurtosis * summaries.rows.sum(axis=1))[np.nonzero(summaries.rows)[0]] / rows
         covariance = meat.total(schur.sites.z_on_x)
-    return Units(np.asarray(rows, np.int64), gram, meat, kurtosis, schur, covariance, summaries)
+    return Units(
+        np.asarray(rows, np.int64),
+        gram,
+        meat,
+        kurtosis,
+        schur,
+        covariance,
+        summaries,
+        bool(estimate.strata),
+    )
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,12 @@ from commoncurve.model.design import Model, width
 
 
 def ask_meat(
-    solution: Solution, point: Point | None = None, comparing: bool = False
+    solution: Solution, point: Point | None = None, comparing: bool = False, moderated: bool = True
 ) -> Exchange[Meat]:
     """Sum the squared scores at `point`, by default the solution's.
 
     For `comparing` sites they are always robust, and those of the working model as it stands.
+    Unless they are `moderated`, they take nothing from the model however few the events.
     """
     point = point or solution.point
     assumed = solution.dispersion if solution.modelled and not comparing else None
@@ -42,6 +43,9 @@ def ask_meat(
     if comparing:
         unborrowed = structs.replace(request.sites, borrowed=0 * request.sites.borrowed)
         request = structs.replace(request, sites=unborrowed, final=False)
+    if not moderated:
+        sites = structs.replace(request.sites, noise=0 * request.sites.noise)
+        request = structs.replace(request, sites=sites)
     reply = yield from ask(request, Residuals)
     check_rows(request.names, reply.local.rows, solution.plan.rows)
     units = solution.plan.survey.units

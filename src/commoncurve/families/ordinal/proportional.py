@@ -1,8 +1,9 @@
 """The score test of proportional odds: does a term's effect change from one threshold to the next?
 
 The model gains a coefficient for each column at each threshold after the first, and a curve gains a
-straight line at each. The test is Wald's, one Newton step from the fit. Under the model's variance
-that is the score test itself. With the fit's own errors it allows for weights, clusters and strata.
+straight line at each. One Newton step from the fit is their score over their information, and is
+set against its sandwich covariance. So the test allows for weights, clusters and strata. It does so
+under any `vcov`, since the observed information alone rejects too often where levels are sparse.
 """
 
 from __future__ import annotations
@@ -104,7 +105,7 @@ def _tests(solution: Solution, terms: list[ThresholdTerm]) -> Exchange[OddsTests
         raise _Undetermined from None
     if (np.diag(stepped.inverse)[tested] * np.diag(extended.totals.matrix)[tested] > 1e9).any():
         raise _Undetermined
-    meat = yield from ask_meat(stepped)
+    meat = yield from ask_meat(stepped, comparing=True, moderated=not plan.model.options.cluster)
     values, covariance = (
         stepped.theta[tested],
         theta_covariance(stepped, meat.common)[tested, tested],
@@ -113,8 +114,7 @@ def _tests(solution: Solution, terms: list[ThresholdTerm]) -> Exchange[OddsTests
     owner, results = np.repeat(np.arange(len(terms)), [term.width for term in terms]), []
     for kept in (*(owner == place for place in range(len(terms))), owner >= 0):
         contrast = Contrast(values[kept], covariance[np.ix_(kept, kept)], degrees[kept])
-        found = contrast.wald(stepped.modelled) if (contrast.se > 0).all() else None
-        statistic, p_value = found or (np.nan, np.nan)
+        statistic, p_value = ((contrast.se > 0).all() and contrast.wald(False)) or (np.nan, np.nan)
         results.append([kept.sum(), kept.sum() * statistic, p_value])
     labels = [term.label.removeprefix(f"{THRESHOLD}:") for term in terms]
     return OddsTests(terms=labels, results=np.array(results))
