@@ -18,7 +18,8 @@ from threadpoolctl import threadpool_limits
 
 INSTALL_PEERS = (
     "On Debian or Ubuntu, install the peers with\n"
-    "    sudo apt-get install r-cran-{mgcv,survival,glmnet,lme4,jsonlite} libopenblas0-pthread\n"
+    "    sudo apt-get install r-cran-{mgcv,survival,glmnet,lme4,survey,ordinal,jsonlite} "
+    "libopenblas0-pthread\n"
     "The last gives R a fast BLAS, without which the comparison is unfair to it."
 )
 

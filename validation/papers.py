@@ -233,7 +233,7 @@ def figures(runs: list[dict]) -> dict[str, Figure]:
 
 
 def table(results: dict[str, list[dict]]) -> tuple[str, list[str]]:
-    """As `mixed.table`, with se ÷ SD and then the percent covered in a cell, and the tests' sizes."""
+    """As `mixed.table`, with se ÷ SD and the percent covered in a cell, and the tests' sizes."""
     estimates = {"Curve": "curve", "Confounder": "x", "Treatment": "treated"}
     estimates |= {"Margin": "mean", "Its difference": "effect"}
     shown = {title: f"{k} se, {k} covers" for title, k in estimates.items()} | {"Band": "band"}

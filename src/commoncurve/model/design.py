@@ -212,7 +212,7 @@ class Design:
         """
         indicator = np.zeros(self.size, bool)
         for term, columns in self.linear_terms:
-            indicator[columns] = term.kind == "factors"
+            indicator[columns] = term.kind in ("factors", "thresholds")
         larger = np.maximum(mean_squares, 1 - mean_squares)
         return np.where(indicator[self.size - larger.shape[-1] :], larger, np.sqrt(mean_squares))
 

@@ -21,8 +21,8 @@ function(formula, rows, options, points) {
   } else {
     family <- glm_family(sub("^binomial", "quasibinomial", options$family))
     fit <- svyglm(formula, design, family = family, control = glm.control(1e-10, 200))
-    model <- if (options$family != "gaussian") fit$cov.unscaled
-    if (options$family != "gaussian" && is.null(model)) model <- fit$naive.cov
+    information <- crossprod(model.matrix(fit) * sqrt(fit$weights))
+    model <- if (options$family != "gaussian") solve(information, tol = 0)
   }
   if (!is.null(model)) dimnames(model) <- dimnames(vcov(fit))
   list(coef = coef(fit), vcov = vcov(fit), model = model, curve = curve)

@@ -29,8 +29,8 @@ from commoncurve.linalg.sparse_rows import Slots, SparseRows
 from commoncurve.model.design import Model
 from commoncurve.model.terms.thresholds import ThresholdTerm
 
-# Predictors are held within this, so that no product of three probabilities underflows.
-LARGEST = 60.0
+# Predictors and thresholds are held within this, so that the odds at a threshold are finite.
+LARGEST = 300.0
 
 
 def thresholds_at(model: Model, theta: Floats | None) -> Floats:

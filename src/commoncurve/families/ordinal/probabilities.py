@@ -46,8 +46,8 @@ def predict_levels(
     if not interval:
         return found.T
     values, errors, degrees = found.reshape(3, len(levels), -1).mT.reshape(3, -1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        odds = Contrast.with_errors(logit(values), errors / (values * (1 - values)), degrees)
+    inner = values.clip(1e-300, np.nextafter(1, 0))
+    odds = Contrast.with_errors(logit(inner), errors / (inner * (1 - inner)), degrees)
     table = {"level": np.tile(levels, found.shape[1])} | odds.columns(level, expit) | {"se": errors}
     return pd.DataFrame(table, index=np.repeat(np.arange(found.shape[1]), len(levels)))
 
