@@ -1,5 +1,7 @@
 """Sweeps, repeated rows and kept blocks each give the fit that plain blocks of rows do."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,3 +85,21 @@ def test_repeated_rows_give_the_same_fit(data, monkeypatch, formula, options):
     monkeypatch.setattr(carrier, "ROOMY_NUMBERS", 0)
     assert_same(found, cc.fit(formula, data, site="site", **options))
     assert not repeats
+
+
+@pytest.mark.parametrize("options", [{}, {"family": "ordinal"}, {"cluster": "ward"}])
+def test_rows_in_runs_of_one_level_give_the_same_fit(options, monkeypatch):
+    rng, count = np.random.default_rng(3), 12_000
+    rows = pd.DataFrame({name: rng.choice(list("abc"), count) for name in ("f", "g", "h")})
+    rows = rows.assign(w=rng.uniform(size=count), x=rng.normal(size=count))
+    rows = rows.assign(site=rng.integers(2, size=count), ward=rng.integers(20, size=count))
+    rows["y"] = np.digitize(
+        np.sin(5 * rows.w) + (rows.g == "b") + rng.logistic(size=count), [0, 1, 2]
+    )
+    fit = partial(
+        cc.fit, "y ~ s(w) + f + x * g + h", rows, site="site", shared=["f", "h"], **options
+    )
+    quick = fit()
+    for module in "linalg.sparse_rows", "engine.sites.arrangement":
+        monkeypatch.setattr(f"commoncurve.{module}.LONG_RUN", count)
+    pd.testing.assert_frame_equal(quick.coefficients(), fit().coefficients(), rtol=1e-7)

@@ -19,9 +19,10 @@ SHORT = 8
 
 @dataclass(frozen=True)
 class Groups:
-    """The group of each row, numbered from 0."""
+    """The group of each row, numbered from 0. Its `tiles` also begin at any `cuts`."""
 
     codes: Ints
+    cuts: Ints | None = None
 
     @cached_property
     def _begins(self) -> Bools:
@@ -50,7 +51,8 @@ class Groups:
     @cached_property
     def tiles(self) -> Ints:
         """The `edges`, unsigned, with each long run cut after every `TILE` rows."""
-        edges, long = self.edges, (self.lengths > TILE).nonzero()[0].tolist()
+        edges = self.edges if self.cuts is None else np.union1d(self.edges, self.cuts)
+        long = (np.diff(edges) > TILE).nonzero()[0].tolist()
         cuts = [np.arange(edges[run] + TILE, edges[run + 1], TILE) for run in long]
         return np.sort(np.concatenate([edges, *cuts]), kind="stable").view(np.uint64)
 

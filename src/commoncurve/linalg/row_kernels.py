@@ -2,8 +2,8 @@
 
 They take the rows in runs of one group, which begin at `starts`. The first `banded` slots come in
 fours. `order` lists the others, with the `steady` ones first, and is unsigned like `starts`.
-Products of steady slots are taken eight rows at a time, those with a band four columns at a time,
-and only the rest one by one.
+A slot is steady if it keeps one column through each run. Products of such slots are taken eight
+rows at a time, those with a band four columns at a time, and only the rest one by one.
 """
 
 import numpy as np
@@ -110,9 +110,9 @@ def add_outer(
                     weighted = eight_from(weight, (i,)) * eight_from(value, (a, i))
                     with_b += weighted * eight_from(value, (b, i))
                     with_c += weighted * eight_from(value, (c, i))
-                row = offsets[U(index[a, 0])]
-                out[j, U(row + index[b, 0])] += total(with_b)
-                out[j, U(row + index[c, 0])] += total(with_c) if q < p else 0.0
+                row = offsets[U(index[a, start])]
+                out[j, U(row + index[b, start])] += total(with_b)
+                out[j, U(row + index[c, start])] += total(with_c) if q < p else 0.0
         for i in range(start if steady < len(order) else middle, stop):
             for p in range(U(steady if i < middle else 0), U(len(order))):
                 one, scaled = index[order[p], i], weight[i] * value[order[p], i]
@@ -139,11 +139,11 @@ def add_forms(
         start, stop, j = starts[t], starts[t + ONE], U(group[starts[t]])
         middle = stop - (stop - start) % EIGHT
         for p in range(U(steady if middle > start else 0)):
-            a, row = order[p], offsets[U(index[order[p], 0])]
+            a, row = order[p], offsets[U(index[order[p], start])]
             for q in range(U(0), p + ONE, TWO):
                 b, c = order[q], order[q + U(q < p)]
-                of_b = matrices[j, U(row + index[b, 0])] * (0.5 if b == a else 1.0)
-                of_c = matrices[j, U(row + index[c, 0])] * (0.5 if c == a else 1.0) * (q < p)
+                of_b = matrices[j, U(row + index[b, start])] * (0.5 if b == a else 1.0)
+                of_c = matrices[j, U(row + index[c, start])] * (0.5 if c == a else 1.0) * (q < p)
                 for i in range(start, middle, EIGHT):
                     both = of_b * eight_from(value, (b, i)) + of_c * eight_from(value, (c, i))
                     add_at(out, (i,), both * eight_from(value, (a, i)))

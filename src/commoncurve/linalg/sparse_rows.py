@@ -10,6 +10,9 @@ from commoncurve.linalg import row_kernels
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
 
+# With so many moving slots, it pays to find runs of this mean length in which they are steady.
+MANY_MOVING, LONG_RUN = 4, 32
+
 
 @dataclass(frozen=True)
 class Slots:
@@ -66,16 +69,31 @@ class SparseRows:
 
     def by(self, group: Ints) -> "SparseRows":
         assert self.repeats is None
-        return replace(self, groups=Groups(group))
+        return replace(self, groups=Groups(group, self.groups.cuts))
+
+    def in_runs(self) -> "SparseRows":
+        """Cut the groups wherever a later slot changes its column, if that leaves long runs.
+
+        Every such slot is then steady within a run, which makes its products several times quicker.
+        """
+        order, steady = self.slots.order
+        if len(order) - steady < MANY_MOVING or self.repeats is not None:
+            return self
+        changes = np.zeros(max(self.index.shape[1] - 1, 0), bool)
+        for slot in order[steady:]:
+            changes |= self.index[slot, 1:] != self.index[slot, :-1]
+        if LONG_RUN * np.count_nonzero(changes) > len(changes):
+            return self
+        return replace(self, groups=Groups(self.groups.codes, np.flatnonzero(changes) + 1))
 
     def add_to(self, out: Floats, weight: Floats) -> None:
         """Add weight * u to each group's vector."""
-        row_kernels.add_rows(out, self._summed(weight), *self._arrays, *self.slots.order)
+        row_kernels.add_rows(out, self._summed(weight), *self._arrays, *self._order)
 
     def times(self, vectors: Floats) -> Floats:
         """Return u'v for each row, with its group's vector v."""
         out = np.zeros(self.value.shape[1])
-        row_kernels.add_products(out, ascontiguousarray(vectors), *self._arrays, *self.slots.order)
+        row_kernels.add_products(out, ascontiguousarray(vectors), *self._arrays, *self._order)
         return self._repeated(out)
 
     def add_outer(self, out: Floats, offsets: Ints, weight: Floats) -> None:
@@ -83,14 +101,14 @@ class SparseRows:
         weight = self._summed(weight)
         for band in self._bands(offsets):
             row_kernels.add_band_outer(out, offsets, weight, *band)
-        row_kernels.add_outer(out, offsets, weight, *self._arrays, *self.slots.order)
+        row_kernels.add_outer(out, offsets, weight, *self._arrays, *self._order)
 
     def forms(self, matrices: Floats, offsets: Ints) -> Floats:
         """Return u'Mu for each row, with its group's packed matrix M."""
         halves, matrices = np.zeros(self.value.shape[1]), ascontiguousarray(matrices)
         for band in self._bands(offsets):
             row_kernels.add_band_forms(halves, matrices, offsets, *band)
-        row_kernels.add_forms(halves, matrices, offsets, *self._arrays, *self.slots.order)
+        row_kernels.add_forms(halves, matrices, offsets, *self._arrays, *self._order)
         return self._repeated(np.add(halves, halves, out=halves))
 
     def add_influence(
@@ -123,6 +141,11 @@ class SparseRows:
 
     def _repeated(self, values: Floats) -> Floats:
         return values if self.repeats is None else values.repeat(self.repeats)
+
+    @property
+    def _order(self) -> tuple[Ints, int]:
+        order, steady = self.slots.order
+        return (order, steady) if self.groups.cuts is None else (np.sort(order), len(order))
 
     @property
     def _arrays(self) -> tuple[Ints, Ints, Ints, Floats]:

@@ -1,8 +1,11 @@
 """An order of a chunk's rows in which sums over them are quick.
 
 Each site's rows come together. Where many have the same predictors, as whole numbers and factors
-often do, those come together too, and their design row is then built only once.
+often do, those come together too, and their design row is then built only once. Failing that,
+a large cluster's rows come together, or else those that have the same level of every factor.
 """
+
+from math import prod
 
 import numpy as np
 import pandas as pd
@@ -10,7 +13,9 @@ import pandas as pd
 from commoncurve.data.chunk import Chunk
 from commoncurve.linalg.arrays import Ints
 from commoncurve.linalg.groups import gathered_places
+from commoncurve.linalg.sparse_rows import LONG_RUN, MANY_MOVING
 from commoncurve.model.design import Model
+from commoncurve.model.terms.thresholds import ThresholdTerm
 
 # Repeats are sought in a chunk of several times this many rows, if the first so many show some.
 SAMPLE = 2048
@@ -27,7 +32,7 @@ def arranged(model: Model, chunk: Chunk) -> tuple[Chunk, bool]:
     """The rows in that order, and whether repeats lie together. The chunk keeps the order."""
     if (key := (arranged, model.extra)) not in chunk.cache:
         places = _by_repeats(model, chunk)
-        chunk.cache[key] = (_by_site(chunk), False) if places is None else (places, True)
+        chunk.cache[key] = (_by_cells(model, chunk), False) if places is None else (places, True)
     places, repeated = chunk.cache[key]
     return chunk if places is None else chunk.moved(places), repeated
 
@@ -41,6 +46,21 @@ def repeat_edges(model: Model, chunk: Chunk) -> Ints:
     return begins.nonzero()[0]
 
 
+def _by_cells(model: Model, chunk: Chunk) -> Ints | None:
+    """By site, and by cluster or by levels within that if it gives long runs."""
+    order, steady = model.design.slots.order
+    within = [*chunk.factors.values()] * (len(order) - steady >= MANY_MOVING)
+    within = [chunk.cluster] if chunk.cluster else within
+    sizes = [len(factor.labels) for factor in within]
+    if not within or model.pieces > 1 or prod(sizes) * LONG_RUN > len(chunk):
+        return _by_site(chunk)
+    factors = [chunk.site, *within]
+    cell = np.ravel_multi_index([f.codes for f in factors], [len(chunk.site.labels), *sizes])
+    if cell.max() >= len(chunk) or np.count_nonzero(np.bincount(cell)) * LONG_RUN > len(chunk):
+        return _by_site(chunk)
+    return gathered_places(cell)
+
+
 def _by_site(chunk: Chunk) -> Ints | None:
     codes, sites = chunk.site.codes, len(chunk.site.labels)
     runs = np.count_nonzero(codes[1:] != codes[:-1])
@@ -51,7 +71,7 @@ def _by_repeats(model: Model, chunk: Chunk) -> Ints | None:
     """Rows that are dealt to clusters or to pieces, or have chosen columns, are not alike."""
     if len(chunk) < 4 * SAMPLE or model.options.cluster or model.pieces > 1 or model.extra:
         return None
-    if model.groups:
+    if model.groups or model.design.blocks(ThresholdTerm):
         return None
     if any(len(set(column[:GLANCE].tolist())) == GLANCE for column in _columns(model, chunk)):
         return None

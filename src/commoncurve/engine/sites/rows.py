@@ -327,7 +327,7 @@ def _design(
     for term, columns in zip(model.terms, design.columns, strict=True):
         slots = slice(slot, slot := slot + term.slots)
         term.fill(values, columns.start, index[slots], value[slots])
-    return SparseRows(sites, index, value, design.slots, repeats)
+    return SparseRows(sites, index, value, design.slots, repeats).in_runs()
 
 
 def deal(positions: Ints, pieces: int, keys: Ints) -> Ints:

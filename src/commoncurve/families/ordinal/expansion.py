@@ -159,7 +159,7 @@ def expand_levels(
     share, plain = lower / w, (rows.counted(r), rows.counted(w))
     leverage, (score, information), k = np.zeros(1), plain, sides.barrier
     second = rows.counted(k + below + share * (above - below))
-    if fixed is not None and at.reduction is not None:
+    if fixed is not None and at.reduction is not None and at.reduction.noise.any():
         thetas = at.thetas and (at.thetas[1], at.thetas[1])
         before = _sides(replace(at, eta=at.previous, thetas=thetas), spread)
         leverage = fixed * rows.counted(mean(before.lower + before.upper))
@@ -168,7 +168,7 @@ def expand_levels(
         score = score + gained * (share * at_lower + (1 - share) * at_upper)
         second = second + gained * share * (1 - share) * (at_lower - at_upper)
         information = information + gained * w
-    design, gaps, slots = _designs(at.model, rows, at.y.astype(np.int32), share)
+    design, gaps, slots = _designs(at.model, rows, share)
     return LevelExpansion(
         replace(rows, design=design),
         at,
@@ -184,24 +184,33 @@ def expand_levels(
     )
 
 
-def _designs(
-    model: Model, rows: Rows, level: Ints, share: Floats
-) -> tuple[SparseRows, SparseRows, slice]:
+def _designs(model: Model, rows: Rows, share: Floats) -> tuple[SparseRows, SparseRows, slice]:
     """The rows u and g, and the slots that g has of u's, which are the last common ones."""
-    design, terms, values = rows.design, model.design.blocks(ThresholdTerm), values_of(rows.chunk)
-    index, value = design.index.copy(), design.value.copy()
-    if design.repeats is not None:
-        index, value = index.repeat(design.repeats, axis=1), value.repeat(design.repeats, axis=1)
+    if (kept := rows.chunk.cache.get(ThresholdTerm, (None,)))[0] is not rows.design:
+        kept = rows.chunk.cache[ThresholdTerm] = rows.design, *_between(model, rows)
+    _, whole, gaps, slots = kept
+    value = whole.value.copy()
+    np.multiply(gaps.value[::2], share, out=value[slots][::2])
+    np.multiply(gaps.value[1::2], share - 1, out=value[slots][1::2])
+    return replace(whole, value=value), gaps, slots
+
+
+def _between(model: Model, rows: Rows) -> tuple[SparseRows, SparseRows, slice]:
+    """The same, with u's values in those slots still to be filled. Kept rows keep this too."""
+    terms, values = model.design.blocks(ThresholdTerm), values_of(rows.chunk)
+    level, index = values.codes[model.formula.response.label], rows.design.index.copy()
     slots, gaps = slice(rows.own - 2 * len(terms), rows.own), np.empty((2 * len(terms), len(level)))
     top = np.where(level > len(model.shape), -1, level)
     for slot, (term, columns) in enumerate(terms):
-        lower, upper = slots.start + 2 * slot, slots.start + 2 * slot + 1
-        index[lower], first = term.at(values, level - 1, columns.start)
-        index[upper], second = term.at(values, top, columns.start)
-        value[lower], value[upper] = -share * first, (share - 1) * second
-        gaps[2 * slot], gaps[2 * slot + 1] = -first, second
-    whole = SparseRows(rows.sites, index, value, design.slots)
-    return whole, SparseRows(rows.sites, index[slots], gaps, Slots(0, (False,) * len(gaps))), slots
+        index[slots][2 * slot], lower = term.at(values, level - 1, columns.start)
+        index[slots][2 * slot + 1], gaps[2 * slot + 1] = term.at(values, top, columns.start)
+        gaps[2 * slot] = -lower
+    whole = replace(rows.design, groups=rows.sites, index=index).in_runs()
+    return (
+        whole,
+        SparseRows(whole.groups, index[slots], gaps, Slots(0, (False,) * len(gaps))),
+        slots,
+    )
 
 
 @dataclass(frozen=True)

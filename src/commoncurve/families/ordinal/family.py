@@ -151,7 +151,7 @@ class Ordinal(ObservedInformation, Binomial):
         return _with_start((yield from method(census)))
 
     def expand(self, rows: Rows, at: Predictors) -> LevelExpansion:
-        if at.reduction is None:
+        if at.reduction is None or not (at.reduction.random or at.reduction.noise.any()):
             return expand_levels(rows, at, STILL, None)
         random = at.reduction.random
         spread = STILL if random is None else Spread.of(rows, random)
