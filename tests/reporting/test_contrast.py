@@ -94,3 +94,9 @@ def test_a_site_without_the_level_has_none():
 def test_what_is_no_single_contrast_is_refused(formula, one, other, words):
     with pytest.raises(cc.CommonCurveError, match=words):
         cc.fit(formula, ROWS, site="site").contrast(one, other)
+
+
+def test_a_factor_of_one_level_is_no_obstacle():
+    data = cc.simulate("boosting", n=300, sites=2).data.assign(c="a")
+    ours = cc.fit("y ~ w:c", data).contrast({"w": 1}, {"w": 0})["estimate"][0]
+    assert ours == pytest.approx(np.polyfit(data.w, data.y, 1)[0])

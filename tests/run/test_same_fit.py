@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 import fsspec
 import pandas as pd
@@ -21,6 +21,9 @@ MODELS = {
     "shared": {"shared": "group", "intercept": "common", "vcov": "model"},
     "clusters": {"cluster": "family"},
     "clusters across sites": {"cluster": "doctor"},
+    "survey": {"strata": "group", "cluster": "doctor", "weights": "weight", "subset": "w > 0.1"},
+    "survey of rows": {"strata": "doctor", "vcov": "hc0"},
+    "ordinal": {"formula": "count ~ s(w) + cut(x, 3) + scale(g00)", "family": "ordinal"},
     "random": {"intercept": "random", "random": ["x", "s(w)"], "shared": "*"},
     "surface": {"formula": "y ~ s(g00) + te(w, x) + group"},
     "surface of events": {"formula": "event ~ s(g00) + te(w, x, k=5)", "family": "binomial"},
@@ -179,3 +182,23 @@ def test_clusters_give_one_fit_in_blocks_and_batches_of_any_size(model, frame, m
     monkeypatch.setattr("commoncurve.engine.sites.rows.BLOCK_NUMBERS", 10_000)
     monkeypatch.setattr("commoncurve.engine.variance.clustered.BATCH_NUMBERS", 10_000)
     assert_same_fit(fitter(model)(frame), expected)
+
+
+@pytest.mark.parametrize("response", ["y", "Surv(weight, event)"])
+def test_imputations_are_pooled_alike_wherever_they_lie(
+    response, frame, tmp_path, pool, client, request
+):
+    import dask.dataframe
+
+    filled = (frame.assign(x=frame.x.fillna(m - 2.0), m=m) for m in (1, 2, 3))
+    rows = pd.concat([frame.assign(m=0), *filled], ignore_index=True)
+    design = {"strata": "site", "cluster": "family", "weights": "weight", "imputation": "m"}
+    fit = partial(cc.fit, f"{response} ~ s(w) + x", site="site", shared="*", **design)
+    files, expected = write_files(rows, tmp_path, 5), fit(rows)
+    lazy = dask.dataframe.from_pandas(rows, npartitions=5)
+    asked = {"by": "group", "times": 1 if "Surv" in response else None}
+    request.getfixturevalue("streamed")
+    for data, executor in (files, pool), (files, client), (lazy, client):
+        assert_same_fit(fit(data, executor=executor), expected)
+        for ask in partial(expected.margins, **asked), partial(cc.describe, columns="x", **design):
+            pd.testing.assert_frame_equal(ask(data), ask(rows))

@@ -123,7 +123,8 @@ def _check_complete(estimate: Estimate, pair: list[Setting]) -> None:
         count = max(len(model.levels.get(variable.label, ())), 2)
         others = _others(model, pair, np.zeros(count, np.int64))
         if variable.label in others.factors:
-            others.factors[variable.label].codes[:] = np.arange(count)
+            factor = others.factors[variable.label]
+            factor.codes[:] = np.arange(count) % len(factor.labels)
         else:
             others.numbers[variable.label][0] = 1.5
         changes = np.column_stack(_difference(estimate, pair, others)[:2])

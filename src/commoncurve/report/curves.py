@@ -142,7 +142,8 @@ class Curve:
     def histogram(self) -> tuple[Floats, Floats]:
         """The edges of its variable's bins, and the rows in each."""
         density = self.fitted.density
-        starts = np.arange(0, len(density), MERGED_BINS)
+        share = float(np.ptp(self.term.spline.to_unit(np.array(self.ends))))
+        starts = np.arange(0, len(density), int(np.ceil(MERGED_BINS * min(share, 1.0))))
         edges = self.term.spline.from_unit(np.append(starts / len(density), 1))
         return edges, np.add.reduceat(density, starts)
 

@@ -30,7 +30,7 @@ def fit_each(census: Census) -> Exchange[list[Estimate]]:
     start, workings = replace(pilot.working, excess=None), {}
     for number, own in each.items():
         plan = _plan_for(pilot.plan, own)
-        if number == first and start.at is None:
+        if number == first:
             workings[number] = start
         else:
             workings[number] = yield from in_copy(number, expand(plan, start.at, start))

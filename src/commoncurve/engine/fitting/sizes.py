@@ -1,5 +1,7 @@
 """How much a fit's summaries hold, and the refusal of a model that is too large."""
 
+import numpy as np
+
 from commoncurve.engine.fitting.census import Census
 from commoncurve.engine.messages.rounds import COARSER_CLUSTERS
 from commoncurve.errors import CommonCurveError
@@ -72,4 +74,7 @@ def _by_cell(model: Model, census: Census) -> int:
     filled = int(census.survey.counts.rows.sum()) * (
         design.size if design.dense else design.slots.count
     )
-    return 3 * min(dense, filled) + dense * model.spanning
+    # A survey's unit is in one contrast for each halving of its stratum.
+    strata = len(np.unique(census.survey.units[1])) / census.copies
+    halvings = int(np.log2(max(census.cell_count / strata, 1))) if strata else 0
+    return 3 * min(dense, filled) * (1 + halvings // 2) + dense * model.spanning
