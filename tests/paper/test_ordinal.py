@@ -175,3 +175,12 @@ def test_imputations_are_pooled():
 def test_refusals(formula, options, message):
     with pytest.raises(cc.CommonCurveError, match=message):
         fit(formula, **options)
+
+
+def test_the_regressor_gives_probabilities_and_no_score():
+    rows = cc.simulate("boosting", n=300, sites=1).data
+    grade = np.digitize(rows["y"], [0, 2])
+    model = cc.CommonCurveRegressor("s(w)", family="ordinal").fit(rows[["w"]], grade)
+    assert_allclose(model.predict(rows[["w"]]).mean(axis=0), np.bincount(grade) / 300, atol=0.02)
+    with pytest.raises(cc.CommonCurveError, match="log_loss"):
+        model.score(rows[["w"]], grade)

@@ -144,7 +144,7 @@ def at_pooled_fit(
     contrasts = columns - fitted @ (fitted.T @ (units.matrix @ columns))
     value, weights = score @ score, np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts)
     if units.wishart:
-        return float(value), wishart_tail(float(value), weights, degrees)
+        return float(value), wishart_tail(float(value), np.asarray(weights), degrees)
     return float(value), float(weighted_tail(np.array([value]), weights[None], degrees)[0])
 
 

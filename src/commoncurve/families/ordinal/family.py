@@ -175,6 +175,13 @@ class Ordinal(ObservedInformation, Binomial):
     def finish(self, solution: Stepped) -> Exchange[OddsTests]:
         return ask_tests(solution)
 
+    @property
+    def scoring(self) -> tuple[str, dict[str, float]]:
+        raise CommonCurveError(
+            "An ordered outcome is predicted by each level's probability, which has no R². Score "
+            "predict(X) with sklearn.metrics.log_loss."
+        )
+
     def predict(self, estimate: Estimate, source: Source, **options: Any) -> Any:
         from commoncurve.families.ordinal.probabilities import predict_levels
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeVar
 
-from commoncurve.errors import CommonCurveError, listing, nearest
+from commoncurve.errors import CommonCurveError, nearest
+from commoncurve.model.formula import curves
 from commoncurve.model.formula.expression import FUNCTIONS, columns_of, evaluate, is_condition
 from commoncurve.model.formula.masking import Masked, Word
 from commoncurve.model.formula.syntax import Expression, Grouping, Joint, Smooth, Variable
@@ -19,16 +20,6 @@ from commoncurve.model.terms import JOINT_TERMS
 
 T = TypeVar("T")
 MAX_CALL_TOKENS = 300
-BASES = {
-    "bspline": ("k", "scale", "jump"),
-    "sobolev": ("k", "order"),
-    "periodic": ("k", "order"),
-    "gaussian": ("k", "bandwidth"),
-    "polynomial": ("degree",),
-}
-_EVERY_BASIS = ("by", "basis", "penalty", "range")
-_WHOLE_NUMBERS = {"k": (4, 1000), "order": (1, 3), "degree": (1, 10)}
-_SMOOTH_ARGUMENTS = (*_EVERY_BASIS, *_WHOLE_NUMBERS, "bandwidth", "scale", "jump", "knots")
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
 _COMPARISONS = {
     ast.Lt: "<",
@@ -42,14 +33,6 @@ _COMPARISONS = {
 _LOGIC = {"&": " and ", "|": " or ", "!": " not "}
 _TRUTHS = {"True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
 
-ONE_VARIABLE = "A curve has one variable. Write te(a, b) for a surface, or s(a) + s(b) if they add."
-_ARGUMENT_ADVICE = {
-    "bs": f"Write basis= with one of {listing(BASES)}, or leave it out for cubic splines.",
-    "sp": "Write penalty= to fix the smoothness.",
-    "fx": "Write penalty=0, k=6 for a curve with no penalty, or another small k.",
-    "m": "Write basis='sobolev', order=2 to choose the derivative that is penalised.",
-    "df": "Write k= for the size of the basis.",
-}
 _FUNCTION_ADVICE = {
     **dict.fromkeys(("ti", "t2"), "Write te(a, b), and test_surface() for its interaction."),
     **dict.fromkeys(("factor", "as.factor"), "Write C(x) for a factor."),
@@ -81,22 +64,22 @@ class Offset:
 
 def parse_call(masked: Masked, call: str) -> Variable | Smooth | Joint | Offset:
     """Read one call in masked text, from its name to its closing parenthesis."""
-    return _parsed(masked, call, _Call.read)
+    return _parsed(masked, call, Call.read)
 
 
 def parse_outcomes(masked: Masked, call: str) -> dict[str, Any]:
     """Read `Surv(...)` or `cbind(...)`, as the fields of a `Formula` that it fills."""
-    return _parsed(masked, call, _Call.outcomes)
+    return _parsed(masked, call, Call.outcomes)
 
 
-def _parsed(masked: Masked, call: str, read: Callable[["_Call"], T]) -> T:
+def _parsed(masked: Masked, call: str, read: Callable[["Call"], T]) -> T:
     if len(re.findall(r"_\d+|\*\*|\S", call)) > MAX_CALL_TOKENS:
         raise CommonCurveError(
             f"{masked.spell(call)[:30]}...) has more than {MAX_CALL_TOKENS} names, numbers and "
             "symbols. Compute it as a column of the data."
         )
     try:
-        return read(_Call(masked, call))
+        return read(Call(masked, call))
     except CommonCurveError as error:
         raise CommonCurveError(f"In {masked.spell(call)}: {error}") from None
 
@@ -106,11 +89,7 @@ def _as_term(variable: Variable) -> Variable:
     return replace(variable, factor=is_condition(variable.expression))
 
 
-def _listed(node: ast.expr | None) -> list[ast.expr] | None:
-    return node.elts if isinstance(node, ast.Tuple | ast.List) else None
-
-
-class _Call:
+class Call:
     """A masked call, and the same as Python's `source`."""
 
     def __init__(self, masked: Masked, call: str) -> None:
@@ -139,9 +118,9 @@ class _Call:
         node = self.tree()
         match self.token(node.func).text:
             case "s":
-                return self.smooth(node)
+                return curves.smooth(self, node)
             case function if function in JOINT_TERMS:
-                return self.joint(function, node)
+                return curves.joint(self, function, node)
             case "C":
                 return self.factor(node)
             case "cut" | "scale":
@@ -276,7 +255,7 @@ class _Call:
                 "write C(x), C(x, ref='a') or C(x, levels=['a', 'b']), where x is a column."
             )
         ref = self.level(keywords["ref"]) if "ref" in keywords else None
-        levels = tuple(map(self.level, _listed(keywords.get("levels")) or ()))
+        levels = tuple(map(self.level, self.listed(keywords.get("levels")) or ()))
         if "levels" in keywords and not 1 < len({*levels}) == len(levels):
             raise CommonCurveError("levels= takes two or more different values, in brackets.")
         return Variable(f"C({column})", column, (column,), factor=True, ref=ref, levels=levels)
@@ -316,55 +295,11 @@ class _Call:
                 return float(value)
         raise CommonCurveError(f"{name}= needs a finite number, not {self.label(node)}.")
 
-    def smooth(self, node: ast.Call) -> Smooth:
-        if len(node.args) != 1:
-            raise CommonCurveError(f"{ONE_VARIABLE} Name any other argument, as in s(w, k=10).")
-        return self.curve(node.args[0], self.keywords(node))
-
-    def joint(self, function: str, node: ast.Call) -> Joint:
-        """An argument has one value for all the variables, or one for each. None is the default."""
-        given: list[dict[str, ast.expr]] = [{} for _ in node.args]
-        for name, value in self.keywords(node).items():
-            if name == "by":
-                raise CommonCurveError(f"{function}() takes no by=. Fit each group apart.")
-            each = value.elts if isinstance(value, ast.Tuple | ast.List) else [value] * len(given)
-            if len(each) != len(given):
-                raise CommonCurveError(f"{name}= needs one value, or one for each variable.")
-            for margin, entry in zip(given, each, strict=True):
-                if self.token(entry).text != "None":
-                    margin[name] = entry
-        found = Joint(function, tuple(map(self.curve, node.args, given)))
-        JOINT_TERMS[function].check(found)
-        return found
-
-    def curve(self, variable: ast.expr, arguments: dict[str, ast.expr]) -> Smooth:
-        """One variable, with those arguments of `s` that go with its basis."""
-        given = {name: self.setting(name, value) for name, value in arguments.items()}
-        smooth = Smooth(self.variable(variable, self.label(variable)), **given)
-        if smooth.knots:
-            if other := [name for name in given if name not in ("knots", "by", "range")]:
-                raise CommonCurveError(
-                    f"knots= fixes the whole spline, so it takes no {other[0]}=."
-                )
-            return replace(smooth, basis="restricted", penalty=0.0)
-        for name in given:
-            if name not in (*_EVERY_BASIS, *BASES[smooth.basis]):
-                bases = " or ".join(repr(basis) for basis in BASES if name in BASES[basis])
-                raise CommonCurveError(
-                    f"{name}= does not go with basis={smooth.basis!r}. It goes with {bases}."
-                )
-        if smooth.basis == "periodic" and smooth.range is None:
-            raise CommonCurveError(
-                "a periodic curve needs range= to give its period, such as range=(0, 12) for "
-                "months. The data's own range, 1 to 12, would make January equal December."
-            )
-        return smooth
-
     def count_or_values(
         self, name: str, node: ast.expr, least: int, fewest: int
     ) -> tuple[int, tuple[float, ...]]:
         """A count of at `least` so many, or the `fewest` or more values. The other is empty."""
-        listed = _listed(node)
+        listed = self.listed(node)
         values = tuple(self.number(name.rstrip("=()"), each) for each in listed or ())
         count = self.number(name.rstrip("=()"), node) if listed is None else len(values)
         first = least if listed is None else fewest
@@ -375,45 +310,11 @@ class _Call:
             )
         return 0 if values else int(count), values
 
-    def setting(self, name: str, node: ast.expr) -> Any:
-        """The checked value of one argument of `s`."""
-        if name not in _SMOOTH_ARGUMENTS:
-            advice = f"It takes {', '.join(_SMOOTH_ARGUMENTS)}." + nearest(name, _SMOOTH_ARGUMENTS)
-            raise CommonCurveError(f"s() has no {name}=. {_ARGUMENT_ADVICE.get(name, advice)}")
-        if name == "by":
-            if isinstance(node, ast.Call) and self.token(node.func).text in ("cut", "scale"):
-                return self.derived(node)
-            by = self.labelled(node)
-            return by if isinstance(node, ast.Call) and by.factor else _as_term(by)
-        if name == "basis":
-            basis = self.label(node).strip("'\"")
-            if basis not in BASES:
-                raise CommonCurveError(
-                    f"basis must be one of {listing(BASES)}, not {basis!r}." + nearest(basis, BASES)
-                )
-            return basis
-        if name == "scale":
-            if (scale := self.label(node).strip("'\"")) not in ("raw", "log"):
-                raise CommonCurveError(f"scale must be 'raw' or 'log', not {scale!r}.")
-            return scale
-        if name == "jump":
-            return self.truth(name, node)
-        if name == "range":
-            ends = tuple(self.number(name, end) for end in _listed(node) or ())
-            if len(ends) != 2 or ends[0] >= ends[1]:
-                raise CommonCurveError("range= needs a low and a high end, as in range=(18, 80).")
-            return ends
-        if name == "knots":
-            count, values = self.count_or_values("knots=", node, 3, 3)
-            return count or values
-        value = self.number(name, node)
-        if name in _WHOLE_NUMBERS:
-            low, high = _WHOLE_NUMBERS[name]
-            if not value.is_integer() or not low <= value <= high:
-                raise CommonCurveError(f"{name} must be a whole number from {low} to {high}.")
-            return int(value)
-        if name == "bandwidth" and value <= 0:
-            raise CommonCurveError("bandwidth must be above 0, in the units of the variable.")
-        if value < 0:
-            raise CommonCurveError("penalty must be 0 or more.")
-        return value
+    def by(self, node: ast.expr) -> Variable:
+        if isinstance(node, ast.Call) and self.token(node.func).text in ("cut", "scale"):
+            return self.derived(node)
+        by = self.labelled(node)
+        return by if isinstance(node, ast.Call) and by.factor else _as_term(by)
+
+    def listed(self, node: ast.expr | None) -> list[ast.expr] | None:
+        return node.elts if isinstance(node, ast.Tuple | ast.List) else None
