@@ -16,6 +16,7 @@ nav:
       - Data and files: files.md
       - Outcomes, weights and clusters: outcomes.md
       - Long tails and heaps: curves.md
+      - Surveys and imputations: surveys.md
       - Time to an event: survival.md
       - Quantiles: quantiles.md
       - Curves by group: groups.md
