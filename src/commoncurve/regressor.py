@@ -153,7 +153,7 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         site: ArrayLike | None = None,
     ) -> float:
-        """R² of the predictions or, for a quantile, the share of the check loss explained (D²)."""
+        """R² of the predictions or, for a quantile or a grade, the share of its loss explained."""
         found = self.predict(X, site)
         if sample_weight is not None:
             sample_weight = _weights(sample_weight, len(found))

@@ -177,10 +177,10 @@ def test_refusals(formula, options, message):
         fit(formula, **options)
 
 
-def test_the_regressor_gives_probabilities_and_no_score():
+def test_the_regressor_gives_probabilities_and_scores_them():
     rows = cc.simulate("boosting", n=300, sites=1).data
     grade = np.digitize(rows["y"], [0, 2])
     model = cc.CommonCurveRegressor("s(w)", family="ordinal").fit(rows[["w"]], grade)
     assert_allclose(model.predict(rows[["w"]]).mean(axis=0), np.bincount(grade) / 300, atol=0.02)
-    with pytest.raises(cc.CommonCurveError, match="log_loss"):
-        model.score(rows[["w"]], grade)
+    explained = model.result_.statistics["deviance_explained"]
+    assert model.score(rows[["w"]], grade) == pytest.approx(explained, abs=1e-3)

@@ -177,10 +177,7 @@ class Ordinal(ObservedInformation, Binomial):
 
     @property
     def scoring(self) -> tuple[str, dict[str, float]]:
-        raise CommonCurveError(
-            "An ordered outcome is predicted by each level's probability, which has no R². Score "
-            "predict(X) with sklearn.metrics.log_loss."
-        )
+        return "d2_log_loss_score", {}
 
     def predict(self, estimate: Estimate, source: Source, **options: Any) -> Any:
         from commoncurve.families.ordinal.probabilities import predict_levels
