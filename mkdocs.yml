@@ -21,6 +21,7 @@ nav:
       - Quantiles: quantiles.md
       - Curves by group: groups.md
       - Surfaces: surfaces.md
+      - Delayed effects: lags.md
       - Random effects: random-effects.md
       - Tests: tests.md
       - Numbers for a paper: reporting.md

@@ -44,6 +44,7 @@ def fit(
     strata: str | None = None,
     subset: str | None = None,
     imputation: str | None = None,
+    time: str | None = None,
     executor: Any = None,
     threads: int | None = None,
     seed: int = 0,
@@ -85,6 +86,8 @@ def fit(
             still count in a survey's design.
         imputation: The column that numbers stacked imputations, such as `".imp"`. Each is fitted,
             and all results are pooled. Number 0, the incomplete original, is left out.
+        time: The column of dates or whole numbers that lags follow. Errors then allow for
+            correlation in time and across sites, unless `cluster` or `vcov` says otherwise.
         executor: A `concurrent.futures.Executor` or a Dask `Client` to do the reading and summing.
         threads: The cores to use. The default is all that this process may.
         seed: Decides splits, folds and simulated critical values.
@@ -110,6 +113,7 @@ def fit(
         strata=strata,
         subset=subset,
         imputation=imputation,
+        time=time,
         seed=seed,
     )
     if (ids := as_names(id, "id")) and apart is None:

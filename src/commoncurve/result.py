@@ -47,6 +47,8 @@ class Fit(Queries):
 
         `"surface"` draws the contours of a `te()` term, and takes `smooth`, `reference`, `level`
         and `scale` as `surface()` does. It is the default for a fit that has no curve.
+
+        `"lags"` draws the effect of one value `at` along the lags, or the curve at one `lag`.
         """
         from commoncurve.report.plots import plot
 

@@ -131,6 +131,9 @@ Strata = Annotated[
     str | None,
     Option("--strata", metavar="COLUMN", help="A survey's strata. --cluster names their units."),
 ]
+Time = Annotated[
+    str | None, Option("--time", metavar="COLUMN", help="The dates or steps that lags follow.")
+]
 Imputation = Annotated[
     str | None,
     Option("--imputation", metavar="COLUMN", help="Numbers stacked imputations, to pool them."),

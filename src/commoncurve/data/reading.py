@@ -32,12 +32,13 @@ from commoncurve.data.part import CHUNK_ROWS, TILE_CELLS, Part
 from commoncurve.data.row_checks import RowChecker
 from commoncurve.data.sampling import sampling_units
 from commoncurve.data.schema import Schema
+from commoncurve.data.series import TIME, gathered
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.events import as_event, is_chosen
 from commoncurve.model.formula.dates import check_dates
-from commoncurve.model.formula.syntax import Formula
-from commoncurve.model.names import is_original
+from commoncurve.model.formula.syntax import Formula, Variable
+from commoncurve.model.names import history_of, is_original
 from commoncurve.model.options import family_named
 
 # Qualtrics writes two rows under the header, and a row of units may follow.
@@ -64,6 +65,17 @@ def read_values(part: Part, schema: Schema) -> Iterator[Chunk]:
     for columns, start, count in _batches(part, schema):
         for batch in by_imputation(part, schema, _convert(part, schema, columns, start, count)):
             yield _with_gaps(part, schema, batch)
+
+
+def with_series(parts: list[Part], schema: Schema, lags: Mapping[str, int]) -> Schema:
+    """Read every row's time, and those of the schema's variables that have `lags`."""
+    if (time := schema.time) is None:
+        return schema
+    lagged = [variable for variable in schema.variables if variable.label in lags]
+    variables = (*lagged, Variable(TIME, time, (time,)))
+    bare = Schema(variables, frozenset(), site=schema.site, rules=schema.rules, rule=schema.rule)
+    chunks = (chunk for p in parts for chunk in read_values(p, replace(bare, times=schema.times)))
+    return replace(schema, series=gathered(chunks, time, {v.label: lags[v.label] for v in lagged}))
 
 
 def _with_gaps(part: Part, schema: Schema, batch: Converted) -> Chunk:
@@ -97,6 +109,8 @@ def _with_gaps(part: Part, schema: Schema, batch: Converted) -> Chunk:
 
 
 def _clusters(part: Part, schema: Schema, batch: Converted) -> Factor | None:
+    if schema.by_period and schema.series and schema.time:
+        return schema.series.periods(batch.numbers[schema.time])
     found = None if schema.cluster is None else batch.labels[schema.cluster]
     if schema.strata is None:
         return found
@@ -132,13 +146,19 @@ def _chunk(part: Part, schema: Schema, columns: Mapping[str, Column], batch: Con
         causes.insert(0, ("the incomplete original", np.ones(len(batch.rows), bool)))
     if schema.weights is not None:
         causes.append(("zero weight", numbers[schema.weights] == 0))
+    values = {}
+    if (series := schema.series) and schema.time:
+        for name in series.lags:
+            values[history_of(name)] = history = series.history(name, site, numbers[schema.time])
+            causes.append((f"a gap in the history of {name}", np.isnan(history.sum(axis=1))))
     kept, dropped = _drop(site, causes)
     if kept is not None:
+        values = {name: history[kept] for name, history in values.items()}
         batch, site, cluster = batch.take(kept), site.take(kept), cluster and cluster.take(kept)
     numbers, labels, rows = batch.numbers, batch.labels, batch.rows
 
     checker = RowChecker(part, rows)
-    values, factors = {}, {}
+    factors = {}
     for variable in schema.variables:
         if schema.is_level(variable):
             factors[variable.label] = labels[variable.columns[0]]
@@ -232,7 +252,12 @@ def _convert(
                     f" Compare {rule.witness}, which has {listing(sorted(rule.known), 3)}."
                 )
         raise part.bad_value(name, start, error) from None
-    if dates and schema.formula and not any(gaps[n].all() for n in schema.times & gaps.keys()):
+    if (
+        dates
+        and schema.formula
+        and schema.formula.stop
+        and not any(gaps[n].all() for n in schema.times & gaps.keys())
+    ):
         check_dates(schema.formula, dates)
     return Converted(numbers, labels, gaps, np.arange(start, start + count))
 

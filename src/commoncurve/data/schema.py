@@ -13,6 +13,7 @@ from commoncurve.data.columns.values import Rule, Spelling, label
 from commoncurve.data.formats.plink import has_plink_ids
 from commoncurve.data.part import Header, Part
 from commoncurve.data.read_options import missing_rule
+from commoncurve.data.series import Series
 from commoncurve.data.sources import Apart, Source
 from commoncurve.data.wide.exclusion import without_excluded
 from commoncurve.errors import CommonCurveError, listing, nearest
@@ -20,6 +21,7 @@ from commoncurve.model.events import check_name
 from commoncurve.model.formula.expression import compared_with_text, used_as_numbers
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula, Variable
+from commoncurve.model.names import EACH_PERIOD
 from commoncurve.model.options import Options
 
 # Where to look for the sites of new rows, when a mapping named the sites of the fit.
@@ -36,7 +38,8 @@ class Schema:
     says that the rows are known to have no gaps. The columns `times` may hold dates or durations.
     `plink` says that some table is PLINK's, and `whole_counts` that the counts of `cbind` may have
     no fractions. `excluded` counts the sparse columns that the user left out. Rows must meet any
-    `subset`.
+    `subset`. The column `time` places each in the `series`, whose periods are the clusters if
+    `by_period`.
     """
 
     variables: tuple[Variable, ...]
@@ -58,6 +61,9 @@ class Schema:
     subset: Variable | None = None
     strata: str | None = None
     imputation: str | None = None
+    time: str | None = None
+    series: Series | None = None
+    by_period: bool = False
 
     def rule_for(self, name: str, table: str) -> Rule:
         return self.rules.get(name, self.rule).within(table)
@@ -82,13 +88,14 @@ class Schema:
     @cached_property
     def number_columns(self) -> tuple[str, ...]:
         computed = (v.expression for v in self._evaluated if not self.is_level(v))
-        return _distinct([*(name for e in computed for name in used_as_numbers(e)), self.weights])
+        used = (name for expression in computed for name in used_as_numbers(expression))
+        return _distinct([*used, self.weights, self.time])
 
     @cached_property
     def needed(self) -> tuple[str, ...]:
         """The columns that a row needs, in the order in which a gap is blamed on them."""
         used = (name for variable in self.variables for name in variable.columns)
-        return _distinct([self.site, *used, self.weights, self.strata, self.cluster])
+        return _distinct([self.site, self.time, *used, self.weights, self.strata, self.cluster])
 
     @cached_property
     def narrow(self) -> tuple[str, ...]:
@@ -145,7 +152,9 @@ def resolve_schema(
             for smooth in formula.smoothed
             if smooth.range is not None and smooth.basis != "periodic"
         ),
-        times=_times(formula),
+        time=options.time,
+        by_period=options.cluster == EACH_PERIOD,
+        times=_times(formula, options),
         whole_counts=not family_given,
         subset=options.condition,
     )
@@ -230,10 +239,9 @@ def prediction_schema(
             )
     kept = frozenset(variable.label for variable in variables) & factors
     formula = parse_formula(options.formula)
-    schema = Schema(
-        variables, kept, tuple(sparse), family=options.family, site=site, times=_times(formula)
-    )
-    schema = replace(schema, subset=options.condition, **design)
+    time = options.time if formula.lags.keys() & {v.label for v in variables} else None
+    schema = Schema(variables, kept, tuple(sparse), family=options.family, site=site, time=time)
+    schema = replace(schema, times=_times(formula, options), subset=options.condition, **design)
     _require(source, schema.narrow)
     # One `missing=` may serve a fit and its predictions, which lack some of the fit's columns.
     outcomes = (name for v in formula.outcomes for name in v.columns)
@@ -250,8 +258,9 @@ def prediction_schema(
     return replace(schema, rules={**schema.rules, **rules})
 
 
-def _times(formula: Formula) -> frozenset[str]:
-    return frozenset(name for v in (formula.start, formula.stop) if v for name in v.columns)
+def _times(formula: Formula, options: Options) -> frozenset[str]:
+    followed = (name for v in (formula.start, formula.stop) if v for name in v.columns)
+    return frozenset(_distinct([*followed, options.time]))
 
 
 def _settled(schema: Schema, name: str, evidence: Evidence) -> Rule:

@@ -255,8 +255,11 @@ class Family(Distribution):
     # The errors.
 
     def retunes(self, model: Model) -> bool:
-        """Whether the scores may be noisier than the dispersion says."""
-        return bool(model.options.cluster or model.options.weights)
+        """Whether REML is to allow for scores that are noisier than the dispersion says.
+
+        Lasting noise falls on a sum over lags, and not on its spread, so no one factor suits both.
+        """
+        return bool(model.options.cluster or model.options.weights) and not model.formula.lags
 
     def retunes_variances(self, model: Model) -> bool:
         """Whether each site's may be, which random effects would take for variance."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import fdtrc, ndtr, stdtrit
+from scipy.special import fdtrc, ndtr, stdtr, stdtrit
 
 from commoncurve.inference.quantiles import LEAST_P, square_root, t_critical, t_p_value
 from commoncurve.linalg.arrays import Floats
@@ -21,11 +21,17 @@ class Contrast:
 
     `covariance` is (n, n) or, where no two entries are used together, only its diagonal. `df` is
     one number, or one for each entry.
+
+    Where the covariance rests on a few units, `shares` (units, n, n) has what each is expected to
+    add to it. A combination then has its own degrees of freedom, and `pooled_df` keeps those of a
+    band.
     """
 
     estimate: Floats
     covariance: Floats
     df: Floats | float
+    shares: Floats | None = None
+    pooled_df: Floats | float | None = None
 
     @classmethod
     def with_errors(cls, estimate: Floats, errors: Floats, df: Floats | float) -> Self:
@@ -44,7 +50,13 @@ class Contrast:
 
     def each(self, rows: Floats) -> "Contrast":
         """The combinations `rows` (r, n) of the estimate, each with its own variance."""
-        return Contrast(rows @ self.estimate, np.vecdot(rows @ self.covariance, rows), self.df)
+        moments = rows @ self.estimate, np.vecdot(rows @ self.covariance, rows)
+        if self.shares is None:
+            return Contrast(*moments, self.df)
+        parts = np.array([np.vecdot(rows @ share, rows) for share in self.shares])
+        # Satterthwaite's. A combination with no variance may have any.
+        df = np.fmax(parts.sum(axis=0) ** 2 / np.maximum((parts**2).sum(axis=0), 1e-300), 1.0)
+        return Contrast(*moments, np.minimum(df, len(parts) - 1), pooled_df=self.df)
 
     def reach(self, level: float) -> Floats:
         """From each estimate to its lower and upper limit, (2, n): t(df) * se either way."""
@@ -61,9 +73,12 @@ class Contrast:
         se, ends = self.se, np.sort(back(self.estimate + self.reach(level)), axis=0)
         found = {"estimate": back(self.estimate), "se": se, "lower": ends[0], "upper": ends[1]}
         if band is not None:
-            found["band_lower"], found["band_upper"] = back(
-                self.estimate + np.outer([-band, band], se)
-            )
+            if (
+                self.pooled_df is not None
+            ):  # Each entry's limit leaves the same tail of its own law.
+                band = -stdtrit(self.df, stdtr(self.pooled_df, -band))
+            reach = np.outer([-1, 1], band * se)
+            found["band_lower"], found["band_upper"] = back(self.estimate + reach)
         return found
 
     def band(self, rows: Floats, level: float, seed: int, span: Floats | None = None) -> float:

@@ -122,8 +122,13 @@ def curve_table(
     if site is not None and against is not None:
         raise CommonCurveError("Two levels' curves differ alike at every site. Leave out site=.")
     moments = (found.values, found.covariance) if site is None else _at_site(estimate, s, site)
+    periods = estimate.periods if site is None else None
     fitted, random = (
-        Contrast(*moments, degrees),
+        Contrast(
+            *moments,
+            degrees,
+            None if periods is None else found.loading @ periods @ found.loading.T,
+        ),
         site_curve(estimate, s) if site is None and against is None else None,
     )
     rows = spline.matrix(spline.from_unit(_band_grid(spline.breaks)), derivative) - origin

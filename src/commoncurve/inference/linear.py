@@ -10,6 +10,7 @@ from commoncurve.engine.fitting.variance_law import predictive_root
 from commoncurve.engine.sites.groups import level_rows
 from commoncurve.engine.sites.rows import Rows, values_of
 from commoncurve.inference.coefficients import undetermined
+from commoncurve.inference.contrast import ONE_CLUSTER
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.bordered import LevelRows
 from commoncurve.model.design import Design, width
@@ -36,6 +37,9 @@ def mean_errors(
     degrees = (from_site + from_curve) ** 2 / np.maximum(spread, 1e-300)  # Satterthwaite
     if estimate.clusters and len(named) and named.max() < 1:
         variance = np.full(len(own), np.nan)
+    if estimate.periods is not None:  # A period's residuals say nothing of a term that lies in it.
+        used = np.hstack([common[:, estimate.model.design.shared], own[:, : len(named)]]) != 0
+        variance[(used & (sites.degrees[site] < ONE_CLUSTER)).any(axis=1)] = np.nan
     return np.sqrt(np.maximum(variance, 0)), np.minimum(
         degrees, estimate.most_degrees if estimate.strata else np.inf
     )

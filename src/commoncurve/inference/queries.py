@@ -45,6 +45,7 @@ class Queries(RowQueries):
         site: object = None,
         by: object = None,
         against: object = None,
+        lag: ArrayLike | None = None,
     ) -> pd.DataFrame:
         """The curve at `at`, by default across its range, with intervals and a band.
 
@@ -60,6 +61,9 @@ class Queries(RowQueries):
 
         A random curve's table is of the mean, and a new site's true curve would lie between
         `new_lower` and `new_upper`. With `site`, it is of that site's shrunken curve.
+
+        A curve with lags is their sum. `lag` gives the effect at one or more of them alone, against
+        the `reference` or else the median.
         """
         model = self.estimate.model
         if scale not in (None, "link", "ratio"):
@@ -80,6 +84,13 @@ class Queries(RowQueries):
             scale == "ratio" or (contrast and not scale),
             None if site is None else self._place(site),
         )
+        if lag is not None:
+            if derivative or site is not None:
+                raise CommonCurveError("lag= takes no derivative= and no site=.")
+            from commoncurve.inference.lags import Lagged, lag_table
+
+            term = Lagged.of(self.estimate, s, reference)
+            return with_event(lag_table(term, at, lag, level, ratio), model)
         anchor = reference_point(self.estimate, s, reference)
         table = curve_table(self.estimate, at, level, anchor, derivative, s, ratio, j, other)
         table.attrs |= {} if anchor is None else {"reference": anchor}
@@ -100,6 +111,8 @@ class Queries(RowQueries):
         once. `reference` gives a value of each variable, and the table is then the contrast with
         that point: a ratio with a log or logit link, unless `scale="link"`. `rows_near` is about
         how many rows lie near each point. Where it is under 1, the surface is a guess.
+
+        For a curve with lags, the second variable is `"lag"`, and the reference is of the first.
         """
         from commoncurve.inference.surface import joint_index, surface_table
 

@@ -115,6 +115,27 @@ class RowQueries:
         table = margins(estimate, source, Question(*asked))
         return with_event(table, self.estimate.model)
 
+    def attributable(
+        self,
+        data: Any,
+        reference: float | str = "minimum",
+        level: float = 0.95,
+        smooth: str | None = None,
+        *,
+        read: ReadOptions | None = None,
+    ) -> pd.DataFrame:
+        """The share and the number of events that are due to an exposure with lags.
+
+        Each is against the `reference` at every lag, which the intervals take as fixed. The rows
+        are of `"all"` the exposure, and of that `"below"` and `"above"` the reference.
+        """
+        from commoncurve.inference.attributable import attributable_table
+        from commoncurve.inference.curve import smooth_index
+        from commoncurve.inference.lags import Lagged
+
+        term = Lagged.of(self.estimate, smooth_index(self.estimate.model, smooth), reference)
+        return attributable_table(term, open_source(data, read or ReadOptions()), level)
+
     def profile(
         self, data: Any, level: float = 0.95, *, read: ReadOptions | None = None
     ) -> pd.DataFrame:

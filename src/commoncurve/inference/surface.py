@@ -11,8 +11,9 @@ import pandas as pd
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 from commoncurve.inference.contrast import Contrast
-from commoncurve.inference.curve import as_numbers, outside_ranges
+from commoncurve.inference.curve import as_numbers, outside_ranges, smooth_index
 from commoncurve.inference.curve_test import at_pooled_fit
+from commoncurve.inference.lags import MAX_POINTS, Lagged, lag_table
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.quantiles import check_level
 from commoncurve.inference.site_scores import block, directions, make_units, nuisance, summaries_of
@@ -20,10 +21,10 @@ from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import batches
 from commoncurve.model.design import Model
 from commoncurve.model.terms import JointTerm
+from commoncurve.model.terms.lagged import LAG, LagTerm
 
 # The default grid, and that of the band, has about this many points: 41 by 41 for two variables.
 GRID_POINTS = 41**2
-MAX_POINTS = 1_000_000
 NULLS = {"additive": "is a sum of curves", "flat": "is flat"}
 
 
@@ -60,6 +61,8 @@ def surface_table(
     check_level(level)
     model, facts = estimate.model, estimate.joints[place]
     term, columns = model.design.blocks(JointTerm)[place]
+    if isinstance(term, LagTerm):
+        return _over_lags(estimate, term, at, reference, level, ratio)
     count = round(GRID_POINTS ** (1 / len(term.variables)))
     points, anchor = _grid(term, at, count), _anchor(term, reference)
     asked = {label: np.r_[np.unique(points[label]), anchor[label]] for label in term.variables}
@@ -81,6 +84,19 @@ def surface_table(
     return table
 
 
+def _over_lags(
+    estimate: Estimate, term: LagTerm, at: Any, reference: Any, level: float, ratio: bool
+) -> pd.DataFrame:
+    """Each lag has its own origin, so a reference is of the exposure alone."""
+    label, given = term.variables[0], {} if at is None else _given(term, at, "at")
+    if isinstance(reference, Mapping):
+        if [*reference] != [label]:
+            raise CommonCurveError(f"reference needs a value of {label!r}, and of nothing else.")
+        reference = reference[label]
+    found = Lagged.of(estimate, smooth_index(estimate.model, label), reference)
+    return lag_table(found, given.get(label), given.get(LAG), level, ratio).assign(rows_near=np.nan)
+
+
 def surface_test(estimate: Estimate, place: int, null: str) -> TestResult:
     """The penalised likelihood ratio test of `curve_test`, for the functions that the null lacks.
 
@@ -91,6 +107,7 @@ def surface_test(estimate: Estimate, place: int, null: str) -> TestResult:
         raise CommonCurveError(f"null must be 'additive' or 'flat', not {null!r}.")
     model, facts, term = estimate.model, estimate.joints[place], estimate.model.joints[place]
     summaries = summaries_of(estimate, "test_surface")
+    claim = "is the same at every lag" if isinstance(term, LagTerm) else NULLS[null]
     own, tested = (
         block(summaries, len(model.smooths) + place),
         np.zeros(summaries.transform.shape[1], bool),
@@ -114,7 +131,7 @@ def surface_test(estimate: Estimate, place: int, null: str) -> TestResult:
     value, p_value = at_pooled_fit(
         units, columns, fitted, np.zeros(model.design.common), facts.test_degrees
     )
-    description = f"Penalised likelihood ratio test that {term.title} {NULLS[null]}."
+    description = f"Penalised likelihood ratio test that {term.title} {claim}."
     return TestResult(value / estimate.dispersion, p_value, description)
 
 

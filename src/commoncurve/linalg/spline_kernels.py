@@ -54,3 +54,24 @@ def fill_splines(
             for p in range(len(value) - 1, -1, -1):
                 slope, total = slope * t + total, total * t + powers[k, p, a]
             value[a, i] = total + slope * (unit[i] - inside) * scales[k]
+
+
+@kernel
+def add_lagged(out: Floats, sums: Floats, first: Ints, heights: Floats, weights: Floats) -> None:
+    """Sum the cubic B-splines of each row's lags, times `weights` (lags, J), into (size * J, rows).
+
+    `first` and `heights` (4, rows * lags) have each row's lags together. `sums` is room for one
+    row.
+    """
+    lags, width = U(weights.shape[0]), U(weights.shape[1])
+    for i in range(U(out.shape[1])):
+        for k in range(U(len(sums))):
+            sums[k] = 0.0
+        for lag in range(lags):
+            at = i * lags + lag
+            for a in range(U(4)):
+                height, start = heights[a, at], (U(first[at]) + a) * width
+                for j in range(width):
+                    sums[start + j] += height * weights[lag, j]
+        for k in range(U(len(sums))):
+            out[k, i] = sums[k]

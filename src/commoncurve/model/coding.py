@@ -1,19 +1,22 @@
 """From a formula and the agreed levels to the model's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import structs
 
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.derived import Derived, Knots
 from commoncurve.model.design import Model, subsets, takers
 from commoncurve.model.formula.parser import parse_formula, parse_terms
 from commoncurve.model.formula.syntax import SITE_MEAN, Formula, Term
 from commoncurve.model.options import Options
 from commoncurve.model.smooths.spline import Spline
 from commoncurve.model.terms import AnyTerm, JointTerm, LinearTerm, SmoothTerm
+from commoncurve.model.terms.lagged import CumulativeTerm
 from commoncurve.model.terms.linear import INTERCEPT
+from commoncurve.model.terms.natural import NaturalTerm
 
 MAX_COLUMNS = 2000
 MAX_RANDOM = 12
@@ -29,6 +32,7 @@ def make_terms(
     bins: Sequence[Floats],
     joints: Sequence[JointTerm] = (),
     apart: Sequence[Term] = (),
+    derived: Mapping[str, Derived] = {},
 ) -> list[AnyTerm]:
     """The curves, the `joints`, the shared terms and the sites' own, if they have columns.
 
@@ -52,6 +56,9 @@ def make_terms(
         )
         for smooth, spline, edges in zip(formula.smooths, splines, bins, strict=True)
     ]
+    for place, smooth in enumerate(formula.smooths):
+        if smooth.lag:
+            smooths[place] = CumulativeTerm(**structs.asdict(smooths[place]), lag=smooth.lag)
     terms = [Term(())] * (holder is None) + [term for term in formula.terms if term not in apart]
     shared += [Term(())] * (options.intercept == "common")
     random += [Term(())] * (options.intercept == "random")
@@ -62,6 +69,8 @@ def make_terms(
     linear, present = list[LinearTerm](), _present(formula, levels)
     for term, scope in placed:
         linear.append(structs.replace(coded(term, levels, present, scope), random=term in random))
+        if isinstance(rule := derived.get(term.label), Knots):
+            linear[-1] = NaturalTerm(**structs.asdict(linear[-1]), spline=rule.spline)
         if sum(each.width for each in linear) > MAX_COLUMNS:
             raise CommonCurveError(
                 f"With {term.label!r} the formula has more than {MAX_COLUMNS:,} linear columns. "
@@ -79,7 +88,7 @@ def make_terms(
 def terms_like(model: Model, options: Options) -> list[AnyTerm]:
     """The terms for these options, with the levels and the knots of a model."""
     splines, bins = [t.spline for t in model.smooth_terms], [t.bins for t in model.smooth_terms]
-    terms = make_terms(options, model.levels, splines, bins, model.joints)
+    terms = make_terms(options, model.levels, splines, bins, model.joints, derived=model.derived)
     return model.family.with_terms(terms, model.levels.get(model.formula.response.label, []))
 
 

@@ -1,6 +1,6 @@
-"""`cut(x)` and `scale(x)`: a number is read as it is, and then coded by what the fit's rows showed.
+"""`cut`, `scale` and `ns`: a number is read as it is, and then coded by what the fit's rows showed.
 
-New rows are coded by the same edges, mean and SD.
+New rows are coded by the same edges, mean and SD, or knots.
 """
 
 from itertools import pairwise
@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.model.smooths.spline import Spline
 
 
 class Cut(Struct, frozen=True, forbid_unknown_fields=True, tag=True):
@@ -44,3 +45,10 @@ class Cut(Struct, frozen=True, forbid_unknown_fields=True, tag=True):
 class Scale(Struct, frozen=True, forbid_unknown_fields=True, tag=True):
     mean: float
     sd: float
+
+
+class Knots(Struct, frozen=True, forbid_unknown_fields=True, tag=True):
+    spline: Spline
+
+
+Derived = Cut | Scale | Knots

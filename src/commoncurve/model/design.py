@@ -22,7 +22,7 @@ from msgspec import Struct, structs
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.packed import Layout
 from commoncurve.linalg.sparse_rows import Slots
-from commoncurve.model.derived import Cut, Scale
+from commoncurve.model.derived import Derived
 from commoncurve.model.formula.syntax import SITE_MEAN, Formula
 from commoncurve.model.options import Options
 from commoncurve.model.terms import (
@@ -257,7 +257,7 @@ class Model(Struct, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=
     mean_weight: float = 1.0
     spanning: bool = False
     shape: tuple[float, ...] = ()
-    derived: dict[str, Cut | Scale] = {}
+    derived: dict[str, Derived] = {}
 
     @cached_property
     def family(self) -> "Family":

@@ -9,6 +9,15 @@ from commoncurve.errors import CommonCurveError
 JOINT = "\x1f"
 # Stands for the column of clusters, where a survey's sampling units are its rows.
 EACH_ROW = "(row)"
+# Stands for it too, where the clusters are stretches of time that all sites share.
+EACH_PERIOD = "(period)"
+# The most such periods. With this many, a t quantile is only 9% above the normal one.
+MAX_PERIODS = 16
+
+
+def history_of(label: str) -> str:
+    """The key of a variable's values at each lag, (rows, lags), among a chunk's numbers."""
+    return f"{label}{JOINT}lags"
 
 
 def check_names(names: Iterable[str]) -> None:

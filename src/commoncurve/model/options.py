@@ -9,7 +9,7 @@ from msgspec import Struct
 from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.model.formula.parser import parse_formula, parse_variable
 from commoncurve.model.formula.syntax import Formula, Variable
-from commoncurve.model.names import EACH_ROW
+from commoncurve.model.names import EACH_PERIOD, EACH_ROW
 
 if TYPE_CHECKING:
     from commoncurve.families import Family
@@ -44,6 +44,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     subset: str | None = None
     strata: str | None = None
     imputation: str | None = None
+    time: str | None = None
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -58,7 +59,12 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def cluster_column(self) -> str | None:
-        return None if self.cluster == EACH_ROW else self.cluster
+        return None if self.cluster in (EACH_ROW, EACH_PERIOD) else self.cluster
+
+    @property
+    def cluster_name(self) -> str | None:
+        """What a report calls the clusters."""
+        return f"periods of {self.time}" if self.cluster == EACH_PERIOD else self.cluster
 
     @property
     def independent(self) -> bool:
@@ -122,10 +128,12 @@ def make_options(formula: str, **given: Any) -> Options:
             )
     if not isinstance(formula, str):
         raise CommonCurveError("The formula comes first, as text such as 'y ~ s(w) + x'.")
-    for name in ("site", "cluster", "weights", "strata", "imputation"):
+    for name in ("site", "cluster", "weights", "strata", "imputation", "time"):
         check_column(name, given.get(name))
     if given.get("strata") and not given.get("cluster"):
         given["cluster"] = EACH_ROW
+    if given.get("time") and given.get("vcov") not in ("model", "likelihood"):
+        given["cluster"] = given.get("cluster") or EACH_PERIOD
     check_subset(given.get("subset"))
     for name in {"splits", "seed"} & given.keys():
         if not isinstance(given[name], Integral):

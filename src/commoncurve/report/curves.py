@@ -60,6 +60,8 @@ class Curve:
         self.multiplier = self.by if self.group is None else None
         whole = self.term.has_level or _is_shared(model, self.multiplier)
         self.centred = not whole and against is None
+        found = isinstance(reference, str)  # Unlike a given value, it has endless digits.
+        self._reference_text = exact(float(f"{self.reference or 0:.{4 if found else 17}g}"))
         compared = reference is not None or against is not None
         self.ratio = model.family.wording.ratio if compared else None
         grid, spline = self._grid(), self.term.spline
@@ -117,7 +119,7 @@ class Curve:
         words = model.family.wording
         scale = words.fill("{scale}", model, partial(clip, most=most))
         variable, change = clip(self.variable, most), self.ratio or f"difference in {scale}"
-        where = None if self.reference is None else f"{variable} = {exact(self.reference)}"
+        where = None if self.reference is None else f"{variable} = {self._reference_text}"
         if self.against is not None:
             return change + (f", relative to that at {where}" if where else "")
         if self.multiplier:

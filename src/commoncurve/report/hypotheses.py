@@ -13,6 +13,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.families.wording import Check
 from commoncurve.inference.outcome import TestResult
 from commoncurve.inference.random_effects import site_curve
+from commoncurve.model.terms.lagged import LagTerm
 from commoncurve.report.curves import MOST_APART, curves_by_term
 from commoncurve.report.text import p_value
 
@@ -78,8 +79,9 @@ class Hypotheses:
         """That each surface is "flat", and that it is "additive"."""
         test = self.fit.test_surface
         return {
-            name: {null: attempt(test, null, name) for null in ("flat", "additive")}
-            for name in self.fit.surfaces
+            term.title: {null: attempt(test, null, term.title) for null in ("flat", "additive")}
+            for term in self.model.joints
+            if not isinstance(term, LagTerm)
         }
 
     @cached_property

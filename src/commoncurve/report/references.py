@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.terms.lagged import LAG
 
 # A value for each variable. None stands for the only one that has curves.
 Reference = float | str | Mapping[str | None, float | str] | None
@@ -14,14 +15,15 @@ class References(NamedTuple):
     """The value of each variable that has curves, and the point of each surface in turn."""
 
     curves: dict[str, float | str | None]
-    surfaces: list[dict[str, float] | None]
+    surfaces: list[dict[str, float] | float | str | None]
 
 
 def reference_values(formula: str, reference: Reference) -> References:
     """A surface has a reference if each of its variables has. An unused value is refused."""
     parsed = parse_formula(formula)
     names = list(dict.fromkeys(smooth.variable.label for smooth in parsed.smooths))
-    joints = {j.label: [margin.variable.label for margin in j.margins] for j in parsed.joints}
+    written = (joint for joint in parsed.joints if joint.function != LAG)
+    joints = {j.label: [margin.variable.label for margin in j.margins] for j in written}
     if not isinstance(reference, Mapping):
         reference = {} if reference is None else {None: reference}
     if reference and not (names or joints):
@@ -50,4 +52,5 @@ def reference_values(formula: str, reference: Reference) -> References:
         raise CommonCurveError(
             f"The reference names {name!r}, which has no curve." + nearest(str(name), known)
         )
-    return References({name: reference.get(name, reference.get(None)) for name in names}, points)
+    curves = {name: reference.get(name, reference.get(None)) for name in names}
+    return References(curves, [*points, *(curves[name] for name in parsed.lags)])

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from commoncurve.model.terms.lagged import LAG, LagTerm
 from commoncurve.report.curves import BRIEF_POINTS, round_values
 from commoncurve.report.text import clip, exact, some
 
@@ -29,8 +29,8 @@ class Surface:
         fit: Queries,
         smooth: str | None,
         level: float,
-        reference: Mapping[str, float] | None = None,
-        scale: str | None = None,
+        reference: Any,
+        scale: str | None,
     ) -> None:
         from commoncurve.inference.surface import joint_index
 
@@ -46,6 +46,14 @@ class Surface:
         compared = reference is not None and scale != "link"
         self.ratio = self.model.family.wording.ratio if compared else None
 
+    @property
+    def point(self) -> dict[str, float]:
+        """The value of each variable that the reference fixes."""
+        given = self.reference or {}
+        return {
+            name: np.asarray(given[name], float).item() for name in self.variables * bool(given)
+        }
+
     def brief(self) -> pd.DataFrame:
         """The table at a few round values: at most about twice as many as a curve has."""
         each = math.ceil((2 * BRIEF_POINTS) ** (1 / len(self.variables)))
@@ -56,8 +64,37 @@ class Surface:
         """What the values are, as a phrase with names of at `most` this length."""
         words = self.model.family.wording
         scale = words.fill("{scale}", self.model, partial(clip, most=most))
-        if self.reference is None:
+        if not self.point:
             return f"{scale} relative to the surface's {words.average}"
-        point = {name: np.asarray(self.reference[name], float).item() for name in self.variables}
-        where = some([f"{clip(name, most)} = {exact(value)}" for name, value in point.items()])
+        where = some([f"{clip(name, most)} = {exact(value)}" for name, value in self.point.items()])
         return f"{self.ratio or f'difference in {scale}'} against {where}"
+
+
+class LagSurface(Surface):
+    """An exposure's effect at each lag, against one value of it: the median, if none is given."""
+
+    def __init__(
+        self, fit: Queries, smooth: str | None, level: float, reference: Any, scale: str | None
+    ) -> None:
+        super().__init__(fit, smooth, level, "median" if reference is None else reference, scale)
+        self.name = f"The effect of {self.variables[0]} at each lag"
+
+    @property
+    def point(self) -> dict[str, float]:
+        return {self.variables[0]: float(f"{self.table.attrs['reference']:.6g}")}
+
+    def brief(self) -> pd.DataFrame:
+        """At lags that double, since an effect changes fastest at first."""
+        (low, high), (_, last) = self.term.ranges
+        lags = np.unique(np.minimum([0, *2 ** np.arange(math.log2(last) + 1)], last))
+        return self._at({self.variables[0]: round_values(low, high, 4), LAG: lags})
+
+
+def surface_of(
+    fit: Queries, smooth: str | None, level: float, reference: Any = None, scale: str | None = None
+) -> Surface:
+    from commoncurve.inference.surface import joint_index
+
+    term = fit.estimate.model.joints[joint_index(fit.estimate.model, smooth)]
+    kind = LagSurface if isinstance(term, LagTerm) else Surface
+    return kind(fit, smooth, level, reference, scale)

@@ -17,7 +17,7 @@ from commoncurve.report.curves import Curve, Groups, curves_by_term
 from commoncurve.report.hypotheses import Hypotheses
 from commoncurve.report.margins import Margins
 from commoncurve.report.references import Reference, reference_values
-from commoncurve.report.surfaces import Surface
+from commoncurve.report.surfaces import Surface, surface_of
 from commoncurve.report.text import clip, some
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class View:
     @cached_property
     def surfaces(self) -> list[Surface]:
         pairs = zip(self.fit.surfaces, self.references.surfaces, strict=True)
-        return [Surface(self.fit, name, self.level, point) for name, point in pairs]
+        return [surface_of(self.fit, name, self.level, point) for name, point in pairs]
 
     @cached_property
     def coefficients(self) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
-from commoncurve.model.derived import Cut, Scale
+from commoncurve.model.derived import Derived
 from commoncurve.model.design import Model
 from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import Options
@@ -29,6 +29,8 @@ from commoncurve.model.terms import (
     SmoothTerm,
 )
 from commoncurve.model.terms.base import Term
+from commoncurve.model.terms.lagged import CumulativeTerm
+from commoncurve.model.terms.natural import NaturalTerm
 from commoncurve.model.terms.thresholds import ThresholdTerm
 
 
@@ -50,7 +52,7 @@ class _Model(_Part):
     mean_weight: float
     spanning: bool
     shape: tuple[float, ...]
-    derived: dict[str, Cut | Scale] = {}
+    derived: dict[str, Derived] = {}
 
 
 class _Setup(_Part):
@@ -263,6 +265,7 @@ class _Numbers(_Part, omit_defaults=True):
     inverse: Floats | None = None
     sums: dict[str, float] = {}
     imputation: str = ""
+    periods: Floats | None = None
 
 
 class SavedFit(_Part, omit_defaults=True):
@@ -277,7 +280,9 @@ def term_kinds() -> dict[str, type[Term]]:
     """Each kind of term, by its name in a file. A joint term's is its function's."""
     own: dict[str, type[Term]] = {
         "s": SmoothTerm,
+        "cumulative": CumulativeTerm,
         "linear": LinearTerm,
+        "ns": NaturalTerm,
         "thresholds": ThresholdTerm,
         "site curve": SiteCurveTerm,
         "sparse": SelectedTerm,

@@ -112,6 +112,9 @@ def _check_model(plan: Plan, name: str) -> None:
         "cluster=.": formula.groups,
         "A study's formula needs a term. For survival curves, ask for a model's "
         "margins.": not formula.predictors,
+        "A study takes no time=, lag= or ns().": options.time
+        or formula.lags
+        or any(v.df for v in options.variables),
         "A study takes no cut() or scale(), whose values its plan must state. Write arithmetic or "
         "conditions, such as I(age / 10) or I(bmi > 25).": any(
             v.derived for v in options.variables

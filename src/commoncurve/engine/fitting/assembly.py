@@ -18,6 +18,7 @@ from commoncurve.engine.messages.residuals import ResidualTotals, SiteResiduals
 from commoncurve.engine.messages.rounds import Point, SiteValues
 from commoncurve.engine.variance import variance_of
 from commoncurve.engine.variance.base import CellScores, Meat
+from commoncurve.engine.variance.periods import period_shares
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import BATCH_NUMBERS, SitePrior, shrunken_inverse
 from commoncurve.model.design import Model
@@ -97,6 +98,7 @@ def assemble(
         clusters=meat.reply.total.clusters or None,
         strata=meat.reply.total.strata or None,
         inverse=None if model.options.independent else solution.inverse,
+        periods=period_shares(meat.reply.total, solution.inverse),
         sums=plan.census.plain_sums,
         summaries=Summaries(
             rows=working.sums.rows,

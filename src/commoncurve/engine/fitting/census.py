@@ -16,7 +16,7 @@ from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.strata import Strata
-from commoncurve.model.derived import Cut, Scale
+from commoncurve.model.derived import Derived
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula
 from commoncurve.model.options import Options
@@ -43,7 +43,7 @@ class Census:
     cells: dict[str, Ints] = field(default_factory=dict)
     swapped: bool = False
     copies: int = 1
-    derived: dict[str, Cut | Scale] = field(default_factory=dict)
+    derived: dict[str, Derived] = field(default_factory=dict)
 
     @property
     def formula(self) -> Formula:

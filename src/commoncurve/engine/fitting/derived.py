@@ -1,4 +1,4 @@
-"""Fix the edges of each `cut()`, and the mean and SD of each `scale()`, from the rows in use."""
+"""Fix what each `cut()`, `scale()` and `ns()` takes from the rows in use."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,8 +10,9 @@ from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.engine.messages.survey import Survey, SurveyRequest
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
-from commoncurve.model.derived import Cut, Scale
+from commoncurve.model.derived import Cut, Derived, Knots, Scale
 from commoncurve.model.formula.syntax import Grouping
+from commoncurve.model.smooths.spline import Spline
 from commoncurve.model.smooths.spread import Spread
 
 if TYPE_CHECKING:
@@ -22,16 +23,17 @@ def with_derived(census: "Census") -> Exchange["Census"]:
     """One more round, if a number has so many values that its quantiles need a closer look."""
     survey, spreads = census.survey, census.survey.spreads
     cuts = {v.label: v.cut for v in census.formula.predictors if v.cut}
+    splines = {v.label: Grouping(v.df) for v in census.formula.predictors if v.df}
     within = {
         label: spreads[label].bins_of(_shares(cut))
-        for label, cut in cuts.items()
-        if cut.count and spreads[label].counts.shift
+        for label, cut in (cuts | splines).items()
+        if cut.count > 1 and spreads[label].counts.shift
     }
     finer: dict[str, Spread] = {}
     if within:
         request = SurveyRequest(names=survey.names, options=census.options, within=within)
         finer = (yield from ask(request, Survey)).spreads
-    derived: dict[str, Cut | Scale] = {}
+    derived: dict[str, Derived] = {}
     levels, sums = dict(census.levels), survey.counts.sums.copy()
     for label, found in spreads.items():
         if found.counts.low == found.counts.high:
@@ -39,6 +41,8 @@ def with_derived(census: "Census") -> Exchange["Census"]:
         if label in cuts:
             derived[label] = cut = _cut(label, cuts[label], found, finer.get(label))
             levels[label] = cut.levels
+        elif label in splines:
+            derived[label] = _knots(label, splines[label], found, finer.get(label))
         else:
             derived[label], column = Scale(found.mean, found.sd), survey.variables.index(label)
             sums[:, column] = (sums[:, column] - survey.counts.rows * found.mean) / found.sd
@@ -48,6 +52,15 @@ def with_derived(census: "Census") -> Exchange["Census"]:
 
 def _shares(asked: Grouping) -> Floats:
     return np.arange(1, asked.count) / asked.count
+
+
+def _knots(label: str, asked: Grouping, found: Spread, finer: Spread | None) -> Knots:
+    """Those of R's `ns`: the ends of the range, and evenly spaced quantiles."""
+    low, high = found.counts.low, found.counts.high
+    breaks = (np.r_[low, found.quantiles(_shares(asked), finer), high] - low) / (high - low)
+    if np.diff(breaks).min() < 1e-9:
+        raise CommonCurveError(f"Ties put two knots of {label} at one value. Give a smaller df.")
+    return Knots(Spline(breaks, 3, float(low), float(high)))
 
 
 def _cut(label: str, asked: Grouping, found: Spread, finer: Spread | None) -> Cut:

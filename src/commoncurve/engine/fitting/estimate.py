@@ -276,7 +276,8 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     `notes` are sentences for the summary. `competing` is the same model of a competing event, and
     the columns `ids` name the person. With weights, clusters or imputations, `inverse` is H^-1.
     `sums` has those of the numeric variables. A pooled estimate holds that of each of its
-    `imputations`, which knows its own number as its `imputation`.
+    `imputations`, which knows its own number as its `imputation`. With `time=`, `periods` has what
+    each adds to the covariance of theta.
     """
 
     model: Model
@@ -314,6 +315,7 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sums: dict[str, float] = {}
     imputations: "list[Estimate]" = []
     imputation: str = ""
+    periods: Floats | None = None
 
     @property
     def each(self) -> "list[Estimate]":

@@ -221,7 +221,7 @@ def _terms(
     splines = [found.spline for found, _ in curves]
     bins = [at_most_breaks(s.counts, s.low, s.high, RESIDUAL_BINS)[1:-1] for _, s in curves]
     fixed = [term for term, _ in joints], wide_factors(census)
-    terms = make_terms(options, census.levels, splines, bins, *fixed)
+    terms = make_terms(options, census.levels, splines, bins, *fixed, census.derived)
     terms = options.outcome_family.with_terms(terms, census.levels.get(formula.response.label, []))
     candidates, departures = list[Candidates](), dict[str, SiteCurveTerm]()
     random = random_terms(options)[1]

@@ -114,7 +114,7 @@ class ResidualTotals(Total, frozen=True, kw_only=True):
     The next six are weighted sums over trials: of the family's `deviance` and `saturated`, of
     1, of the outcome, and of the deviance and the mean at the model's `level`. The last four are
     over clusters: their number, their sums of W and the squares of those, and their leverage on
-    theta. A survey's clusters lie in so many `strata`.
+    theta. A survey's clusters lie in so many `strata`. `periods` is as in `variance.periods`.
     """
 
     bins: Floats
@@ -129,6 +129,7 @@ class ResidualTotals(Total, frozen=True, kw_only=True):
     cluster_sizes: float = 0.0
     cluster_squared_sizes: float = 0.0
     cluster_leverage: float = 0.0
+    periods: Floats | None = None
 
 
 class Cells(Struct, frozen=True, forbid_unknown_fields=True):

@@ -112,7 +112,8 @@ class Tally(Generic[M]):
             if isinstance(first, PerSite):
                 _add_sites(first, second, places)
             elif isinstance(first, Total):
-                sums = {k: v + getattr(second, k) for k, v in structs.asdict(first).items()}
+                given = ((k, v) for k, v in structs.asdict(first).items() if v is not None)
+                sums = {k: v + getattr(second, k) for k, v in given}
                 changes[name] = structs.replace(first, **sums)
         self._total = structs.replace(total, **changes)
 

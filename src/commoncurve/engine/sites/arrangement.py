@@ -71,7 +71,7 @@ def _by_repeats(model: Model, chunk: Chunk) -> Ints | None:
     """Rows that are dealt to clusters or to pieces, or have chosen columns, are not alike."""
     if len(chunk) < 4 * SAMPLE or model.options.cluster or model.pieces > 1 or model.extra:
         return None
-    if model.groups or model.design.blocks(ThresholdTerm):
+    if model.groups or model.formula.lags or model.design.blocks(ThresholdTerm):
         return None
     if any(len(set(column[:GLANCE].tolist())) == GLANCE for column in _columns(model, chunk)):
         return None

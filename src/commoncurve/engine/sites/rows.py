@@ -17,7 +17,7 @@ from commoncurve.errors import CommonCurveError, nearest
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import Groups
 from commoncurve.linalg.sparse_rows import Slots, SparseRows, aligned
-from commoncurve.model.derived import Cut
+from commoncurve.model.derived import Cut, Scale
 from commoncurve.model.design import Model
 from commoncurve.model.formula.syntax import GROUPING
 from commoncurve.model.terms.base import Values
@@ -205,7 +205,7 @@ def with_derived(model: Model, chunk: Chunk, labels: Collection[str]) -> Chunk:
     for label in labels:
         if isinstance(rule := model.derived[label], Cut):
             factors[label] = Factor(rule.codes(numbers.pop(label)), model.levels[label])
-        else:
+        elif isinstance(rule, Scale):
             numbers[label] = (numbers[label] - rule.mean) / rule.sd
     return replace(chunk, numbers=numbers, factors=factors)
 

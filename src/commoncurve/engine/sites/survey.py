@@ -72,7 +72,7 @@ def _survey_chunk(
         return sums
 
     sites.count(rows := np.zeros(len(labels), np.int64))
-    variables = sorted(chunk.numbers) if len(chunk) else []
+    variables = sorted(k for k, v in chunk.numbers.items() if v.ndim == 1) if len(chunk) else []
     sums = np.zeros((len(labels), len(variables)))
     for place, label in enumerate(variables):
         sums[:, place] = by_site(chunk.numbers[label])

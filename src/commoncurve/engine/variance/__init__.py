@@ -3,7 +3,9 @@
 from commoncurve.engine.messages.residuals import ResidualsRequest
 from commoncurve.engine.variance.base import Variance
 from commoncurve.engine.variance.independent import Likelihood, ModelBased, Robust, Uncorrected
+from commoncurve.engine.variance.periods import Periods
 from commoncurve.engine.variance.surveyed import Surveyed
+from commoncurve.model.names import EACH_PERIOD
 from commoncurve.model.options import Options, check_choice
 
 VARIANCES: dict[str, Variance] = {
@@ -20,6 +22,8 @@ def variance_of(options: Options) -> Variance:
     named = VARIANCES[options.vcov]
     if options.cluster is None:
         return named
+    if options.cluster == EACH_PERIOD:
+        return Periods(named.clustered())
     return named.clustered() if options.strata is None else Surveyed(named.clustered())
 
 

@@ -91,6 +91,10 @@ class MeatSums:
         scores.add_meat(sums.meat, found)
         return scores.rows.site, sums.influences[0].numerators
 
+    def periods(self) -> Floats | None:
+        """Any sums by period of time, over all sites."""
+        return None
+
     def cells(self) -> Cells | None:
         """Any sums that must wait until their sites are whole."""
         return None

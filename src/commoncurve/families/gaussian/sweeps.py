@@ -47,7 +47,7 @@ def can_sweep(model: Model, chunk: Chunk) -> bool:
         and len(model.smooth_terms) == 1
         and not (model.smooth_terms[0].by or model.smooth_terms[0].spline.periodic)
         and len(others) <= MOST_TERMS
-        and all(isinstance(term, LinearTerm) for term in others)
+        and all(type(term) is LinearTerm for term in others)
     )
 
 

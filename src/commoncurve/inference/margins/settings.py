@@ -17,6 +17,7 @@ from commoncurve.linalg.arrays import Ints
 from commoncurve.model.design import Model
 from commoncurve.model.formula.expression import columns_of, evaluate, used_as_numbers
 from commoncurve.model.formula.syntax import Expression, Formula, Variable
+from commoncurve.model.names import history_of
 
 # Every setting costs a prediction of every row, so their combinations are limited.
 MAX_SETTINGS = 2000
@@ -121,6 +122,8 @@ class Setter:
                 factors[variable.label] = Factor(recoded[values.astype(int)], levels)
             else:
                 numbers[variable.label] = values
+        for name, lag in self._model.formula.lags.items():  # A set value holds at every lag.
+            numbers.setdefault(history_of(name), numbers[name][:, None].repeat(lag + 1, axis=1))
         derived = [variable.label for variable in self._computed if variable.derived]
         return with_derived(self._model, replace(chunk, numbers=numbers, factors=factors), derived)
 

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.data.reading import read_chunks
+from commoncurve.data.reading import read_chunks, with_series
 from commoncurve.data.schema import Schema, prediction_schema
 from commoncurve.data.sources import Part, Source
 from commoncurve.data.whole import read_wide_rows, require_sparse
@@ -79,6 +79,7 @@ class NewRows:
             model.levels,
             design,
         )
+        schema = with_series(source.parts, schema, model.formula.lags)
         self._schema: Schema = replace(schema, weights=self.weights)
         alleles = dict(zip(sparse.names, sparse.alleles, strict=False)) if sparse else {}
         self.parts = match_rows(source, self._schema, alleles).source.parts

@@ -20,6 +20,7 @@ from commoncurve.model.terms import JOINT_TERMS
 
 T = TypeVar("T")
 MAX_CALL_TOKENS = 300
+MAX_DF = 1000
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
 _COMPARISONS = {
     ast.Lt: "<",
@@ -38,7 +39,7 @@ _FUNCTION_ADVICE = {
     **dict.fromkeys(("factor", "as.factor"), "Write C(x) for a factor."),
     "ordered": "Write C(x, levels=['low', 'high']) to give a factor's order.",
     **dict.fromkeys(("qcut", "ntile", "cut2"), "Write cut(x, 4) for quartiles."),
-    **dict.fromkeys(("bs", "ns", "cr"), "Write s(w) for a spline."),
+    **dict.fromkeys(("bs", "cr"), "Write s(w) for a curve, or ns(x, df=4) for a fixed spline."),
     "rcs": "Write s(w, knots=4) for a restricted cubic spline.",
     **{f"np.{name}": f"Write {name}(x)." for name in FUNCTIONS},
     **dict.fromkeys(("relevel", "Treatment"), "Write C(x, ref='a') to choose the baseline."),
@@ -125,6 +126,8 @@ class Call:
                 return self.factor(node)
             case "cut" | "scale":
                 return self.derived(node)
+            case "ns":
+                return self.natural(node)
             case "site_mean":
                 return self.variable(self.only_argument(node), self.label(node))
             case "offset":
@@ -212,7 +215,7 @@ class Call:
                 return reduce(lambda a, b: ("&", a, b), links)
             case ast.Call(ast.Name() as function):
                 name = self.token(function).text
-                if name in ("s", "C", "offset", "site_mean", "cut", "scale", *JOINT_TERMS):
+                if name in ("s", "C", "offset", "site_mean", "cut", "scale", "ns", *JOINT_TERMS):
                     raise CommonCurveError(f"{name}() cannot stand inside another call.")
                 if name != "I" and name not in FUNCTIONS:
                     raise CommonCurveError(
@@ -273,6 +276,16 @@ class Call:
         count, edges = self.count_or_values("cut()", node.args[1], 2, 1)
         asked = Grouping(count, edges, right)
         return replace(self.variable(node.args[0], self.label(node)), cut=asked)
+
+    def natural(self, node: ast.Call) -> Variable:
+        """`ns(x, df=4)`, or `ns(x, 4)`."""
+        keywords = self.keywords(node)
+        given = [*node.args[1:], *keywords.values()]
+        if not node.args or len(given) != 1 or keywords.keys() - {"df"}:
+            raise CommonCurveError("write ns(x, df=4), with the number of its columns.")
+        if (df := self.number("df", given[0])) not in range(1, MAX_DF + 1):
+            raise CommonCurveError(f"df must be a whole number from 1 to {MAX_DF:,}.")
+        return replace(self.variable(node.args[0], self.label(node)), df=int(df))
 
     def truth(self, name: str, node: ast.expr) -> bool:
         if (text := self.label(node)) not in _TRUTHS:

@@ -11,7 +11,7 @@ def check_smooths(formula: Formula) -> None:
     lone = (term.variables[0] for term in formula.terms if len(term.variables) == 1)
     alone = {v.expression for v in lone if not (v.cut or v.label.startswith(SITE_MEAN))}
     for joint in formula.joints:
-        for w in (margin.variable for margin in joint.margins):
+        for w in (margin.variable for margin in joint.margins if not margin.lag):
             uses = [
                 s for s in formula.smoothed if s.variable.expression == w.expression and not s.by
             ]
@@ -55,7 +55,10 @@ def check_variables(formula: Formula) -> None:
         raise CommonCurveError("The response names one column twice.")
     slopes = formula.linear_variables[sum(len(term.variables) for term in formula.terms) :]
     if formula.response.derived:
-        raise CommonCurveError("cut() and scale() are for terms, and not for the response.")
+        raise CommonCurveError("cut(), scale() and ns() are for terms, and not for the response.")
+    joined = [v for term in formula.terms if term.variables[1:] for v in term.variables]
+    if splines := [variable.label for variable in (*joined, *slopes) if variable.df]:
+        raise CommonCurveError(f"{splines[0]} cannot be part of an interaction or a random term.")
     if any(variable.label.startswith(SITE_MEAN) for variable in slopes):
         raise CommonCurveError("site_mean() can only be part of a fixed term.")
     for variable in (*variables, *formula.offsets):

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.model.formula.syntax import Joint, Smooth
 from commoncurve.model.terms import JOINT_TERMS
+from commoncurve.model.terms.lagged import LAGGED_FUNCTIONS
 
 if TYPE_CHECKING:
     from commoncurve.model.formula.calls import Call
 
 BASES = {
-    "bspline": ("k", "scale", "jump"),
+    "bspline": ("k", "scale", "jump", "lag", "lag_k"),
     "sobolev": ("k", "order"),
     "periodic": ("k", "order"),
     "gaussian": ("k", "bandwidth"),
@@ -20,6 +21,7 @@ BASES = {
 }
 _EVERY_BASIS = ("by", "basis", "penalty", "range")
 _WHOLE_NUMBERS = {"k": (4, 1000), "order": (1, 3), "degree": (1, 10)}
+_WHOLE_NUMBERS |= {"lag": (1, 400), "lag_k": (2, 20)}
 _SMOOTH_ARGUMENTS = (*_EVERY_BASIS, *_WHOLE_NUMBERS, "bandwidth", "scale", "jump", "knots")
 ONE_VARIABLE = "A curve has one variable. Write te(a, b) for a surface, or s(a) + s(b) if they add."
 _ARGUMENT_ADVICE = {
@@ -34,13 +36,20 @@ _ARGUMENT_ADVICE = {
 def smooth(call: "Call", node: ast.Call) -> Smooth:
     if len(node.args) != 1:
         raise CommonCurveError(f"{ONE_VARIABLE} Name any other argument, as in s(w, k=10).")
-    return _curve(call, node.args[0], call.keywords(node))
+    found = _curve(call, node.args[0], call.keywords(node))
+    if found.lag_k and not found.lag:
+        raise CommonCurveError("lag_k= goes with lag=.")
+    if found.lag and (found.by or len(found.variable.columns) > 1):
+        raise CommonCurveError("a curve with lag= is of one column, and takes no by=.")
+    return replace(found, k=found.k or LAGGED_FUNCTIONS) if found.lag else found
 
 
 def joint(call: "Call", function: str, node: ast.Call) -> Joint:
     """An argument has one value for all the variables, or one for each. None is the default."""
     given: list[dict[str, ast.expr]] = [{} for _ in node.args]
     for name, value in call.keywords(node).items():
+        if name in ("lag", "lag_k"):
+            raise CommonCurveError(f"{function}() takes no {name}=. Write s(w, lag=21).")
         if name == "by":
             raise CommonCurveError(f"{function}() takes no by=. Fit each group apart.")
         each = value.elts if isinstance(value, ast.Tuple | ast.List) else [value] * len(given)

@@ -16,6 +16,7 @@ from commoncurve.model.formula.checks import check_smooths, check_variables
 from commoncurve.model.formula.groups import Written, pieces, split_groups
 from commoncurve.model.formula.masking import Masked
 from commoncurve.model.formula.syntax import GROUPING, Formula, Group, Joint, Smooth, Term, Variable
+from commoncurve.model.terms.lagged import spread_over_lags
 
 Atom = Variable | Smooth | Joint | Offset
 
@@ -54,7 +55,7 @@ def parse_formula(text: str) -> Formula:
         terms=(*implied, *terms),
         offsets=offsets,
         implied=labels,
-        joint=joints,
+        joint=(*joints, *(spread_over_lags(smooth) for smooth in smooths if smooth.lag)),
         random=_groups(written, smooths, terms),
         **outcomes,
     )

@@ -26,7 +26,8 @@ class Variable:
 
     `label` is its name in tables, without backticks or `ref=`. `factor` is true for `C(...)`;
     a bare column is a factor too when the data hold text there. `levels` is any order that the
-    formula gives it. One that is `cut` or `scaled` is read as a number: see `model.derived`.
+    formula gives it. One that is `cut` or `scaled`, or is a natural spline with `df` columns, is
+    read as a number: see `model.derived`.
     """
 
     label: str
@@ -37,10 +38,11 @@ class Variable:
     levels: tuple[str, ...] = ()
     cut: Grouping | None = None
     scaled: bool = False
+    df: int = 0
 
     @property
     def derived(self) -> bool:
-        return self.scaled or self.cut is not None
+        return self.scaled or self.cut is not None or self.df > 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "expression", _nested_tuples(self.expression))
@@ -68,7 +70,8 @@ class Term:
 class Smooth:
     """An `s(...)` term, with its arguments as given. `by` is a factor or a number.
 
-    `scale` and `jump` are None unless they were given.
+    `scale` and `jump` are None unless they were given. With a `lag`, it acts for so many steps of
+    time, and has `lag_k` functions along them.
     """
 
     variable: Variable
@@ -83,6 +86,8 @@ class Smooth:
     scale: str | None = None
     jump: bool | None = None
     knots: int | tuple[float, ...] = ()
+    lag: int = 0
+    lag_k: int | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +151,11 @@ class Formula:
     @property
     def groups(self) -> tuple[Group, ...]:
         return self.random
+
+    @property
+    def lags(self) -> dict[str, int]:
+        """The longest lag of each variable that has any."""
+        return {smooth.variable.label: smooth.lag for smooth in self.smooths if smooth.lag}
 
     @property
     def linear_variables(self) -> list[Variable]:

@@ -28,10 +28,10 @@ def margin(setting: Setting, periodic: bool) -> Candidates:
     spline, most = Spline(breaks, 3, setting.low, setting.high, periodic), len(breaks) - 1
     rungs = sorted({min(intervals, most) for intervals in wanted})
     refinable = not setting.k and sizes != FUNCTIONS and most == wanted[-1]
-    return Candidates(spline, [[cache(partial(_basis, spline, n)) for n in rungs]], refinable)
+    return Candidates(spline, [[cache(partial(margin_basis, spline, n)) for n in rungs]], refinable)
 
 
-def _basis(spline: Spline, intervals: int) -> Basis:
+def margin_basis(spline: Spline, intervals: int) -> Basis:
     """Functions on some of the knots, from the constant to the roughest, penalising f''**2.
 
     They are orthonormal where each interval between those knots counts alike.

@@ -2,7 +2,9 @@
 
 from commoncurve.model.terms.group import GroupTerm
 from commoncurve.model.terms.joint import JointTerm
+from commoncurve.model.terms.lagged import LAG, CumulativeTerm, LagTerm
 from commoncurve.model.terms.linear import LinearTerm
+from commoncurve.model.terms.natural import NaturalTerm
 from commoncurve.model.terms.selected import SelectedTerm
 from commoncurve.model.terms.site_curve import SiteCurveTerm
 from commoncurve.model.terms.smooth import SmoothTerm
@@ -10,8 +12,16 @@ from commoncurve.model.terms.surface import SurfaceTerm
 from commoncurve.model.terms.thresholds import ThresholdTerm
 
 AnyTerm = (
-    SmoothTerm | JointTerm | LinearTerm | ThresholdTerm | SiteCurveTerm | SelectedTerm | GroupTerm
+    SmoothTerm
+    | CumulativeTerm
+    | JointTerm
+    | LinearTerm
+    | NaturalTerm
+    | ThresholdTerm
+    | SiteCurveTerm
+    | SelectedTerm
+    | GroupTerm
 )
 
 # The terms of several variables, by the function that writes each in a formula.
-JOINT_TERMS: dict[str, type[JointTerm]] = {"te": SurfaceTerm}
+JOINT_TERMS: dict[str, type[JointTerm]] = {"te": SurfaceTerm, LAG: LagTerm}

@@ -39,7 +39,7 @@ class LinearTerm(Term, frozen=True, kw_only=True):
         return [label for label in self.variables if label not in self.levels]
 
     @property
-    def kind(self) -> Literal["intercept", "factors", "numbers", "both", "thresholds"]:
+    def kind(self) -> Literal["intercept", "factors", "numbers", "both", "thresholds", "spline"]:
         if self.factors:
             return "both" if self.numerics else "factors"
         return "numbers" if self.numerics else "intercept"

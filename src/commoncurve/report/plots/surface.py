@@ -12,7 +12,7 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 from commoncurve.report.plots.axes import finish, folded, legend_above, new_axes
 from commoncurve.report.plots.theme import THEME
-from commoncurve.report.surfaces import Surface
+from commoncurve.report.surfaces import Surface, surface_of
 from commoncurve.report.text import clip, percent
 
 if TYPE_CHECKING:
@@ -27,11 +27,11 @@ def plot(
     ax: Axes | None,
     *,
     smooth: str | None = None,
-    reference: Mapping[str, float] | None = None,
+    reference: Mapping[str, float] | float | str | None = None,
     level: float = 0.95,
     scale: str | None = None,
 ) -> Axes:
-    surface = Surface(fit, smooth, level, reference, scale)
+    surface = surface_of(fit, smooth, level, reference, scale)
     if len(surface.variables) != 2:
         raise CommonCurveError(
             f"The surface plot needs a term of two variables, unlike {surface.term.title}."
@@ -75,9 +75,8 @@ def draw_surface(ax: Axes, surface: Surface) -> Axes:
         support = np.log1p(near.clip(0))
         ax.contourf(x, y, support, [-1, np.log1p(1)], colors=THEME.blank, zorder=1.5)
         key.append(Patch(color=THEME.blank, label="no rows near"))
-    if surface.reference is not None:
-        across, up = (surface.reference[name] for name in surface.variables)
-        key += ax.plot(across, up, "ko", mfc="white", clip_on=False, label="reference")
+    if len(surface.point) == 2:
+        key += ax.plot(*surface.point.values(), "ko", mfc="white", clip_on=False, label="reference")
     if key:
         legend_above(ax, handles=key, ncols=2)
     return finish(ax, *(clip(name, THEME.label_letters) for name in surface.variables))

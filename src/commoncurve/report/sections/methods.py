@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from commoncurve import __version__
+from commoncurve.model.terms.lagged import LagTerm
 from commoncurve.report.curves import Curve, Groups
 from commoncurve.report.document import Form, Section
 from commoncurve.report.hypotheses import ran
@@ -176,6 +177,12 @@ def _basis(view: View, smooth: Curve | Groups) -> str:
 def _surface_basis(surface: Surface) -> str:
     """Only `te` is known to be a tensor product."""
     edf = f"{surface.fitted.edf:.1f} effective degrees of freedom"
+    if isinstance(term := surface.term, LagTerm):
+        return (
+            f"{surface.name} used natural cubic splines in {term.variables[0]} and log(1 + lag), "
+            f"with {len(term.roughness) + 1} functions of the lag and a penalty along each ({edf} "
+            "beyond the cumulative curve's)."
+        )
     if surface.call.function != "te":
         return f"{surface.name} was the term {surface.term.title} ({edf})."
     margins = list(zip(surface.variables, surface.call.margins, strict=True))

@@ -62,8 +62,13 @@ def _form(view: View) -> str:
         for curve in view.curves
         if curve.multiplier
     ]
-    forms += [f"a smooth surface in {_all(surface.variables)}" for surface in view.surfaces]
+    lags = view.model.formula.lags
+    written = view.surfaces[: len(view.surfaces) - len(lags)]
+    forms += [f"a smooth surface in {_all(surface.variables)}" for surface in written]
     if forms:
-        return f"follow {', plus '.join(forms)}"
+        summed = (
+            f". The curve in {v} is the sum over lags 0 to {last}" for v, last in lags.items()
+        )
+        return f"follow {', plus '.join(forms)}{''.join(summed)}"
     linear = view.model.formula.predictors
     return "be a sum of linear terms, with no curve" if linear else "depend on no covariate"

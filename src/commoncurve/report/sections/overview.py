@@ -46,7 +46,7 @@ def _settings(view: View) -> Iterator[str]:
     if options.strata is not None:
         settings.append(f"{'errors' if view.vcov == 'robust' else errors} for {design(view)}")
     elif options.cluster is not None:
-        clusters = f"clustered by {options.cluster} ({view.estimate.clusters or 0:,} clusters)"
+        clusters = f"clustered by {options.cluster_name} ({view.estimate.clusters or 0:,} clusters)"
         settings.append(f"{'errors' if view.vcov == 'robust' else errors} {clusters}")
     elif view.has_intervals:
         settings.append(errors)

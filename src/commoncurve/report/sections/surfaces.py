@@ -22,9 +22,14 @@ def sections(view: View, form: Form) -> Iterator[Section]:
             "effective degrees of freedom. An interval holds at one point, and the band at all "
             "points at once."
         )
-        tests = view.tests.surfaces[surface.term.title]
+        tests = view.tests.surfaces.get(surface.term.title, {})
         verdicts = [verdict(f"it is {CLAIMS[null]}", test) for null, test in tests.items()]
-        parts = [*pictures(surface), opening, " ".join(verdicts), *_values(surface)]
+        parts = [
+            *pictures(surface),
+            opening,
+            *[" ".join(verdicts)] * bool(verdicts),
+            *_values(surface),
+        ]
         yield Section(surface.name, parts)
 
 

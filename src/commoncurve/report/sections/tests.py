@@ -39,7 +39,7 @@ def _shapes(view: View) -> list[Part]:
             (f"{name} is the same at every site", tests.common[s]),
         ]
     for surface in view.surfaces:
-        found = tests.surfaces[surface.term.title]
+        found = tests.surfaces.get(surface.term.title, {})
         asked += [(f"{surface.name} is {null}", test) for null, test in found.items()]
     differ = tests.heterogeneity
     level_only = differ.table is not None and differ.table["term"].tolist() == [INTERCEPT]

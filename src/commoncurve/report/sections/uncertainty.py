@@ -116,7 +116,7 @@ def design(view: View) -> str:
 
 
 def _clusters(view: View) -> str:
-    return f"{view.options.cluster} ({view.estimate.clusters or 0:,} clusters)"
+    return f"{view.options.cluster_name} ({view.estimate.clusters or 0:,} clusters)"
 
 
 def _corrections(view: View) -> Iterator[str]:

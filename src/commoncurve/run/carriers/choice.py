@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from commoncurve.data.imputations import refuse_stacked
+from commoncurve.data.reading import with_series
 from commoncurve.data.schema import resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
 from commoncurve.data.wide.apart import with_apart
@@ -71,6 +72,8 @@ def open_carrier(
             )
         if lazy and hasattr(data, "iloc"):  # Lets Dask leave the other columns unread.
             source = open_source(data.iloc[:, source.parts[0].positions(schema.columns)], read)
+        with executor.as_current() if lazy and _is_client(executor) else nullcontext():
+            schema = with_series(source.parts, schema, parse_formula(options.formula).lags)
         shown = is_watched() if progress is None else progress
         delay = QUIET_SECONDS if progress is None and runner.local else 0
         meter = Meter(delay if shown else None)

@@ -11,7 +11,7 @@ from commoncurve.engine.messages.stacks import Message
 from commoncurve.engine.variance import variance_of
 from commoncurve.errors import CommonCurveError
 from commoncurve.inference.imputations import imputed
-from commoncurve.model.coding import shared_terms
+from commoncurve.model.coding import random_terms, shared_terms
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
 from commoncurve.published.average import average
@@ -31,6 +31,7 @@ def check_supported(options: Options) -> None:
     """Refuse, before any row is read, what the method cannot do. Only `pooled` does it all."""
     formula, average = parse_formula(options.formula), options.method == "average"
     variance_of(options)
+    _check_series(options)
     if formula.joints and (options.sparse or options.method != "pooled"):
         raise CommonCurveError(
             f"{formula.joints[0].label} needs method='pooled', and cannot go with sparse=, whose "
@@ -69,6 +70,30 @@ def check_supported(options: Options) -> None:
             raise CommonCurveError(
                 f"method={options.method!r} does not support {feature}. Use method='pooled'."
             )
+
+
+def _check_series(options: Options) -> None:
+    """Refuse what does not go with `time=`, lags or `ns()`."""
+    formula, family = parse_formula(options.formula), options.outcome_family
+    splines = [term for term in formula.terms if term.variables[0].df]
+    terms, curves = random_terms(options)
+    curves += [label for group in formula.groups for label in group.curves]
+    refusals = {
+        "lag= needs time=, the column of each row's date or step.": formula.lags
+        and not options.time,
+        "time= cannot go with strata= or imputation=.": options.time
+        and (options.strata or options.imputation),
+        "time= cannot go with survival times, ordered outcomes or matched sets.": options.time
+        and (formula.stop or family.outcome.ranked(formula) or family.site_is_set()),
+        "time= and ns() need method='pooled', and cannot go with sparse=.": (
+            options.time or splines
+        )
+        and (options.sparse or options.method != "pooled"),
+        "A curve with lag=, or ns(), cannot be random.": formula.lags.keys() & {*curves}
+        or {*splines} & {*terms},
+    }
+    if refused := next((text for text, holds in refusals.items() if holds), None):
+        raise CommonCurveError(refused)
 
 
 def estimator(options: Options, few_rounds: bool = False) -> Exchange[Estimate]:

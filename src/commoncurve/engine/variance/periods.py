@@ -1,0 +1,89 @@
+"""The variance of series in time, whose clusters are periods that all sites share.
+
+An exposure's extremes fall in few periods, and the fit follows their noise. So theta's error is the
+jackknife's, to first order: with a period's score b and information A in R = Z - X z_on_x, leaving
+it out moves theta by (H - A)^-1 b. The sites' own coefficients keep the errors of any clusters.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from commoncurve.engine.messages.residuals import Residuals, ResidualsRequest, ResidualTotals
+from commoncurve.engine.messages.rounds import Point
+from commoncurve.engine.variance.base import Meat
+from commoncurve.engine.variance.cells import CellSums
+from commoncurve.engine.variance.clustered import Clustered
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.model.names import MAX_PERIODS
+
+if TYPE_CHECKING:
+    from commoncurve.engine.sites.residuals import ResidualSums
+    from commoncurve.engine.sites.rows import Rows
+    from commoncurve.engine.sites.scores import RowScores, Variances
+
+
+class PeriodSums(CellSums):
+    """Gathers each period's A too, with b as a last row: (periods, K + 1, K)."""
+
+    def __init__(self, request: ResidualsRequest) -> None:
+        super().__init__(request)
+        common = request.model.design.common
+        self._z_on_x = request.sites.z_on_x
+        self._periods = np.zeros((MAX_PERIODS, common + 1, common))
+
+    def add(self, sums: ResidualSums, scores: RowScores, found: Variances) -> tuple[Ints, Floats]:
+        cluster, left = scores.rows.chunk.cluster, self._left(scores.rows)
+        assert cluster is not None
+        score, root = found.score, np.sqrt(found.information)
+        for code in np.unique(cluster.codes):
+            at, period = cluster.codes == code, self._periods[int(cluster.labels[code])]
+            period[-1] += score[at] @ (rows := left[at])
+            rows *= root[at, None]
+            period[:-1] += rows.T @ rows
+        return super().add(sums, scores, found)
+
+    def periods(self) -> Floats:
+        return self._periods
+
+    def _left(self, rows: Rows) -> Floats:
+        """R, (rows, K)."""
+        (sites, own, common), count = self._z_on_x.shape, len(rows.site)
+        columns = rows.index[rows.own :] + (rows.site * own - common)
+        starts = np.arange(count + 1) * len(columns)
+        x = csr_array(
+            (-rows.value[rows.own :].T.ravel(), columns.T.ravel(), starts), (count, sites * own)
+        )
+        left = np.zeros((common, count))
+        np.put_along_axis(left, rows.index[: rows.own], rows.value[: rows.own], axis=0)
+        return np.asarray(x @ self._z_on_x.reshape(sites * own, common) + left.T)
+
+
+class Periods(Clustered):
+    """Without corrections, the periods are plain clusters."""
+
+    def sums(self, request: ResidualsRequest) -> PeriodSums:
+        return PeriodSums(request)
+
+    def meat(self, request: ResidualsRequest, reply: Residuals, point: Point, units: Ints) -> Meat:
+        found, periods = super().meat(request, reply, point, units), reply.total.periods
+        if not self.corrected or periods is None:
+            return found
+        sizes, vectors = np.linalg.eigh(request.inverse)
+        root, scores = vectors * np.sqrt(sizes.clip(0)), periods[:, -1].copy()
+        for score, arms in zip(scores, periods[:, :-1] @ root, strict=True):
+            kept, axes = np.linalg.eigh(np.eye(root.shape[1]) - root.T @ arms)
+            known = kept > 1e-6  # The rest only this period determines, so its score has none.
+            score += arms @ axes[:, known] @ (score @ root @ axes[:, known] / kept[known])
+        return replace(found, common=scores.T @ scores)
+
+
+def period_shares(total: ResidualTotals, inverse: Floats) -> Floats | None:
+    """What each period with rows adds to the model's covariance of theta: H^-1 A H^-1."""
+    if total.periods is None:
+        return None
+    return np.asarray(inverse @ total.periods[total.periods.any(axis=(1, 2)), :-1] @ inverse)

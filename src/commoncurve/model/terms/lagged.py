@@ -1,0 +1,151 @@
+"""`s(w, lag=L)`: each of the last L + 1 values of w adds f(w, l) to a row's predictor.
+
+    f(w, l) = g(w) / (L + 1) + sum_j h_j(w) C_j(l),   where each C_j adds up to 0 over the lags.
+
+So g is the cumulative curve, and is a term like any other curve, with a smoothness of its own. A
+second term says how it is spread over the lags. Its C are natural splines in log(1 + l), and it has
+a penalty along each of w and l, as in Gasparrini and others (2017, Biometrics 73).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, Self
+
+import numpy as np
+
+from commoncurve.errors import CommonCurveError
+from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.spline_kernels import add_lagged
+from commoncurve.model.formula.syntax import Joint, Smooth
+from commoncurve.model.names import history_of
+from commoncurve.model.smooths.basis import Basis, Candidates, Setting
+from commoncurve.model.smooths.knots import place_breaks
+from commoncurve.model.smooths.margin import margin_basis
+from commoncurve.model.smooths.spline import Spline
+from commoncurve.model.terms.base import Fitted, Values
+from commoncurve.model.terms.joint import JointTerm
+from commoncurve.model.terms.smooth import SmoothTerm, fill_spline
+
+LAG = "lag"
+# The default number of functions of g. Every row fills all columns, so they are fewer than a plain
+# curve's. Each h has at most half as many.
+LAGGED_FUNCTIONS = 20
+
+
+def spread_over_lags(smooth: Smooth) -> Joint:
+    """The second term of a curve with lags."""
+    if smooth.variable.label == LAG:
+        raise CommonCurveError("A variable with lags cannot itself be called 'lag'. Rename it.")
+    return Joint(LAG, (replace(smooth, k=min(smooth.k or 0, LAGGED_FUNCTIONS // 2)),))
+
+
+def _fill(
+    spline: Spline, history: Floats, weights: Floats, start: int, index: Ints, value: Floats
+) -> None:
+    """Column i * J + j is the sum over lags l of B_i(history[:, l]) * weights[l, j]."""
+    places, heights = np.empty((4, history.size), np.int32), np.empty((4, history.size))
+    fill_spline(spline, history.ravel(), 0, places, heights)
+    add_lagged(value, np.empty(len(value)), places[0], heights, weights)
+    index[:] = np.arange(start, start + len(index), dtype=np.int32)[:, None]
+
+
+class CumulativeTerm(SmoothTerm, frozen=True, kw_only=True):
+    """The curve g. Its columns are the means of its B-splines over a row's history."""
+
+    lag: int
+
+    @property
+    def slots(self) -> int:
+        return self.width
+
+    @property
+    def steady(self) -> bool:
+        return True
+
+    @property
+    def bands(self) -> int:
+        return 0
+
+    def fill(self, values: Values, start: int, index: Ints, value: Floats) -> None:
+        weights = np.full((self.lag + 1, 1), 1 / (self.lag + 1))
+        _fill(self.spline, values.numbers[history_of(self.label)], weights, start, index, value)
+
+
+class LagTerm(JointTerm, frozen=True, kw_only=True):
+    """The functions h on the `spline`, times the C, which are `along` (lags, J).
+
+    `roughness` is the diagonal penalty of the C. `penalty` is any fixed lambda for each row.
+    """
+
+    spline: Spline
+    along: Floats
+    roughness: Floats
+    penalty: float | None
+
+    @classmethod
+    def check(cls, call: Joint) -> None:
+        raise CommonCurveError("write s(w, lag=21), with time=, for the effect of earlier values.")
+
+    @classmethod
+    def planned(
+        cls, call: Joint, settings: Sequence[Setting], **fields: Any
+    ) -> tuple[Self, list[Candidates]]:
+        (asked,), (given,) = call.margins, settings
+        intervals = min(asked.k or 0, len(given.counts.values)) - 1
+        # Knots are mostly even, since an exposure acts in its tails, where quantiles put few.
+        breaks = place_breaks(given.counts, given.low, given.high, intervals, even=0.75)
+        spline = Spline(breaks, 3, given.low, given.high)
+        along, roughness = _along_lags(asked.lag, asked.lag_k or 7)
+        term = cls(
+            label=call.label,
+            scope="common",
+            variables=(asked.variable.label, LAG),
+            ranges=((float(given.low), float(given.high)), (0.0, float(asked.lag))),
+            spline=spline,
+            along=along,
+            roughness=roughness,
+            penalty=asked.penalty,
+        )
+        return term, [Candidates(spline, [[cache(partial(margin_basis, spline, intervals))]])]
+
+    @property
+    def bounded(self) -> list[tuple[str, float, float]]:
+        return super().bounded[:1]
+
+    @property
+    def width(self) -> int:
+        return self.spline.size * len(self.roughness)
+
+    @property
+    def margins(self) -> int:
+        return 1
+
+    def fill(self, values: Values, start: int, index: Ints, value: Floats) -> None:
+        history = values.numbers[history_of(self.variables[0])]
+        _fill(self.spline, history, self.along, start, index, value)
+
+    def contrast(self, points: Mapping[str, Floats]) -> Floats:
+        """What each value adds to the columns, at its own whole lag."""
+        heights = self.spline.matrix(points[self.variables[0]])
+        along = self.along[points[LAG].astype(int), None]
+        return (heights[:, :, None] * along).reshape(len(heights), self.width)
+
+    def reparameterise(self, bases: Sequence[Basis], means: Floats, rows: int) -> Fitted:
+        """A constant h adds nothing to any row, and is left out. The rest need no centring."""
+        transform = np.kron(bases[0].transform[:, 1:], np.eye(len(self.roughness)))
+        both = np.meshgrid(bases[0].penalty[1:], self.roughness, indexing="ij")
+        penalties = [each.ravel() for each in both if each.any()]
+        fixed = None if self.penalty is None else self.penalty * rows
+        return Fitted(np.asarray(transform), penalties, [fixed] * len(penalties))
+
+
+def _along_lags(lag: int, functions: int) -> tuple[Floats, Floats]:
+    """The C at each lag, and their penalty. Knots are whole lags, about even in log(1 + l)."""
+    unit, count = np.log1p(np.arange(lag + 1)) / np.log1p(lag), min(functions, lag + 1)
+    even = np.rint(np.expm1(np.linspace(0, np.log1p(lag), count))).astype(int)
+    steps = np.arange(count)
+    spline = Spline(unit[np.maximum.accumulate(even - steps) + steps], 3)
+    basis = margin_basis(spline, count - 1)
+    along = spline.unit_matrix(unit) @ basis.transform[:, 1:]
+    return (along - along.mean(axis=0)) / (lag + 1), basis.penalty[1:]
