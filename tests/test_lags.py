@@ -170,6 +170,9 @@ def test_the_command_reports_plots_and_saves(tmp_path, monkeypatch, capsys):
         (FORMULA, lambda r: r.assign(date=r.day / 2), {}, "whole numbers"),
         (FORMULA, lambda r: r.assign(date=r.day * 7), {}, "gap in the history"),
         (FORMULA, None, {"random": "s(w)"}, "cannot be random"),
+        (FORMULA, None, {"family": "ordinal"}, "no time="),
+        (FORMULA, None, {"family": "conditional_logistic"}, "no time="),
+        ("Surv(y, w > 9) ~ s(day, lag=3)", None, {"family": "cox"}, "no time="),
         ("y ~ s(w, lag=3, by=city)", None, {}, "no by="),
         ("y ~ lag(w)", None, {}, "s\\(w, lag=21\\)"),
         ("y ~ ns(day, 3):w", None, {}, "interaction"),
@@ -184,7 +187,7 @@ def test_refusals(formula, change, options, message):
 
 def test_intervals_cover_planted_effects(shared):
     temperatures = read_temperatures(shared / "england.csv.gz")
-    runs = [Cell(regions=2, years=4).run(temperatures, seed) for seed in range(30)]
+    runs = [Cell(regions=2, years=4).run(temperatures, seed) for seed in range(100)]
     for ratio, covers, _ in figures(runs).values():
         assert 0.85 < ratio < 1.35 and 0.9 < covers < 0.995
 

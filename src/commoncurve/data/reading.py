@@ -252,12 +252,8 @@ def _convert(
                     f" Compare {rule.witness}, which has {listing(sorted(rule.known), 3)}."
                 )
         raise part.bad_value(name, start, error) from None
-    if (
-        dates
-        and schema.formula
-        and schema.formula.stop
-        and not any(gaps[n].all() for n in schema.times & gaps.keys())
-    ):
+    dates.discard(schema.time or "")
+    if dates and schema.formula and not any(gaps[n].all() for n in schema.times & gaps.keys()):
         check_dates(schema.formula, dates)
     return Converted(numbers, labels, gaps, np.arange(start, start + count))
 

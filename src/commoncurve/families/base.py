@@ -102,6 +102,9 @@ class Family(Distribution):
     def check_options(self, options: Options) -> None:
         """Refuse what does not go with this family."""
 
+    def check_periods(self) -> None:
+        """Refuse `time=`, if a row's score is not a number times its columns."""
+
     def beyond_totals(self) -> str:
         """What to call it, if its fit needs each site's own sums, and not only their totals."""
         return ""

@@ -15,6 +15,9 @@ class ObservedInformation(Family):
     def beyond_groups(self) -> str:
         return f"A {self.wording.model} model"
 
+    def check_periods(self) -> None:
+        raise CommonCurveError(f"A {self.wording.model} model takes no time= and no lags.")
+
     def check_totals(self) -> None:
         raise CommonCurveError(
             f"A {self.wording.model} model gives a site no expected total. To compare the sites, "

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.engine.fitting.limits import MIN_CLUSTERS
 from commoncurve.engine.fitting.variance_law import predictive_root
 from commoncurve.engine.sites.groups import level_rows
 from commoncurve.engine.sites.rows import Rows, values_of
 from commoncurve.inference.coefficients import undetermined
-from commoncurve.inference.contrast import ONE_CLUSTER
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.linalg.bordered import LevelRows
 from commoncurve.model.design import Design, width
@@ -39,7 +39,7 @@ def mean_errors(
         variance = np.full(len(own), np.nan)
     if estimate.periods is not None:  # A period's residuals say nothing of a term that lies in it.
         used = np.hstack([common[:, estimate.model.design.shared], own[:, : len(named)]]) != 0
-        variance[(used & (sites.degrees[site] < ONE_CLUSTER)).any(axis=1)] = np.nan
+        variance[(used & (sites.degrees[site] < MIN_CLUSTERS - 1)).any(axis=1)] = np.nan
     return np.sqrt(np.maximum(variance, 0)), np.minimum(
         degrees, estimate.most_degrees if estimate.strata else np.inf
     )

@@ -8,7 +8,6 @@ import numpy as np
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.inference.curve import percentiles, smooth_index
-from commoncurve.model.terms.lagged import LAG
 from commoncurve.report.plots.axes import finish, legend_above, new_axes, null_line, ratio_ticks
 from commoncurve.report.plots.theme import THEME
 from commoncurve.report.text import clip, percent
@@ -42,7 +41,8 @@ def plot(
     ax.plot(along, table["estimate"], color=color, label="estimate", zorder=3)
     key = f"{percent(level)} pointwise interval"
     ax.fill_between(along, table["lower"], table["upper"], color=color, alpha=0.3, lw=0, label=key)
-    if ratio := model.family.wording.ratio:
+    ratio = model.family.wording.ratio
+    if ratio:
         ax.set_yscale("log")
         ratio_ticks(ax.yaxis, *ax.get_ylim())
     null_line(ax.axhline, bool(ratio))
@@ -50,4 +50,4 @@ def plot(
     name, origin = clip(label, THEME.label_name_letters), table.attrs["reference"]
     where = f"at lag {lag}" if at is None else f"for {name} = {table.iloc[0, 0]:.4g}"
     meaning = f"{ratio or 'difference'} {where}, against {origin:.4g}"
-    return finish(ax, LAG if lag is None else name, meaning)
+    return finish(ax, "lag" if lag is None else name, meaning)

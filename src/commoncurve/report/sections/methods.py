@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from commoncurve import __version__
-from commoncurve.model.terms.lagged import LagTerm
 from commoncurve.report.curves import Curve, Groups
 from commoncurve.report.document import Form, Section
 from commoncurve.report.hypotheses import ran
 from commoncurve.report.sections.curves import variants
 from commoncurve.report.sections.model import model_in_words
 from commoncurve.report.sections.uncertainty import error_sentences, margin_sentences
-from commoncurve.report.surfaces import Surface
+from commoncurve.report.surfaces import LagSurface, Surface
 from commoncurve.report.text import count, some
 from commoncurve.report.view import View
 
@@ -177,11 +176,10 @@ def _basis(view: View, smooth: Curve | Groups) -> str:
 def _surface_basis(surface: Surface) -> str:
     """Only `te` is known to be a tensor product."""
     edf = f"{surface.fitted.edf:.1f} effective degrees of freedom"
-    if isinstance(term := surface.term, LagTerm):
+    if isinstance(surface, LagSurface):
         return (
-            f"{surface.name} used natural cubic splines in {term.variables[0]} and log(1 + lag), "
-            f"with {len(term.roughness) + 1} functions of the lag and a penalty along each ({edf} "
-            "beyond the cumulative curve's)."
+            f"{surface.name} used natural cubic splines in {surface.variables[0]} and in "
+            f"log(1 + lag), with a penalty along each ({edf} beyond the cumulative curve's)."
         )
     if surface.call.function != "te":
         return f"{surface.name} was the term {surface.term.title} ({edf})."

@@ -126,6 +126,8 @@ def _corrections(view: View) -> Iterator[str]:
     else:
         if view.options.strata is not None:
             yield "Each contrast between a stratum's units was corrected for its leverage."
+        elif view.estimate.periods is not None:
+            yield "The errors of curves and shared terms were those of leaving out each period."
         elif clustered:
             yield "Each cluster's score was corrected for leverage (CR2 for its mean residual)."
         elif view.words.leverage:

@@ -30,8 +30,8 @@ METHODS: dict[str, Callable[[Census], Exchange[Estimate]]] = {
 def check_supported(options: Options) -> None:
     """Refuse, before any row is read, what the method cannot do. Only `pooled` does it all."""
     formula, average = parse_formula(options.formula), options.method == "average"
-    variance_of(options)
     _check_series(options)
+    variance_of(options)
     if formula.joints and (options.sparse or options.method != "pooled"):
         raise CommonCurveError(
             f"{formula.joints[0].label} needs method='pooled', and cannot go with sparse=, whose "
@@ -74,7 +74,9 @@ def check_supported(options: Options) -> None:
 
 def _check_series(options: Options) -> None:
     """Refuse what does not go with `time=`, lags or `ns()`."""
-    formula, family = parse_formula(options.formula), options.outcome_family
+    formula = parse_formula(options.formula)
+    if options.time:
+        options.outcome_family.check_periods()
     splines = [term for term in formula.terms if term.variables[0].df]
     terms, curves = random_terms(options)
     curves += [label for group in formula.groups for label in group.curves]
@@ -83,8 +85,6 @@ def _check_series(options: Options) -> None:
         and not options.time,
         "time= cannot go with strata= or imputation=.": options.time
         and (options.strata or options.imputation),
-        "time= cannot go with survival times, ordered outcomes or matched sets.": options.time
-        and (formula.stop or family.outcome.ranked(formula) or family.site_is_set()),
         "time= and ns() need method='pooled', and cannot go with sparse=.": (
             options.time or splines
         )
