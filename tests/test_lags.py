@@ -200,3 +200,12 @@ def test_a_term_within_one_period_has_no_interval_and_leaves_the_curve_one(share
     assert found.estimate.notna().all() and found.se.isna().all()
     plain = cc.fit(formula, rows, shared=shared_terms, vcov="model", **OPTIONS)
     assert 0.5 < fit.curve([15], reference=10).se[0] / plain.curve([15], reference=10).se[0] < 2
+
+
+def test_attributable_events_need_a_log_link_and_lags():
+    for formula, family, message in (
+        (FORMULA, "gaussian", "log link"),
+        ("y ~ s(w)", "poisson", "lags"),
+    ):
+        with pytest.raises(cc.CommonCurveError, match=message):
+            cc.fit(formula, days(), **OPTIONS | {"family": family}).attributable(days())

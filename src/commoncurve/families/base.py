@@ -394,6 +394,9 @@ class Family(Distribution):
         """The fit with no time of any event."""
         return estimate
 
+    def check_attributable(self) -> None:
+        raise CommonCurveError("attributable() needs a family with a log link, such as 'poisson'.")
+
     def check_totals(self) -> None:
         """Refuse to compare each site's total outcome with that expected."""
 

@@ -12,6 +12,9 @@ from commoncurve.linalg.arrays import Floats
 class LogLink(Family):
     """Effects multiply the mean."""
 
+    def check_attributable(self) -> None:
+        """Its effects are ratios of means, so they give shares of the total."""
+
     def link(self, mean: Floats) -> Floats:
         return np.log(mean)
 

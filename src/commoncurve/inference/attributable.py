@@ -23,8 +23,7 @@ def attributable_table(term: Lagged, source: Source, level: float) -> pd.DataFra
     """Errors are by the delta method, and intervals are symmetric in log(1 - fraction)."""
     check_level(level)
     model, label, fitted = term.estimate.model, term.curve.label, term.fitted
-    if model.family.wording.ratio != "rate ratio":
-        raise CommonCurveError("attributable() needs a Poisson or negative binomial fit.")
+    model.family.check_attributable()
     response = model.formula.response
     exposure = next(v for v in model.formula.predictors if v.label == label)
     rows = NewRows(

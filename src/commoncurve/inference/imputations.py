@@ -59,6 +59,7 @@ def _means(each: Sequence[S], names: str, **others: Any) -> S:
 
 
 def _pooled(each: list[Estimate]) -> Estimate:
+    """The mean estimate, with T = W + (1 + 1 / M) B for each of its covariances."""
     first, moves = each[0], departures([estimate.theta for estimate in each])
     covariance = np.mean([estimate.covariance for estimate in each], axis=0) + moves.T @ moves
     sites, own_moves = _sites(each, moves, covariance)
@@ -213,6 +214,7 @@ def _variance(each: Sequence[Variance]) -> Variance:
 
 
 def _random(each: list[RandomEffects]) -> RandomEffects:
+    """The means of the random effects' variances."""
     first = each[0]
     root = covariance_roots(np.mean([e.prior.root @ e.prior.root.T for e in each], axis=0))
     by_curve = zip(*(e.curves for e in each), strict=True)
@@ -227,6 +229,7 @@ def _random(each: list[RandomEffects]) -> RandomEffects:
 
 
 def _between(each: list[Between]) -> Between | None:
+    """The effects within sites by Rubin's rules, and their tests by D2, if all have the same."""
     if any(one.names != each[0].names for one in each):
         return None
     within = pooled([Contrast.with_errors(one.within, one.errors, one.degrees) for one in each])

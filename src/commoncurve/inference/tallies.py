@@ -135,6 +135,7 @@ class _Table:
         self.units = Units(20 * len(labels)) if sampled else None
 
     def add(self, chunk: Chunk, part: int, site: str | None) -> None:
+        """Tally a chunk's rows in each group that they belong to."""
         self.read += len(chunk) + sum(chunk.dropped.values())
         if self.units is not None:
             self.units.see(chunk, part)
@@ -158,6 +159,7 @@ def _groups(chunk: Chunk, site: str | None) -> Iterator[tuple[str, Chunk]]:
 
 
 def _summary(tables: list[_Table], label: str, group: str, declared: list[str]) -> Summary:
+    """One variable in one group, pooled over the `tables` of any imputations."""
     each = [table.tallies[label, group] for table in tables]
     levels = ordered(
         {x for table in tables for x in table.tallies[label, EVERYONE].levels}, declared

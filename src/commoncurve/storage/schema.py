@@ -312,6 +312,7 @@ def to_saved(estimate: Estimate) -> SavedFit:
 
 
 def from_saved(saved: SavedFit, source: str) -> Estimate:
+    """The estimate that a file holds, with those of a competing event and any imputations."""
     terms = [_term(term, source) for term in saved.model.terms]
     given: dict[str, Any] = structs.asdict(saved.model) | {"terms": terms}
     model = Model(**given)

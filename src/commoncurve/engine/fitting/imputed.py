@@ -24,6 +24,7 @@ from commoncurve.engine.messages.totals import WorkingTotals
 
 
 def fit_each(census: Census) -> Exchange[list[Estimate]]:
+    """Each imputation's estimate, on the first's plan and at the smoothness of their mean."""
     each = dict(copies(census))
     first = next(iter(each))
     pilot = yield from in_copy(first, _pilot(each[first]))

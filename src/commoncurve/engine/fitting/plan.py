@@ -194,6 +194,7 @@ def make_plan(
 
 
 def _design_notes(census: Census) -> Iterator[str]:
+    """Refuse a survey with no degrees of freedom, and note any strata of one unit."""
     if census.options.strata:
         strata, units = Strata(census.survey.units), census.survey.clusters
         if len(np.unique(strata.of(units))) == len(units):

@@ -111,6 +111,7 @@ def _survey_chunk(
 def _spreads(
     request: SurveyRequest, chunk: Chunk, labels: list[str]
 ) -> Iterator[tuple[str, Spread]]:
+    """Each number's spread, or that of its values in the bins where a quantile was found."""
     for label in labels:
         values, weights = chunk.numbers[label], chunk.weights
         if label in request.within:

@@ -37,6 +37,7 @@ class PeriodSums(CellSums):
         self._periods = np.zeros((MAX_PERIODS, common + 1, common))
 
     def add(self, sums: ResidualSums, scores: RowScores, found: Variances) -> tuple[Ints, Floats]:
+        """Add R'WR and R'(s r) to each row's period, and then the cells of any cluster."""
         cluster, left = scores.rows.chunk.cluster, self._left(scores.rows)
         assert cluster is not None
         score, root = found.score, np.sqrt(found.information)
@@ -70,6 +71,7 @@ class Periods(Clustered):
         return PeriodSums(request)
 
     def meat(self, request: ResidualsRequest, reply: Residuals, point: Point, units: Ints) -> Meat:
+        """V = sum(c c'), where c = b + A (H - A)^- b, so that H^-1 c is the jackknife's move."""
         found, periods = super().meat(request, reply, point, units), reply.total.periods
         if not self.corrected or periods is None:
             return found

@@ -39,6 +39,7 @@ class Surveyed(Clustered):
         return reply
 
     def meat(self, request: ResidualsRequest, reply: Residuals, point: Point, units: Ints) -> Meat:
+        """V = sum(g g') over the contrasts g between the scores of each stratum's units."""
         cells, strata = reply.cells, Strata(units)
         assert cells is not None
         site = Directory(reply.names).places(cells.names)[cells.site]

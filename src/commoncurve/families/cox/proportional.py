@@ -20,6 +20,7 @@ def proportional_test(estimate: Estimate) -> TestResult:
 
 
 def _of_one_fit(estimate: Estimate) -> TestResult:
+    """The score tests of each term's trends in time, and of all, in one imputation."""
     summaries_of(estimate, "test_proportional")
     trends, labels = estimate.extras, np.array(estimate.extras.terms, object)
     if estimate.tables is not None and estimate.tables.epsilon is not None:

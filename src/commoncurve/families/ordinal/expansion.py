@@ -46,6 +46,7 @@ class _Sides:
     """
 
     def __init__(self, thresholds: Floats, level: Ints, eta: Floats) -> None:
+        """For rows at these levels and predictors, given the `thresholds` in order."""
         gaps = np.maximum(np.diff(thresholds, prepend=-np.inf, append=np.inf), 1e-12)
         scales = np.exp(np.clip(thresholds, -LARGEST, LARGEST))
         tables = np.append(0.0, scales), np.append(1 / scales, 0.0), -np.expm1(-gaps)

@@ -83,6 +83,7 @@ class _Undetermined(Exception):
 
 
 def _tests(solution: Solution, terms: list[ThresholdTerm]) -> Exchange[OddsTests]:
+    """Expand the loss at the fit with these `terms` added at zero, and test their step."""
     plan, working, added = solution.plan, solution.working, sum(term.width for term in terms)
     common = sum(term.scope == "common" for term in plan.model.terms)
     every = [*plan.model.terms[:common], *terms, *plan.model.terms[common:]]
@@ -125,6 +126,7 @@ def proportional_odds_test(estimate: Estimate) -> TestResult:
 
 
 def _of_one_fit(estimate: Estimate) -> TestResult:
+    """The tests that one imputation's fit kept, as a table."""
     found: OddsTests = estimate.extras
     if estimate.groups is not None:
         raise CommonCurveError(

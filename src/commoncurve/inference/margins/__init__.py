@@ -161,6 +161,7 @@ def tabulated(
 def check_choices(
     scale: str | None, undetermined: str, has_reference: bool, rows: str | None
 ) -> None:
+    """Refuse a value that an option of `margins` does not take."""
     check_choice("rows", "fixed" if rows is None else rows, ("sampled", "fixed"))
     if scale not in (None, "difference", "ratio"):
         raise CommonCurveError(f"scale must be 'difference' or 'ratio', not {scale!r}.")

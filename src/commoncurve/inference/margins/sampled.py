@@ -73,6 +73,7 @@ class _Influence:
         self._rows = 0
 
     def add(self, chunk: Chunk, part: int) -> None:
+        """Add each row's move c of every mean to the total of its sampling unit."""
         model, sites = self._estimate.model, len(self._estimate.names)
         rows = build_rows(model, self._estimate.setup, chunk, chunk.site.codes)
         eta, theta = self._predictor(rows), self._estimate.theta

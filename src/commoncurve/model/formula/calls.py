@@ -251,6 +251,7 @@ class Call:
         return Variable(label, expression, columns_of(expression))
 
     def factor(self, node: ast.Call) -> Variable:
+        """`C(x)`, with any `ref=` or `levels=`."""
         keywords = self.keywords(node)
         kind, column = self.token(node.args[0]) if len(node.args) == 1 else ("", "")
         if kind not in ("name", "quoted") or keywords.keys() - {"ref", "levels"}:

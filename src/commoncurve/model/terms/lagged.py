@@ -91,6 +91,7 @@ class LagTerm(JointTerm, frozen=True, kw_only=True):
     def planned(
         cls, call: Joint, settings: Sequence[Setting], **fields: Any
     ) -> tuple[Self, list[Candidates]]:
+        """The one margin is w. The functions of the lag are fixed by their number."""
         (asked,), (given,) = call.margins, settings
         intervals = min(asked.k or 0, len(given.counts.values)) - 1
         # Knots are mostly even, since an exposure acts in its tails, where quantiles put few.
