@@ -260,7 +260,7 @@ class Family(Distribution):
     def retunes(self, model: Model) -> bool:
         """Whether REML is to allow for scores that are noisier than the dispersion says.
 
-        Lasting noise falls on a sum over lags, and not on its spread, so no one factor suits both.
+        A sum over lags has so much lasting noise that REML would then flatten a bend in its tail.
         """
         return bool(model.options.cluster or model.options.weights) and not model.formula.lags
 

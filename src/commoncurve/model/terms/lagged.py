@@ -2,9 +2,9 @@
 
     f(w, l) = g(w) / (L + 1) + sum_j h_j(w) C_j(l),   where each C_j adds up to 0 over the lags.
 
-So g is the cumulative curve, and is a term like any other curve, with a smoothness of its own. A
-second term says how it is spread over the lags. Its C are natural splines in log(1 + l), and it has
-a penalty along each of w and l, as in Gasparrini and others (2017, Biometrics 73).
+So g is the cumulative curve, and is a term like any other curve, with its penalty. A second term
+says how it is spread over the lags, by natural splines h in w and C in log(1 + l). That has no
+penalty: one smoothness for all w would flatten a sharp effect in one tail, such as heat's at lag 0.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ def spread_over_lags(smooth: Smooth) -> Joint:
     """The second term of a curve with lags."""
     if smooth.variable.label == LAG:
         raise CommonCurveError("A variable with lags cannot itself be called 'lag'. Rename it.")
-    return Joint(LAG, (replace(smooth, k=min(smooth.k or 0, LAGGED_FUNCTIONS // 2)),))
+    return Joint(LAG, (replace(smooth, k=min(smooth.k or 0, LAGGED_FUNCTIONS // 2), penalty=0.0),))
 
 
 def _fill(
@@ -73,15 +73,10 @@ class CumulativeTerm(SmoothTerm, frozen=True, kw_only=True):
 
 
 class LagTerm(JointTerm, frozen=True, kw_only=True):
-    """The functions h on the `spline`, times the C, which are `along` (lags, J).
-
-    `roughness` is the diagonal penalty of the C. `penalty` is any fixed lambda for each row.
-    """
+    """The functions h on the `spline`, times the C, which are `along` (lags, J)."""
 
     spline: Spline
     along: Floats
-    roughness: Floats
-    penalty: float | None
 
     @classmethod
     def check(cls, call: Joint) -> None:
@@ -97,16 +92,13 @@ class LagTerm(JointTerm, frozen=True, kw_only=True):
         # Knots are mostly even, since an exposure acts in its tails, where quantiles put few.
         breaks = place_breaks(given.counts, given.low, given.high, intervals, even=0.75)
         spline = Spline(breaks, 3, given.low, given.high)
-        along, roughness = _along_lags(asked.lag, asked.lag_k or 7)
         term = cls(
             label=call.label,
             scope="common",
             variables=(asked.variable.label, LAG),
             ranges=((float(given.low), float(given.high)), (0.0, float(asked.lag))),
             spline=spline,
-            along=along,
-            roughness=roughness,
-            penalty=asked.penalty,
+            along=_along_lags(asked.lag, asked.lag_k or 7),
         )
         return term, [Candidates(spline, [[cache(partial(margin_basis, spline, intervals))]])]
 
@@ -116,7 +108,7 @@ class LagTerm(JointTerm, frozen=True, kw_only=True):
 
     @property
     def width(self) -> int:
-        return self.spline.size * len(self.roughness)
+        return self.spline.size * int(self.along.shape[1])
 
     @property
     def margins(self) -> int:
@@ -134,19 +126,19 @@ class LagTerm(JointTerm, frozen=True, kw_only=True):
 
     def reparameterise(self, bases: Sequence[Basis], means: Floats, rows: int) -> Fitted:
         """A constant h adds nothing to any row, and is left out. The rest need no centring."""
-        transform = np.kron(bases[0].transform[:, 1:], np.eye(len(self.roughness)))
-        both = np.meshgrid(bases[0].penalty[1:], self.roughness, indexing="ij")
-        penalties = [each.ravel() for each in both if each.any()]
-        fixed = None if self.penalty is None else self.penalty * rows
-        return Fitted(np.asarray(transform), penalties, [fixed] * len(penalties))
+        return Fitted(np.asarray(np.kron(bases[0].transform[:, 1:], np.eye(self.along.shape[1]))))
+
+    def shares_used(self, bases: Sequence[Basis], influence: Floats) -> list[float]:
+        """With no penalty it takes every function, which says nothing of a need for more."""
+        return [0.0]
 
 
-def _along_lags(lag: int, functions: int) -> tuple[Floats, Floats]:
-    """The C at each lag, and their penalty. Knots are whole lags, about even in log(1 + l)."""
+def _along_lags(lag: int, functions: int) -> Floats:
+    """The C at each lag. Knots are whole lags, about even in log(1 + l)."""
     unit, count = np.log1p(np.arange(lag + 1)) / np.log1p(lag), min(functions, lag + 1)
     even = np.rint(np.expm1(np.linspace(0, np.log1p(lag), count))).astype(int)
     steps = np.arange(count)
     spline = Spline(unit[np.maximum.accumulate(even - steps) + steps], 3)
     basis = margin_basis(spline, count - 1)
     along = spline.unit_matrix(unit) @ basis.transform[:, 1:]
-    return (along - along.mean(axis=0)) / (lag + 1), basis.penalty[1:]
+    return np.asarray(along - along.mean(axis=0)) / (lag + 1)

@@ -179,7 +179,7 @@ def _surface_basis(surface: Surface) -> str:
     if isinstance(surface, LagSurface):
         return (
             f"{surface.name} used natural cubic splines in {surface.variables[0]} and in "
-            f"log(1 + lag), with a penalty along each ({edf} beyond the cumulative curve's)."
+            f"log(1 + lag), with no penalty ({edf} beyond the cumulative curve's)."
         )
     if surface.call.function != "te":
         return f"{surface.name} was the term {surface.term.title} ({edf})."
