@@ -98,7 +98,7 @@ def assemble(
         clusters=meat.reply.total.clusters or None,
         strata=meat.reply.total.strata or None,
         inverse=None if model.options.independent else solution.inverse,
-        periods=period_shares(meat.reply.total, solution.inverse),
+        periods=period_shares(meat.reply.periods, solution.inverse),
         sums=plan.census.plain_sums,
         summaries=Summaries(
             rows=working.sums.rows,

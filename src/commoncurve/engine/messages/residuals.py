@@ -114,7 +114,7 @@ class ResidualTotals(Total, frozen=True, kw_only=True):
     The next six are weighted sums over trials: of the family's `deviance` and `saturated`, of
     1, of the outcome, and of the deviance and the mean at the model's `level`. The last four are
     over clusters: their number, their sums of W and the squares of those, and their leverage on
-    theta. A survey's clusters lie in so many `strata`. `periods` is as in `variance.periods`.
+    theta. A survey's clusters lie in so many `strata`.
     """
 
     bins: Floats
@@ -129,7 +129,6 @@ class ResidualTotals(Total, frozen=True, kw_only=True):
     cluster_sizes: float = 0.0
     cluster_squared_sizes: float = 0.0
     cluster_leverage: float = 0.0
-    periods: Floats | None = None
 
 
 class Cells(Struct, frozen=True, forbid_unknown_fields=True):
@@ -156,9 +155,17 @@ class Cells(Struct, frozen=True, forbid_unknown_fields=True):
         return csr_array((values, self.columns, self.starts), (len(self.site), size))
 
 
+class PeriodTotals(Total, frozen=True, kw_only=True):
+    """Each period's `information` R'WR (periods, K, K) and `scores` R'(s r), over all sites."""
+
+    information: Floats
+    scores: Floats
+
+
 class Residuals(Message, frozen=True, kw_only=True):
     """`cells` stays in a finished reply only where clusters span sites."""
 
     total: ResidualTotals
     local: SiteResiduals
     cells: Cells | None = None
+    periods: PeriodTotals | None = None

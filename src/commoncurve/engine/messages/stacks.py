@@ -112,8 +112,7 @@ class Tally(Generic[M]):
             if isinstance(first, PerSite):
                 _add_sites(first, second, places)
             elif isinstance(first, Total):
-                given = ((k, v) for k, v in structs.asdict(first).items() if v is not None)
-                sums = {k: v + getattr(second, k) for k, v in given}
+                sums = {k: v + getattr(second, k) for k, v in structs.asdict(first).items()}
                 changes[name] = structs.replace(first, **sums)
         self._total = structs.replace(total, **changes)
 

@@ -63,7 +63,7 @@ def group_errors_part(request: GroupErrorsRequest, blocks: Iterable[Rows | Stret
             seen, level = np.unique(each.level(layout[0]), return_inverse=True)
             for total, scores in zip(sums.node_scores, here.at_nodes()[1], strict=True):
                 total[seen] += group_sums(level, left, len(seen), scores)
-    residuals = ResidualTotals(periods=None, bins=bins, **totals)
+    residuals = ResidualTotals(bins=bins, **totals)
     return GroupErrors(names=request.names, total=sums, residuals=residuals)
 
 

@@ -104,7 +104,7 @@ class ResidualSums:
         request, first = self._request, self.influences[0]
         return Residuals(
             names=request.names,
-            total=ResidualTotals(bins=self.bins, periods=self._units.periods(), **self.totals),
+            total=ResidualTotals(bins=self.bins, **self.totals),
             local=SiteResiduals(
                 rows=self.counts.astype(np.int64),
                 meat=self.meat.reshape(
@@ -125,6 +125,7 @@ class ResidualSums:
                 separation=self._classes.sums if self._classes else None,
             ),
             cells=self._units.cells(),
+            periods=self._units.periods(),
         )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from commoncurve.engine.messages.residuals import (
     Cells,
+    PeriodTotals,
     Residuals,
     ResidualsRequest,
     ResidualTotals,
@@ -91,7 +92,7 @@ class MeatSums:
         scores.add_meat(sums.meat, found)
         return scores.rows.site, sums.influences[0].numerators
 
-    def periods(self) -> Floats | None:
+    def periods(self) -> PeriodTotals | None:
         """Any sums by period of time, over all sites."""
         return None
 

@@ -196,7 +196,7 @@ def reduce_cells(
         cluster_leverage=float(curve_leverage.sum()),
     )
     found = CellScores(site, cluster, kept[:, common:], kept[:, :common]) if len(kept) else None
-    return Residuals(names=reply.names, total=total, local=local), found
+    return structs.replace(reply, total=total, local=local, cells=None), found
 
 
 def _batches(group: Ints, width: int, whole: bool) -> Iterator[tuple[Ints, Ints]]:

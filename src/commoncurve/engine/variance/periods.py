@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.sparse import csr_array
 
-from commoncurve.engine.messages.residuals import Residuals, ResidualsRequest, ResidualTotals
+from commoncurve.engine.messages.residuals import PeriodTotals, Residuals, ResidualsRequest
 from commoncurve.engine.messages.rounds import Point
 from commoncurve.engine.variance.base import Meat
 from commoncurve.engine.variance.cells import CellSums
@@ -28,13 +28,16 @@ if TYPE_CHECKING:
 
 
 class PeriodSums(CellSums):
-    """Gathers each period's A too, with b as a last row: (periods, K + 1, K)."""
+    """Gathers each period's A and b too."""
 
     def __init__(self, request: ResidualsRequest) -> None:
         super().__init__(request)
         common = request.model.design.common
         self._z_on_x = request.sites.z_on_x
-        self._periods = np.zeros((MAX_PERIODS, common + 1, common))
+        self._periods = PeriodTotals(
+            information=np.zeros((MAX_PERIODS, common, common)),
+            scores=np.zeros((MAX_PERIODS, common)),
+        )
 
     def add(self, sums: ResidualSums, scores: RowScores, found: Variances) -> tuple[Ints, Floats]:
         """Add R'WR and R'(s r) to each row's period, and then the cells of any cluster."""
@@ -42,13 +45,13 @@ class PeriodSums(CellSums):
         assert cluster is not None
         score, root = found.score, np.sqrt(found.information)
         for code in np.unique(cluster.codes):
-            at, period = cluster.codes == code, self._periods[int(cluster.labels[code])]
-            period[-1] += score[at] @ (rows := left[at])
+            at, period = cluster.codes == code, int(cluster.labels[code])
+            self._periods.scores[period] += score[at] @ (rows := left[at])
             rows *= root[at, None]
-            period[:-1] += rows.T @ rows
+            self._periods.information[period] += rows.T @ rows
         return super().add(sums, scores, found)
 
-    def periods(self) -> Floats:
+    def periods(self) -> PeriodTotals:
         return self._periods
 
     def _left(self, rows: Rows) -> Floats:
@@ -72,20 +75,20 @@ class Periods(Clustered):
 
     def meat(self, request: ResidualsRequest, reply: Residuals, point: Point, units: Ints) -> Meat:
         """V = sum(c c'), where c = b + A (H - A)^- b, so that H^-1 c is the jackknife's move."""
-        found, periods = super().meat(request, reply, point, units), reply.total.periods
+        found, periods = super().meat(request, reply, point, units), reply.periods
         if not self.corrected or periods is None:
             return found
         sizes, vectors = np.linalg.eigh(request.inverse)
-        root, scores = vectors * np.sqrt(sizes.clip(0)), periods[:, -1].copy()
-        for score, arms in zip(scores, periods[:, :-1] @ root, strict=True):
+        root, scores = vectors * np.sqrt(sizes.clip(0)), periods.scores.copy()
+        for score, arms in zip(scores, periods.information @ root, strict=True):
             kept, axes = np.linalg.eigh(np.eye(root.shape[1]) - root.T @ arms)
             known = kept > 1e-6  # The rest only this period determines, so its score has none.
             score += arms @ axes[:, known] @ (score @ root @ axes[:, known] / kept[known])
         return replace(found, common=scores.T @ scores)
 
 
-def period_shares(total: ResidualTotals, inverse: Floats) -> Floats | None:
+def period_shares(periods: PeriodTotals | None, inverse: Floats) -> Floats | None:
     """What each period with rows adds to the model's covariance of theta: H^-1 A H^-1."""
-    if total.periods is None:
+    if periods is None:
         return None
-    return np.asarray(inverse @ total.periods[total.periods.any(axis=(1, 2)), :-1] @ inverse)
+    return np.asarray(inverse @ periods.information[periods.information.any(axis=(1, 2))] @ inverse)
