@@ -169,6 +169,7 @@ def test_the_command_reports_plots_and_saves(tmp_path, monkeypatch, capsys):
         (FORMULA, None, {"site": None}, "two rows with the same 'date'"),
         (FORMULA, lambda r: r.assign(date=r.day / 2), {}, "whole numbers"),
         (FORMULA, lambda r: r.assign(date=r.day * 7), {}, "gap in the history"),
+        (FORMULA, lambda r: r.assign(date=r.date.dt.strftime("%Y%m%d").astype(int)), {}, "spell"),
         (FORMULA, None, {"random": "s(w)"}, "cannot be random"),
         (FORMULA, None, {"family": "ordinal"}, "no time="),
         (FORMULA, None, {"family": "conditional_logistic"}, "no time="),

@@ -73,6 +73,11 @@ def gathered(chunks: Iterable[Chunk], column: str, lags: Mapping[str, int]) -> S
             f"time={column!r} needs dates with no time of day, or whole numbers that count steps. "
             "For hours, give the number of hours since a start."
         )
+    if _spell_dates(time):
+        raise CommonCurveError(
+            f"time={column!r} holds numbers such as {first:.0f}, which spell dates and do not count "
+            "steps. Write days as 2024-12-31, or give the number of each month since a start."
+        )
     keys = site.astype(np.int64) * int(span) + (time - first).astype(np.int64)
     keys = keys[order := np.argsort(keys, kind="stable")]
     if len(repeats := np.flatnonzero(np.diff(keys) == 0)):
@@ -83,3 +88,12 @@ def gathered(chunks: Iterable[Chunk], column: str, lags: Mapping[str, int]) -> S
         )
     ordered = {label: each[order] for label, each in zip(lags, values, strict=True)}
     return Series(sites, float(first), int(span), keys, ordered, lags)
+
+
+def _spell_dates(time: Floats) -> bool:
+    """Whether all are of the form 20241231, or all of the form 202412."""
+    if not len(time):
+        return False
+    months, days = np.divmod(time, 100) if time.min() > 10**7 else (time, np.ones(1))
+    parts = (months // 100, 1800, 2200), (months % 100, 1, 12), (days, 1, 31)
+    return all(low <= each.min() and each.max() <= high for each, low, high in parts)

@@ -1,4 +1,4 @@
-"""Dates and durations as the times of `Surv(...)`, in days."""
+"""Dates and durations as the times of `Surv(...)` and `time=`, in days."""
 
 import re
 
