@@ -75,7 +75,7 @@ def gathered(chunks: Iterable[Chunk], column: str, lags: Mapping[str, int]) -> S
         )
     if _spell_dates(time):
         raise CommonCurveError(
-            f"time={column!r} holds numbers such as {first:.0f}, which spell dates and do not count "
+            f"time={column!r} holds numbers such as {first:.0f}, which spell dates and are not "
             "steps. Write days as 2024-12-31, or give the number of each month since a start."
         )
     keys = site.astype(np.int64) * int(span) + (time - first).astype(np.int64)

@@ -145,8 +145,8 @@ def _advice(text: str) -> str:
         return f"It gives only a bound. Replace it with the number to use. {AS_FACTOR}"
     if re.fullmatch(r"\d{1,4}(([-/.])\d\d?\2|[- ]?[A-Za-z]{3,9}[- ]?)\d{1,4}([ T]\d.*)?", text):
         return (
-            "Convert dates to a number, such as days since the start. Surv() and time= take them as "
-            f"2024-12-31. {AS_FACTOR}"
+            "Convert dates to a number, such as days since the start. Surv() and time= take them "
+            f"as 2024-12-31. {AS_FACTOR}"
         )
     if re.match(r"-?[\d.]+ (sec|min|hour|day|week|month|year)|-?\d+:\d\d", text):
         return f"Convert each duration to a number in your unit. {AS_FACTOR}"
