@@ -60,8 +60,9 @@ class Curve:
         self.multiplier = self.by if self.group is None else None
         whole = self.term.has_level or _is_shared(model, self.multiplier)
         self.centred = not whole and against is None
-        found = isinstance(reference, str)  # Unlike a given value, it has endless digits.
-        self._reference_text = exact(float(f"{self.reference or 0:.{4 if found else 17}g}"))
+        value = self.reference or 0  # One that was found, unlike one typed, has endless digits.
+        typed = float(f"{value:.12g}") == value
+        self._reference_text = exact(value if typed else float(f"{value:.4g}"))
         compared = reference is not None or against is not None
         self.ratio = model.family.wording.ratio if compared else None
         grid, spline = self._grid(), self.term.spline
