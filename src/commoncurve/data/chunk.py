@@ -1,7 +1,7 @@
 """Typed rows, as every site computation receives them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from commoncurve.linalg.arrays import Bools, Floats, Ints
+from commoncurve.model.history import History
 
 # The label of the only site, when neither a site column nor a mapping is given.
 ONLY_SITE = "all"
@@ -46,7 +47,8 @@ class Chunk:
     columns, shape (rows, columns), that a site adds to its own: the chosen sparse columns. `cache`
     holds what can be rebuilt from these rows in this order. `causes` has a few values of the
     columns that decide a timed event, as (column, value, whether that was in a row with the event).
-    Of stacked imputations, a chunk holds rows of one `imputation`.
+    Of stacked imputations, a chunk holds rows of one `imputation`. Each variable with lags is in
+    `histories` too.
     """
 
     site: Factor
@@ -59,6 +61,7 @@ class Chunk:
     extra: Floats | None = None
     causes: frozenset[tuple[str, str, bool]] = frozenset()
     imputation: str = ""
+    histories: dict[str, History] = field(default_factory=dict)
     cache: dict[object, Any] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
@@ -91,6 +94,7 @@ class Chunk:
             cluster=None if self.cluster is None else cut(self.cluster),
             imputation=self.imputation,
             extra=None if self.extra is None else some(self.extra),
+            histories={k: replace(h, latest=some(h.latest)) for k, h in self.histories.items()},
         )
 
 

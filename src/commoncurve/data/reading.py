@@ -38,7 +38,7 @@ from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.events import as_event, is_chosen
 from commoncurve.model.formula.dates import check_dates
 from commoncurve.model.formula.syntax import Formula, Variable
-from commoncurve.model.names import history_of, is_original
+from commoncurve.model.names import is_original
 from commoncurve.model.options import family_named
 
 # Qualtrics writes two rows under the header, and a row of units may follow.
@@ -146,19 +146,15 @@ def _chunk(part: Part, schema: Schema, columns: Mapping[str, Column], batch: Con
         causes.insert(0, ("the incomplete original", np.ones(len(batch.rows), bool)))
     if schema.weights is not None:
         causes.append(("zero weight", numbers[schema.weights] == 0))
-    values = {}
-    if (series := schema.series) and schema.time:
-        for name in series.lags:
-            values[history_of(name)] = history = series.history(name, site, numbers[schema.time])
-            causes.append((f"a gap in the history of {name}", np.isnan(history.sum(axis=1))))
+    histories = schema.series.histories(site, numbers[schema.time or ""]) if schema.series else {}
+    causes += [(f"a gap in the history of {k}", h.latest < 0) for k, h in histories.items()]
     kept, dropped = _drop(site, causes)
     if kept is not None:
-        values = {name: history[kept] for name, history in values.items()}
+        histories = {k: replace(h, latest=h.latest[kept]) for k, h in histories.items()}
         batch, site, cluster = batch.take(kept), site.take(kept), cluster and cluster.take(kept)
     numbers, labels, rows = batch.numbers, batch.labels, batch.rows
 
-    checker = RowChecker(part, rows)
-    factors = {}
+    checker, values, factors = RowChecker(part, rows), {}, {}
     for variable in schema.variables:
         if schema.is_level(variable):
             factors[variable.label] = labels[variable.columns[0]]
@@ -180,7 +176,7 @@ def _chunk(part: Part, schema: Schema, columns: Mapping[str, Column], batch: Con
         site, values, factors, rows, weights, cluster, dropped, imputation=batch.imputation
     )
     causes_seen = frozenset(_causes(schema, values, numbers, labels))
-    return replace(_observed(chunk, schema), causes=causes_seen)
+    return replace(_observed(chunk, schema), causes=causes_seen, histories=histories)
 
 
 def _causes(

@@ -6,13 +6,14 @@ rows are gathered first, those of rows that the fit leaves out among them.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.errors import CommonCurveError
-from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Bools, Floats, Ints
+from commoncurve.model.history import History
 from commoncurve.model.names import MAX_PERIODS
 
 # The label of a row's time among the numbers. No variable's begins with a space.
@@ -44,17 +45,27 @@ class Series:
         used, codes = np.unique(place, return_inverse=True)
         return Factor(codes.astype(np.int32), list(map(str, used.tolist())))
 
-    def history(self, label: str, site: Factor, time: Floats) -> Floats:
-        """Each row's values at the lags 0 to L, (rows, L + 1). A gap makes some of them NaN."""
-        lag, steps = self.lags[label], np.nan_to_num(time - self.first, nan=-1).astype(np.int64)
-        if len(self.keys) <= lag:
-            return np.full((len(time), lag + 1), np.nan)
-        numbers = np.array([*(self.sites.get(name, -1) for name in site.labels), -1])
-        keys = numbers[site.codes] * self.span + steps
-        start = np.searchsorted(self.keys, keys - lag).clip(max=len(self.keys) - lag - 1)
-        whole = (steps >= lag) & (self.keys[start] == keys - lag) & (self.keys[start + lag] == keys)
-        found = sliding_window_view(self.values[label], lag + 1)[:, ::-1][start]
-        found[~whole] = np.nan
+    def histories(self, site: Factor, time: Floats) -> dict[str, History]:
+        """Those of each variable with lags. Where a row's has a gap, its `latest` is -1."""
+        if not self.lags:
+            return {}
+        numbers = np.array([*(self.sites.get(name, -1) for name in site.labels), -1])[site.codes]
+        steps = np.nan_to_num(time - self.first, nan=-1).astype(np.int64)
+        place = np.searchsorted(self.keys, numbers * self.span + steps)
+        place[(steps < 0) | (numbers < 0)] = len(self.keys)
+        return {
+            label: History(self.values[label], np.where(self._whole[label][place], place, -1), lag)
+            for label, lag in self.lags.items()
+        }
+
+    @cached_property
+    def _whole(self) -> dict[str, Bools]:
+        """Whether each key has a value at every lag. One more entry stands for no key."""
+        found, place = {}, np.arange(len(self.keys))
+        begins = (np.diff(self.keys, prepend=-2) > 1) | (self.keys % self.span == 0)
+        for label, lag in self.lags.items():
+            start = np.where(np.isnan(self.values[label]), place + 1, place * begins)
+            found[label] = np.append(place - np.maximum.accumulate(start) >= lag, False)
         return found
 
 

@@ -5,6 +5,8 @@ of them to it. The part below the reference takes every higher value in a histor
 reference, and the part above every lower one. So the parts add up only roughly.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,6 @@ from commoncurve.inference.lags import Lagged
 from commoncurve.inference.prediction.new_rows import NewRows
 from commoncurve.inference.quantiles import check_level
 from commoncurve.linalg.arrow import batches
-from commoncurve.model.names import history_of
 
 PARTS = {"all": (-np.inf, np.inf), "below": (-np.inf, 0.0), "above": (0.0, np.inf)}
 
@@ -41,9 +42,10 @@ def attributable_table(term: Lagged, source: Source, level: float) -> pd.DataFra
             raise CommonCurveError(f"{response.label!r} has a negative count.")
         events, lost = events + counts.sum(), lost + sum(chunk.dropped.values())
         for some in batches(len(chunk), 8 * len(term.columns)):
-            history = chunk.numbers[history_of(label)][some]
+            history = chunk.take(some).histories[label].compact()
             for k, ends in enumerate(PARTS.values()):
-                design = term.of_histories(history.clip(*np.add(term.reference, ends)))
+                series = history.series.clip(*np.add(term.reference, ends))
+                design = term.of_histories(replace(history, series=series))
                 remaining = counts[some] * np.exp(-design @ fitted.estimate)
                 left[k] += remaining.sum()
                 gradients[k] += remaining @ design

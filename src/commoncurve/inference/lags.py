@@ -16,7 +16,7 @@ from commoncurve.inference.quantiles import check_level
 from commoncurve.inference.site_scores import summaries_of
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import batches
-from commoncurve.model.names import history_of
+from commoncurve.model.history import History
 from commoncurve.model.terms.base import Values
 from commoncurve.model.terms.lagged import LAG, CumulativeTerm, LagTerm
 
@@ -69,15 +69,18 @@ class Lagged:
         )
         return here - there
 
-    def of_histories(self, history: Floats) -> Floats:
-        """The same for whole histories (rows, lags), against the reference at every lag."""
-        history = np.vstack([history, np.full(history.shape[1], self.reference)])
-        shape, split = (len(self.columns), len(history)), self.curve.width
+    def of_histories(self, history: History) -> Floats:
+        """The same for whole histories, against the reference at every lag."""
+        lasting = History.lasting(np.array([self.reference]), history.lag)
+        return self._columns(history) - self._columns(lasting)
+
+    def _columns(self, history: History) -> Floats:
+        shape, split = (len(self.columns), len(history.latest)), self.curve.width
         index, value = np.empty(shape, np.int32), np.empty(shape)
-        values = Values({history_of(self.curve.label): history}, {}, {}, None)
+        values = Values({}, {}, {}, None, {self.curve.label: history})
         self.curve.fill(values, 0, index[:split], value[:split])
         self.spread.fill(values, 0, index[split:], value[split:])
-        return (value[:, :-1] - value[:, -1:]).T
+        return value.T
 
 
 def lag_table(

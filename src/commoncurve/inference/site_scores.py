@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from commoncurve.engine.fitting.estimate import Estimate, Summaries
-from commoncurve.engine.fitting.working import whole
+from commoncurve.engine.messages.rounds import whole
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank
 from commoncurve.linalg.arrays import Bools, Floats, Ints

@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 from msgspec import Struct
 from scipy.linalg.blas import dtrsm
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dpotrf, dpotri, dpstrf
 from scipy.sparse import csr_array
 
 from commoncurve.linalg.arrays import Floats, Ints
@@ -21,6 +21,8 @@ from commoncurve.linalg.packed import Layout
 RANK_TOLERANCE = 1e-11
 # Work on stacks of sites goes in batches of about this many numbers.
 BATCH_NUMBERS = 2_000_000
+# From this size, a Cholesky factor of each matrix is quicker than the eigenvectors of a stack.
+FACTORED = 16
 
 
 @dataclass(frozen=True)
@@ -116,18 +118,19 @@ class Schur:
 
 
 def eliminate(
-    gram: Arrow, rhs: Floats, site_penalty: Floats | float = 0.0, prior: SitePrior | None = None
+    gram: Arrow, rhs: Floats, site_penalty: Floats | None = None, prior: SitePrior | None = None
 ) -> Schur:
     """Solve each site for its own coefficients, given theta. `rhs` is [Z X]'Wy, (m, K + q).
 
     A = sum(Z'WZ - Z'WX C X'WZ) and b = sum(Z'Wy - Z'WX C X'Wy), with C as in `SiteRegressions`.
     """
     (mixed, own), common = gram.blocks, gram.common
+    penalised = own if site_penalty is None else own + site_penalty
     if prior is None:
-        inverse, null, rank = generalised_inverse(own + site_penalty)
+        inverse, null, rank = generalised_inverse(penalised)
         edf = rank.astype(float)
     else:
-        inverse, null, rank = shrunken_inverse(own + site_penalty, prior)
+        inverse, null, rank = shrunken_inverse(penalised, prior)
         edf = np.einsum("jik,jik->j", inverse, own)
     z_on_x, y_on_x = times(inverse, mixed), np.einsum("jik,jk->ji", inverse, rhs[:, common:])
     matrix = gram.layout.leading(gram.values.sum(axis=0), common) - summed_products(mixed, z_on_x)
@@ -153,6 +156,21 @@ def scaled_eigh(matrix: Floats, squares: Floats | None = None) -> tuple[Floats, 
 
 def generalised_inverse(gram: Floats) -> tuple[Floats, Floats, Ints]:
     """Return an inverse, the null directions and the rank, whatever the columns' scales."""
+    if (size := gram.shape[-1]) < FACTORED or gram.ndim != 3:
+        return _spectral_inverse(gram)
+    inverse, null, rank = np.empty(gram.shape), np.zeros(gram.shape), np.full(len(gram), size)
+    for j, matrix in enumerate(gram):
+        root, failed = dpotrf(matrix)
+        upper = root if failed else dpotri(root, overwrite_c=True)[0]
+        # The trace of the scaled inverse, times the size, is at least the condition number.
+        if failed or not RANK_TOLERANCE * size * (upper.diagonal() @ matrix.diagonal()) < 1:
+            inverse[j], null[j], rank[j] = _spectral_inverse(matrix)
+        else:
+            np.fill_diagonal(np.add(upper, upper.T, out=inverse[j]), upper.diagonal())
+    return inverse, null, rank
+
+
+def _spectral_inverse(gram: Floats) -> tuple[Floats, Floats, Ints]:
     present = np.einsum("...ii->...i", gram) > 0
     values, vectors, scale = scaled_eigh(gram)
     kept = values > RANK_TOLERANCE * np.maximum(values[..., -1:], 1.0)

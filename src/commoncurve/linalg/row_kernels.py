@@ -4,6 +4,8 @@ They take the rows in runs of one group, which begin at `starts`. The first `ban
 fours. `order` lists the others, with the `steady` ones first, and is unsigned like `starts`.
 A slot is steady if it keeps one column through each run. Products of such slots are taken eight
 rows at a time, those with a band four columns at a time, and only the rest one by one.
+The first in `order` may have adjacent columns, before all the others. Any `row` has room for them,
+and they are copied there to be taken in fours too.
 """
 
 import numpy as np
@@ -96,27 +98,43 @@ def add_outer(
     value: Floats,
     order: Ints,
     steady: int,
+    row: Floats | None,
 ) -> None:
     """The products among the slots in `order`."""
     for t in range(U(len(starts) - 1)):
         start, stop, j = starts[t], starts[t + ONE], U(group[starts[t]])
         middle = stop - (stop - start) % EIGHT
-        for p in range(U(steady if middle > start else 0)):
-            a = order[p]
+        for p in range(U(0), U(steady if middle > start else 0), TWO):
+            both = p + ONE < U(steady)  # Two slots against two. An odd one stands in for its pair.
+            a, b = order[p], order[p + U(both)]
+            of_a, of_b = offsets[U(index[a, start])], offsets[U(index[b, start])]
             for q in range(U(0), p + ONE, TWO):
-                b, c = order[q], order[q + U(q < p)]
-                with_b = with_c = eight_zeros()
+                c, d = order[q], order[q + U(q < p or both)]
+                ac = ad = bc = bd = eight_zeros()
                 for i in range(start, middle, EIGHT):
-                    weighted = eight_from(weight, (i,)) * eight_from(value, (a, i))
-                    with_b += weighted * eight_from(value, (b, i))
-                    with_c += weighted * eight_from(value, (c, i))
-                row = offsets[U(index[a, start])]
-                out[j, U(row + index[b, start])] += total(with_b)
-                out[j, U(row + index[c, start])] += total(with_c) if q < p else 0.0
+                    first = eight_from(weight, (i,)) * eight_from(value, (a, i))
+                    second = eight_from(weight, (i,)) * eight_from(value, (b, i))
+                    left, right = eight_from(value, (c, i)), eight_from(value, (d, i))
+                    ac, ad = ac + first * left, ad + first * right
+                    bc, bd = bc + second * left, bd + second * right
+                out[j, U(of_a + index[c, start])] += total(ac)
+                if q < p:
+                    out[j, U(of_a + index[d, start])] += total(ad)
+                if both:
+                    out[j, U(of_b + index[c, start])] += total(bc)
+                    out[j, U(of_b + index[d, start])] += total(bd)
         for i in range(start if steady < len(order) else middle, stop):
+            if row is not None:
+                for q in range(U(len(row))):
+                    row[q] = value[order[q], i]
             for p in range(U(steady if i < middle else 0), U(len(order))):
                 one, scaled = index[order[p], i], weight[i] * value[order[p], i]
-                for q in range(p + ONE):
+                fours = U(0)
+                if row is not None:
+                    at, fours = offsets[U(one)] + index[order[0], i], min(p - p % FOUR, U(len(row)))
+                    for q in range(U(0), fours, FOUR):
+                        add_at(out, (j, U(at) + q), scaled * four_from(row, (q,)))
+                for q in range(fours, p + ONE):
                     other = index[order[q], i]
                     high = one if one > other else other
                     out[j, U(offsets[U(high)] + one + other - high)] += scaled * value[order[q], i]
@@ -133,25 +151,35 @@ def add_forms(
     value: Floats,
     order: Ints,
     steady: int,
+    row: Floats | None,
 ) -> None:
     """Add half of each row's form in the slots in `order`."""
     for t in range(U(len(starts) - 1)):
         start, stop, j = starts[t], starts[t + ONE], U(group[starts[t]])
         middle = stop - (stop - start) % EIGHT
         for p in range(U(steady if middle > start else 0)):
-            a, row = order[p], offsets[U(index[order[p], start])]
+            a, at = order[p], offsets[U(index[order[p], start])]
             for q in range(U(0), p + ONE, TWO):
                 b, c = order[q], order[q + U(q < p)]
-                of_b = matrices[j, U(row + index[b, start])] * (0.5 if b == a else 1.0)
-                of_c = matrices[j, U(row + index[c, start])] * (0.5 if c == a else 1.0) * (q < p)
+                of_b = matrices[j, U(at + index[b, start])] * (0.5 if b == a else 1.0)
+                of_c = matrices[j, U(at + index[c, start])] * (0.5 if c == a else 1.0) * (q < p)
                 for i in range(start, middle, EIGHT):
                     both = of_b * eight_from(value, (b, i)) + of_c * eight_from(value, (c, i))
                     add_at(out, (i,), both * eight_from(value, (a, i)))
         for i in range(start if steady < len(order) else middle, stop):
+            if row is not None:
+                for q in range(U(len(row))):
+                    row[q] = value[order[q], i]
             for p in range(U(steady if i < middle else 0), U(len(order))):
                 one, entry = index[order[p], i], value[order[p], i]
-                part = 0.5 * entry * matrices[j, U(offsets[U(one)] + one)]
-                for q in range(p):
+                part, fours = 0.5 * entry * matrices[j, U(offsets[U(one)] + one)], U(0)
+                if row is not None:
+                    at, fours = offsets[U(one)] + index[order[0], i], min(p - p % FOUR, U(len(row)))
+                    sums = four(0.0, 0.0, 0.0, 0.0)
+                    for q in range(U(0), fours, FOUR):
+                        sums += four_from(matrices, (j, U(at) + q)) * four_from(row, (q,))
+                    part += total(sums)
+                for q in range(fours, p):
                     other = index[order[q], i]
                     high = one if one > other else other
                     part += (

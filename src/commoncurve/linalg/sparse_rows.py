@@ -12,6 +12,8 @@ from commoncurve.linalg.groups import Groups
 
 # With so many moving slots, it pays to find runs of this mean length in which they are steady.
 MANY_MOVING, LONG_RUN = 4, 32
+# Fewer steady slots than this gain less from being taken in fours than that costs.
+MANY_ADJACENT = 16
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,14 @@ class SparseRows:
         """Add weight * u to each group's vector."""
         row_kernels.add_rows(out, self._summed(weight), *self._arrays, *self._order)
 
+    def add_each(self, out: Floats) -> None:
+        """Add each u to its own row of `out` (rows, columns)."""
+        first, count, rows = self.slots.banded, self._adjacent, np.arange(len(out))
+        if count:
+            out[:, self.index[first, 0] :][:, :count] += self.value[first : first + count].T
+        for slot in *range(first), *range(first + count, len(self.index)):
+            out[rows, self.index[slot]] += self.value[slot]
+
     def times(self, vectors: Floats) -> Floats:
         """Return u'v for each row, with its group's vector v."""
         out = np.zeros(self.value.shape[1])
@@ -101,14 +111,14 @@ class SparseRows:
         weight = self._summed(weight)
         for band in self._bands(offsets):
             row_kernels.add_band_outer(out, offsets, weight, *band)
-        row_kernels.add_outer(out, offsets, weight, *self._arrays, *self._order)
+        row_kernels.add_outer(out, offsets, weight, *self._arrays, *self._order, self._room)
 
     def forms(self, matrices: Floats, offsets: Ints) -> Floats:
         """Return u'Mu for each row, with its group's packed matrix M."""
         halves, matrices = np.zeros(self.value.shape[1]), ascontiguousarray(matrices)
         for band in self._bands(offsets):
             row_kernels.add_band_forms(halves, matrices, offsets, *band)
-        row_kernels.add_forms(halves, matrices, offsets, *self._arrays, *self._order)
+        row_kernels.add_forms(halves, matrices, offsets, *self._arrays, *self._order, self._room)
         return self._repeated(np.add(halves, halves, out=halves))
 
     def add_influence(
@@ -146,6 +156,18 @@ class SparseRows:
     def _order(self) -> tuple[Ints, int]:
         order, steady = self.slots.order
         return (order, steady) if self.groups.cuts is None else (np.sort(order), len(order))
+
+    @cached_property
+    def _adjacent(self) -> int:
+        """How many steady slots follow the bands with adjacent columns, in whole fours."""
+        if (still := (*self.slots.steady, False).index(False)) < MANY_ADJACENT:
+            return 0
+        columns = self.index[self.slots.banded :][:still, :1].ravel()
+        return int(np.count_nonzero(columns - columns[:1] == np.arange(len(columns))) // 4 * 4)
+
+    @property
+    def _room(self) -> Floats | None:
+        return np.empty(self._adjacent) if self._adjacent else None
 
     @property
     def _arrays(self) -> tuple[Ints, Ints, Ints, Floats]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.jit import kernel
-from commoncurve.linalg.lanes import four_from, lane
-from commoncurve.linalg.row_kernels import ONE, U
+from commoncurve.linalg.lanes import eight_from, eight_zeros, four_from, lane
+from commoncurve.linalg.row_kernels import FOUR, ONE, THREE, TWO, U
 
 
 @kernel
@@ -57,21 +57,24 @@ def fill_splines(
 
 
 @kernel
-def add_lagged(out: Floats, sums: Floats, first: Ints, heights: Floats, weights: Floats) -> None:
-    """Sum the cubic B-splines of each row's lags, times `weights` (lags, J), into (size * J, rows).
+def fill_lagged(out: Floats, edges: Ints, latest: Ints, heights: Floats, weights: Floats) -> None:
+    """Write out[k * J + j, i], the sum over lags l of heights[k, latest[i] - l] * weights[l, j].
 
-    `first` and `heights` (4, rows * lags) have each row's lags together. `sums` is room for one
-    row.
+    Between `edges` lie up to eight rows, whose `latest` rise by one. `heights` has room to read
+    eight from each of those, and its functions are padded to fours.
     """
     lags, width = U(weights.shape[0]), U(weights.shape[1])
-    for i in range(U(out.shape[1])):
-        for k in range(U(len(sums))):
-            sums[k] = 0.0
-        for lag in range(lags):
-            at = i * lags + lag
-            for a in range(U(4)):
-                height, start = heights[a, at], (U(first[at]) + a) * width
-                for j in range(width):
-                    sums[start + j] += height * weights[lag, j]
-        for k in range(U(len(sums))):
-            out[k, i] = sums[k]
+    for k in range(U(0), U(len(heights)), FOUR):
+        for j in range(width):
+            for t in range(U(len(edges) - 1)):
+                a = b = c = d = eight_zeros()
+                for lag in range(lags):
+                    at, weight = U(latest[edges[t]]) - lag, weights[lag, j]
+                    a += weight * eight_from(heights, (k, at))
+                    b += weight * eight_from(heights, (k + ONE, at))
+                    c += weight * eight_from(heights, (k + TWO, at))
+                    d += weight * eight_from(heights, (k + THREE, at))
+                for slot in range(k * width + j, min((k + FOUR) * width, U(len(out))), width):
+                    for i in range(U(edges[t + ONE] - edges[t])):
+                        out[slot, U(edges[t]) + i] = lane(a, i)
+                    a, b, c = b, c, d

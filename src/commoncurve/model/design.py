@@ -170,6 +170,13 @@ class Design:
         return np.repeat([term.random for term in own], [term.width for term in own]).astype(bool)
 
     @cached_property
+    def splined(self) -> Bools:
+        """Marks those of `ns()` among a site's own columns."""
+        own = [term for term in self.terms if term.scope == "site"]
+        marks = [isinstance(term, LinearTerm) and term.kind == "spline" for term in own]
+        return np.repeat(marks, [term.width for term in own]).astype(bool)
+
+    @cached_property
     def correlated(self) -> Ints:
         """The places of those that have a full covariance: the linear ones, and curves' lines."""
         lines = [at.start - self.common + k for t, at in self.site_curves for k in range(t.lines)]

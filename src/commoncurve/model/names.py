@@ -15,11 +15,6 @@ EACH_PERIOD = "(period)"
 MAX_PERIODS = 16
 
 
-def history_of(label: str) -> str:
-    """The key of a variable's values at each lag, (rows, lags), among a chunk's numbers."""
-    return f"{label}{JOINT}lags"
-
-
 def check_names(names: Iterable[str]) -> None:
     """Refuse a column called like a term's coefficient, such as `(Intercept)` or `sex[T.F]`."""
     for name, count in Counter(names).items():

@@ -74,6 +74,7 @@ def minimise(sites: Sites[Fit, Sums], solved: Fit, tune: bool = True) -> Exchang
             solved, choosing = sites.solve(sums, last, True, late), True
         tuned_for = solved.noise if choosing else tuned_for
         reshaping = solved.reshaping if tune and not late else None
+        del last  # Its sums would be a third set, while the next are made.
         if sites.settled(solved, late) and reshaping is None:
             return solved
     raise CommonCurveError(

@@ -27,7 +27,8 @@ def needs_pooling(solution: Solution) -> bool:
     """Whether expansions at the sites' own estimates could bias a sum over them.
 
     With q coefficients and I events of information, a site's predictor has a mean squared error of
-    q / I. Its score is then off by at most half of that times I, beside an SD of sqrt(I).
+    q / I. Its score is then off by at most half of that times I, beside an SD of sqrt(I). The
+    coefficients of `ns()` are not compared, so they are neither counted nor pooled.
     """
     working, model = solution.working, solution.plan.model
     if model.extra or len(solution.plan.names) < 2:
@@ -37,7 +38,8 @@ def needs_pooling(solution: Solution) -> bool:
         return False
     events = working.information * working.discount / solution.site_noise.noise
     events *= model.family.unit**2
-    return np.sqrt((working.newton.schur.sites.rank**2 / events).sum()) / 2 > NEGLIGIBLE_BIAS
+    compared = (working.newton.schur.sites.rank - model.design.splined.sum()).clip(0)
+    return bool(np.sqrt((compared**2 / events).sum()) / 2 > NEGLIGIBLE_BIAS)
 
 
 def pooled_steps(solution: Solution) -> Callable[[Solution], Linearisation]:
@@ -45,7 +47,7 @@ def pooled_steps(solution: Solution) -> Callable[[Solution], Linearisation]:
     plan, working = solution.plan, solution.working
     design = plan.model.design
     own = np.s_[:, design.own_names, design.own_names]
-    slopes = design.constant[design.common :] == 0
+    slopes = (design.constant[design.common :] == 0) & ~design.splined
     maps = design.uncentre(plan.setup.shifts)[own][:, slopes]
     squares = np.einsum("jii->i", working.newton.gram.blocks[1]) / working.information.sum()
     precision = POOLING_EVENTS * design.leverage_arms(squares)[slopes] ** 2

@@ -9,13 +9,14 @@ from commoncurve.engine.fitting.noise import pseudo_events
 from commoncurve.engine.fitting.plan import Reshaping
 from commoncurve.engine.fitting.quadrature import posterior
 from commoncurve.engine.fitting.solution import SitesSolved
-from commoncurve.engine.fitting.working import Working, expand, whole
+from commoncurve.engine.fitting.working import Working, expand
 from commoncurve.engine.messages.exchange import Exchange
 from commoncurve.engine.messages.rounds import (
     BiasReduction,
     Linearisation,
     Point,
     SiteValues,
+    whole,
 )
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Bools, Floats

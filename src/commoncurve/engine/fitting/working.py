@@ -19,6 +19,7 @@ from commoncurve.engine.messages.rounds import (
     ProductsRequest,
     SiteProducts,
     SiteValues,
+    whole,
 )
 from commoncurve.engine.messages.totals import WorkingTotals
 from commoncurve.linalg.arrays import Floats
@@ -199,8 +200,3 @@ def expand(
         return found
     means, common = reply.total.columns / plan.rows.sum(), plan.model.design.common
     return Working(plan, at, reply.local, reply.total.shape_sums, means[:common], means[common:])
-
-
-def whole(pieces: Floats) -> Floats:
-    """Sum an array over each site's random pieces."""
-    return pieces[:, 0] if pieces.shape[1] == 1 else pieces.sum(axis=1)

@@ -214,3 +214,8 @@ class ProductTotals(Total, frozen=True, kw_only=True):
 class Products(Message, frozen=True, kw_only=True):
     total: ProductTotals
     local: SiteProducts
+
+
+def whole(pieces: Floats) -> Floats:
+    """Sum an array over each site's random pieces."""
+    return pieces[:, 0] if pieces.shape[1] == 1 else pieces.sum(axis=1)

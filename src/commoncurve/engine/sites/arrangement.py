@@ -58,7 +58,7 @@ def _by_cells(model: Model, chunk: Chunk) -> Ints | None:
     cell = np.ravel_multi_index([f.codes for f in factors], [len(chunk.site.labels), *sizes])
     if cell.max() >= len(chunk) or np.count_nonzero(np.bincount(cell)) * LONG_RUN > len(chunk):
         return _by_site(chunk)
-    return gathered_places(cell)
+    return gathered_places(cell) if (cell[1:] < cell[:-1]).any() else None
 
 
 def _by_site(chunk: Chunk) -> Ints | None:

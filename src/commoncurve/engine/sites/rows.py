@@ -192,6 +192,7 @@ def recode(model: Model, names: Directory, chunk: Chunk) -> Chunk:
         cluster=chunk.cluster,
         extra=chunk.extra,
         imputation=chunk.imputation,
+        histories=chunk.histories,
         cache=chunk.cache.setdefault(recode, {}),
     )
     return with_derived(model, recoded, model.derived.keys() & chunk.numbers.keys())
@@ -312,7 +313,7 @@ def build_rows(
 def values_of(chunk: Chunk) -> Values:
     """A recoded chunk's variables, with none centred."""
     codes = {label: factor.codes for label, factor in chunk.factors.items()}
-    return Values(numbers=chunk.numbers, codes=codes, means={}, selected=chunk.extra)
+    return Values(chunk.numbers, codes, {}, chunk.extra, chunk.histories)
 
 
 def _design(

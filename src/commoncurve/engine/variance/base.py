@@ -18,7 +18,7 @@ from commoncurve.engine.messages.residuals import (
     ResidualTotals,
     SiteResiduals,
 )
-from commoncurve.engine.messages.rounds import Point
+from commoncurve.engine.messages.rounds import Point, whole
 from commoncurve.engine.reml.doubt import smoothness_covariance
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
@@ -155,7 +155,7 @@ class Variance:
     ) -> Meat:
         """The meat of independent sites, from each one's matrix packed by `layout`."""
         z_on_x = request.sites.z_on_x
-        each = Arrow(layout, reply.local.meat.sum(axis=1), request.model.design.common)
+        each = Arrow(layout, whole(reply.local.meat), request.model.design.common)
         blocks = each.total(z_on_x), each.blocks[1], each.crossed(z_on_x)
         return Meat(point, reply, layout, *blocks, None, self)
 

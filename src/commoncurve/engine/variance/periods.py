@@ -19,6 +19,7 @@ from commoncurve.engine.variance.base import Meat
 from commoncurve.engine.variance.cells import CellSums
 from commoncurve.engine.variance.clustered import Clustered
 from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.groups import members
 from commoncurve.model.names import MAX_PERIODS
 
 if TYPE_CHECKING:
@@ -44,8 +45,8 @@ class PeriodSums(CellSums):
         cluster, left = scores.rows.chunk.cluster, self._left(scores.rows)
         assert cluster is not None
         score, root = found.score, np.sqrt(found.information)
-        for code in np.unique(cluster.codes):
-            at, period = cluster.codes == code, int(cluster.labels[code])
+        for code, at in members(cluster.codes):
+            period = int(cluster.labels[code])
             self._periods.scores[period] += score[at] @ (rows := left[at])
             rows *= root[at, None]
             self._periods.information[period] += rows.T @ rows
@@ -62,9 +63,9 @@ class PeriodSums(CellSums):
         x = csr_array(
             (-rows.value[rows.own :].T.ravel(), columns.T.ravel(), starts), (count, sites * own)
         )
-        left = np.zeros((common, count))
-        np.put_along_axis(left, rows.index[: rows.own], rows.value[: rows.own], axis=0)
-        return np.asarray(x @ self._z_on_x.reshape(sites * own, common) + left.T)
+        left = np.asarray(x @ self._z_on_x.reshape(sites * own, common))
+        rows.design.part(slice(rows.own)).add_each(left)
+        return left
 
 
 class Periods(Clustered):

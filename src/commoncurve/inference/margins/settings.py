@@ -17,7 +17,7 @@ from commoncurve.linalg.arrays import Ints
 from commoncurve.model.design import Model
 from commoncurve.model.formula.expression import columns_of, evaluate, used_as_numbers
 from commoncurve.model.formula.syntax import Expression, Formula, Variable
-from commoncurve.model.names import history_of
+from commoncurve.model.history import History
 
 # Every setting costs a prediction of every row, so their combinations are limited.
 MAX_SETTINGS = 2000
@@ -122,10 +122,11 @@ class Setter:
                 factors[variable.label] = Factor(recoded[values.astype(int)], levels)
             else:
                 numbers[variable.label] = values
-        for name, lag in self._model.formula.lags.items():  # A set value holds at every lag.
-            numbers.setdefault(history_of(name), numbers[name][:, None].repeat(lag + 1, axis=1))
+        lags = [item for item in self._model.formula.lags.items() if item[0] not in chunk.histories]
+        histories = chunk.histories | {k: History.lasting(numbers[k], lag) for k, lag in lags}
+        chunk = replace(chunk, numbers=numbers, factors=factors, histories=histories)
         derived = [variable.label for variable in self._computed if variable.derived]
-        return with_derived(self._model, replace(chunk, numbers=numbers, factors=factors), derived)
+        return with_derived(self._model, chunk, derived)
 
     def _find_leaves(self, expression: Expression) -> None:
         if isinstance(expression, tuple) and expression[0] != "is":

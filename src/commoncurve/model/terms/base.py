@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.model.history import History
 from commoncurve.model.smooths.basis import Basis
 
 
@@ -16,13 +17,14 @@ class Values:
     """Some rows' variables by label: `numbers`, and factors as `codes` in the model's levels.
 
     `means` has the mean at each row's site of the variables that are centred, and `selected`
-    (rows, columns) the sparse columns that its site chose.
+    (rows, columns) the sparse columns that its site chose. Lagged variables have `histories`.
     """
 
     numbers: Mapping[str, Floats]
     codes: Mapping[str, Ints]
     means: Mapping[str, Floats]
     selected: Floats | None
+    histories: Mapping[str, History] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

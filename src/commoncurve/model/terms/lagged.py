@@ -16,9 +16,9 @@ import numpy as np
 
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
-from commoncurve.linalg.spline_kernels import add_lagged
+from commoncurve.linalg.spline_kernels import fill_lagged
 from commoncurve.model.formula.syntax import Joint, Smooth
-from commoncurve.model.names import history_of
+from commoncurve.model.history import History
 from commoncurve.model.smooths.basis import Basis, Candidates, Setting
 from commoncurve.model.smooths.knots import place_breaks
 from commoncurve.model.smooths.margin import margin_basis
@@ -41,12 +41,17 @@ def spread_over_lags(smooth: Smooth) -> Joint:
 
 
 def _fill(
-    spline: Spline, history: Floats, weights: Floats, start: int, index: Ints, value: Floats
+    spline: Spline, history: History, weights: Floats, start: int, index: Ints, value: Floats
 ) -> None:
-    """Column i * J + j is the sum over lags l of B_i(history[:, l]) * weights[l, j]."""
-    places, heights = np.empty((4, history.size), np.int32), np.empty((4, history.size))
-    fill_spline(spline, history.ravel(), 0, places, heights)
-    add_lagged(value, np.empty(len(value)), places[0], heights, weights)
+    """Column i * J + j is the sum over lags l of B_i(the value at lag l) * weights[l, j]."""
+    history = history.compact()
+    series, latest = history.series, history.latest
+    places, heights = np.empty((4, len(series)), np.int32), np.empty((4, len(series)))
+    fill_spline(spline, series, 0, places, heights)
+    dense = np.zeros((-(-spline.size // 4) * 4, len(series) + 7))
+    dense[places, np.arange(len(series))] = heights
+    begins = (np.arange(len(latest)) % 8 == 0) | (np.diff(latest, prepend=0) > 1)
+    fill_lagged(value, np.flatnonzero(np.append(begins, True)), latest, dense, weights)
     index[:] = np.arange(start, start + len(index), dtype=np.int32)[:, None]
 
 
@@ -69,7 +74,7 @@ class CumulativeTerm(SmoothTerm, frozen=True, kw_only=True):
 
     def fill(self, values: Values, start: int, index: Ints, value: Floats) -> None:
         weights = np.full((self.lag + 1, 1), 1 / (self.lag + 1))
-        _fill(self.spline, values.numbers[history_of(self.label)], weights, start, index, value)
+        _fill(self.spline, values.histories[self.label], weights, start, index, value)
 
 
 class LagTerm(JointTerm, frozen=True, kw_only=True):
@@ -115,7 +120,7 @@ class LagTerm(JointTerm, frozen=True, kw_only=True):
         return 1
 
     def fill(self, values: Values, start: int, index: Ints, value: Floats) -> None:
-        history = values.numbers[history_of(self.variables[0])]
+        history = values.histories[self.variables[0]]
         _fill(self.spline, history, self.along, start, index, value)
 
     def contrast(self, points: Mapping[str, Floats]) -> Floats:

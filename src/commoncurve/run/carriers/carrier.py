@@ -134,7 +134,8 @@ class Carrier:
 
     @property
     def _roomy(self) -> bool:
-        return self._rows.total() * len(self._schema.narrow) <= ROOMY_NUMBERS
+        earlier = sum(self._schema.series.lags.values()) if self._schema.series else 0
+        return self._rows.total() * (len(self._schema.narrow) + earlier) <= ROOMY_NUMBERS
 
     def _note(self, survey: Message) -> int:
         assert isinstance(survey, Survey)
