@@ -1,6 +1,7 @@
 """Distributed lags and `ns()`, against dense fits whose columns are built here."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from functools import cache
 
 import matplotlib
@@ -14,10 +15,18 @@ from scipy.interpolate import BSpline, CubicSpline
 
 import commoncurve as cc
 from commoncurve import cli
+from study import studies
+from validation import network
 from validation.lags import Cell, figures, read_temperatures
 
 FORMULA = "y ~ s(w, lag=5) + ns(day, df=8)"
 OPTIONS = {"site": "city", "time": "date", "family": "poisson"}
+CODEBOOK = {
+    "date": {"range": [date(2001, 1, 1), "2002-02-04"]},
+    "day": {"range": [0, 399]},
+    "w": {"range": [-10, 30]},
+    "y": {"range": [0, 1000]},
+}
 
 
 def days(count=400):
@@ -25,9 +34,9 @@ def days(count=400):
     day, city = np.tile(np.arange(count), 3), np.repeat(list("abc"), count)
     w = 10 + 5 * np.sin(day / 58) + rng.normal(0, 3, len(day))
     rate = 4 + 0.002 * (w - 12) ** 2 + 0.01 * np.roll(w, 2) + 0.1 * np.cos(day / 58)
-    date = pd.Timestamp("2001-01-01") + pd.to_timedelta(day, "D")
+    dates = pd.Timestamp("2001-01-01") + pd.to_timedelta(day, "D")
     return pd.DataFrame(
-        {"city": city, "day": day, "date": date, "w": w, "y": rng.poisson(np.exp(rate))}
+        {"city": city, "day": day, "date": dates, "w": w, "y": rng.poisson(np.exp(rate))}
     )
 
 
@@ -153,8 +162,11 @@ def test_the_command_reports_plots_and_saves(tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     days().to_csv("rows.csv", index=False)
     given = "rows.csv --site city --time date --family poisson --reference minimum --out out"
+    given += " --attributable"
     cli.app(["fit", FORMULA, *given.split()], standalone_mode=False)
-    assert "The effect of w at each lag" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "The effect of w at each lag" in printed and "Events due to w" in printed
+    assert_allclose(pd.read_csv("out/attributable.csv").upper, fitted().attributable(days()).upper)
     fit = cc.load("out/fit.json")
     assert_allclose(pd.read_csv("out/surface.csv"), fit.surface(reference="minimum"), rtol=1e-6)
     assert_allclose(fit.attributable(days(), 12).upper, fitted().attributable(days(), 12).upper)
@@ -170,7 +182,8 @@ def test_the_command_reports_plots_and_saves(tmp_path, monkeypatch, capsys):
         (FORMULA, lambda r: r.assign(date=r.day / 2), {}, "whole numbers"),
         (FORMULA, lambda r: r.assign(date=r.day * 7), {}, "gap in the history"),
         (FORMULA, lambda r: r.assign(date=r.date.dt.strftime("%Y%m%d").astype(int)), {}, "spell"),
-        (FORMULA, None, {"random": "s(w)"}, "cannot be random"),
+        (FORMULA, None, {"random": "ns(day, df=8)"}, "cannot be random"),
+        ("y ~ s(w, lag=3) + (1 + s(w) | g)", lambda r: r.assign(g=r.day % 7), {}, "only by site"),
         (FORMULA, None, {"family": "ordinal"}, "no time="),
         (FORMULA, None, {"family": "conditional_logistic"}, "no time="),
         ("Surv(y, w > 9) ~ s(day, lag=3)", None, {"family": "cox"}, "no time="),
@@ -210,3 +223,67 @@ def test_attributable_events_need_a_log_link_and_lags():
     ):
         with pytest.raises(cc.CommonCurveError, match=message):
             cc.fit(formula, days(), **OPTIONS | {"family": family}).attributable(days())
+
+
+def test_random_curves_are_the_penalised_fit_at_their_variances(tmp_path):
+    """With every column built here from shifted rows, and the fit's own covariance as the prior."""
+    rows = days()
+    rows["y"] = np.log(rows.y) + 0.02 * (rows.w - 12).clip(0) * (rows.city == "a")
+    formula = "y ~ s(w, lag=2, k=4, penalty=0) + ns(day, df=8)"
+    cc.fit(formula, rows, site="city", time="day", random="s(w)").save(tmp_path / "fit.json")
+    fit = cc.load(tmp_path / "fit.json")
+    used, common, season, _ = dense(fit, rows, "w", 2, [0, 1, 2], 8)
+    (term, _), prior = fit.estimate.model.design.site_curves[0], fit.estimate.random.prior
+    shapes = BSpline(term.spline.from_unit(term.spline.knots), term.transform, 3)
+    earlier = [shapes(rows.groupby("city").w.shift(k)[used.index]) for k in range(3)]
+    root = prior.root[-term.width :]
+    random = np.einsum("lik,lj->ijk", earlier, term.along).reshape(len(used), -1) @ root
+    marks = [(used.city == city).values[:, None] for city in "abc"]
+    design = np.hstack([common, *(season * m for m in marks), *(random * m for m in marks)])
+    ridge = np.eye(design.shape[1])[-3 * root.shape[1] :]
+    beta = np.linalg.lstsq(np.vstack([design, ridge]), np.r_[used.y, 0 * ridge[:, 0]])[0]
+    assert_allclose(fit.predict(rows)[used.index], design @ beta, atol=1e-7)
+    # A city's curve is what a lasting value does to its predictions.
+    own = rows.query("city == 'a'")
+    rise = (fit.predict(own.assign(w=18.0)) - fit.predict(own.assign(w=12.0)))[-1]
+    assert fit.curve([18], reference=12, site="a").estimate[0] == pytest.approx(rise)
+    assert fit.variance_components().p_value[0] < 0.05 and "Variation" in fit.summary()
+
+
+@pytest.mark.parametrize("options", [{}, {"random": "s(w)"}, {"vcov": "model"}])
+def test_an_exact_study_is_the_fit(options, tmp_path):
+    sites = {city: rows.sample(frac=1, random_state=0) for city, rows in days().groupby("city")}
+    sites["b"] = sites["b"].query("day > 30 and day != 100")
+    options |= {"time": "date", "family": "poisson"}
+    found = studies.run(tmp_path, sites, FORMULA, codebook=CODEBOOK, **options)
+    expected = cc.fit(FORMULA, sites, **options)
+    for lag in None, [0, 3]:
+        ours, theirs = (f.curve([3, 18], reference=12, lag=lag) for f in (found, expected))
+        assert (abs(np.log(ours.estimate / theirs.estimate)) < 0.01 * theirs.se).all()
+        assert_allclose(
+            ours[["se", "lower", "band_upper"]], theirs[["se", "lower", "band_upper"]], 0.01
+        )
+    assert found.n_used == expected.n_used and found.summary()
+    assert found.estimate.clusters == expected.estimate.clusters
+    assert_allclose(found.attributable(sites, 12).se, expected.attributable(sites, 12).se, 0.01)
+
+
+@pytest.mark.parametrize(
+    "change, options, message",
+    [
+        ({}, {"exact": False}, "private study cannot have time="),
+        ({"date": {"levels": ["a", "b"]}}, {}, "needs a range"),
+        ({"date": {"range": ["2001-01-02", "2002-02-04"]}}, {}, "1 of its 400 values"),
+    ],
+)
+def test_a_studys_refusals(change, options, message):
+    options = {"exact": True, "time": "date", "family": "poisson"} | options
+    with pytest.raises(cc.CommonCurveError, match=message):
+        network.run(FORMULA, dict(list(days().groupby("city"))), CODEBOOK | change, **options)
+
+
+def test_a_study_of_counts_can_have_a_surface(tmp_path):
+    sites, formula = dict(list(days().groupby("city"))), "y ~ te(w, day, k=4)"
+    found = studies.run(tmp_path, sites, formula, codebook=CODEBOOK, family="poisson").surface()
+    expected = cc.fit(formula, sites, family="poisson").surface()
+    assert (abs(found.estimate - expected.estimate) < 0.05 * expected.se).all()

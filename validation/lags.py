@@ -18,12 +18,13 @@ import commoncurve as cc
 LAGS, REFERENCE, POINTS = np.arange(22), 17.0, np.array([0.0, 5.0, 10.0, 20.0, 23.0])
 
 
-def effect(w: np.ndarray, lag: np.ndarray) -> np.ndarray:
-    """f(w, l) - f(17, l)."""
+def effect(w: np.ndarray, lag: np.ndarray, sizes: np.ndarray | tuple = (1, 1)) -> np.ndarray:
+    """f(w, l) - f(17, l), where heat and cold have these multiples of their mean effects."""
     fast, slow = np.exp(-LAGS / 1.2), (LAGS + 0.3) * np.exp(-LAGS / 3.5)
 
     def at(w: np.ndarray) -> np.ndarray:
         heat, cold = 0.035 * np.logaddexp(0, w - 19), 0.016 * 3 * np.logaddexp(0, (14 - w) / 3)
+        heat, cold = heat * sizes[0], cold * sizes[1]
         return heat * (fast / fast.sum())[lag] + cold * (slow / slow.sum())[lag]
 
     return at(w) - at(np.array(REFERENCE))
@@ -31,12 +32,17 @@ def effect(w: np.ndarray, lag: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Cell:
-    """The SD and the daily correlation of the regions' `own` noise, and of the `shared` shocks."""
+    """The SD and the daily correlation of the regions' `own` noise, and of the `shared` shocks.
+
+    With `differ`, the curve is fitted as random, and each region's effects of heat and of cold vary
+    by this share of the mean.
+    """
 
     own: tuple[float, float] = (0.03, 0.7)
     shared: tuple[float, float] = (0.04, 0.9)
     regions: int = 10
     years: int = 14
+    differ: tuple[float, float] | None = None
 
     def run(self, temperatures: pd.DataFrame, seed: int, **options: str) -> dict:
         """`temperatures` has a row for each day and a column for each region."""
@@ -50,7 +56,11 @@ class Cell:
         history = w[(days[:, None] - LAGS).clip(0)].swapaxes(1, 2)
         rate = 5 + 0.1 * np.cos(days / 365.25 * 2 * np.pi)[:, None]
         rate = rate + noise(*self.own, self.regions) + noise(*self.shared, 1)
-        deaths = rng.poisson(np.exp(rate + effect(history, LAGS).sum(axis=2)))
+        sizes = np.ones((2, self.regions, 1))
+        if self.differ:
+            sizes += rng.normal(0, np.reshape(self.differ, (2, 1, 1)), sizes.shape)
+            options["random"] = "s(w)"
+        deaths = rng.poisson(np.exp(rate + effect(history, LAGS, sizes).sum(axis=2)))
         day, region = np.indices(w.shape).reshape(2, -1)
         rows = pd.DataFrame({"day": day, "region": region, "w": w.ravel(), "y": deaths.ravel()})
         formula = f"y ~ s(w, lag=21) + ns(day, df={10 * self.years})"
@@ -59,7 +69,7 @@ class Cell:
         )
         at = POINTS[(w.min() < POINTS) & (w.max() > POINTS)]
         used, parts = deaths[LAGS[-1] :], (history, history.clip(max=17), history.clip(17))
-        added = (effect(part[LAGS[-1] :], LAGS).sum(axis=2) for part in parts)
+        added = (effect(part[LAGS[-1] :], LAGS, sizes).sum(axis=2) for part in parts)
         shares = [1 - (used * np.exp(-each)).sum() / used.sum() for each in added]
         some = np.array([0, 2, 7, 14])
         tables = {
@@ -73,10 +83,16 @@ class Cell:
             ),
             "Attributable": (fit.attributable(rows, REFERENCE), np.array(shares)),
         }
-        return {
+        if self.differ:
+            regions = range(self.regions)
+            each = (fit.curve(at, reference=REFERENCE, scale="link", site=j) for j in regions)
+            truths = (effect(at[:, None], LAGS, sizes[:, j]).sum(axis=1) for j in regions)
+            tables["Regions' curves"] = pd.concat(each), np.concatenate(list(truths))
+        found = {
             name: np.array([t.estimate - truth, t.se, (t.lower < truth) & (truth < t.upper)])
             for name, (t, truth) in tables.items()
         }
+        return found | ({"p": fit.variance_components().p_value[0]} if self.differ else {})
 
 
 CELLS = {
@@ -85,13 +101,17 @@ CELLS = {
     "Shocks of weeks": Cell(shared=(0.06, 0.97)),
     "1 region": Cell(regions=1),
     "3 regions, 3 years": Cell(regions=3, years=3),
+    "Regions differ": Cell(differ=(0.5, 0.5)),
+    "Regions differ in heat alone": Cell(differ=(0.5, 0.0)),
+    "Regions differ, with no correlation": Cell((0.03, 0.0), (0.0, 0.0), differ=(0.5, 0.5)),
+    "Random, but regions agree": Cell(differ=(0.0, 0.0)),
 }
 
 
 def figures(runs: list[dict]) -> dict[str, tuple[float, float, float]]:
     """For each table, the median of se ÷ RMSE over its rows, and the mean and worst coverage."""
     found = {}
-    for name in runs[0]:
+    for name in (name for name in runs[0] if name != "p"):
         error, se, covers = np.array([run[name] for run in runs]).swapaxes(0, 1)
         ratios = se.mean(axis=0) / np.sqrt((error**2).mean(axis=0))
         found[name] = np.median(ratios), covers.mean(), covers.mean(axis=0).min()
@@ -110,8 +130,11 @@ def main() -> None:
     given = parser.parse_args()
     temperatures = read_temperatures(given.table)
     for name in given.designs:
-        found = figures([CELLS[name].run(temperatures, seed) for seed in range(given.runs)])
-        cells = (f"{r:.2f} | {100 * c:.1f} | {100 * worst:.0f}" for r, c, worst in found.values())
+        runs = [CELLS[name].run(temperatures, seed) for seed in range(given.runs)]
+        found = figures(runs).values()
+        cells = [f"{r:.2f} | {100 * c:.1f} | {100 * worst:.0f}" for r, c, worst in found]
+        if CELLS[name].differ:
+            cells.append(f"{100 * np.mean([run['p'] < 0.05 for run in runs]):.1f}")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -3,7 +3,7 @@
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from commoncurve.cli import options as o
 from commoncurve.cli.margins import Asked, two_settings
@@ -11,8 +11,11 @@ from commoncurve.cli.output import check_out, deliver
 from commoncurve.errors import CommonCurveError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from commoncurve.data.locations.files import File
     from commoncurve.data.read_options import ReadOptions
+    from commoncurve.result import Fit
 
 
 @o.reading
@@ -34,6 +37,7 @@ def fit(
     margins_undetermined: o.MarginsUndetermined = "error",
     contrast: o.Contrast = None,
     profile: o.Profile = False,
+    attributable: o.Attributable = False,
     baselines: o.Baselines = True,
     level: o.Level = 0.95,
     family: o.Family = "gaussian",
@@ -66,11 +70,15 @@ def fit(
     commoncurve fit "sbp ~ s(age) + sex" visits.csv --site hospital --out results
     """
     from commoncurve import api
+    from commoncurve.model.formula.parser import parse_formula
     from commoncurve.report.references import reference_values
     from commoncurve.result import Fit
 
     anchors = o.references(reference)
-    reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
+    points = reference_values(formula, anchors)  # A misspelt curve should not cost a whole fit.
+    exposures = {name: points.curves[name] for name in parse_formula(formula).lags if attributable}
+    if attributable and not exposures:
+        raise CommonCurveError("--attributable needs a curve with lags, such as s(temp, lag=21).")
     asked = Asked.of(
         formula,
         margins,
@@ -134,10 +142,26 @@ def fit(
         tables = asked.tables(result, rows, level, read, by_site or paths or None)
         compared = result.profile(rows, level, read=read) if profile else None
         difference = result.contrast(*settings, level) if settings else None
+        due = _attributable(result, rows, exposures, level, read) if exposures else None
     except CommonCurveError:  # Margins that cannot be given do not cost the fit.
         deliver(shown, out, level, anchors)
         raise
-    deliver(shown, out, level, anchors, tables, compared, difference)
+    deliver(shown, out, level, anchors, tables, compared, difference, due)
+
+
+def _attributable(
+    fit: "Fit", rows: Any, exposures: dict[str, Any], level: float, read: "ReadOptions"
+) -> "pd.DataFrame":
+    """Each exposure's table, against its reference or else its minimum."""
+    import pandas as pd
+
+    tables = {}
+    for name, given in exposures.items():
+        found = fit.attributable(
+            rows, "minimum" if given is None else given, level, name, read=read
+        )
+        tables[name, found.attrs["reference"]] = found
+    return pd.concat(tables, names=["smooth", "reference"]).reset_index([0, 1])
 
 
 def _files(data: list[str], read: "ReadOptions") -> list["File"]:

@@ -271,6 +271,10 @@ Profile = Annotated[
     bool,
     Option("--profile", help="Write each site's observed and expected outcomes, and a funnel."),
 ]
+Attributable = Annotated[
+    bool,
+    Option("--attributable", help="Give the events that are due to each exposure with lags."),
+]
 MarginsUndetermined = Annotated[
     str,
     Option(

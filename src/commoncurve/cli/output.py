@@ -55,12 +55,13 @@ def deliver(
     margins: Sequence["pd.DataFrame"] = (),
     profile: "pd.DataFrame | None" = None,
     contrast: "pd.DataFrame | None" = None,
+    attributable: "pd.DataFrame | None" = None,
 ) -> None:
     """Print the summary and, with `out`, write the files."""
     from commoncurve.report import sections
     from commoncurve.report.view import View
 
-    view = View(fit, level, reference, margins, profile, contrast)
+    view = View(fit, level, reference, margins, profile, contrast, attributable)
     summary = sections.summary(view)
     try:
         if out is not None:

@@ -1,6 +1,6 @@
 """From a part to chunks of complete, checked rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +32,7 @@ from commoncurve.data.part import CHUNK_ROWS, TILE_CELLS, Part
 from commoncurve.data.row_checks import RowChecker
 from commoncurve.data.sampling import sampling_units
 from commoncurve.data.schema import Schema
-from commoncurve.data.series import TIME, gathered
+from commoncurve.data.series import TIME, gathered, history_gap
 from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.events import as_event, is_chosen
@@ -67,7 +67,9 @@ def read_values(part: Part, schema: Schema) -> Iterator[Chunk]:
             yield _with_gaps(part, schema, batch)
 
 
-def with_series(parts: list[Part], schema: Schema, lags: Mapping[str, int]) -> Schema:
+def with_series(
+    parts: list[Part], schema: Schema, lags: Mapping[str, int], ends: Sequence[float] = ()
+) -> Schema:
     """Read every row's time, and those of the schema's variables that have `lags`."""
     if (time := schema.time) is None:
         return schema
@@ -75,7 +77,8 @@ def with_series(parts: list[Part], schema: Schema, lags: Mapping[str, int]) -> S
     variables = (*lagged, Variable(TIME, time, (time,)))
     bare = Schema(variables, frozenset(), site=schema.site, rules=schema.rules, rule=schema.rule)
     chunks = (chunk for p in parts for chunk in read_values(p, replace(bare, times=schema.times)))
-    return replace(schema, series=gathered(chunks, time, {v.label: lags[v.label] for v in lagged}))
+    lags = {variable.label: lags[variable.label] for variable in lagged}
+    return replace(schema, series=gathered(chunks, time, lags, ends))
 
 
 def _with_gaps(part: Part, schema: Schema, batch: Converted) -> Chunk:
@@ -147,7 +150,7 @@ def _chunk(part: Part, schema: Schema, columns: Mapping[str, Column], batch: Con
     if schema.weights is not None:
         causes.append(("zero weight", numbers[schema.weights] == 0))
     histories = schema.series.histories(site, numbers[schema.time or ""]) if schema.series else {}
-    causes += [(f"a gap in the history of {k}", h.latest < 0) for k, h in histories.items()]
+    causes += [(history_gap(k), h.latest < 0) for k, h in histories.items()]
     kept, dropped = _drop(site, causes)
     if kept is not None:
         histories = {k: replace(h, latest=h.latest[kept]) for k, h in histories.items()}

@@ -4,7 +4,7 @@ A site's rows may lie in any order and in any files. So the times and the lagged
 rows are gathered first, those of rows that the fit leaves out among them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -69,8 +69,18 @@ class Series:
         return found
 
 
-def gathered(chunks: Iterable[Chunk], column: str, lags: Mapping[str, int]) -> Series:
-    """From chunks that keep their gaps. Times must be whole, and differ within a site."""
+def history_gap(label: str) -> str:
+    """The cause under which such rows are dropped."""
+    return f"a gap in the history of {label}"
+
+
+def gathered(
+    chunks: Iterable[Chunk], column: str, lags: Mapping[str, int], ends: Sequence[float] = ()
+) -> Series:
+    """From chunks that keep their gaps. Times must be whole, and differ within a site.
+
+    The span takes in any `ends`, so that sites which are read apart have the same periods.
+    """
     sites: dict[str, int] = {}
     parts = [np.zeros((2 + len(lags), 0))]
     for chunk in chunks:
@@ -78,8 +88,9 @@ def gathered(chunks: Iterable[Chunk], column: str, lags: Mapping[str, int]) -> S
         numbers = np.array([sites.setdefault(name, len(sites)) for name in chunk.site.labels])
         parts.append(np.array([numbers[chunk.site.codes], *map(chunk.numbers.get, [TIME, *lags])]))
     site, time, *values = np.hstack(parts)
-    first, span = (time.min(), np.ptp(time) + 1) if len(time) else (0.0, 1)
-    if (time % 1).any() or span > MAX_SPAN:
+    reached = np.append(time, ends)
+    first, span = (reached.min(), np.ptp(reached) + 1) if len(reached) else (0.0, 1)
+    if (reached % 1).any() or span > MAX_SPAN:
         raise CommonCurveError(
             f"time={column!r} needs dates with no time of day, or whole numbers that count steps. "
             "For hours, give the number of hours since a start."

@@ -193,6 +193,10 @@ def joined(chunks: list[Chunk]) -> Chunk:
         rows=np.concatenate([chunk.rows for chunk in chunks]),
         weights=np.concatenate(weights) if weights else None,
         cluster=_one_coding(clusters) if clusters else None,
+        histories={
+            key: replace(first, latest=np.concatenate([c.histories[key].latest for c in chunks]))
+            for key, first in chunks[0].histories.items()
+        },
     )
 
 

@@ -258,11 +258,8 @@ class Family(Distribution):
     # The errors.
 
     def retunes(self, model: Model) -> bool:
-        """Whether REML is to allow for scores that are noisier than the dispersion says.
-
-        A sum over lags has so much lasting noise that REML would then flatten a bend in its tail.
-        """
-        return bool(model.options.cluster or model.options.weights) and not model.formula.lags
+        """Whether REML is to allow for scores that are noisier than the dispersion says."""
+        return bool(model.options.cluster or model.options.weights)
 
     def retunes_variances(self, model: Model) -> bool:
         """Whether each site's may be, which random effects would take for variance."""

@@ -12,7 +12,7 @@ from commoncurve.engine.fitting.variance_law import new_site_reach
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
 from commoncurve.inference.contrast import Contrast
 from commoncurve.inference.groups import spline_estimate
-from commoncurve.inference.quantiles import check_level
+from commoncurve.inference.quantiles import check_level, t_critical
 from commoncurve.inference.random_effects import site_curve
 from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.arrow import batches
@@ -122,15 +122,9 @@ def curve_table(
     if site is not None and against is not None:
         raise CommonCurveError("Two levels' curves differ alike at every site. Leave out site=.")
     moments = (found.values, found.covariance) if site is None else _at_site(estimate, s, site)
-    periods = estimate.periods if site is None else None
-    fitted, random = (
-        Contrast(
-            *moments,
-            degrees,
-            None if periods is None else found.loading @ periods @ found.loading.T,
-        ),
-        site_curve(estimate, s) if site is None and against is None else None,
-    )
+    periods, loading = estimate.periods, found.loading
+    fitted = Contrast(*moments, degrees, None if periods is None else loading @ periods @ loading.T)
+    random = site_curve(estimate, s) if site is None and against is None else None
     rows = spline.matrix(spline.from_unit(_band_grid(spline.breaks)), derivative) - origin
     span = _span(estimate, s, found.loading) if site is None else None
     band, back = fitted.band(rows, level, model.options.seed, span), np.exp if ratio else np.asarray
@@ -141,8 +135,11 @@ def curve_table(
         if random:
             term, _, variances = random
             squares = np.square(rows @ term.transform)
-            shares = np.column_stack([squares[:, each].sum(axis=1) for each in term.strata])
-            reach = np.outer([-1, 1], new_site_reach(along.se, variances, shares, level))
+            shares = np.column_stack([squares[:, each].sum(axis=1) for each in term.curve_strata])
+            errors = along.se  # With few periods, their own doubt is beside the variances'.
+            if periods is not None:
+                errors = errors * t_critical(level, along.df) / t_critical(level, np.inf)
+            reach = np.outer([-1, 1], new_site_reach(errors, variances, shares, level))
             tables[-1]["new_lower"], tables[-1]["new_upper"] = back(along.estimate + reach)
     table = {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
     return pd.DataFrame(

@@ -48,7 +48,7 @@ def heterogeneity_test(
     joins the two tests.
     """
     summaries_of(estimate, "test_heterogeneity")
-    if estimate.groups is not None:
+    if estimate.groups is not None or (estimate.tables and estimate.periods is not None):
         check_by_site(estimate, "test_heterogeneity")
     asked, shown = hypothesis(estimate, terms, sites, null), reported(estimate)
     random = np.isin(asked.terms, [place for place, _ in estimate.model.design.means])

@@ -76,14 +76,15 @@ def hypothesis(
 ) -> Hypothesis:
     """Turn the names and values that a user gave into positions, or refuse them.
 
-    By default the terms are those with a coefficient at each site, less the intercept, or if there
-    are none the random ones. A `null` narrows that default to the terms that it gives values for.
+    By default the terms are those with a coefficient at each site, less the intercept and `ns()`,
+    or if there are none the random ones. A `null` narrows that to the terms that it has values for.
     """
     design, names = estimate.model.design, _Names(estimate)
     places = range(len(names.sites)) if sites is None else map(names.site, sites)
     rows = np.array(sorted(set(places)), int)
     if terms is None:
-        own = range(len(design.names))[design.own_names]
+        places = range(len(design.names))[design.own_names]
+        own = [i for i in places if not design.splined[i - design.own_names.start]]
         columns = [i for i in own if design.names[i] != INTERCEPT] or [i for i, _ in design.means]
     else:
         listed = terms if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]

@@ -113,6 +113,6 @@ def site_curve(estimate: Estimate, s: int) -> tuple[SiteCurveTerm, slice, list[V
     found = estimate.random.curves if estimate.random else []
     for (term, columns), variances in zip(design.site_curves, found, strict=True):
         if term.label == curve.label and not curve.multiplier:
-            own = slice(columns.start - design.common, columns.stop - design.common)
-            return term, own, variances[1:]
+            own = slice(first := columns.start - design.common, first + term.transform.shape[1])
+            return term, own, variances[1:][: len(term.curve_strata)]
     return None

@@ -125,6 +125,7 @@ def makers() -> dict[str, Callable[[View], pd.DataFrame | bytes | None]]:
             None if view.profile is None else svg.as_svg(picture(view.profile))
         ),
         "contrast.csv": lambda view: view.contrast,
+        "attributable.csv": lambda view: view.attributable,
         "margins.csv": _margins,
         "fit.json": lambda view: to_json(view.estimate),
         "report.html": lambda view: sections.report(view).encode(),

@@ -13,6 +13,7 @@ from commoncurve.engine.fitting.assembly import REFUTED
 from commoncurve.errors import CommonCurveError
 from commoncurve.inference.paper_table import paper_table
 from commoncurve.inference.quantiles import check_level
+from commoncurve.model.terms import NaturalTerm
 from commoncurve.report.curves import Curve, Groups, curves_by_term
 from commoncurve.report.hypotheses import Hypotheses
 from commoncurve.report.margins import Margins
@@ -41,7 +42,8 @@ class Labels(NamedTuple):
 class View:
     """The arguments are those of `Fit.report`. A table is asked of the fit once, if at all.
 
-    `words` are the family's, and are all that may differ by family.
+    `words` are the family's, and are all that may differ by family. `attributable` stacks tables of
+    `Fit.attributable`, under `smooth` and `reference`.
     """
 
     def __init__(
@@ -52,10 +54,11 @@ class View:
         margins: Tables = None,
         profile: pd.DataFrame | None = None,
         contrast: pd.DataFrame | None = None,
+        attributable: pd.DataFrame | None = None,
     ) -> None:
         if contrast is not None and "settings" not in getattr(contrast, "attrs", {}):
             raise CommonCurveError("contrast must be a table as fit.contrast() returns it.")
-        self.profile, self.contrast = profile, contrast
+        self.profile, self.contrast, self.attributable = profile, contrast, attributable
         check_level(level)
         self.fit, self.estimate, self.model = fit, fit.estimate, fit.estimate.model
         self.options, self.words = self.model.options, self.model.family.wording
@@ -104,9 +107,11 @@ class View:
 
     @cached_property
     def terms(self) -> pd.DataFrame:
-        """The coefficients of the formula's terms, shared or at sites that were used."""
+        """The coefficients of the formula's terms but `ns()`, shared or at sites that were used."""
         table, keys = self.coefficients, ["site", "term"]
         kept = table["site"].isna() | table["site"].isin(self.estimate.names)
+        splines = self.model.design.blocks(NaturalTerm)
+        kept &= ~table["term"].isin([name for term, _ in splines for name in term.names])
         if len(selected := self.fit.selected()):
             chosen = pd.MultiIndex.from_frame(selected[keys])
             kept &= ~pd.MultiIndex.from_frame(table[keys]).isin(chosen)

@@ -26,6 +26,7 @@ from commoncurve.model.terms import (
     LinearTerm,
     SelectedTerm,
     SiteCurveTerm,
+    SiteLagTerm,
     SmoothTerm,
 )
 from commoncurve.model.terms.base import Term
@@ -285,6 +286,7 @@ def term_kinds() -> dict[str, type[Term]]:
         "ns": NaturalTerm,
         "thresholds": ThresholdTerm,
         "site curve": SiteCurveTerm,
+        "site lags": SiteLagTerm,
         "sparse": SelectedTerm,
         "group": GroupTerm,
     }

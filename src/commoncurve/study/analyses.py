@@ -112,18 +112,19 @@ def _check_model(plan: Plan, name: str) -> None:
         "cluster=.": formula.groups,
         "A study's formula needs a term. For survival curves, ask for a model's "
         "margins.": not formula.predictors,
-        "A study takes no time=, lag= or ns().": options.time
-        or formula.lags
-        or any(v.df for v in options.variables),
+        "A study gives no margins with time=.": margins and options.time,
+        f"time={options.time!r} needs a range in the codebook, from the first time to the last.": (
+            options.time and not plan.codebook[options.time].range
+        ),
         "A study takes no cut() or scale(), whose values its plan must state. Write arithmetic or "
         "conditions, such as I(age / 10) or I(bmi > 25).": any(
-            v.derived for v in options.variables
+            v.derived and not v.df for v in options.variables
         ),
         "A study takes the order of levels from its codebook. Leave out levels=.": any(
             v.levels for v in options.variables
         ),
         "A study takes no strata= and no imputation=.": options.strata or options.imputation,
-        "Its person is not the plan's.": options.cluster != plan.cluster,
+        "Its person is not the plan's.": options.cluster_column != plan.cluster,
         f"A study gives no margins for {unmasked(plan).get(name, 'matched sets')}. Ask for those "
         "of a model that is fitted from totals.": margins
         and (options.site or name in unmasked(plan)),

@@ -12,14 +12,24 @@ from commoncurve.engine.messages.totals import SiteTables
 from commoncurve.engine.messages.wire import encode
 from commoncurve.linalg.arrays import Floats
 from commoncurve.model.coding import terms_like
+from commoncurve.model.derived import Knots
+from commoncurve.model.design import Model
 from commoncurve.model.formula.parser import parse_formula
+from commoncurve.model.names import EACH_PERIOD
 from commoncurve.model.options import Options
 from commoncurve.model.smooths.histogram import Histogram
+from commoncurve.model.smooths.spline import Spline
+from commoncurve.model.terms import CumulativeTerm, LagTerm
 from commoncurve.study.protocol.checks import Checker
 from commoncurve.study.rounds import Arrays
 
 # A reply holds up to two triangles of this many common columns, at 43 bytes a number.
 MAX_COLUMNS = 1000
+
+
+def most_columns(options: Options) -> int:
+    """Each period has a triangle too."""
+    return MAX_COLUMNS // (3 if options.cluster == EACH_PERIOD else 1)
 
 
 def survey_of(
@@ -68,10 +78,10 @@ def check_model(request: ModelRequest, options: Options) -> None:
     rest = {"response": formula.response, "other": formula.other}
     same &= vars(model.formula) | rest == vars(formula)
     check.require(same and model.options == options, "its model is not the plan's")
-    sizes = len(model.smooth_terms), len(model.joints), model.design.common <= MAX_COLUMNS
+    sizes = len(model.smooth_terms), len(model.joints), model.design.common <= most_columns(options)
     check.require(sizes == (len(formula.smooths), len(formula.joints), True), "it has other curves")
     margins = [spline for joint in model.joints for spline in getattr(joint, "splines", ())]
-    for spline in (*(term.spline for term in model.smooth_terms), *margins):
+    for spline in (*(term.spline for term in model.smooth_terms), *margins, *_cubics(model, check)):
         breaks: Floats = spline.breaks
         ordered = breaks.ndim == 1 and len(breaks) > 1 and (np.diff(breaks) > 0).all()
         sound = ordered and (breaks[0], breaks[-1]) == (0, 1) and spline.high > spline.low
@@ -87,3 +97,19 @@ def check_model(request: ModelRequest, options: Options) -> None:
         tested = [*map(encode, model.family.tested_terms(coded))]
         model = structs.replace(model, terms=[t for t in model.terms if encode(t) not in tested])
         check.require(encode(coded) == encode(model), "its terms are not those of its formula")
+
+
+def _cubics(model: Model, check: Checker) -> list[Spline]:
+    """The splines of lags and of `ns()`, once they are seen to be of the formula's sizes."""
+    formula, found = model.formula, [term.spline for term, _ in model.design.blocks(CumulativeTerm)]
+    for term, call in zip(model.joints, formula.joints, strict=True):
+        if isinstance(term, LagTerm):
+            check.require(term.follows(call), "its lags are not those of its formula")
+            found.append(term.spline)
+    knots = {k: rule.spline for k, rule in model.derived.items() if isinstance(rule, Knots)}
+    sizes = {label: len(spline.breaks) - 1 for label, spline in knots.items()}
+    wanted = {variable.label: variable.df for variable in formula.predictors if variable.df}
+    check.require(sizes == wanted and len(knots) == len(model.derived), "it has other knots")
+    found += knots.values()
+    check.require(all(spline.degree == 3 for spline in found), "its splines are not cubic")
+    return found

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from math import prod
 
 from commoncurve.errors import listing
+from commoncurve.model.names import EACH_PERIOD
 from commoncurve.model.options import Options
 from commoncurve.study.analyses import unmasked as unmasked_models
 from commoncurve.study.plans.plan import Plan, columns_used
@@ -35,7 +36,7 @@ def model(options: Options) -> str:
     given = [
         f"{name}={value!r}"
         for name in Options.__struct_fields__
-        if (value := getattr(options, name)) != getattr(plain, name)
+        if (value := getattr(options, name)) not in (getattr(plain, name), EACH_PERIOD)
     ]
     return f"the model {options.formula!r}" + (f", with {', '.join(given)}" if given else "")
 

@@ -120,7 +120,7 @@ def take_census(options: Options, few_rounds: bool) -> Exchange[Census]:
     levels, accounts = agreed_levels(options, survey), Accounts(used, survey.dropped)
     census = Census(options, survey, levels, accounts, few_rounds)
     if few_rounds:  # An idle site has counted no rows.
-        return census
+        return (yield from with_derived(census))
     idle = options.outcome_family.idle_sites(census)
     census = yield from without(census, in_every_copy(census, idle) if options.imputation else idle)
     return (yield from with_cells((yield from with_derived(census))))

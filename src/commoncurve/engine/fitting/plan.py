@@ -23,7 +23,8 @@ from commoncurve.model.smooths.basis import Candidates, Setting
 from commoncurve.model.smooths.histogram import Histogram, counted_quantiles
 from commoncurve.model.smooths.kinds import KINDS
 from commoncurve.model.smooths.knots import at_most_breaks
-from commoncurve.model.terms import JOINT_TERMS, AnyTerm, SiteCurveTerm
+from commoncurve.model.terms import JOINT_TERMS, AnyTerm, SiteCurveTerm, SmoothTerm
+from commoncurve.model.terms.lagged import departure
 
 if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import Solution, Solved
@@ -230,8 +231,8 @@ def _terms(
     for term, (found, setting) in zip(terms[: len(curves)], curves, strict=True):
         candidates += [found] * len(term.parts)
         if term.label in wanted - departures.keys():
-            parts = term.label, found.spline, found.ladders[0][0](), setting.counts
-            departures[term.label] = SiteCurveTerm.smoothest(*parts)
+            assert isinstance(term, SmoothTerm)
+            departures[term.label] = departure(term, found.ladders[0][0](), setting.counts)
     terms += [term for label, term in departures.items() if label in random]
     terms += group_terms(census, departures)
     return terms, candidates + [found for _, margins in joints for found in margins]

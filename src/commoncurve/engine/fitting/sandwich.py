@@ -180,11 +180,12 @@ def checked(model: Model, covariance: Floats, checks: Floats) -> Floats:
 def excess_noise(solution: Solved, score_covariance: Floats) -> float:
     """How much noisier b is than REML took it to be, in the directions that decide lambda.
 
-    Where w barely varies within clusters, for one, REML mistakes their effects for bends.
+    Where w barely varies within clusters, for one, REML mistakes their effects for bends. But a
+    sum over lags has so much lasting noise that allowing for it would flatten a bend in its tail.
     """
     basis, inverse = solution.basis, solution.fit.inverse
     penalty = basis.penalties.total(solution.fit.lambdas * [fixed is None for fixed in basis.fixed])
-    if not penalty.any():
+    if not penalty.any() or solution.plan.model.formula.lags:
         return 1.0
     weights = inverse @ penalty @ inverse
     found = np.vdot(weights, basis.transform.T @ score_covariance @ basis.transform)

@@ -24,6 +24,7 @@ from commoncurve.engine.messages.totals import (
     TotalsRequest,
     WorkingTotals,
 )
+from commoncurve.engine.variance import variance_of
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 
@@ -113,7 +114,7 @@ def _conclude(solved: Solved) -> Exchange[Estimate]:
             information=solved.totals.information,
             modelled=solved.modelled,
         )
-        reply = yield from ask(request, Errors)
+        reply = variance_of(options).from_totals(request, (yield from ask(request, Errors)))
         check_clusters(options, reply.residuals.clusters)
         if reply.working is not None:
             solved = solve_totals(plan, reply.working, request.theta, solved.noise_factor)

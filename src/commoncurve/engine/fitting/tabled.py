@@ -17,6 +17,7 @@ from commoncurve.engine.fitting.solution import Solved
 from commoncurve.engine.messages.residuals import Separation
 from commoncurve.engine.messages.totals import Errors, ErrorsRequest, ErrorTotals, SiteTables
 from commoncurve.engine.variance import variance_of
+from commoncurve.engine.variance.periods import period_shares
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.packed import Layout
 from commoncurve.model.design import Model, width
@@ -52,6 +53,7 @@ def assemble_tables(
         extras=model.family.extras_from_totals(model, reply.trends),
         deviance=deviance(model, reply.residuals),
         clusters=reply.residuals.clusters or None,
+        periods=period_shares(reply.periods, solved.inverse),
         summaries=structs.replace(found.summaries, kurtosis=kurtosis),
         notes=[*found.notes, *refuted, *term_notes(solved, curves)],
     )

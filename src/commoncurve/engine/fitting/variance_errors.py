@@ -268,7 +268,8 @@ def random_effects(
     for term, columns in design.site_curves:
         rows = axes[columns.start - design.common : columns.stop - design.common]
         parts = [rows[part] / np.sqrt(part.stop - part.start) for part in term.strata]
-        curves.append([variance(each) for each in (np.vstack(parts), *parts)])
+        whole = np.vstack(parts[: len(term.curve_strata)])
+        curves.append([variance(each) for each in (whole, *parts)])
     prior = SitePrior(directions.fixed, axes @ root)
     return RandomEffects(
         prior=prior,

@@ -4,7 +4,7 @@ Shapes are as in `messages`, and R is what a site's own columns X leave of the c
 request's `setup` has no shifts, and no base unless the intercept is common: a site uses its own.
 """
 
-from commoncurve.engine.messages.residuals import ResidualTotals
+from commoncurve.engine.messages.residuals import PeriodTotals, ResidualTotals
 from commoncurve.engine.messages.rounds import ModelRequest
 from commoncurve.engine.messages.stacks import Message, PerSite, Total
 from commoncurve.linalg.arrays import Floats
@@ -146,3 +146,4 @@ class Errors(Message, frozen=True, kw_only=True):
     residuals: ResidualTotals
     tables: SiteTables
     trends: TrendTotals | None = None
+    periods: PeriodTotals | None = None

@@ -311,7 +311,8 @@ def coordinates(design: Design, gram: Floats, whole: Floats) -> tuple[Floats, In
     slots = [np.zeros((len(named), len(named)), np.int64)]
     slots[0][np.tril_indices(len(named))] = np.arange(1, count + 1)
     for term, columns in design.site_curves:
-        if len(own := np.arange(columns.start + term.lines, columns.stop) - design.common):
+        for part in term.strata[bool(term.lines) :]:
+            own = np.arange(part.start, part.stop) + columns.start - design.common
             axes.append(np.eye(len(gram))[:, own] / np.sqrt(np.diag(whole)[own].sum()))
             slots.append((count := count + 1) * np.eye(len(own), dtype=np.int64))
     return np.hstack(axes), block_diag(*slots).astype(np.int64) - 1

@@ -27,7 +27,7 @@ from commoncurve.linalg.packed import Layout
 
 if TYPE_CHECKING:
     from commoncurve.engine.fitting.solution import Solved
-    from commoncurve.engine.messages.totals import ErrorTotals
+    from commoncurve.engine.messages.totals import Errors, ErrorsRequest, ErrorTotals
     from commoncurve.engine.sites.residuals import ResidualSums
     from commoncurve.engine.sites.scores import RowScores, Variances
 
@@ -158,6 +158,10 @@ class Variance:
         each = Arrow(layout, whole(reply.local.meat), request.model.design.common)
         blocks = each.total(z_on_x), each.blocks[1], each.crossed(z_on_x)
         return Meat(point, reply, layout, *blocks, None, self)
+
+    def from_totals(self, request: ErrorsRequest, reply: Errors) -> Errors:
+        """The sum of sites' replies, as it would be if they had been one."""
+        return reply
 
     def allowance(self, solved: Solved) -> Floats | float:
         """What to add to the covariance of theta for each lambda that REML chose."""

@@ -11,14 +11,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec import structs
 from scipy.sparse import csr_array
 
 from commoncurve.engine.messages.residuals import PeriodTotals, Residuals, ResidualsRequest
 from commoncurve.engine.messages.rounds import Point
+from commoncurve.engine.messages.totals import Errors, ErrorsRequest
 from commoncurve.engine.variance.base import Meat
 from commoncurve.engine.variance.cells import CellSums
 from commoncurve.engine.variance.clustered import Clustered
 from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrow import covariance_roots
 from commoncurve.linalg.groups import members
 from commoncurve.model.names import MAX_PERIODS
 
@@ -75,17 +78,43 @@ class Periods(Clustered):
         return PeriodSums(request)
 
     def meat(self, request: ResidualsRequest, reply: Residuals, point: Point, units: Ints) -> Meat:
+        found = super().meat(request, reply, point, units)
+        assert reply.periods is not None
+        return replace(found, common=self._common(reply.periods, request.inverse))
+
+    def from_totals(self, request: ErrorsRequest, reply: Errors) -> Errors:
+        """Each site took its periods for clusters of its own. Here they are those of all sites."""
+        assert reply.periods is not None
+        design, periods = request.model.design, reply.periods
+        sizes = np.einsum("gii->gi", periods.information)
+        of_curves = np.array([sizes[:, columns].sum(axis=1) for columns in design.smooths])
+        of_curves, whole = of_curves.reshape(-1, len(sizes)), sizes[:, design.penalised].sum(axis=1)
+        shares = np.einsum("gii->gi", request.inverse @ periods.information @ request.inverse)
+        errors = structs.replace(
+            reply.errors,
+            meat=self._common(periods, request.inverse),
+            df_numerator=shares[:, design.shared].sum(axis=0),
+            df_denominator=np.square(shares[:, design.shared]).sum(axis=0),
+            curve_clusters=np.array([[(of_curves**k).sum(axis=1) for k in (1, 2)]]),
+        )
+        residuals = structs.replace(
+            reply.residuals,
+            clusters=int(sizes.any(axis=1).sum()) or reply.residuals.clusters // len(reply.names),
+            cluster_sizes=float(whole.sum()),
+            cluster_squared_sizes=float(whole @ whole),
+        )
+        return structs.replace(reply, errors=errors, residuals=residuals)
+
+    def _common(self, periods: PeriodTotals, inverse: Floats) -> Floats:
         """V = sum(c c'), where c = b + A (H - A)^- b, so that H^-1 c is the jackknife's move."""
-        found, periods = super().meat(request, reply, point, units), reply.periods
-        if not self.corrected or periods is None:
-            return found
-        sizes, vectors = np.linalg.eigh(request.inverse)
-        root, scores = vectors * np.sqrt(sizes.clip(0)), periods.scores.copy()
-        for score, arms in zip(scores, periods.information @ root, strict=True):
-            kept, axes = np.linalg.eigh(np.eye(root.shape[1]) - root.T @ arms)
-            known = kept > 1e-6  # The rest only this period determines, so its score has none.
-            score += arms @ axes[:, known] @ (score @ root @ axes[:, known] / kept[known])
-        return replace(found, common=scores.T @ scores)
+        scores = periods.scores.copy()
+        if self.corrected:
+            root = covariance_roots(inverse)
+            for score, arms in zip(scores, periods.information @ root, strict=True):
+                kept, axes = np.linalg.eigh(np.eye(root.shape[1]) - root.T @ arms)
+                known = kept > 1e-6  # The rest only this period determines, so its score has none.
+                score += arms @ axes[:, known] @ (score @ root @ axes[:, known] / kept[known])
+        return scores.T @ scores
 
 
 def period_shares(periods: PeriodTotals | None, inverse: Floats) -> Floats | None:

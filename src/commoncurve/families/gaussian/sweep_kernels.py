@@ -75,7 +75,7 @@ def _load(tile: Tile, source: Source, t: int) -> tuple[int, int, int]:
 def _add_outer(out: Floats, weight: Floats, tile: Tile) -> None:
     starts, group, index, value, order, steady, offsets, last_offsets = tile[:8]
     rows.add_band_outer(out, offsets, weight, starts, group, index, value, last_offsets)
-    rows.add_outer(out, offsets, weight, starts, group, index, value, order, steady)
+    rows.add_outer(out, offsets, weight, starts, group, index, value, order, steady, None)
 
 
 @kernel
@@ -166,7 +166,7 @@ def sweep_residuals(
             residual[i], variance[i], modelled[i] = source.base[j], 0.0, fit.dispersion[j]
         rows.add_products(residual, fit.coefficients, *tile[:6])
         rows.add_band_forms(variance, fit.hat, offsets, starts, group, index, value, last_offsets)
-        rows.add_forms(variance, fit.hat, offsets, *tile[:6])
+        rows.add_forms(variance, fit.hat, offsets, starts, group, index, value, *tile[4:6], None)
         squares = summed = excess = 0.0
         for i in range(count):
             residual[i], left = source.y[start + i] - residual[i], 1 - 2 * variance[i]

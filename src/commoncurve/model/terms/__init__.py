@@ -2,7 +2,7 @@
 
 from commoncurve.model.terms.group import GroupTerm
 from commoncurve.model.terms.joint import JointTerm
-from commoncurve.model.terms.lagged import LAG, CumulativeTerm, LagTerm
+from commoncurve.model.terms.lagged import LAG, CumulativeTerm, LagTerm, SiteLagTerm
 from commoncurve.model.terms.linear import LinearTerm
 from commoncurve.model.terms.natural import NaturalTerm
 from commoncurve.model.terms.selected import SelectedTerm
@@ -15,10 +15,13 @@ AnyTerm = (
     SmoothTerm
     | CumulativeTerm
     | JointTerm
+    | SurfaceTerm
+    | LagTerm
     | LinearTerm
     | NaturalTerm
     | ThresholdTerm
     | SiteCurveTerm
+    | SiteLagTerm
     | SelectedTerm
     | GroupTerm
 )

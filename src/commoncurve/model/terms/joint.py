@@ -16,7 +16,7 @@ class JointTerm(Term, frozen=True, kw_only=True):
 
     A new kind gives `planned`, `width`, `fill` and `reparameterise`, and enters `JOINT_TERMS`. Its
     fields are saved with a fit. `Fit.surface`, predictions, margins and the test that it is flat
-    then follow.
+    then follow. To travel in a study's files, it also enters `AnyTerm`.
     """
 
     variables: tuple[str, ...]

@@ -61,10 +61,15 @@ class SiteCurveTerm(Term, frozen=True, kw_only=True):
         return int(self.transform.shape[1])
 
     @property
-    def strata(self) -> list[slice]:
-        """The columns that share a variance."""
-        both = slice(0, self.lines), slice(self.lines, self.width)
+    def curve_strata(self) -> list[slice]:
+        """The columns of the `transform` that share a variance."""
+        both = slice(0, self.lines), slice(self.lines, self.transform.shape[1])
         return [part for part in both if part.stop > part.start]
+
+    @property
+    def strata(self) -> list[slice]:
+        """Those, and any further columns that share one."""
+        return self.curve_strata
 
     def fill(self, values: Values, start: int, index: Ints, value: Floats) -> None:
         shape = (self.spline.degree + 1, value.shape[1])

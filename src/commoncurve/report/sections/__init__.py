@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from commoncurve.report.document import NOTEBOOK, REPORT, SUMMARY, Form, Section, as_text
 from commoncurve.report.sections import (
+    attributable,
     curves,
     departures,
     differences,
@@ -32,6 +33,7 @@ SECTIONS: list[tuple[Callable[[View, Form], Iterable[Section]], Sequence[Form]]]
     (overview.notes, [REPORT]),
     (curves.sections, EVERY),
     (surfaces.sections, EVERY),
+    (attributable.sections, EVERY),
     (paper.sections, EVERY),
     (margins.sections, [REPORT]),
     (tests.sections, [REPORT]),

@@ -49,6 +49,8 @@ def sections(view: View, form: Form) -> Iterator[Section]:
         parts.append(view.say(words.own_note))
     parts += _own_parts(own[random], most, few, shrunken=True)
     parts += _own_parts(own[~random], most, few, shrunken=False)
+    if splines := [v.label for v in view.model.formula.predictors if v.df]:
+        parts.append(f"The table of coefficients also has those of {some(splines, most)}.")
     response, levels = view.model.formula.response.label, view.model.levels
     idle = {
         response,

@@ -78,8 +78,7 @@ def _check_series(options: Options) -> None:
     if options.time:
         options.outcome_family.check_periods()
     splines = [term for term in formula.terms if term.variables[0].df]
-    terms, curves = random_terms(options)
-    curves += [label for group in formula.groups for label in group.curves]
+    grouped = {label for group in formula.groups for label in group.curves}
     refusals = {
         "lag= needs time=, the column of each row's date or step.": formula.lags
         and not options.time,
@@ -89,8 +88,8 @@ def _check_series(options: Options) -> None:
             options.time or splines
         )
         and (options.sparse or options.method != "pooled"),
-        "A curve with lag=, or ns(), cannot be random.": formula.lags.keys() & {*curves}
-        or {*splines} & {*terms},
+        "ns() cannot be random.": {*splines} & {*random_terms(options)[0]},
+        "A curve with lag= can differ only by site, with random=.": formula.lags.keys() & grouped,
     }
     if refused := next((text for text, holds in refusals.items() if holds), None):
         raise CommonCurveError(refused)

@@ -33,10 +33,10 @@ from commoncurve.study.exact import survey
 from commoncurve.study.exact.margins import Average, answer_margins, heard_margins, own_estimate
 from commoncurve.study.exact.totals import answer_totals, heard_totals
 from commoncurve.study.margins import named
-from commoncurve.study.models import MAX_COLUMNS, check_model
+from commoncurve.study.models import check_model, most_columns
 from commoncurve.study.plans.extract import Extract
 from commoncurve.study.plans.plan import Plan
-from commoncurve.study.plans.variables import counting, model_rows, model_schema
+from commoncurve.study.plans.variables import counting, model_rows, model_schema, site_schema
 from commoncurve.study.protocol.checks import Checker
 from commoncurve.study.rounds import Answer, Count, Job, Results, Sums
 
@@ -54,6 +54,7 @@ def request(plan: Plan, options: Options) -> Count:
     """The survey's. Of the numbers, it asks only for those that have knots."""
     factors = model_schema(plan, structs.replace(options, sparse=())).factors
     knotted = {smooth.variable.label for smooth in parse_formula(options.formula).smoothed}
+    knotted |= {variable.label for variable in options.variables if variable.df}
     return counting(
         plan, [v for v in options.variables if v.label in factors | knotted], factors, survey.BINS
     )
@@ -71,10 +72,10 @@ def lead(plan: Plan, name: str, sites: list[str], purses: object) -> Exchange[Re
                 count := request(plan, options), options, (yield from _sums(count))
             )
         assert isinstance(asked, TotalsRequest)
-        if asked.model.design.common > MAX_COLUMNS:
+        if asked.model.design.common > (most := most_columns(options)):
             raise CommonCurveError(
                 f"The curves and shared terms have {asked.model.design.common:,} columns, and a "
-                f"study's limit is {MAX_COLUMNS:,}. Use a lower k=, or fewer shared terms."
+                f"study's limit is {most:,}. Use a lower k=, or fewer shared terms."
             )
         last[asked.model.formula.response.label] = asked
         return heard_totals(asked, (yield from _sums(asked)))
@@ -160,9 +161,9 @@ def own_rows(plan: Plan, options: Options, extract: Extract) -> Chunk:
 def own_carrier(plan: Plan, options: Options, extract: Extract) -> Callable[[Message], Message]:
     """What answers for this site in `cc.fit`. It has no rows if the model has too few people."""
     plain, frame = structs.replace(options, sparse=()), extract.frame
-    schema, rows = model_schema(plan, plain), model_rows(plan, plain, extract)
-    enough = len(np.unique(rows.cluster.codes) if rows.cluster else rows) >= survey.MIN_PEOPLE
+    enough = survey.people(options, model_rows(plan, plain, extract)) >= survey.MIN_PEOPLE
     source = open_source({extract.site: frame if enough else frame.where(frame != frame)})
+    schema = site_schema(plan, plain, source)
     if names := sparse_columns(options.sparse, extract.source, (*frame.columns, *extract.read)):
         source = replace(source, apart=Apart(extract.source.parts, names, ()))
     carrier = Carrier(source, replace(schema, sparse=names), ThreadRunner(1))

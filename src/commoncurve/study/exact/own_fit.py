@@ -157,6 +157,7 @@ def _rough_theta(working: Working, noise: float) -> Floats:
     for columns in design.smooths:
         differences = np.diff(np.eye(columns.stop - columns.start), axis=0)
         blocks.append(len(differences) * differences.T @ differences)
+    blocks += [np.eye(term.width) for term in working.plan.model.joints]
     shared = design.shared
     means = working.column_sums[:, shared].sum(axis=0) / information
     variances = np.maximum(working.totals.shared_squares / information - means**2, 0)

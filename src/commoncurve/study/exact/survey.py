@@ -12,6 +12,7 @@ from msgspec import structs
 
 from commoncurve.data.chunk import OUTSIDE_SUBSET, Chunk
 from commoncurve.data.columns.factors import used_only
+from commoncurve.data.series import history_gap
 from commoncurve.engine.fitting.census import NO_EVENTS, ONLY_EVENTS, Census
 from commoncurve.engine.fitting.estimate import Accounts
 from commoncurve.engine.fitting.levels import agreed_levels
@@ -22,6 +23,7 @@ from commoncurve.linalg.arrays import Floats
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
 from commoncurve.model.smooths.histogram import Histogram
+from commoncurve.model.smooths.spread import Spread
 from commoncurve.study.models import survey_of
 from commoncurve.study.plans.variables import places
 from commoncurve.study.rounds import Answer, Count, Sums
@@ -38,11 +40,16 @@ def own_census(options: Options, chunk: Chunk, levels: dict[str, list[str]]) -> 
     return Census(options, survey, levels, Accounts({}, []), few_rounds=False)
 
 
+def people(options: Options, chunk: Chunk) -> int:
+    """Each is a row, or a cluster that the plan names."""
+    named = chunk.cluster if options.cluster_column else None
+    return len(np.unique(named.codes) if named else chunk)
+
+
 def taking_part(options: Options, chunk: Chunk, levels: dict[str, list[str]]) -> Chunk:
     """The rows that `cc.fit` would use, if they are of enough people. The rest are `dropped`."""
-    people = len(np.unique(chunk.cluster.codes)) if chunk.cluster else len(chunk)
     idle = dict.fromkeys(chunk.site.labels, TOO_FEW)
-    if people >= MIN_PEOPLE:
+    if people(options, chunk) >= MIN_PEOPLE:
         census, family = own_census(options, chunk, levels), options.outcome_family
         with np.errstate(divide="ignore"):
             base = family.start(census)[0][0] if options.intercept == "site" else 0.0
@@ -67,10 +74,12 @@ def _causes(options: Options) -> list[str]:
     named = [
         *(c for v in variables for c in v.columns),
         options.weights,
-        options.cluster,
+        options.cluster_column,
         options.site,
+        options.time,
     ]
     gaps = [f"missing {name}" for name in dict.fromkeys(filter(None, named))]
+    gaps += map(history_gap, parse_formula(options.formula).lags)
     return [OTHER, *gaps, OUTSIDE_SUBSET, "zero weight", NO_EVENTS, ONLY_EVENTS, TOO_FEW]
 
 
@@ -128,7 +137,10 @@ def heard_survey(ask: Count, options: Options, seen: Sums) -> Survey:
     dropped = [
         (None, cause, int(n)) for cause, n in zip(_causes(options), losses, strict=True) if n
     ]
-    return structs.replace(survey, dropped=dropped)
+    splined = [v.label for v in options.variables if v.df] * any(rows.values())
+    counts = {label: _histogram(ask.edges[label], seen.total[label]) for label in splined}
+    spreads = {label: Spread(found, None, np.nan, np.nan) for label, found in counts.items()}
+    return structs.replace(survey, dropped=dropped, spreads=spreads)
 
 
 def _histogram(edges: Floats, sums: Floats) -> Histogram:

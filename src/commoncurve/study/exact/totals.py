@@ -10,7 +10,7 @@ from commoncurve.engine.fitting.assembly import skewness
 from commoncurve.engine.fitting.sandwich import own_sandwich, residuals_request
 from commoncurve.engine.fitting.steps import recalibration
 from commoncurve.engine.fitting.tabled import no_table
-from commoncurve.engine.messages.residuals import Residuals, ResidualTotals
+from commoncurve.engine.messages.residuals import PeriodTotals, Residuals, ResidualTotals
 from commoncurve.engine.messages.stacks import Message, Total
 from commoncurve.engine.messages.totals import (
     Errors,
@@ -41,9 +41,10 @@ PARTS: dict[str, type[Total]] = {
     "errors": ErrorTotals,
     "residuals": ResidualTotals,
     "trends": TrendTotals,
+    "periods": PeriodTotals,
 }
 # Only the lower triangles of these travel.
-SYMMETRIC = ("working.matrix", "errors.meat")
+SYMMETRIC = ("working.matrix", "errors.meat", "periods.information")
 
 
 def answer_totals(request: TotalsRequest, chunk: Chunk, table: bool) -> Answer:
@@ -54,6 +55,7 @@ def answer_totals(request: TotalsRequest, chunk: Chunk, table: bool) -> Answer:
         meat = own_meat(request, fit, chunk)
         own = structs.replace(request, names=fit.working.plan.names, setup=fit.working.plan.setup)
         parts["errors"], parts["residuals"] = _error_totals(fit, meat), meat.reply.total
+        parts["periods"] = meat.reply.periods
         parts["trends"] = request.model.family.finishing_totals(own, fit.point, chunk)
         shown = table and not request.model.options.site
         clear = structs.asdict(site_table(request, fit, meat) if shown else no_table(request.model))
@@ -61,7 +63,9 @@ def answer_totals(request: TotalsRequest, chunk: Chunk, table: bool) -> Answer:
     for part, total in parts.items():
         for field, value in structs.asdict(total).items() if total else ():
             name, value = f"{part}.{field}", np.asarray(value, float)
-            masked[name] = value[np.tril_indices(len(value))] if name in SYMMETRIC else value
+            masked[name] = (
+                value[..., *np.tril_indices(value.shape[-1])] if name in SYMMETRIC else value
+            )
     return Answer(masked, clear)
 
 
@@ -69,8 +73,9 @@ def heard_totals(request: TotalsRequest, seen: Sums) -> Message:
     """The reply that `Summed` expects."""
     total, common, parts = dict(seen.total), request.model.design.common, dict[str, Any]()
     for name in total.keys() & {*SYMMETRIC}:
-        (row, column), square = np.tril_indices(common), np.zeros((common, common))
-        square[row, column] = square[column, row] = total[name]
+        row, column = np.tril_indices(common)
+        square = np.zeros((*total[name].shape[:-1], common, common))
+        square[..., row, column] = square[..., column, row] = total[name]
         total[name] = square
     for part, kind in PARTS.items():
         types, fields = get_type_hints(kind), named(total, part)

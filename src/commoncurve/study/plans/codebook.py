@@ -3,6 +3,8 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +14,7 @@ import pandas as pd
 from msgspec import Struct
 
 from commoncurve.data.columns.codings import by_loose_spelling, names_ids
+from commoncurve.data.columns.times import DATE, DAY
 from commoncurve.data.columns.values import label
 from commoncurve.engine.fitting.levels import in_order
 from commoncurve.errors import CommonCurveError, listing
@@ -94,8 +97,18 @@ def make_codebook(given: Any) -> Codebook:
         levels = entry.get("levels") if isinstance(entry, Mapping) else None
         if levels is not None and np.ndim(levels) == 1:
             entry = {**entry, "levels": list(map(label, levels))}
+        if isinstance(entry, Mapping) and isinstance(ends := entry.get("range"), list | tuple):
+            entry = {**entry, "range": list(map(_as_days, ends))}
         codebook[label(name)] = converted(entry, Entry, f"The codebook's entry for {name!r}")
     return codebook
+
+
+def _as_days(end: Any) -> Any:
+    """A date as the days since 1970, in which times are read. Anything else stays."""
+    if isinstance(end, date) or (isinstance(end, str) and DATE.fullmatch(end)):
+        with suppress(ValueError):
+            return float((np.datetime64(end, "s") - np.datetime64(0, "D")) / DAY)
+    return end
 
 
 def drafted(columns: Mapping[str, pd.Series], person: str | None) -> dict[str, Any]:

@@ -90,6 +90,7 @@ def read_extract(plan: Plan, site: str, source: Source, columns: Any) -> Extract
     ]
     formulas = [parse_formula(model.options.formula) for model in plan.models.values()]
     timed = {c for f in formulas for v in (f.start, f.stop) if v for c in v.columns}
+    timed |= (steps := {model.options.time for model in plan.models.values() if model.options.time})
     refuse_stacked(source, (), None)
     found = read_columns(
         source, variables, [c for v in variables if v.label in timed for c in v.columns]
@@ -101,7 +102,7 @@ def read_extract(plan: Plan, site: str, source: Source, columns: Any) -> Extract
             found[name], unknown = _in_levels(column, entry, origins.get(name, Origin()).recode)
             faults += [f"{name!r} holds {listing(unknown)}, and may hold {entry}."] * bool(unknown)
         elif entry.range:
-            faults += _out_of_range(name, column.dropna(), entry)
+            faults += _out_of_range(name, column.dropna(), entry, exact=name in steps)
             found[name] = column.clip(*entry.range) + 0.0
             moved = int((found[name] != column).sum() - column.isna().sum())
             notes += [f"{moved:,} value(s) of {name!r} were moved into its range."] * bool(moved)
@@ -166,11 +167,11 @@ def _in_levels(
     return pd.Series(entry.categorical(np.array([*places, -1])[column.cat.codes])), unknown
 
 
-def _out_of_range(name: str, values: pd.Series, entry: Entry) -> Iterator[str]:
-    """Any sign that the column is in another unit. A few values are no sign."""
+def _out_of_range(name: str, values: pd.Series, entry: Entry, exact: bool) -> Iterator[str]:
+    """Any sign that the column is in another unit. A few values are none, unless it is `exact`."""
     assert entry.range is not None
     outside = int((~values.between(*entry.range)).sum())
-    if outside > max(3, STRAYS * len(values)) or outside > len(values) / 2:
+    if outside > (0 if exact else min(max(3, STRAYS * len(values)), len(values) / 2)):
         yield (
             f"{name!r} runs from {values.min():g} to {values.max():g}, and {outside:,} of its "
             f"{len(values):,} values are not {entry}. Is it in another unit?"

@@ -143,13 +143,13 @@ def check_names(plan: Plan) -> None:
 
 def columns_used(plan: Plan) -> list[str]:
     """Those that need a range or levels, which ids of people and of matched sets do not."""
-    variables, weights = list[Variable | None](), []
+    variables, named = list[Variable | None](), list[str]()
     for model in plan.models.values():
         variables += [*model.options.variables, model.options.condition]
-        weights += [model.options.weights] if model.options.weights else []
+        named += filter(None, [model.options.weights, model.options.time])
     for table in plan.tables.values():
         variables += [*table.variables(plan.codebook), check_subset(table.subset)]
-    return list(dict.fromkeys([*(c for v in variables if v for c in v.columns), *weights]))
+    return list(dict.fromkeys([*(c for v in variables if v for c in v.columns), *named]))
 
 
 def id_columns(plan: Plan) -> list[str]:

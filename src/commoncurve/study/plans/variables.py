@@ -11,7 +11,7 @@ import pandas as pd
 
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.data.columns.factors import used_only
-from commoncurve.data.reading import read_chunks, read_values
+from commoncurve.data.reading import read_chunks, read_values, with_series
 from commoncurve.data.schema import Schema, column_schema, resolve_schema
 from commoncurve.data.sources import Source, open_source
 from commoncurve.data.whole import joined
@@ -19,12 +19,16 @@ from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.model.coding import MAX_GROUPS
 from commoncurve.model.formula.expression import evaluate
+from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Variable
 from commoncurve.model.options import Options
 from commoncurve.study.plans.codebook import Codebook, Entry
 from commoncurve.study.plans.extract import Extract
 from commoncurve.study.plans.plan import Plan, columns_used, id_columns
 from commoncurve.study.rounds import Count
+
+# A century.
+MAX_DAYS = 36_525
 
 
 def example(plan: Plan, site: str = "any") -> Source:
@@ -43,10 +47,17 @@ def model_schema(plan: Plan, options: Options) -> Schema:
     return confirmed(resolve_schema(example(plan), options, family_given=True))
 
 
+def site_schema(plan: Plan, options: Options, source: Source) -> Schema:
+    """The same with a site's series. Its periods are cut from the codebook's range of the time."""
+    ends = plan.codebook[options.time].range or () if options.time else ()
+    lags = parse_formula(options.formula).lags
+    return with_series(source.parts, model_schema(plan, options), lags, ends)
+
+
 def model_rows(plan: Plan, options: Options, extract: Extract) -> Chunk:
     """The site's complete rows. They lie at one site, or in its matched sets."""
-    (part, *others), schema = open_source(extract.frame).parts, model_schema(plan, options)
-    chunks = [c for each in (part, *others) for c in read_chunks(each, schema)]
+    schema = site_schema(plan, options, source := open_source(extract.frame))
+    chunks = [chunk for part in source.parts for chunk in read_chunks(part, schema)]
     chunk, dropped = joined(chunks), dict[tuple[str | None, str], int]()
     for (_, cause), count in (pair for each in chunks for pair in each.dropped.items()):
         dropped[None, cause] = dropped.get((None, cause), 0) + count
@@ -70,11 +81,14 @@ def counting(
     found = next(read_values(source.parts[0], schema))
     levels = {label: factor.labels for label, factor in found.factors.items()}
     numbers = (v for v in variables if v.label not in factors)
-    return Count(
-        names=[],
-        levels=levels,
-        edges={v.label: grid(*_span(v, plan.codebook), *bins) for v in numbers},
-    )
+    edges = {v.label: _edges(v, *_span(v, plan.codebook), bins) for v in numbers}
+    return Count(names=[], levels=levels, edges=edges)
+
+
+def _edges(variable: Variable, low: float, high: float, bins: tuple[int, int]) -> Floats:
+    """The knots of `ns()` may be many, so each day of a long series has a bin of its own."""
+    daily = variable.df and bins[0] < high - low <= MAX_DAYS
+    return np.linspace(low, high, int(np.ceil(high - low)) + 1) if daily else grid(low, high, *bins)
 
 
 def grid(low: float, high: float, even: int, halvings: int) -> Floats:

@@ -45,6 +45,7 @@ def check_private(plan: Plan, name: str) -> None:
         "weights=": options.weights,
         "sparse=": options.sparse,
         f"vcov={options.vcov!r}": options.vcov != "robust",
+        "time= or ns()": options.time or any(v.df for v in formula.predictors),
         "te()": formula.joints,
         "knots=": any(s.knots for s in formula.smooths),
         "basis= or penalty=": any(
