@@ -157,6 +157,17 @@ def test_predictions_margins_and_attributable_events_follow_from_the_lags():
     assert_allclose(table[["estimate", "events"]], np.outer(shares, [1, inner.y.sum()]), rtol=1e-8)
 
 
+def test_with_random_curves_each_city_owes_its_own_events():
+    rows = days()
+    rows["y"] += np.rint(3 * (rows.w - 12).clip(0) * (rows.city == "a")).astype(int)
+    fit = cc.fit(FORMULA, rows, random="s(w)", **OPTIONS)
+    for _, own in rows.groupby("city"):
+        owed = own.y * (1 - fit.predict(own.assign(w=12.0)) / fit.predict(own))
+        assert fit.attributable(own, 12).events[0] == pytest.approx(owed.sum())
+    with pytest.raises(cc.CommonCurveError, match="none for 'd'"):
+        fit.attributable(own.assign(city="d"), 12)
+
+
 def test_the_command_reports_plots_and_saves(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
@@ -204,6 +215,16 @@ def test_intervals_cover_planted_effects(shared):
     runs = [Cell(regions=2, years=4).run(temperatures, seed) for seed in range(100)]
     for ratio, covers, _ in figures(runs).values():
         assert 0.85 < ratio < 1.35 and 0.9 < covers < 0.995
+
+
+def test_intervals_cover_the_mean_curve_where_regions_differ(shared):
+    temperatures, cell = (
+        read_temperatures(shared / "england.csv.gz"),
+        Cell(regions=6, years=2, differ=(1, 1)),
+    )
+    runs = [cell.run(temperatures, seed) for seed in range(40)]
+    for ratio, covers, _ in figures(runs).values():
+        assert 0.8 < ratio < 1.35 and 0.88 < covers <= 0.995
 
 
 @pytest.mark.parametrize("shared_terms", [None, "*"])

@@ -17,8 +17,8 @@ from commoncurve.inference.site_scores import summaries_of
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import batches
 from commoncurve.model.history import History
-from commoncurve.model.terms.base import Values
-from commoncurve.model.terms.lagged import LAG, CumulativeTerm, LagTerm
+from commoncurve.model.terms.base import Term, Values
+from commoncurve.model.terms.lagged import LAG, CumulativeTerm, LagTerm, SiteLagTerm
 
 MAX_POINTS = 1_000_000
 
@@ -69,18 +69,26 @@ class Lagged:
         )
         return here - there
 
-    def of_histories(self, history: History) -> Floats:
-        """The same for whole histories, against the reference at every lag."""
-        lasting = History.lasting(np.array([self.reference]), history.lag)
-        return self._columns(history) - self._columns(lasting)
+    @property
+    def departure(self) -> tuple[SiteLagTerm, slice] | None:
+        """If the curve is random, the sites' own term and its place among their columns."""
+        design = self.estimate.model.design
+        for term, at in design.blocks(SiteLagTerm):
+            if term.label == self.curve.label:
+                return term, slice(at.start - design.common, at.stop - design.common)
+        return None
 
-    def _columns(self, history: History) -> Floats:
-        shape, split = (len(self.columns), len(history.latest)), self.curve.width
-        index, value = np.empty(shape, np.int32), np.empty(shape)
+    def of_histories(self, history: History, *terms: Term) -> Floats:
+        """The columns of these `terms` for whole histories, less those of a lasting reference."""
+        lasting = History.lasting(np.array([self.reference]), history.lag)
+        each = (self._filled(history, term) - self._filled(lasting, term) for term in terms)
+        return np.vstack(list(each)).T
+
+    def _filled(self, history: History, term: Term) -> Floats:
+        value = np.empty(shape := (term.width, len(history.latest)))
         values = Values({}, {}, {}, None, {self.curve.label: history})
-        self.curve.fill(values, 0, index[:split], value[:split])
-        self.spread.fill(values, 0, index[split:], value[split:])
-        return value.T
+        term.fill(values, 0, np.empty(shape, np.int32), value)
+        return value
 
 
 def lag_table(

@@ -43,7 +43,8 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
         """The rows after the first `size`: their part in the leading columns, and their square."""
         rows = self._rows(values, size)
         square = rows[..., size:]
-        return rows[..., :size], square + np.triu(square.swapaxes(-1, -2), 1)
+        whole = np.triu(square.swapaxes(-1, -2), 1)
+        return rows[..., :size], np.add(whole, square, out=whole)
 
     def diagonal(self, values: Floats) -> Floats:
         return values[..., self.offsets + np.arange(self.size)]

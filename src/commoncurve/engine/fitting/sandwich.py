@@ -22,7 +22,7 @@ from commoncurve.engine.messages.rounds import Point, SiteValues
 from commoncurve.engine.variance import requested
 from commoncurve.engine.variance.base import Meat
 from commoncurve.linalg.arrays import Floats
-from commoncurve.linalg.arrow import summed_products
+from commoncurve.linalg.arrow import batches, summed_products
 from commoncurve.model.design import Model, width
 
 
@@ -153,7 +153,9 @@ def own_sandwich(solution: SitesSolved, meat: Meat) -> tuple[Floats, Floats]:
     """Each site's Cov(xi), which leans on the model where events are few, and its `checks`."""
     family, moderated = solution.working.plan.model.family, meat.reply.local.own_meat
     inverse = family.own_inverse(solution, meat.reply.local)
-    plain = inverse @ meat.own @ inverse
+    plain = np.empty_like(inverse)
+    for some in batches(len(plain), max(plain[0].size, 1)):
+        np.matmul(inverse[some] @ meat.own[some], inverse[some], out=plain[some])
     if moderated is None:
         return plain, np.zeros((len(plain), 2, plain.shape[1]))
     covariance = inverse @ (moderated + np.triu(moderated.swapaxes(1, 2), 1)) @ inverse
@@ -174,7 +176,7 @@ def checked(model: Model, covariance: Floats, checks: Floats) -> Floats:
     found, assumed = found.sum(axis=0, where=others), assumed.sum(axis=0, where=others)
     ratios = np.divide(found, assumed, out=np.ones_like(found), where=found > assumed)
     scale = np.sqrt(model.family.dispersion.checked(ratios))
-    return covariance * np.outer(scale, scale)
+    return covariance if (scale == 1).all() else covariance * np.outer(scale, scale)
 
 
 def excess_noise(solution: Solved, score_covariance: Floats) -> float:
