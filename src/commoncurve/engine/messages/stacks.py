@@ -150,7 +150,8 @@ def _widened(one: P, count: int, places: Ints) -> P:
             changes[name] = np.zeros((count, *value.shape[1:]), value.dtype)
             if name in one.MAXIMA:
                 changes[name][:] = np.nan
-            changes[name][places] = value
+            if name in one.MAXIMA or value.any():  # Zeros take no memory until they are written.
+                changes[name][places] = value
     return structs.replace(one, **changes)
 
 
@@ -162,9 +163,11 @@ def _add_sites(total: PerSite, other: PerSite, places: Ints) -> None:
             _add_sites(sums, more, places)
         elif isinstance(sums, list):
             sums += more
-        elif sums is not None and len(places) and (np.diff(places) == 1).all():
+        elif sums is None or not (name in total.MAXIMA or more.any()):
+            continue
+        elif len(places) and (np.diff(places) == 1).all():
             join(run := sums[places[0] : places[-1] + 1], more, out=run)
-        elif sums is not None:
+        else:
             for start in range(0, len(places), step := 1 + CACHED // max(sums[:1].size, 1)):
                 at = places[start : start + step]
                 sums[at] = join(sums[at], more[start : start + step])

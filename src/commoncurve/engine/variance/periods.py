@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 from commoncurve.engine.messages.residuals import PeriodTotals, Residuals, ResidualsRequest
 from commoncurve.engine.messages.rounds import Point
 from commoncurve.engine.messages.totals import Errors, ErrorsRequest
-from commoncurve.engine.variance.base import Meat
+from commoncurve.engine.variance.base import Meat, Variance
 from commoncurve.engine.variance.cells import CellSums
 from commoncurve.engine.variance.clustered import Clustered
 from commoncurve.linalg.arrays import Floats, Ints
@@ -72,7 +72,11 @@ class PeriodSums(CellSums):
 
 
 class Periods(Clustered):
-    """Without corrections, the periods are plain clusters."""
+    """Without corrections, the periods are plain clusters. A period has events enough."""
+
+    def __init__(self, rows: Variance) -> None:
+        super().__init__(rows)
+        self.prior_events = 0.0
 
     def sums(self, request: ResidualsRequest) -> PeriodSums:
         return PeriodSums(request)
