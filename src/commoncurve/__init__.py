@@ -10,18 +10,20 @@ from commoncurve.errors import CommonCurveError, CommonCurveWarning
 
 if TYPE_CHECKING:
     from commoncurve import datasets, study
-    from commoncurve.api import compare, describe, fit
+    from commoncurve.api import compare, describe, fit, fit_many
     from commoncurve.data.sources import ReadOptions
     from commoncurve.datasets.simulation import Simulation, simulate
     from commoncurve.inference.outcome import TestResult
     from commoncurve.regressor import CommonCurveRegressor as CommonCurveRegressor
     from commoncurve.result import Fit, load
+    from commoncurve.result.many import Fits
 
 __version__ = "0.3.0"
 __all__ = [
     "CommonCurveError",
     "CommonCurveWarning",
     "Fit",
+    "Fits",
     "ReadOptions",
     "Simulation",
     "TestResult",
@@ -29,6 +31,7 @@ __all__ = [
     "datasets",
     "describe",
     "fit",
+    "fit_many",
     "load",
     "simulate",
     "study",
@@ -37,12 +40,14 @@ __all__ = [
 _HOMES = {
     "CommonCurveRegressor": "regressor",
     "Fit": "result",
+    "Fits": "result.many",
     "ReadOptions": "data.sources",
     "Simulation": "datasets.simulation",
     "TestResult": "inference.outcome",
     "compare": "api",
     "describe": "api",
     "fit": "api",
+    "fit_many": "api",
     "load": "result",
     "simulate": "datasets.simulation",
 }

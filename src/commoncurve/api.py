@@ -1,4 +1,4 @@
-"""`fit`, `describe` and `compare`: check the arguments, open the data, and run the estimator."""
+"""The functions that users call: check the arguments, open the data, and run the estimator."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,7 @@ from commoncurve.run.dispatch.methods import run
 
 if TYPE_CHECKING:
     from commoncurve.report.comparison import Comparison
+    from commoncurve.result.many import Fits
 
 
 def fit(
@@ -135,6 +136,45 @@ def fit(
         message = f"{message} {small_sites_advice(estimate.accounts)}".strip()
         warnings.warn(message, CommonCurveWarning, stacklevel=2)
     return Fit(estimate)
+
+
+def fit_many(
+    formula: str,
+    data: Any,
+    outcomes: Any,
+    *,
+    site: str | None = None,
+    id: str | Sequence[str] | None = None,
+    shared: str | Sequence[str] | None = None,
+    intercept: str = "site",
+    subset: str | None = None,
+    progress: bool | None = None,
+    read: ReadOptions | None = None,
+) -> "Fits":
+    """Fit one model to each of many measurements, as `fit` would, in far less time.
+
+    Args:
+        formula: The right side alone, such as `"~ s(age) + sex"`.
+        data: The rows, in any form that `fit` takes but a Dask table.
+        outcomes: Names, or a pattern such as `"gene_*"`. Or the columns themselves, as a matrix, a
+            table or a file. Each outcome uses the rows that have it.
+        id: The column, or columns, that find each row in a table or file given as `outcomes`,
+            which is otherwise matched by position.
+        site, shared, intercept, subset, progress, read: As in `fit`.
+    """
+    from commoncurve.data.wide.outcomes import as_outcomes
+    from commoncurve.result.many import Fits
+    from commoncurve.run.dispatch.many import fit_outcomes, options_for_many
+
+    given = {"site": site, "shared": shared, "intercept": intercept, "subset": subset}
+    with as_outcomes():
+        options, source = options_for_many(formula, given), open_source(data, read or ReadOptions())
+        found = fit_outcomes(options, source, outcomes, as_names(id, "id"), progress)
+    if found.failed:
+        name, reason = next(iter(found.failed.items()))
+        message = f"{len(found.failed):,} outcome(s) have no fit: see `failed`. For {name!r}:"
+        warnings.warn(f"{message} {reason}", CommonCurveWarning, stacklevel=2)
+    return Fits(found)
 
 
 def describe(

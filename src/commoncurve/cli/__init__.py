@@ -19,6 +19,7 @@ from commoncurve.cli.compare import compare
 from commoncurve.cli.demo import demo
 from commoncurve.cli.describe import describe
 from commoncurve.cli.fit import fit
+from commoncurve.cli.many import fit_many
 from commoncurve.cli.show import show
 from commoncurve.cli.terminal import complain, say
 from commoncurve.errors import CommonCurveError
@@ -31,6 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(fit)
+app.command()(fit_many)
 app.command()(describe)
 app.command()(compare)
 app.command()(show)

@@ -26,12 +26,12 @@ def compare(
     from io import BytesIO
 
     from commoncurve import api
-    from commoncurve.result import load
+    from commoncurve.result import load_one
     from commoncurve.storage.atomic import write_atomically
 
     if plot is not None and plot.exists():
         raise CommonCurveError(f"--plot would replace {str(plot)!r}. Name a new file.")
-    fits = {str(path): load(path / "fit.json" if path.is_dir() else path) for path in saved}
+    fits = {str(path): load_one(path / "fit.json" if path.is_dir() else path) for path in saved}
     found = api.compare(fits, rank=rank)
     say(repr(found))
     if plot is not None:

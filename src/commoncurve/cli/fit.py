@@ -96,13 +96,10 @@ def fit(
         raise CommonCurveError("--profile needs --out, for its table and its funnel plot.")
     if site_per_file and site is not None:
         raise CommonCurveError("Give --site or --site-per-file, not both.")
-    files = _files(data, read) if out is not None or site_per_file else []
     by_site, paths = _sparse_files(sparse or [], read)
     if out is not None:
-        inputs = [*files, *_files(paths, read)]
-        local = [file.path for file in inputs if file.filesystem is None]
-        check_out(out, [*local, *filter(os.path.isdir, [*data, *paths])])
-    rows = _by_name(files) if site_per_file else data
+        check_out(out, local_inputs([*data, *paths], read))
+    rows = _by_name(_files(data, read)) if site_per_file else data
     with ExitStack() as stack:
         executor = None
         if scheduler is not None:
@@ -162,6 +159,12 @@ def _attributable(
         )
         tables[name, found.attrs["reference"]] = found
     return pd.concat(tables, names=["smooth", "reference"]).reset_index([0, 1])
+
+
+def local_inputs(places: list[str], read: "ReadOptions") -> list[str]:
+    """The files and folders on this machine that a command reads."""
+    files = [file.path for file in _files(places, read) if file.filesystem is None]
+    return [*files, *filter(os.path.isdir, places)]
 
 
 def _files(data: list[str], read: "ReadOptions") -> list["File"]:

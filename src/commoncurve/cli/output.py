@@ -15,14 +15,13 @@ from commoncurve.storage.atomic import write_atomically
 if TYPE_CHECKING:
     import pandas as pd
 
-    from commoncurve.report.view import View
     from commoncurve.result import Fit
 
 
-def check_out(out: Path, inputs: Iterable[str | Path] = ()) -> None:
+def check_out(out: Path, inputs: Iterable[str | Path] = (), names: Iterable[str] = ()) -> None:
     """Refuse, before the work starts, a folder that cannot be written or that holds the input.
 
-    `inputs` are local files and folders.
+    `inputs` are local files and folders. The `names` to be written are by default those of a fit.
     """
     from commoncurve.report.files import makers
 
@@ -31,7 +30,7 @@ def check_out(out: Path, inputs: Iterable[str | Path] = ()) -> None:
         raise CommonCurveError(f"--out needs a folder, and {str(existing)!r} is a file.")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise CommonCurveError(f"--out: there is no permission to write in {str(existing)!r}.")
-    targets = [out / name for name in makers() if os.path.exists(out / name)]
+    targets = [out / name for name in names or makers() if os.path.exists(out / name)]
     for target in targets:
         if target.is_dir():
             raise CommonCurveError(f"--out cannot replace {str(target)!r}, which is a folder.")
@@ -59,27 +58,25 @@ def deliver(
 ) -> None:
     """Print the summary and, with `out`, write the files."""
     from commoncurve.report import sections
+    from commoncurve.report.files import contents, makers
     from commoncurve.report.view import View
 
     view = View(fit, level, reference, margins, profile, contrast, attributable)
     summary = sections.summary(view)
     try:
         if out is not None:
-            names = write_results(view, out)
+            names = write_files(contents(view), out, makers())
     finally:  # A full disk does not cost the summary, nor a closed pipe the files.
         say(summary)
     if out is not None:
         say(f"\nWrote {', '.join(names)} in {out}")
 
 
-def write_results(view: "View", out: Path) -> list[str]:
+def write_files(files: Mapping[str, bytes], out: Path, every: Iterable[str]) -> list[str]:
     """Put all the files on the disk before replacing any. Return their names.
 
-    A file of an earlier fit that this one does not have is removed.
+    Any other of `every` name, which an earlier run left, is removed.
     """
-    from commoncurve.report.files import contents, makers
-
-    files = contents(view)
     # Not a temporary directory, whose files would stay readable by their owner alone on Windows.
     staging = out / f".writing-{secrets.token_hex(4)}"
     try:
@@ -89,7 +86,7 @@ def write_results(view: "View", out: Path) -> list[str]:
                 write_atomically(staging / name, content)
             interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
             try:
-                _replace_all(staging, out, files, makers())
+                _replace_all(staging, out, files, every)
             finally:
                 signal.signal(signal.SIGINT, interrupt)
         finally:

@@ -16,9 +16,9 @@ def show(
     level: o.Level = 0.95,
 ) -> None:
     """Print a saved fit's summary, or write its tables and report."""
-    from commoncurve.result import load
+    from commoncurve.result import load_one
 
-    fit = load(saved)
+    fit = load_one(saved)
     if out is not None:
         check_out(out, [saved])
     deliver(fit, out, level, o.references(reference))

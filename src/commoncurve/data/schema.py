@@ -21,7 +21,7 @@ from commoncurve.model.events import check_name
 from commoncurve.model.formula.expression import compared_with_text, used_as_numbers
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.formula.syntax import Formula, Variable
-from commoncurve.model.names import EACH_PERIOD
+from commoncurve.model.names import ANY_OUTCOME, EACH_PERIOD
 from commoncurve.model.options import Options
 
 # Where to look for the sites of new rows, when a mapping named the sites of the fit.
@@ -134,7 +134,7 @@ def resolve_schema(
         raise CommonCurveError(
             f"The response {response.label!r} needs family='binomial' or 'ordinal'."
         )
-    variables = options.variables
+    variables = tuple(v for v in options.variables if v.label != ANY_OUTCOME)
     schema = Schema(
         variables,
         frozenset(

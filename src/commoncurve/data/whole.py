@@ -189,10 +189,10 @@ def joined(chunks: list[Chunk]) -> Chunk:
         numbers={
             key: np.concatenate([c.numbers[key] for c in chunks]) for key in chunks[0].numbers
         },
-        factors={key: _one_coding([c.factors[key] for c in chunks]) for key in chunks[0].factors},
+        factors={key: one_coding([c.factors[key] for c in chunks]) for key in chunks[0].factors},
         rows=np.concatenate([chunk.rows for chunk in chunks]),
         weights=np.concatenate(weights) if weights else None,
-        cluster=_one_coding(clusters) if clusters else None,
+        cluster=one_coding(clusters) if clusters else None,
         histories={
             key: replace(first, latest=np.concatenate([c.histories[key].latest for c in chunks]))
             for key, first in chunks[0].histories.items()
@@ -200,7 +200,8 @@ def joined(chunks: list[Chunk]) -> Chunk:
     )
 
 
-def _one_coding(factors: list[Factor]) -> Factor:
+def one_coding(factors: list[Factor]) -> Factor:
+    """Their rows one after another, with each label once."""
     known: dict[str, int] = {}
     codes = []
     for factor in factors:

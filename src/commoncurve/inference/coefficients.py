@@ -73,6 +73,10 @@ def reported(estimate: Estimate) -> Reported:
 
 
 def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.DataFrame:
+    return pd.DataFrame(coefficient_columns(estimate, found, level))
+
+
+def coefficient_columns(estimate: Estimate, found: Reported, level: float) -> dict[str, np.ndarray]:
     """Shared terms, with no site, and then each site's own. Sites left out are all NaN."""
     check_level(level)
     design = estimate.model.design
@@ -97,25 +101,22 @@ def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.D
     ]
     value, error, degrees = (column(array, np.nan) for array in (values, errors, found.degrees))
     contrast = Contrast.with_errors(value, error, np.where(np.isnan(error), np.nan, degrees))
-    table = pd.DataFrame(
-        {
-            "site": [None] * shared + [site for site in everyone for _ in names[shared:]],
-            "term": names[:shared] + names[shared:] * len(everyone),
-            **contrast.columns(level),
-            "p_value": contrast.p_values,
-            "note": column(notes, np.array(reasons, object)[:, None]),
-        }
-    )
-    table.insert(4, "df", contrast.df)
+    terms = np.array(names[:shared] + names[shared:] * len(everyone), object)
+    sites = np.array([None] * shared + [site for site in everyone for _ in names[shared:]], object)
+    limits = contrast.columns(level)
+    table = {"site": sites, "term": terms, "estimate": limits.pop("estimate")}
+    table |= {"se": limits.pop("se"), "df": np.asarray(contrast.df), **limits}
+    table["p_value"] = contrast.p_values
     if estimate.model.options.intercept == "random":  # `profile` tests a site against the mean.
-        table.loc[table["site"].notna() & (table["term"] == INTERCEPT), "p_value"] = np.nan
+        table["p_value"][shared:][terms[shared:] == INTERCEPT] = np.nan
     if estimate.random and design.means:
-        reach = np.full(len(table), np.nan)
+        reach = np.full(len(terms), np.nan)
         for (_, mean), variance in zip(design.means, estimate.random.linear, strict=True):
             reach[mean] = new_site_reach(error[[mean]], [variance], np.ones((1, 1)), level)[0]
-        table.insert(8, "new_lower", value - reach)
-        table.insert(9, "new_upper", value + reach)
-    return table[~table["term"].isin(estimate.model.family.unreported)].reset_index(drop=True)
+        table |= {"new_lower": value - reach, "new_upper": value + reach}
+    table["note"] = column(notes, np.array(reasons, object)[:, None])
+    kept = ~np.isin(terms, np.array(estimate.model.family.unreported, object))
+    return {name: each[kept] for name, each in table.items()}
 
 
 def selected_table(estimate: Estimate) -> pd.DataFrame:
@@ -172,7 +173,7 @@ def _notes(estimate: Estimate, found: Reported) -> np.ndarray:
     own[absent] = "not estimable: this level is absent, or has nothing that varies, at this site"
     idle = estimate.model.family.uninformed(estimate)[:, None]
     own[found.undetermined[:, design.own_names] & idle] = "not estimable: the site has no events"
-    if estimate.tables is not None:
+    if estimate.from_study:
         notes[found.undetermined] = "withheld: too few people lie behind it, or the site chose so"
     notes[found.separated & ~found.undetermined] = f"{SEPARATED} at this site"
     notes[:, design.shared_names][found.separated[:, design.shared_names]] = SEPARATED

@@ -55,7 +55,7 @@ def common_curve_test(estimate: Estimate, s: int) -> TestResult:
     if len(estimate.names) < 2:
         raise CommonCurveError("test_common_curve compares sites, and this fit has one. Set site=.")
     model.family.check_site_curves(model)
-    if estimate.tables is not None:
+    if estimate.tables is not None and estimate.from_study:
         return _from_tables(estimate, estimate.tables.curve_p_values[:, s], name)
     check_by_site(estimate, "test_common_curve")
     units = make_units(estimate, summaries, by_piece=False)

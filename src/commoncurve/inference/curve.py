@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from commoncurve.engine.fitting.estimate import Estimate
@@ -81,7 +80,7 @@ def outside_ranges(ranges: Iterable[tuple[str, float, float]], values: Mapping[s
     )
 
 
-def curve_table(
+def curve_columns(
     estimate: Estimate,
     at: ArrayLike | None,
     level: float,
@@ -91,7 +90,8 @@ def curve_table(
     ratio: bool,
     site: int | None = None,
     against: int | None = None,
-) -> pd.DataFrame:
+    band: bool = True,
+) -> dict[str, Floats]:
     """Curve `s`, less any curve that it is set `against`.
 
     With `ratio`, the estimate and limits are exponentiated, and `se` stays on the log scale.
@@ -125,13 +125,14 @@ def curve_table(
     periods, loading = estimate.periods, found.loading
     fitted = Contrast(*moments, degrees, None if periods is None else loading @ periods @ loading.T)
     random = site_curve(estimate, s) if site is None and against is None else None
-    rows = spline.matrix(spline.from_unit(_band_grid(spline.breaks)), derivative) - origin
-    span = _span(estimate, s, found.loading) if site is None else None
-    band, back = fitted.band(rows, level, model.options.seed, span), np.exp if ratio else np.asarray
-    tables = []
+    tables, multiple, back = [], None, np.exp if ratio else np.asarray
+    if band:
+        rows = spline.matrix(spline.from_unit(_band_grid(spline.breaks)), derivative) - origin
+        span = _span(estimate, s, found.loading) if site is None else None
+        multiple = fitted.band(rows, level, model.options.seed, span)
     for part in batches(max(len(at), 1), spline.size):
         along = fitted.each(rows := spline.matrix(at[part], derivative) - origin)
-        tables.append(along.columns(level, back, band))
+        tables.append(along.columns(level, back, multiple))
         if random:
             term, _, variances = random
             squares = np.square(rows @ term.transform)
@@ -142,9 +143,7 @@ def curve_table(
             reach = np.outer([-1, 1], new_site_reach(errors, variances, shares, level))
             tables[-1]["new_lower"], tables[-1]["new_upper"] = back(along.estimate + reach)
     table = {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
-    return pd.DataFrame(
-        {f"s({smooth.label})" if smooth.label in table else smooth.label: at} | table
-    )
+    return {f"s({smooth.label})" if smooth.label in table else smooth.label: at} | table
 
 
 def _span(estimate: Estimate, s: int, loading: Floats) -> Floats | None:

@@ -58,18 +58,9 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
         estimate.model.family.check_separate_fits()
         estimate = estimate.for_comparing_sites()
     summaries, model = summaries_of(estimate, "test_curve"), estimate.model
-    smooth = model.smooths[s]
-    base = estimate.theta - summaries.theta
-    theta, free, claim = _hypothesis(estimate, null, s, base[model.design.smooths[s].start])
     units = make_units(estimate, summaries, by_piece=True, apart=statistic == "mean")
-    fitted = nuisance(units, marked(summaries, [s]), free)
-    fixed = None if smooth.penalty is None else float(summaries.lambdas[s])
-    columns = directions(units, *curve_basis(summaries, s), fitted, fixed)
-    if not columns.shape[1]:
-        raise CommonCurveError(
-            f"Under this null, the basis of s({smooth.name}) leaves nothing to test."
-        )
-    degrees = _degrees(estimate, s)
+    columns, fitted, theta, claim = under_null(estimate, units, null, s)
+    smooth, degrees = model.smooths[s], _degrees(estimate, s)
     if len(units.rows) == 1 or (statistic == "combined" and model.options.method != "average"):
         value, p_value = at_pooled_fit(units, columns, fitted, theta, degrees)
     else:
@@ -86,6 +77,23 @@ def curve_test(estimate: Estimate, null: Null, s: int, statistic: str) -> TestRe
         p_value,
         f"Penalised likelihood ratio test that s({smooth.name}) {claim}, from {kind}.",
     )
+
+
+def under_null(
+    estimate: Estimate, units: Units, null: Null, s: int
+) -> tuple[Floats, Floats, Floats, str]:
+    """The directions to test, the columns that the null fits, its theta, and the null in words."""
+    summaries, model = units.summaries, estimate.model
+    smooth, base = model.smooths[s], estimate.theta - summaries.theta
+    theta, free, claim = _hypothesis(estimate, null, s, base[model.design.smooths[s].start])
+    fitted = nuisance(units, marked(summaries, [s]), free)
+    fixed = None if smooth.penalty is None else float(summaries.lambdas[s])
+    columns = directions(units, *curve_basis(summaries, s), fitted, fixed)
+    if not columns.shape[1]:
+        raise CommonCurveError(
+            f"Under this null, the basis of s({smooth.name}) leaves nothing to test."
+        )
+    return columns, fitted, theta, claim
 
 
 def flat_test(estimate: Estimate, s: int) -> TestResult:
@@ -136,12 +144,16 @@ def _degrees(estimate: Estimate, s: int) -> float:
     return estimate.curves[s].test_degrees or estimate.curves[s].degrees
 
 
+def beyond_fitted(units: Units, columns: Floats, fitted: Floats) -> Floats:
+    """The contrasts of b that give the scores for `columns`, once the others are `fitted`."""
+    return columns - fitted @ (fitted.T @ (units.matrix @ columns))
+
+
 def at_pooled_fit(
     units: Units, columns: Floats, fitted: Floats, null: Floats, degrees: float
 ) -> tuple[float, float]:
     """The squared score for `columns`, once the `fitted` ones are added to the `null` theta."""
-    score = columns.T @ units.score(null + fitted @ (fitted.T @ units.score(null)))
-    contrasts = columns - fitted @ (fitted.T @ (units.matrix @ columns))
+    score = (contrasts := beyond_fitted(units, columns, fitted)).T @ units.score(null)
     value, weights = score @ score, np.linalg.eigvalsh(contrasts.T @ units.covariance @ contrasts)
     if units.wishart:
         return float(value), wishart_tail(float(value), np.asarray(weights), degrees)

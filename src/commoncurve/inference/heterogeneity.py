@@ -227,7 +227,7 @@ def _reasons(
     notes[(notes == "") & ~(found.errors[cells] > 0)] = "its residuals are all zero"
     notes[found.separated[cells]] = "the outcome is separated"
     notes[found.undetermined[cells]] = (
-        "it was withheld" if estimate.tables else "it is not estimable"
+        "it was withheld" if estimate.from_study else "it is not estimable"
     )
     if asked.values is not None:
         notes[np.isnan(asked.values)] = "null gives no value"

@@ -9,6 +9,7 @@ from commoncurve.inference.coefficients import Reported, coefficient_table
 from commoncurve.inference.ratios import as_ratios
 from commoncurve.inference.term_tests import named_terms, trend_test, wald_test
 from commoncurve.linalg.arrays import Floats
+from commoncurve.model.derived import Cut
 from commoncurve.model.design import Model
 from commoncurve.model.terms import LinearTerm
 
@@ -27,7 +28,8 @@ def paper_table(estimate: Estimate, found: Reported, level: float) -> pd.DataFra
         if term.scope == "common" or alone:
             names += term.names
             joint += [wald_test(estimate, found, term, columns).p_value] * len(columns)
-            if (trend := trend_test(estimate, found, term, columns)) is not None:
+            if isinstance(cut := estimate.model.derived.get(term.label), Cut):
+                trend = trend_test(estimate, found, term, columns, cut)
                 trends |= dict.fromkeys(term.names, trend.p_value)
             counts.append(_counts(estimate, term, columns))
             remarks = [

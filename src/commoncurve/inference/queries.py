@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from commoncurve.data.columns.values import label
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, nearest
 from commoncurve.inference import coefficients as tables
-from commoncurve.inference.curve import curve_table, named_curves, reference_point, smooth_index
+from commoncurve.inference.curve import curve_columns, named_curves, reference_point, smooth_index
 from commoncurve.inference.group_effects import effects_table, with_wide_factors
 from commoncurve.inference.lookalikes import label_notes
 from commoncurve.inference.quantiles import check_level
@@ -46,14 +46,17 @@ class Queries(RowQueries):
         by: object = None,
         against: object = None,
         lag: ArrayLike | None = None,
+        band: bool = True,
     ) -> pd.DataFrame:
         """The curve at `at`, by default across its range, with intervals and a band.
 
         `lower` and `upper` hold at each point, and `band_lower` and `band_upper` over the whole
-        range at once. With `reference`, the table gives the contrast with that value. With a log
-        or logit link that contrast is a ratio, unless `scale="link"`; `se` is always on the link
-        scale. The reference may be `"median"` or `"minimum"`. The table's `attrs` give that value,
-        which the intervals take as fixed.
+        range at once. `band=False` leaves those two out, which is quicker.
+
+        With `reference`, the table gives the contrast with that value. With a log or logit link
+        that contrast is a ratio, unless `scale="link"`; `se` is always on the link scale. The
+        reference may be `"median"` or `"minimum"`. The table's `attrs` give that value, which the
+        intervals take as fixed.
 
         `by` names a level of `s(w, by=factor)`. With `against`, the table gives that curve less
         another level's, with the factor's own effect. For `s(w, by=number)`, `by` names the number,
@@ -90,9 +93,11 @@ class Queries(RowQueries):
             from commoncurve.inference.lags import Lagged, lag_table
 
             term = Lagged.of(self.estimate, s, reference)
-            return with_event(lag_table(term, at, lag, level, ratio), model)
+            table = lag_table(term, at, lag, level, ratio)
+            return with_event(table.drop(columns=["band_lower", "band_upper"] * (not band)), model)
         anchor = reference_point(self.estimate, s, reference)
-        table = curve_table(self.estimate, at, level, anchor, derivative, s, ratio, j, other)
+        asked = at, level, anchor, derivative, s, ratio, j, other, band
+        table = pd.DataFrame(curve_columns(self.estimate, *asked))
         table.attrs |= {} if anchor is None else {"reference": anchor}
         return with_event(table, model)
 

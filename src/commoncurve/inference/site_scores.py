@@ -36,8 +36,13 @@ def summaries_of(estimate: Estimate, what: str) -> Summaries:
 
 
 def check_by_site(estimate: Estimate, what: str) -> None:
-    if estimate.tables is not None:
+    if estimate.from_study:
         raise CommonCurveError(f"{what} needs each site's own sums, and a study has only totals.")
+    if estimate.tables is not None:
+        raise CommonCurveError(
+            f"{what} needs each site's own sums, which fit_many does not keep. Fit this one "
+            "outcome with fit()."
+        )
     if estimate.groups is not None:
         raise CommonCurveError(
             f"{what} needs each site's own sums, which a fit with groups does not keep. "

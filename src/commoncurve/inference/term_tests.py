@@ -1,5 +1,7 @@
 """A joint test for each term of the formula."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError
 from commoncurve.inference.coefficients import Reported
 from commoncurve.inference.contrast import Contrast
-from commoncurve.inference.curve_test import equality_test, flat_test
+from commoncurve.inference.curve_test import curve_test, equality_test, flat_test
 from commoncurve.inference.heterogeneity import heterogeneity_test
 from commoncurve.inference.random_effects import site_curve
 from commoncurve.inference.simultaneous import normal_scores, sidak
@@ -29,26 +31,35 @@ class Joint(NamedTuple):
 
 def term_tests(estimate: Estimate, found: Reported) -> pd.DataFrame:
     """Curves, surfaces and linear terms. A term that cannot be tested has NaN, and the reason."""
-    model = estimate.model
-    rows = []
-    for place, grouped in enumerate(model.smooth_terms):
-        curves = [s for s, source in enumerate(model.sources) if source == place]
-        rows += [(f"s({model.smooths[s].name})", *_curve(estimate, s)) for s in curves]
-        rows += [(f"s({grouped.name})", *_equality(estimate, curves))] if len(curves) > 1 else []
-    for place, joint in enumerate(model.joints):
-        rows.append((joint.title, *_surface(estimate, place)))
-    for term, columns in named_terms(model):
-        if term.scope == "common" or len(estimate.names) == 1:
-            test = wald_test(estimate, found, term, columns)
-        else:
-            test = _at_every_site(estimate, found, term, columns)
-        note = "; ".join(filter(None, [test.note, _interactions(model, term)]))
-        rows.append((term.label, *test._replace(note=note)))
-        if (trend := trend_test(estimate, found, term, columns)) is not None:
-            rows.append((f"trend in {term.label}", *trend))
-    wide = _untested("it has too many levels: a random term's variance has a test")
-    rows += [(term.label, *wide) for term in model.groups if not term.random]
+    rows = [(name, *test()) for name, test in tests_by_term(estimate, found)]
     return pd.DataFrame(rows, columns=["term", *Joint._fields])
+
+
+def tests_by_term(
+    estimate: Estimate, found: Reported, null: str = "flat"
+) -> Iterator[tuple[str, Callable[[], Joint]]]:
+    """The name of each test, and what runs it. The `null` is that of the curves."""
+    model = estimate.model
+    for place, grouped in enumerate(model.smooth_terms):
+        for s in (curves := [s for s, source in enumerate(model.sources) if source == place]):
+            yield f"s({model.smooths[s].name})", partial(_curve, estimate, s, null)
+        if len(curves) > 1:
+            yield f"s({grouped.name})", partial(_equality, estimate, curves)
+    for place, joint in enumerate(model.joints):
+        yield joint.title, partial(_surface, estimate, place)
+    for term, columns in named_terms(model):
+        yield term.label, partial(_linear, estimate, found, term, columns)
+        if isinstance(cut := model.derived.get(term.label), Cut):
+            yield f"trend in {term.label}", partial(trend_test, estimate, found, term, columns, cut)
+    wide = partial(_untested, "it has too many levels: a random term's variance has a test")
+    yield from ((term.label, wide) for term in model.groups if not term.random)
+
+
+def _linear(estimate: Estimate, found: Reported, term: LinearTerm, columns: list[int]) -> Joint:
+    single = term.scope == "common" or len(estimate.names) == 1
+    test = (wald_test if single else _at_every_site)(estimate, found, term, columns)
+    notes = [test.note, _interactions(estimate.model, term)]
+    return test._replace(note="; ".join(filter(None, notes)))
 
 
 def named_terms(model: Model) -> list[tuple[LinearTerm, list[int]]]:
@@ -80,11 +91,9 @@ def wald_test(estimate: Estimate, found: Reported, term: LinearTerm, columns: li
 
 
 def trend_test(
-    estimate: Estimate, found: Reported, term: LinearTerm, columns: list[int]
-) -> Joint | None:
+    estimate: Estimate, found: Reported, term: LinearTerm, columns: list[int], cut: Cut
+) -> Joint:
     """For a `cut()`, test that its groups' effects have no slope along their medians."""
-    if not isinstance(cut := estimate.model.derived.get(term.label), Cut):
-        return None
     if term.scope != "common" and len(estimate.names) > 1:
         return _untested("each site has its own effects, so name the term in shared=")
     if found.missing[0, columns].any() or not (found.errors[0, columns] > 0).all():
@@ -104,14 +113,19 @@ def _surface(estimate: Estimate, place: int) -> Joint:
     return Joint(estimate.joints[place].edf, result.statistic, result.p_value, note)
 
 
-def _curve(estimate: Estimate, s: int) -> Joint:
+def _curve(estimate: Estimate, s: int, null: str) -> Joint:
     try:
-        result = flat_test(estimate, s)
+        flat = null == "flat"
+        result = flat_test(estimate, s) if flat else curve_test(estimate, null, s, "combined")
     except CommonCurveError as error:
         return _untested(str(error))
-    random = site_curve(estimate, s) is not None
-    note = f"tests that the {'mean curve' if random else 'curve'} is flat; df is its edf"
+    note = curve_note(estimate, s, null)
     return Joint(estimate.curves[s].edf, result.statistic, result.p_value, note)
+
+
+def curve_note(estimate: Estimate, s: int, null: str) -> str:
+    random = site_curve(estimate, s) is not None
+    return f"tests that the {'mean curve' if random else 'curve'} is {null}; df is its edf"
 
 
 def _equality(estimate: Estimate, curves: list[int]) -> Joint:

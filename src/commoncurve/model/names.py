@@ -13,6 +13,8 @@ EACH_ROW = "(row)"
 EACH_PERIOD = "(period)"
 # The most such periods. With this many, a t quantile is only 9% above the normal one.
 MAX_PERIODS = 16
+# Stands for the response, in a model of many outcomes.
+ANY_OUTCOME = "(outcome)"
 
 
 def check_names(names: Iterable[str]) -> None:

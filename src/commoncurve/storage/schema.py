@@ -44,7 +44,7 @@ class _Term(_Part):
     fields: dict[str, Raw]
 
 
-class _Model(_Part):
+class SavedModel(_Part):
     options: Options
     formula: Formula
     levels: dict[str, list[str]]
@@ -158,6 +158,7 @@ class _Tables(_Part):
     curve_p_values: Floats
     mean_squares: Floats
     epsilon: float | None = None
+    outcomes: int = 0
 
 
 class _Prior(_Part):
@@ -270,7 +271,7 @@ class _Numbers(_Part, omit_defaults=True):
 
 
 class SavedFit(_Part, omit_defaults=True):
-    model: _Model
+    model: SavedModel
     numbers: _Numbers
     extras: Raw
     competing: "SavedFit | None" = None
@@ -293,31 +294,41 @@ def term_kinds() -> dict[str, type[Term]]:
     return {**own, **JOINT_TERMS}
 
 
+def model_to_saved(model: Model) -> SavedModel:
+    kinds = {kind: name for name, kind in term_kinds().items()}
+    terms = [
+        _Term(kinds[type(term)], {k: Raw(encode(v)) for k, v in structs.asdict(term).items()})
+        for term in model.terms
+    ]
+    fields: dict[str, Any] = structs.asdict(model) | {"terms": terms}
+    return SavedModel(**fields)
+
+
+def model_from_saved(saved: SavedModel, source: str) -> Model:
+    fields = structs.asdict(saved)
+    fields["terms"] = [_term(term, source) for term in saved.terms]
+    return Model(**fields)
+
+
 def to_saved(estimate: Estimate) -> SavedFit:
     """The estimate in the file's own types, with that of any competing event."""
-    kinds, fields = (
-        {kind: name for name, kind in term_kinds().items()},
-        structs.asdict(estimate.model),
-    )
-    fields["terms"] = [
-        _Term(kinds[type(term)], {k: Raw(encode(v)) for k, v in structs.asdict(term).items()})
-        for term in estimate.model.terms
-    ]
     extras = Raw(encode(estimate.extras, compact=True))
     numbers = _recast(
         structs.replace(estimate, extras=None, competing=None, imputations=[]), _Numbers
     )
     competing = to_saved(estimate.competing) if estimate.competing else None
     return SavedFit(
-        _Model(**fields), numbers, extras, competing, [*map(to_saved, estimate.imputations)]
+        model_to_saved(estimate.model),
+        numbers,
+        extras,
+        competing,
+        [*map(to_saved, estimate.imputations)],
     )
 
 
 def from_saved(saved: SavedFit, source: str) -> Estimate:
     """The estimate that a file holds, with those of a competing event and any imputations."""
-    terms = [_term(term, source) for term in saved.model.terms]
-    given: dict[str, Any] = structs.asdict(saved.model) | {"terms": terms}
-    model = Model(**given)
+    model = model_from_saved(saved.model, source)
     extras = decode(bytes(saved.extras), model.family.extras, source)
     fields = {field.name: field.type for field in structs.fields(Estimate)}
     numbers = {k: _recast(v, fields[k]) for k, v in structs.asdict(saved.numbers).items()}

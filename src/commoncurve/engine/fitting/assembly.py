@@ -161,8 +161,13 @@ def coefficient_degrees(solution: Solution, meat: Meat) -> Floats:
 
 
 def skewness(local: SiteResiduals) -> Floats:
-    known = np.where(local.df_denominator > 0, local.df_denominator, np.inf)
-    return np.maximum(local.df_cubes / known * local.df_numerator / known, 1.0)
+    return skewness_of(local.df_numerator, local.df_denominator, local.df_cubes)
+
+
+def skewness_of(numerator: Floats, denominator: Floats, cubes: Floats) -> Floats:
+    """That of `Summaries`, from the sums of `Influence`."""
+    known = np.where(denominator > 0, denominator, np.inf)
+    return np.maximum(cubes / known * numerator / known, 1.0)
 
 
 def _spanning(solution: Solution, cells: CellScores) -> Spanning:

@@ -12,6 +12,7 @@ from commoncurve.engine.messages.residuals import ResidualTotals, SiteResiduals
 from commoncurve.engine.messages.totals import ErrorTotals
 from commoncurve.engine.variance import variance_of
 from commoncurve.engine.variance.base import Support
+from commoncurve.model.design import Model
 
 NEARLY_ALL = 0.8
 TREND_LEVEL = 1e-4
@@ -69,8 +70,7 @@ def joint_facts(solution: Solved, total: ResidualTotals) -> list[JointFacts]:
 
 def term_notes(solution: Solved, curves: list[CurveFacts]) -> Iterator[str]:
     """A sentence for each curve or joint term that may miss detail."""
-    plan, model, options = solution.plan, solution.plan.model, solution.plan.model.options
-    dispersion = model.family.dispersion.of_residuals(solution.dispersion)
+    model, distinct = solution.plan.model, [len(h.values) for h in solution.plan.histograms]
     for term, shares in zip(model.joints, solution.shares_used[len(curves) :], strict=False):
         for label in (
             v for v, share in zip(term.variables, shares, strict=False) if share > NEARLY_ALL
@@ -79,14 +79,22 @@ def term_notes(solution: Solved, curves: list[CurveFacts]) -> Iterator[str]:
                 f"{term.title} uses nearly all its functions of {label}, so finer detail may be "
                 "missed. A larger k= allows it."
             )
-    for smooth, curve, counts in zip(model.smooths, curves, plan.histograms, strict=True):
+    yield from curve_notes(model, curves, distinct, solution.dispersion)
+
+
+def curve_notes(
+    model: Model, curves: list[CurveFacts], distinct: list[int], dispersion: float
+) -> Iterator[str]:
+    """Those of the curves, whose variables have so many `distinct` values."""
+    options, dispersion = model.options, model.family.dispersion.of_residuals(dispersion)
+    for smooth, curve, values in zip(model.smooths, curves, distinct, strict=True):
         name = f"s({smooth.name})"
         if not (options.cluster or options.weights) and _trend(curve, dispersion) < TREND_LEVEL:
             yield (
                 f"The residuals still rise and fall along {name}, so finer detail is missed and "
                 "the intervals are too narrow. Use a larger k=, a lower penalty= or another basis."
             )
-        elif curve.edf > NEARLY_ALL * curve.functions and curve.functions < len(counts.values):
+        elif curve.edf > NEARLY_ALL * curve.functions and curve.functions < values:
             yield (
                 f"{name} uses {curve.edf:.0f} of its {curve.functions} functions, so finer detail "
                 "may be missed. A larger k= or another basis allows it."

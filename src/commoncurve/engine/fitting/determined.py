@@ -1,5 +1,7 @@
 """Refuse a model that the rows cannot determine."""
 
+from typing import Any
+
 import numpy as np
 
 from commoncurve.engine.fitting.basis import Reparameterisation
@@ -9,6 +11,10 @@ from commoncurve.errors import CommonCurveError, listing
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import scaled_eigh
 from commoncurve.model.terms import LinearTerm
+
+NOTHING_LEFT = (
+    "is constant at each site, or the linear terms give it exactly, so nothing is left for a curve"
+)
 
 
 def check_determined(
@@ -45,9 +51,13 @@ def check_determined(
             + (advice if model.options.intercept == "common" else "")
         )
     whole, unexplained = model.family.dispersion.unexplained(totals)
-    if unexplained <= 1e-29 * totals.outcome_squares + 1e-14 * whole:
+    if leaves_nothing(unexplained, whole, totals.outcome_squares):
         raise CommonCurveError(
-            f"The outcome {model.formula.response.label!r} is constant at each site, or the "
-            "linear terms give it exactly, so nothing is left for a curve."
+            f"The outcome {model.formula.response.label!r} {NOTHING_LEFT}."
             + (" Or one weight dwarfs all the others." if model.options.weights else "")
         )
+
+
+def leaves_nothing(unexplained: Any, whole: Any, of_means: Any) -> Any:
+    """Whether a sum of squares is lost in the rounding of that about the means, or of theirs."""
+    return unexplained <= 1e-29 * of_means + 1e-14 * whole

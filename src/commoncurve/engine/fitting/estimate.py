@@ -135,13 +135,15 @@ class Tables(Struct, frozen=True, forbid_unknown_fields=True):
     """What a study keeps beside `SiteEstimates`, which it fills from the sites' `SiteTables`.
 
     `withheld` and `curve_p_values` are as there. `mean_squares` (q,) are those of the own columns
-    over all sites, weighted by W. A private study's plan has an `epsilon`.
+    over all sites, weighted by W. A private study's plan has an `epsilon`. One of so many
+    `outcomes` that were fitted together has the same, though it is from no study.
     """
 
     withheld: Ints
     curve_p_values: Floats
     mean_squares: Floats
     epsilon: float | None = None
+    outcomes: int = 0
 
 
 class Accounts(Struct, frozen=True, forbid_unknown_fields=True):
@@ -338,6 +340,11 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def totalled(self) -> bool:
         """Whether its summaries are only of all sites together."""
         return self.tables is not None or self.groups is not None
+
+    @property
+    def from_study(self) -> bool:
+        """Whether sites may have withheld coefficients."""
+        return self.tables is not None and not self.tables.outcomes
 
     @property
     def most_degrees(self) -> float:

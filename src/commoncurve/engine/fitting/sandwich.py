@@ -19,6 +19,7 @@ from commoncurve.engine.fitting.steps import recalibration
 from commoncurve.engine.messages.exchange import Exchange, ask, check_rows
 from commoncurve.engine.messages.residuals import Residuals, ResidualsRequest, SiteFit
 from commoncurve.engine.messages.rounds import Point, SiteValues
+from commoncurve.engine.reml.criterion import PenalisedFit
 from commoncurve.engine.variance import requested
 from commoncurve.engine.variance.base import Meat
 from commoncurve.linalg.arrays import Floats
@@ -133,9 +134,20 @@ def sandwich(solution: Solution, meat: Meat) -> tuple[Floats, Floats]:
 
 
 def theta_covariance(solution: Solved, score_covariance: Floats) -> Floats:
-    inverse, root = solution.inverse, solution.basis.transform @ solution.fit.inverse
-    bias = solution.noise * root @ solution.chosen.penalty @ root.T
-    return inverse @ score_covariance @ inverse + bias
+    transform = solution.basis.transform
+    meat = transform.T @ score_covariance @ transform
+    return (
+        transform
+        @ fitted_covariance(solution.fit, solution.chosen, meat, solution.noise)
+        @ transform.T
+    )
+
+
+def fitted_covariance(
+    fit: PenalisedFit, chosen: PenalisedFit, meat: Floats, noise: float
+) -> Floats:
+    """The same in the fitted basis, where V is the `meat`. `chosen` is as in `Solved`."""
+    return fit.inverse @ (meat + noise * chosen.penalty) @ fit.inverse
 
 
 def own_covariance(solution: SitesSolved, meat: Meat) -> Floats:

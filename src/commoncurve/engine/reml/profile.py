@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from commoncurve.engine.reml.criterion import PenalisedFit, Problem
-from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrays import Bools, Floats
 from commoncurve.linalg.factors import Cholesky
 
 GRID_STEP = 0.25
@@ -41,6 +41,24 @@ class Range:
     @cached_property
     def ends(self) -> Floats:
         return self.anchor * np.exp(self.grid[[0, -1]])
+
+    def lowest(self, values: Floats, flat: float) -> tuple[Floats, Bools, Floats]:
+        """For each column of a criterion on the grid: its best x, if that is inside, and its least.
+
+        An end of the range wins if it is within `flat` of that.
+        """
+        best, each = values.argmin(axis=0), np.arange(values.shape[1])
+        top, bottom = values[[-1, 0]] - values[best, each] < flat
+        best, inner = np.where(top, len(values) - 1, np.where(bottom, 0, best)), ~(top | bottom)
+        near = values[best + np.outer([-1, 0, 1], inner), each]
+        return self.grid[best] + GRID_STEP * vertex(near), inner, near[1]
+
+
+def vertex(values: Floats) -> Floats:
+    """Where the parabola through three `values` at -1, 0 and 1 is lowest, or 0 if it has no dip."""
+    before, here, after = values
+    bend = 2 * (before - 2 * here + after)
+    return np.divide(before - after, bend, out=np.zeros(bend.shape), where=bend > 0)
 
 
 class Profile:
@@ -79,26 +97,28 @@ class Profile:
     def diagonal(self, x: Floats) -> Floats:
         return 1 - self.d + self.d * np.exp(x)[:, None]
 
+    def gains(self, x: Floats) -> Floats:
+        """What H^-1 loses along each of the `directions`, from the anchor to each x."""
+        return np.expm1(x)[:, None] / self.diagonal(x)
+
+    def determinants(self, x: Floats) -> Floats:
+        """log|H| - log|S|+, less that at the anchor."""
+        prior = 1 - self._shares + self._shares * np.exp(x)[:, None]
+        return np.log(self.diagonal(x) / prior).sum(axis=1)
+
     def criterion(self, x: Floats) -> Floats:
         """Up to a constant."""
-        prior = 1 - self._shares + self._shares * np.exp(x)[:, None]
-        return self.misfit(x)[:, 0] + np.log(self.diagonal(x) / prior).sum(axis=1)
+        return self.misfit(x)[:, 0] + self.determinants(x)
 
     def misfit(self, x: Floats, gains: Floats | float = 0.0) -> Floats:
         """That part of it, (x, n), where each of n further columns `gains` a sum of squares."""
-        explained = self._explained - np.expm1(x) * (self.loads**2 / self.diagonal(x)).sum(axis=1)
+        explained = self._explained - self.gains(x) @ self.loads**2
         return self._problem.misfit(explained[:, None] + gains)
 
     def lowest(self, flat: float) -> tuple[float, float]:
-        """The best lambda and its criterion. An end of the range wins if it is within `flat`."""
-        grid, values = self.span.grid, self.criterion(self.span.grid)
-        best = int(np.argmin(values))
-        for end in (-1, 0):
-            if values[end] - values[best] < flat:
-                return float(self.span.ends[end]), float(values[end])
-        before, here, after = values[best - 1 : best + 2]
-        x = grid[best] + GRID_STEP * (before - after) / (before - 2 * here + after) / 2
-        return float(self.span.anchor * np.exp(x)), float(here)
+        """The best lambda and its criterion, as `Range.lowest` finds them."""
+        x, _, value = self.span.lowest(self.criterion(self.span.grid)[:, None], flat)
+        return float(self.span.anchor * np.exp(x)[0]), float(value[0])
 
 
 def profiles(fit: PenalisedFit, spans: dict[int, Range]) -> Iterator[tuple[int, Profile, Floats]]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from commoncurve.engine.reml.criterion import PenalisedFit, Problem
 from commoncurve.engine.reml.profile import GRID_STEP, Profile, Range, profiles, ranges
+from commoncurve.linalg.arrays import Floats
 
 MAX_SCANS = 30
 # Newton's method creeps along a flat stretch, which the next scan crosses at once.
@@ -21,10 +22,9 @@ FLAT = 1e-5
 def solve(problem: Problem, fixed: Sequence[float | None]) -> PenalisedFit:
     """Fit with the given lambdas, choosing by REML those that are None."""
     spans = ranges(problem, fixed)
-    lambdas = np.array([1.0 if value is None else value for value in fixed])
-    for k, span in spans.items():
-        lambdas[k] = span.anchor
+    lambdas = anchors(fixed, spans)
     if len(spans) == 1:  # Its profile is then the whole criterion.
+        ((k, span),) = spans.items()
         lambdas[k] = Profile(problem, lambdas, k, span).lowest(FLAT)[0]
         return descend(PenalisedFit(problem, lambdas), spans)[0]
     fit, settled = PenalisedFit(problem, lambdas), not spans
@@ -33,6 +33,12 @@ def solve(problem: Problem, fixed: Sequence[float | None]) -> PenalisedFit:
             break
         fit, settled = descend(moved, spans)
     return fit
+
+
+def anchors(fixed: Sequence[float | None], spans: dict[int, Range]) -> Floats:
+    """The lambdas from which a search starts."""
+    given = (1.0 if value is None else value for value in fixed)
+    return np.array([spans[k].anchor if k in spans else value for k, value in enumerate(given)])
 
 
 def descend(

@@ -6,7 +6,7 @@ The defaults suit independent rows: V = sum(v u u'), with an estimate v of each 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -186,5 +186,11 @@ class Variance:
         """Those of the error at one point."""
         degrees, rows = solved.residual_degrees, solved.totals.rows
         effect = max(solved.design_effect, rows / support.units if support.units else 0.0)
-        local = LOCAL_ROWS * degrees * support.share / effect / (1 + 2 * support.roughness)
-        return max(min(degrees, local / max(support.edf, 1.0)), 1.0)
+        share = support.share / effect / (1 + 2 * support.roughness)
+        return float(local_degrees(degrees, share, support.edf))
+
+
+def local_degrees(residual: Any, share: Any, edf: Any) -> Floats:
+    """Those of a curve's error at one point, where a `share` of the `residual` ones bear on it."""
+    local = LOCAL_ROWS * residual * share / np.maximum(edf, 1.0)
+    return np.asarray(np.maximum(np.minimum(residual, local), 1.0))

@@ -49,7 +49,7 @@ def row_notes(estimate: Estimate, tally: Tally) -> Iterator[str]:
 
 
 def _undetermined(estimate: Estimate, tally: Tally) -> str:
-    why = "the site withheld" if estimate.tables else "the site's rows did not determine"
+    why = "the site withheld" if estimate.from_study else "the site's rows did not determine"
     return (
         f"{tally.undetermined.total():,} row(s) at {listing(sorted(tally.undetermined), 3)} have "
         f"no prediction, because they need a coefficient that {why}"

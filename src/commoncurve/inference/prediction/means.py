@@ -86,8 +86,8 @@ class Predictor(NewRows):
         if message := outside_ranges(self._estimate.model.bounded, outside):
             yield message
         if self._unknowable:
-            tables = self._estimate.tables
-            why = "the site withheld" if tables else "the site's rows did not determine"
+            withheld = self._estimate.from_study
+            why = "the site withheld" if withheld else "the site's rows did not determine"
             yield (
                 f"Some predictions at {listing(sorted(self._unknowable))} are NaN, because they "
                 f"need a coefficient that {why}. See coefficients()."

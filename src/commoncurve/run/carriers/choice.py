@@ -20,7 +20,7 @@ from commoncurve.run.carriers.carrier import Carrier, Runner
 from commoncurve.run.carriers.cluster import ClusterRunner
 from commoncurve.run.carriers.local import ThreadRunner, usable_cores
 from commoncurve.run.carriers.pool import PoolRunner
-from commoncurve.run.carriers.progress import QUIET_SECONDS, Meter, is_watched
+from commoncurve.run.carriers.progress import Meter
 from commoncurve.run.dispatch.methods import check_supported
 
 
@@ -44,8 +44,6 @@ def open_carrier(
     """
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise CommonCurveError(f"threads must be a whole number, at least 1, not {threads!r}.")
-    if progress not in (None, True, False):
-        raise CommonCurveError(f"progress must be True, False or None, not {progress!r}.")
     if not (executor is None or isinstance(executor, Executor) or _is_client(executor)):
         raise CommonCurveError(
             "executor must be a concurrent.futures.Executor or a dask.distributed.Client, not "
@@ -74,9 +72,7 @@ def open_carrier(
             source = open_source(data.iloc[:, source.parts[0].positions(schema.columns)], read)
         with executor.as_current() if lazy and _is_client(executor) else nullcontext():
             schema = with_series(source.parts, schema, parse_formula(options.formula).lags)
-        shown = is_watched() if progress is None else progress
-        delay = QUIET_SECONDS if progress is None and runner.local else 0
-        meter = Meter(delay if shown else None)
+        meter = Meter.asked(progress, runner.local)
         stack.callback(meter.close)
         stack.enter_context(one_blas_thread())
         yield options, Carrier(source, schema, runner, meter)

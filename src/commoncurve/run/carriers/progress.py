@@ -5,6 +5,8 @@ import threading
 import time
 from typing import Any
 
+from commoncurve.errors import CommonCurveError
+
 # Fits that end sooner than this never draw a bar by default, nor import Rich.
 QUIET_SECONDS = 0.3
 # Fits that run at the same time would draw over each other.
@@ -19,13 +21,23 @@ def is_watched() -> bool:
 class Meter:
     """Follows the passes of one fit, and draws once `delay` seconds are over, or never."""
 
-    def __init__(self, delay: float | None = None) -> None:
+    def __init__(self, delay: float | None = None, unit: str = "rows") -> None:
+        self._unit = unit
         self._from = None if delay is None else time.monotonic() + delay
         self._lock = threading.Lock()
         self._bar: Any = None
         self._passes = self._read = self._finished = 0
         self._share = 0.0
         self._total: int | None = None
+
+    @classmethod
+    def asked(cls, progress: bool | None, local: bool = True, unit: str = "rows") -> "Meter":
+        """That of the argument `progress`. Work that is not `local` is never brief."""
+        if progress not in (None, True, False):
+            raise CommonCurveError(f"progress must be True, False or None, not {progress!r}.")
+        if progress is None:
+            return cls(QUIET_SECONDS * local if is_watched() else None, unit)
+        return cls(0 if progress else None, unit)
 
     def begin(self, rows: int | None) -> None:
         """Start a pass. The first does not know how many rows there are."""
@@ -64,7 +76,7 @@ class Meter:
         if self._bar is not None:
             self._bar.update(self._bar.task_ids[0], **state)
             return
-        bar = _new_bar()
+        bar = _new_bar(self._unit)
         if not _SCREEN.acquire(blocking=False):
             self._from = None
             return
@@ -73,7 +85,7 @@ class Meter:
         bar.start()
 
 
-def _new_bar() -> Any:
+def _new_bar(unit: str) -> Any:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn
 
@@ -82,7 +94,7 @@ def _new_bar() -> Any:
         "{task.description}",
         BarColumn(),
         TaskProgressColumn(),
-        "{task.fields[rows]:,} rows",
+        "{task.fields[rows]:,} " + unit,
         console=console,
         transient=console.is_terminal or console.is_jupyter,
         redirect_stdout=False,

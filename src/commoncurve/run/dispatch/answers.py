@@ -1,6 +1,6 @@
 """The three steps of every answer: map a part, merge, and finish the sites."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import structs
 
@@ -115,3 +115,8 @@ def finish(request: Message, answer: Message) -> Message:
     if isinstance(request, ResidualsRequest) and isinstance(answer, Residuals):
         return finish_residuals(for_sites(request, answer.names), answer)
     return answer
+
+
+def answering(chunk: Chunk) -> Callable[[Message], Message]:
+    """The carrier of one chunk that holds all the rows."""
+    return lambda request: finish(request, answer_part(request, [chunk]))

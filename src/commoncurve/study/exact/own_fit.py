@@ -4,7 +4,6 @@ The site plays coordinator to itself: it takes the steps of `fitting.steps` on i
 theta held, until the leverages that reduce bias are those of the point that it has reached.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,13 +18,12 @@ from commoncurve.engine.fitting.steps import line_search, newton_step, recalibra
 from commoncurve.engine.fitting.working import Working, expand
 from commoncurve.engine.messages.exchange import Exchange, carried
 from commoncurve.engine.messages.rounds import Linearisation, Point, SiteValues
-from commoncurve.engine.messages.stacks import Message
 from commoncurve.engine.messages.totals import TotalsRequest
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import generalised_inverse
 from commoncurve.model.formula.parser import parse_formula
-from commoncurve.run.dispatch.answers import answer_part, finish
+from commoncurve.run.dispatch.answers import answering
 from commoncurve.study.exact.survey import own_census
 
 # The prior SD, on the link scale, of a rough curve's rise across its range and of a shared effect.
@@ -67,10 +65,6 @@ def solve_own(request: TotalsRequest, chunk: Chunk) -> OwnFit:
     if model.options.intercept == "common":
         setup = structs.replace(setup, base=request.setup.base[:1])
     return carried(_settle(Plan(census, model, setup, []), request), answering(chunk))
-
-
-def answering(chunk: Chunk) -> Callable[[Message], Message]:
-    return lambda request: finish(request, answer_part(request, [chunk]))
 
 
 def _settle(

@@ -30,7 +30,8 @@ from commoncurve.inference.quadratic import KNOWN, BlockPlusLowRank, squared_len
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import inverse_root
 from commoncurve.model.design import Model
-from commoncurve.study.exact.own_fit import OwnFit, answering, solve_own
+from commoncurve.run.dispatch.answers import answering
+from commoncurve.study.exact.own_fit import OwnFit, solve_own
 from commoncurve.study.margins import named
 from commoncurve.study.models import stacked_tables
 from commoncurve.study.protocol.masks import SMALLEST

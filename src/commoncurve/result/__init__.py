@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.errors import CommonCurveError
 from commoncurve.inference.queries import Queries
 from commoncurve.storage import file as storage
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
     from commoncurve.report.references import Reference
     from commoncurve.report.view import Tables
+    from commoncurve.result.many import Fits
 
 
 class Fit(Queries):
@@ -104,6 +107,14 @@ class Fit(Queries):
         return notebook(View(self))
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` wrote."""
-    return Fit(storage.load(path))
+def load(path: str | os.PathLike[str]) -> Fit | Fits:
+    """Read what `Fit.save` or `Fits.save` wrote."""
+    from commoncurve.result.many import Fits
+
+    return Fit(found) if isinstance(found := storage.load(path), Estimate) else Fits(found)
+
+
+def load_one(path: str | os.PathLike[str]) -> Fit:
+    if not isinstance(found := storage.load(path), Estimate):
+        raise CommonCurveError(f"{os.fspath(path)!r} holds the fits of many outcomes, and not one.")
+    return Fit(found)
