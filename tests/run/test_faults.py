@@ -236,3 +236,8 @@ def test_a_closed_executor_is_refused(frame, client):
 def test_a_wrong_option_is_named(option):
     with pytest.raises(cc.CommonCurveError, match=f"{next(iter(option))} must be"):
         fit(pd.DataFrame(), **option)
+
+
+def test_a_table_with_no_columns_has_no_rows():
+    with pytest.raises(cc.CommonCurveError, match="rows"):
+        fit(pd.DataFrame())

@@ -76,7 +76,7 @@ def test_the_plain_model_takes_three_passes(files, streamed, monkeypatch):
     reads, read = Counter(), tasks.read_chunks
     monkeypatch.setattr(tasks, "read_chunks", lambda p, s: reads.update([p.name]) or read(p, s))
     cc.fit(FORMULA, files, site="site", threads=1)
-    assert list(reads.values()) == [3] * 4
+    assert reads == {name: 1 if name.endswith(".csv") else 3 for name in reads} and len(reads) == 4
 
 
 def test_whole_sites_run_together_and_largest_first(frame, monkeypatch):
@@ -169,7 +169,7 @@ def test_progress_shows_by_default_on_a_terminal(
     terminal, progress, shown, files, capsys, monkeypatch
 ):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    monkeypatch.setattr("commoncurve.run.carriers.choice.QUIET_SECONDS", 0)
+    monkeypatch.setattr("commoncurve.run.carriers.progress.QUIET_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     cc.fit(FORMULA, files, site="site", progress=progress)
     assert ("Pass" in capsys.readouterr().err) == shown

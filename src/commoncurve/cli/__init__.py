@@ -20,6 +20,7 @@ from commoncurve.cli.demo import demo
 from commoncurve.cli.describe import describe
 from commoncurve.cli.fit import fit
 from commoncurve.cli.many import fit_many
+from commoncurve.cli.predict import predict
 from commoncurve.cli.show import show
 from commoncurve.cli.terminal import complain, say
 from commoncurve.errors import CommonCurveError
@@ -33,6 +34,7 @@ app = typer.Typer(
 )
 app.command()(fit)
 app.command()(fit_many)
+app.command()(predict)
 app.command()(describe)
 app.command()(compare)
 app.command()(show)

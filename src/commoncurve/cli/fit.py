@@ -1,7 +1,7 @@
 """`commoncurve fit`."""
 
 import os
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,16 +96,11 @@ def fit(
         raise CommonCurveError("--profile needs --out, for its table and its funnel plot.")
     if site_per_file and site is not None:
         raise CommonCurveError("Give --site or --site-per-file, not both.")
-    by_site, paths = _sparse_files(sparse or [], read)
+    by_site, paths = sparse_files(sparse or [], read)
     if out is not None:
         check_out(out, local_inputs([*data, *paths], read))
-    rows = _by_name(_files(data, read)) if site_per_file else data
-    with ExitStack() as stack:
-        executor = None
-        if scheduler is not None:
-            from commoncurve.run.carriers.cluster import connect
-
-            executor = stack.enter_context(connect(scheduler))
+    rows = by_name(find_files(data, read)) if site_per_file else data
+    with connected(scheduler) as executor:
         result = api.fit(
             formula,
             rows,
@@ -133,17 +128,24 @@ def fit(
             seed=seed,
             read=read,
         )
-    family_of = result.estimate.model.family
-    shown = result if baselines else Fit(family_of.without_baselines(result.estimate))
-    try:
-        tables = asked.tables(result, rows, level, read, by_site or paths or None)
-        compared = result.profile(rows, level, read=read) if profile else None
-        difference = result.contrast(*settings, level) if settings else None
-        due = _attributable(result, rows, exposures, level, read) if exposures else None
-    except CommonCurveError:  # Margins that cannot be given do not cost the fit.
-        deliver(shown, out, level, anchors)
-        raise
+        family_of = result.estimate.model.family
+        shown = result if baselines else Fit(family_of.without_baselines(result.estimate))
+        try:
+            tables = asked.tables(result, rows, level, read, by_site or paths or None, executor)
+            compared = result.profile(rows, level, read=read) if profile else None
+            difference = result.contrast(*settings, level) if settings else None
+            due = _attributable(result, rows, exposures, level, read) if exposures else None
+        except CommonCurveError:  # Margins that cannot be given do not cost the fit.
+            deliver(shown, out, level, anchors)
+            raise
     deliver(shown, out, level, anchors, tables, compared, difference, due)
+
+
+def connected(scheduler: str | None) -> AbstractContextManager[Any]:
+    """The executor of `--scheduler`, or None."""
+    from commoncurve.run.carriers.cluster import connect
+
+    return nullcontext() if scheduler is None else connect(scheduler)
 
 
 def _attributable(
@@ -163,18 +165,18 @@ def _attributable(
 
 def local_inputs(places: list[str], read: "ReadOptions") -> list[str]:
     """The files and folders on this machine that a command reads."""
-    files = [file.path for file in _files(places, read) if file.filesystem is None]
+    files = [file.path for file in find_files(places, read) if file.filesystem is None]
     return [*files, *filter(os.path.isdir, places)]
 
 
-def _files(data: list[str], read: "ReadOptions") -> list["File"]:
+def find_files(data: list[str], read: "ReadOptions") -> list["File"]:
     from commoncurve.data.locations.files import File
     from commoncurve.data.locations.paths import find
 
     return [found for place in data for found in find(place, read) if isinstance(found, File)]
 
 
-def _sparse_files(texts: list[str], read: "ReadOptions") -> tuple[dict[str, list[str]], list[str]]:
+def sparse_files(texts: list[str], read: "ReadOptions") -> tuple[dict[str, list[str]], list[str]]:
     """The paths that `--sparse SITE=FILE` gives to each site, and all that `--sparse` names."""
     from commoncurve.data.wide.apart import is_apart
 
@@ -191,7 +193,7 @@ def _sparse_files(texts: list[str], read: "ReadOptions") -> tuple[dict[str, list
     return by_site, [path for _, _, path in pairs]
 
 
-def _by_name(files: list["File"]) -> dict[str, "File"]:
+def by_name(files: list["File"]) -> dict[str, "File"]:
     """Name each file's site by the file's name without its endings, such as `.csv.gz`."""
     from commoncurve.data.locations.files import suffixes
 

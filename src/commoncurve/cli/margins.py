@@ -63,7 +63,7 @@ class Asked:
         return cls(given, anchors, scale, undetermined, at, risk, rmst, by, rows)
 
     def tables(
-        self, fit: "Fit", data: Any, level: float, read: "ReadOptions", sparse: Any
+        self, fit: "Fit", data: Any, level: float, read: "ReadOptions", sparse: Any, executor: Any
     ) -> list["pd.DataFrame"]:
         """The means and any comparison, for all rows and then by subgroup."""
         if not (self.values or self.times or self.by or self.rows):
@@ -72,6 +72,7 @@ class Asked:
             "level": level,
             "read": read,
             "sparse": sparse,
+            "executor": executor,
             "rmst": self.rmst,
             "rows": self.rows,
         }

@@ -67,6 +67,8 @@ class Reader(ABC):
 
     header: Header
     in_memory = False
+    # Whether reading takes several times as long as loading the numbers from a disk.
+    parses = False
 
     @abstractmethod
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
@@ -210,8 +212,9 @@ class Part:
         self, names: Sequence[str], rows: int = CHUNK_ROWS, sample: bool = False
     ) -> Iterator[tuple[int, dict[str, Column]]]:
         """Yield the number of rows and the named columns, never with no rows."""
-        known = names if self.reader.header.names else ()
-        stored = [name for name in known if not self.folder(name)]
+        if not self.reader.header.names:
+            return
+        stored = [name for name in names if not self.folder(name)]
         read = self.reader.sample if sample else self.reader.batches
         for count, columns in read(self.positions(stored) or [0], rows):
             if count:

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from commoncurve.families.cox.followed import Followed
     from commoncurve.inference.margins.measures import Mean
     from commoncurve.inference.outcome import TestResult
+    from commoncurve.inference.prediction.means import Asked, Predictor
     from commoncurve.linalg.sparse_rows import SparseRows
     from commoncurve.model.formula.syntax import Formula, Variable
     from commoncurve.model.options import Options
@@ -347,17 +348,11 @@ class Family(Distribution):
         """Marks the sites that can estimate nothing, for want of events."""
         return np.zeros(len(estimate.names), bool)
 
-    def predict(self, estimate: Estimate, source: Source, **options: Any) -> Any:
-        """`Fit.predict`."""
-        from commoncurve.inference.prediction.means import predict
+    def predictor(self, estimate: Estimate, source: Source, asked: Asked) -> Predictor:
+        """What answers `Fit.predict`."""
+        from commoncurve.inference.prediction.means import Predictor
 
-        return predict(estimate, source, **options)
-
-    def predict_at(
-        self, estimate: Estimate, source: Source, times: ArrayLike, **options: Any
-    ) -> Any:
-        """`Fit.predict` with `times=`."""
-        raise CommonCurveError("times= is for Cox models, as in Surv(time, event) ~ ...")
+        return Predictor(estimate, source, asked)
 
     def check_times(self, timed: bool, risk: bool, spelt: tuple[str, str]) -> None:
         """Refuse margins with the wrong options, which the user knows by these two names."""

@@ -73,7 +73,8 @@ def reported(estimate: Estimate) -> Reported:
 
 
 def coefficient_table(estimate: Estimate, found: Reported, level: float) -> pd.DataFrame:
-    return pd.DataFrame(coefficient_columns(estimate, found, level))
+    table = pd.DataFrame(coefficient_columns(estimate, found, level))
+    return table[~table["term"].isin(estimate.model.family.unreported)].reset_index(drop=True)
 
 
 def coefficient_columns(estimate: Estimate, found: Reported, level: float) -> dict[str, np.ndarray]:
@@ -114,9 +115,7 @@ def coefficient_columns(estimate: Estimate, found: Reported, level: float) -> di
         for (_, mean), variance in zip(design.means, estimate.random.linear, strict=True):
             reach[mean] = new_site_reach(error[[mean]], [variance], np.ones((1, 1)), level)[0]
         table |= {"new_lower": value - reach, "new_upper": value + reach}
-    table["note"] = column(notes, np.array(reasons, object)[:, None])
-    kept = ~np.isin(terms, np.array(estimate.model.family.unreported, object))
-    return {name: each[kept] for name, each in table.items()}
+    return table | {"note": column(notes, np.array(reasons, object)[:, None])}
 
 
 def selected_table(estimate: Estimate) -> pd.DataFrame:

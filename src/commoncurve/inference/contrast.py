@@ -70,7 +70,8 @@ class Contrast:
 
         All but `se` are taken `back` to the scale on which they are shown.
         """
-        se, ends = self.se, np.sort(back(self.estimate + self.reach(level)), axis=0)
+        se, both = self.se, back(self.estimate + self.reach(level))
+        ends = np.minimum(*both), np.maximum(*both)
         found = {"estimate": back(self.estimate), "se": se, "lower": ends[0], "upper": ends[1]}
         if band is not None:
             if (

@@ -72,11 +72,21 @@ def is_outside(values: Floats, low: float, high: float) -> Bools:
 
 def outside_ranges(ranges: Iterable[tuple[str, float, float]], values: Mapping[str, Floats]) -> str:
     """A sentence for each variable with values that lie well outside its range."""
+    return say_outside(count_outside(ranges, values))
+
+
+def count_outside(
+    ranges: Iterable[tuple[str, float, float]], values: Mapping[str, Floats]
+) -> dict[tuple[str, float, float], int]:
+    return {(v, *ends): int(np.count_nonzero(is_outside(values[v], *ends))) for v, *ends in ranges}  # type: ignore[misc]
+
+
+def say_outside(counts: Mapping[tuple[str, float, float], int]) -> str:
     return " ".join(
         f"{count:,} value(s) of {label!r} lie outside the fitted range, {low:g} to {high:g}, where "
         "the curve continues as a line."
-        for label, low, high in ranges
-        if (count := np.count_nonzero(is_outside(values[label], low, high)))
+        for (label, low, high), count in counts.items()
+        if count
     )
 
 

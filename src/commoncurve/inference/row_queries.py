@@ -2,25 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from commoncurve.data.sources import ReadOptions, open_source
+from commoncurve.data.spread import Spread
 from commoncurve.engine.fitting.estimate import Estimate
+from commoncurve.errors import CommonCurveError, CommonCurveWarning
 from commoncurve.inference.rubin import pooled_shares
 from commoncurve.model.events import with_event
 from commoncurve.model.options import as_names
 
 
-class RowQueries:
+class RowQueries(ABC):
     """Each method reads `data`, in any form that `fit` takes."""
 
     def __init__(self, estimate: Estimate) -> None:
         self.estimate = estimate
+
+    @abstractmethod
+    def _spreading(self, executor: Any) -> AbstractContextManager[Spread]:
+        """What shares work out among the executor's workers."""
+
+    @abstractmethod
+    def _write(self, path: str | os.PathLike[str], tables: Iterator[pa.Table]) -> None: ...
 
     def predict(
         self,
@@ -35,6 +49,9 @@ class RowQueries:
         unseen: str = "error",
         times: ArrayLike | None = None,
         risk: bool = False,
+        out: str | os.PathLike[str] | None = None,
+        keep: str | Sequence[str] | None = None,
+        executor: Any = None,
     ) -> Any:
         """The mean of each row: an array or, with `interval=True`, a table. Gaps give NaN.
 
@@ -48,24 +65,39 @@ class RowQueries:
 
         If every term is shared or random, a new site gets the means, and an interval that allows
         for its unknown effects. Any other unseen site or level is an error, unless `unseen="nan"`.
+
+        `out` names a Parquet or CSV file to write a piece at a time, in place of a result. It has
+        the columns that `keep` names, as text, and each `row`'s number. `executor` is as in `fit`.
         """
         from commoncurve.data.wide.new_rows import with_new_sparse
+        from commoncurve.inference.prediction import written
+        from commoncurve.inference.prediction.means import Asked, Seen
 
-        source = open_source(data, read or ReadOptions())
-        source = with_new_sparse(source, sparse, id, self.estimate.sparse)
-        family = self.estimate.model.family
-        options = {"interval": interval, "scale": scale, "level": level, "unseen": unseen}
-        if times is None:
-            if risk:
-                family.check_times(False, risk, ("times=", "risk=True"))
-            result = family.predict(self.estimate, source, **options)
-        else:
-            result = family.predict_at(self.estimate, source, times, risk=risk, **options)
+        source, model = open_source(data, read or ReadOptions()), self.estimate.model
+        source, kept = (
+            with_new_sparse(source, sparse, id, self.estimate.sparse),
+            as_names(keep, "keep"),
+        )
+        if risk or times is not None:
+            model.family.check_times(times is not None, risk, ("times=", "risk=True"))
+        if out is not None:
+            written.check_out(out, source, kept)
+        elif kept:
+            raise CommonCurveError("keep= copies columns to the file out=, so name one.")
+        asked, seen, result = Asked(interval, scale, level, unseen, times, risk), Seen(), None
+        with self._spreading(executor) as spread:
+            predictor = model.family.predictor(self.estimate, source, asked)
+            found = predictor.results(seen, None if executor is None else spread)
+            if out is None:
+                result = predictor.shown(np.hstack(list(found)))
+            else:
+                tables = ((each.shape[1], predictor.table(each)) for each in found)
+                self._write(out, written.pieces(tables, source.parts, kept))
+        for message in predictor.surprises(seen):
+            warnings.warn(message, CommonCurveWarning, stacklevel=2)
         if isinstance(result, pd.DataFrame) and isinstance(data, pd.DataFrame):
-            result.index = data.index[result.index]
-        if isinstance(result, pd.DataFrame):
-            return with_event(result, self.estimate.model)
-        return result
+            result.index = data.index if predictor.along is None else data.index[result.index]
+        return with_event(result, model) if isinstance(result, pd.DataFrame) else result
 
     def margins(
         self,
@@ -84,6 +116,7 @@ class RowQueries:
         read: ReadOptions | None = None,
         sparse: Any = None,
         id: Any = None,
+        executor: Any = None,
     ) -> pd.DataFrame:
         """The mean prediction over the rows of `data`, with columns set to each of `values`.
 
@@ -100,7 +133,7 @@ class RowQueries:
         With `rows="fixed"` the intervals take the rows, and so their sites, as given. `"sampled"`
         adds the error of having drawn them from a population, and is the default with weights or
         strata. Rows that the fit cannot predict are an error, unless `undetermined="drop"`. The
-        table's `attrs` say what it holds.
+        table's `attrs` say what it holds. `executor` is as in `fit`.
         """
         from commoncurve.data.wide.new_rows import with_new_sparse
         from commoncurve.inference.margins import Question, margins
@@ -112,7 +145,8 @@ class RowQueries:
             ids = estimate.model.family.people(ids)
         ids = ids or tuple(name for name in estimate.ids if source.find(name) is not None)
         asked = (values, reference, scale, level, undetermined, times, risk, rmst, ids, by, rows)
-        table = margins(estimate, source, Question(*asked))
+        with self._spreading(executor) as spread:
+            table = margins(estimate, source, Question(*asked), spread)
         return with_event(table, self.estimate.model)
 
     def attributable(

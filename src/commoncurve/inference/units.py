@@ -35,11 +35,23 @@ class Units:
                 start = self._starts.setdefault(part, self._end - int(chunk.rows[0]))
                 self._end = start + int(chunk.rows[-1]) + 1
             return
-        units, strata = design_of(chunk.cluster)
+        places = self._numbered(*design_of(chunk.cluster))
+        self._filled.append(places[np.unique(chunk.cluster.codes)])
+
+    def merge(self, other: "Units") -> Ints:
+        """Count the units of the parts that come next, and return their numbers here."""
+        places = self._numbered(other._hashes.to_numpy(), other._strata)
+        self._filled += [places[filled] for filled in other._filled]
+        self._starts |= {part: self._end + start for part, start in other._starts.items()}
+        rows = (self._end + np.arange(min(other._end, self._room))) % self._room
+        self._rows, self._end = self._rows + other._rows, self._end + other._end
+        return places if len(places) else rows
+
+    def _numbered(self, units: Ints, strata: Ints) -> Ints:
         new = self._hashes.get_indexer(units) < 0
         self._hashes = self._hashes.append(pd.Index(units[new]))
         self._strata = np.append(self._strata, strata[new])
-        self._filled.append(self._hashes.get_indexer(units[np.unique(chunk.cluster.codes)]))
+        return np.asarray(self._hashes.get_indexer(units))
 
     def places(self, chunk: Chunk, part: int) -> tuple[Ints, Floats]:
         """The unit and the sign of each of some rows that were seen."""
@@ -47,8 +59,8 @@ class Units:
             return self._hashes.get_indexer(chunk.cluster.hashes(chunk.cluster.codes)), np.ones(
                 len(chunk)
             )
-        position = chunk.rows + self._starts.get(part, 0)
-        return position % self._room, 1 - 2.0 * (hash_array(position) & 1)
+        position, key = chunk.rows + self._starts.get(part, 0), chunk.rows + (part << 40)
+        return position % self._room, 1 - 2.0 * (hash_array(key) & 1)
 
     def contrasts(self, totals: Floats) -> Floats:
         """From totals (units, G) that sum to zero, rows whose squares sum to their variance."""

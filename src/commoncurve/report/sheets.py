@@ -4,8 +4,9 @@ import re
 
 import pandas as pd
 
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+from commoncurve.storage.streams import FORMULA, NEGATIVE_NUMBER
+
+_FORMULA, _NEGATIVE_NUMBER = re.compile(FORMULA), re.compile(NEGATIVE_NUMBER)
 
 
 def to_csv(table: pd.DataFrame) -> bytes:

@@ -13,9 +13,14 @@ from commoncurve.inference.queries import Queries
 from commoncurve.storage import file as storage
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from contextlib import AbstractContextManager
+
     import pandas as pd
+    import pyarrow as pa
     from matplotlib.axes import Axes
 
+    from commoncurve.data.spread import Spread
     from commoncurve.report.references import Reference
     from commoncurve.report.view import Tables
     from commoncurve.result.many import Fits
@@ -94,6 +99,16 @@ class Fit(Queries):
             return None
         this = structs.replace(self.estimate, competing=None)
         return Fit(structs.replace(other, competing=this, ids=this.ids))
+
+    def _spreading(self, executor: Any) -> AbstractContextManager[Spread]:
+        from commoncurve.run.carriers.choice import open_spread
+
+        return open_spread(executor)
+
+    def _write(self, path: str | os.PathLike[str], tables: Iterator[pa.Table]) -> None:
+        from commoncurve.storage.streams import write_stream
+
+        write_stream(path, tables)
 
     def __repr__(self) -> str:
         formula, sites = self.estimate.model.options.formula, len(self.estimate.names)

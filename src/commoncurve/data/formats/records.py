@@ -44,6 +44,7 @@ class DelimitedReader(Reader):
     skip: int
     style: Style
     padded: bool = False
+    parses = True
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
         held: list[pa.Table] = []

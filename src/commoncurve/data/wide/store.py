@@ -11,7 +11,8 @@ from scipy.sparse import csr_array, issparse
 from commoncurve.data.formats.plink import BedReader, only_people
 from commoncurve.data.part import Part
 from commoncurve.data.schema import Schema
-from commoncurve.data.wide.panels import BAND, Compressed, Panel, Piece, Spool, as_slice
+from commoncurve.data.spool import Spool
+from commoncurve.data.wide.panels import BAND, Compressed, Panel, Piece, as_slice
 from commoncurve.data.wide.tiles import checked_tiles, held_columns
 from commoncurve.linalg.arrays import Ints
 

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from commoncurve.families.cox.messages import SiteHazards
     from commoncurve.inference.margins.measures import Mean
     from commoncurve.inference.outcome import TestResult
+    from commoncurve.inference.prediction.means import Asked, Predictor
     from commoncurve.model.design import Model
     from commoncurve.model.formula.syntax import Formula
     from commoncurve.model.options import Options
@@ -166,12 +167,11 @@ class Cox(Stratified):
     def figures(self, estimate: Estimate) -> dict[str, float]:
         return {"person_time": estimate.exposure or 0.0}
 
-    def predict_at(
-        self, estimate: Estimate, source: Source, times: ArrayLike, **options: Any
-    ) -> Any:
-        from commoncurve.families.cox.prediction import predict_survival
+    def predictor(self, estimate: Estimate, source: Source, asked: Asked) -> Predictor:
+        from commoncurve.families.cox.prediction import Survivor
 
-        return predict_survival(estimate, source, times, **options)
+        timed = asked.times is not None
+        return (Survivor if timed else super().predictor)(estimate, source, asked)
 
     def check_times(self, timed: bool, risk: bool, spelt: tuple[str, str]) -> None:
         if not timed:

@@ -1,6 +1,7 @@
 """The mean of some rows' survival, risk or restricted mean, at given times. See `incidence`."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -100,6 +101,11 @@ class MeanSurvival(SurvivalScale):
             sums.lines[setting] += (scaled[:, None, None] @ found.lines)[:, :, 0]
             sums.values[setting] += scaled @ found.values
         return result
+
+    def merge(self, other: Self) -> None:
+        for j, sums in other._sums.items():
+            self._site(j).lines[:] += sums.lines
+            self._site(j).values[:] += sums.values
 
     def finished(self, cause: int, found: Linearised, weights: Floats) -> Linearised:
         """No comparison is between times, so the baselines' errors need only hold at each."""

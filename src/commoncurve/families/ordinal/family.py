@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import structs
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from commoncurve.families.base import Method
     from commoncurve.inference.margins.measures import Mean
     from commoncurve.inference.outcome import TestResult
+    from commoncurve.inference.prediction.means import Asked, Predictor
     from commoncurve.linalg.sparse_rows import SparseRows
     from commoncurve.model.design import Model
     from commoncurve.model.formula.syntax import Formula, Variable
@@ -179,14 +180,11 @@ class Ordinal(ObservedInformation, Binomial):
     def scoring(self) -> tuple[str, dict[str, float]]:
         return "d2_log_loss_score", {}
 
-    def predict(self, estimate: Estimate, source: Source, **options: Any) -> Any:
-        from commoncurve.families.ordinal.probabilities import predict_levels
+    def predictor(self, estimate: Estimate, source: Source, asked: Asked) -> Predictor:
+        from commoncurve.families.ordinal.probabilities import LevelPredictor
 
-        if options["scale"] != "response":
-            return super().predict(estimate, source, **options)
-        return predict_levels(
-            estimate, source, options["interval"], options["level"], options["unseen"]
-        )
+        by_level = asked.scale == "response"
+        return (LevelPredictor if by_level else super().predictor)(estimate, source, asked)
 
     def measure(self, estimate: Estimate, times: ArrayLike | None, risk: bool, rmst: bool) -> Mean:
         from commoncurve.families.ordinal.probabilities import Probabilities

@@ -4,20 +4,20 @@ Errors are by the delta method, and intervals are symmetric in the log odds.
 """
 
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from commoncurve.data.chunk import Chunk
 from commoncurve.data.sources import Source
 from commoncurve.engine.fitting.estimate import Estimate
-from commoncurve.engine.sites.rows import Rows
 from commoncurve.families.wording.levels import HIGHEST, LOWEST
 from commoncurve.inference.averages import Linearised
 from commoncurve.inference.contrast import Contrast
-from commoncurve.inference.linear import RowErrors
 from commoncurve.inference.margins.measures import Mean
-from commoncurve.inference.prediction.means import Predictor
+from commoncurve.inference.prediction.means import Asked, Predictor, Seen
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import members
 from commoncurve.model.terms.thresholds import ThresholdTerm
@@ -38,40 +38,32 @@ def _at(estimate: Estimate, eta: Floats) -> tuple[Floats, Floats]:
     return above[:-1] * below[1:] * -np.expm1(-np.diff(edges))[:, None], above * below
 
 
-def predict_levels(
-    estimate: Estimate, source: Source, interval: bool, level: float, unseen: str
-) -> Floats | pd.DataFrame:
-    """An array (rows, levels) or, with `interval`, a table with each row's levels in turn."""
-    found, levels = _Predictor(estimate, source, interval, level, unseen).run(), _levels(estimate)
-    if not interval:
-        return found.T
-    values, errors, degrees = found.reshape(3, len(levels), -1).mT.reshape(3, -1)
-    inner = values.clip(1e-300, np.nextafter(1, 0))
-    odds = Contrast.with_errors(logit(inner), errors / (inner * (1 - inner)), degrees)
-    table = {"level": np.tile(levels, found.shape[1])} | odds.columns(level, expit) | {"se": errors}
-    return pd.DataFrame(table, index=np.repeat(np.arange(found.shape[1]), len(levels)))
+class LevelPredictor(Predictor):
+    def __init__(self, estimate: Estimate, source: Source, asked: Asked) -> None:
+        super().__init__(estimate, source, asked)
+        self.along = {"level": _levels(estimate)}
+        self.outputs *= len(_levels(estimate))
 
+    def shown(self, found: Floats) -> Floats | pd.DataFrame:
+        """An array (rows, levels) or, with intervals, a table with each row's levels in turn."""
+        if not self.asked.interval:
+            return found.T
+        values, errors, degrees = found.reshape(3, len(found) // 3, -1).mT.reshape(3, -1)
+        inner = values.clip(1e-300, np.nextafter(1, 0))
+        odds = Contrast.with_errors(logit(inner), errors / (inner * (1 - inner)), degrees)
+        return self.long(odds.columns(self.asked.level, expit) | {"se": errors})
 
-class _Predictor(Predictor):
-    def __init__(
-        self, estimate: Estimate, source: Source, interval: bool, level: float, unseen: str
-    ) -> None:
-        super().__init__(estimate, source, interval, level, unseen)
-        self.outputs = len(_levels(estimate)) * (3 if interval else 1)
-
-    def _of_rows(self, rows: Rows) -> Floats:
+    def _block(self, chunk: Chunk, seen: Seen) -> Floats:
         """Two thresholds' predictors differ by their gap, whose variance gives their covariance."""
-        estimate, columns = self._estimate, _columns(self._estimate)
-        values, densities = _at(estimate, super()._of_rows(rows)[0])
-        if not self._interval:
+        estimate, (each, eta) = self._estimate, self._linear(chunk, seen)
+        (values, densities), rows = _at(estimate, eta), each.rows
+        if not self.asked.interval:
             return values
-        size, each = estimate.model.design.size, RowErrors(estimate, rows, self._level)
-        moves = np.pad(np.eye(size)[columns], ((2, 1), (0, 0)))
+        moves = np.pad(np.eye(estimate.model.design.size)[_columns(estimate)], ((2, 1), (0, 0)))
         variances, degrees = np.zeros(densities.shape), np.full(densities.shape, np.inf)
         for j, at in members(rows.site):
-            dense = rows.dense(size, at)
             for k in range(1, len(values)):
-                errors, degrees[k, at] = each.errors(j, at, dense - moves[k])
+                errors, degrees[k, at] = each.errors(j, at, moves[[k]])
                 variances[k, at] = errors**2
         steps = np.diff(moves[:, : rows.common], axis=0)
         gaps = np.vecdot(steps @ estimate.covariance, steps)[:, None]
@@ -98,6 +90,10 @@ class Probabilities(Mean):
         values, densities = _at(self._estimate, eta[0])
         self._densities[setting] = self._densities.get(setting, 0.0) + densities[2:-1] @ weights
         return values, -np.diff(densities, axis=0)[None]
+
+    def merge(self, other: Self) -> None:
+        for setting, sums in other._densities.items():
+            self._densities[setting] = self._densities.get(setting, 0.0) + sums
 
     def finished(self, cause: int, found: Linearised, weights: Floats) -> Linearised:
         common = found.common.reshape(self.settings, self.count, -1).copy()

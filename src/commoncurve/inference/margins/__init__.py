@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from commoncurve.data.imputations import refuse_stacked
 from commoncurve.data.sources import Source
+from commoncurve.data.spread import Spread
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing
 from commoncurve.inference.averages import Linearised, errors_of
@@ -61,22 +62,22 @@ class Question:
     rows: str | None = None
 
 
-def margins(estimate: Estimate, source: Source, q: Question) -> pd.DataFrame:
+def margins(estimate: Estimate, source: Source, q: Question, spread: Spread) -> pd.DataFrame:
     """The mean prediction over the rows of `source`, with every row set to each of the values."""
     model, options = estimate.model, estimate.model.options
     check_level(q.level)
     grid, scale = asked(model, q)
     sampled = q.rows == "sampled" or (q.rows is None and bool(options.weights or options.strata))
     by = None if q.by is None else subgroups_of(model, source, q.by, list(grid.settings[0]))
-    measures = [model.family.measure(each, q.times, q.risk, q.rmst) for each in estimate.each]
-    check_count(grid.shown * measures[0].count * (groups := len(by.levels) if by else 1))
+    count = model.family.measure(estimate.each[0], q.times, q.risk, q.rmst).count
+    check_count(grid.shown * count * (groups := len(by.levels) if by else 1))
     if sampled:
         refuse_stacked(source, [options.imputation or ""], options.condition)
-    averagers = [
-        Averager(each, grid.settings, measure, max(groups, 1), sampled)
-        for each, measure in zip(estimate.each, measures, strict=True)
-    ]
-    average(estimate, source, averagers, people := people_of(estimate, source, q.ids), by)
+    blank = partial(_averagers, estimate, grid, q, max(groups, 1), sampled)
+    averagers = average(
+        estimate, source, blank, people := people_of(estimate, source, q.ids), by, spread
+    )
+    measure = averagers[0].measure
     for averager in averagers:
         check_rows(estimate, averager.tally, q.undetermined == "drop")
         if by and not averager.weights.all():
@@ -84,12 +85,14 @@ def margins(estimate: Estimate, source: Source, q: Question) -> pd.DataFrame:
             raise CommonCurveError(f"The subgroup {by.name} = {empty} has no complete rows.")
     means, tally = [averager.averages() for averager in averagers], averagers[0].tally
     if sampled:
-        means = with_scores(estimate, source, means, [a.units for a in averagers if a.units])
-    notes = measures[0].notes(means[0].values, averagers[0].rows_by_site)
+        means = with_scores(
+            estimate, source, means, [a.units for a in averagers if a.units], spread
+        )
+    notes = measure.notes(means[0].values, averagers[0].rows_by_site)
     notes += row_notes(estimate, tally)
     if sampled and options.cluster and not sampling_columns(options, source):
         notes.append("The data lack the fit's clusters or strata, so each row counts as a unit.")
-    table = tabulated(estimate, measures[0], means, grid, scale, q.level, notes, by)
+    table = tabulated(estimate, measure, means, grid, scale, q.level, notes, by)
     for note in notes:
         warnings.warn(note, CommonCurveWarning, stacklevel=3)
     if people and people.others:
@@ -101,6 +104,14 @@ def margins(estimate: Estimate, source: Source, q: Question) -> pd.DataFrame:
     table.attrs |= {"rows": tally.used, "weighted": tally.weighted, "notes": notes}
     table.attrs |= {"sampled": sampled, "by": by and by.name}
     return table
+
+
+def _averagers(
+    estimate: Estimate, grid: Grid, q: Question, groups: int, sampled: bool
+) -> list[Averager]:
+    """One for each imputation, with no rows yet."""
+    measure = partial(estimate.model.family.measure, times=q.times, risk=q.risk, rmst=q.rmst)
+    return [Averager(e, grid.settings, measure(e), groups, sampled) for e in estimate.each]
 
 
 def asked(model: Model, q: Question) -> tuple[Grid, str]:

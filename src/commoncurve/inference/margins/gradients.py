@@ -59,6 +59,11 @@ class Gradients:
             levels = RowErrors(self.estimate, rows).levels
             self.levels[first : first + len(slopes)] += slopes @ levels.matrix
 
+    def merge(self, other: "Gradients") -> None:
+        self._common += other._common
+        self._own += other._own
+        self.levels += other.levels
+
     def of(self, means: Floats, weights: Floats) -> Linearised:
         """The `means`, which are the sums over their rows' total `weights`."""
         common, own = ((sums.T / weights).T for sums in (self._common[:, 0], self._own))

@@ -1,6 +1,6 @@
 """What margins average, unless the family has a measure of its own: the mean of the outcome."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -35,6 +35,9 @@ class Mean:
         """The values (T, rows), and their derivatives (C, T, rows) in eta (C, rows)."""
         family = self._estimate.model.family
         return family.mean(eta), family.slope(eta)[None]
+
+    def merge(self, other: Self) -> None:
+        """Add whatever `of_rows` has summed in another like this."""
 
     def finished(self, cause: int, found: Linearised, weights: Floats) -> Linearised:
         """The averages, T for each setting, over rows that have these total `weights` in each."""

@@ -11,12 +11,14 @@ It is zero unless the data are the fit's own rows, with their outcomes.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.data.sources import Source
+from commoncurve.data.sources import Part, Source
+from commoncurve.data.spread import Spread, merged
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.expansion import Predictors
@@ -31,7 +33,11 @@ T = TypeVar("T")
 
 
 def with_scores(
-    estimate: Estimate, source: Source, means: Sequence[Linearised], units: Sequence[Units]
+    estimate: Estimate,
+    source: Source,
+    means: Sequence[Linearised],
+    units: Sequence[Units],
+    spread: Spread,
 ) -> list[Linearised]:
     """Each imputation's `means`, with the contrasts of c, from one more pass over the rows."""
     model = estimate.model
@@ -41,20 +47,23 @@ def with_scores(
     unknown = estimate.inverse is None or model.design.dense or estimate.sparse
     if unknown or any(source.find(column) is None for column in needed):
         return list(means)
-    triples = zip(estimate.each, means, units, strict=True)
-    each = {triple[0].imputation: _Influence(*triple) for triple in triples}
-    reader, names = (
-        Observed(estimate, source, grouped=True, stacked=True),
-        Directory(estimate.names),
-    )
-    for k, part in enumerate(reader.parts):
+    reader = Observed(estimate, source, grouped=True, stacked=True)
+    work = partial(_of_parts, reader, list(zip(estimate.each, means, units, strict=True)))
+    return [influence.result() for influence in merged(spread(work, reader.parts, reader.schema))]
+
+
+def _of_parts(
+    reader: Observed, fits: list[tuple[Estimate, Linearised, Units]], first: int, parts: list[Part]
+) -> list["_Influence"]:
+    each, names = {fit[0].imputation: _Influence(*fit) for fit in fits}, Directory(fits[0][0].names)
+    for k, part in enumerate(parts, first):
         for chunk in reader.checked(part):
             site = names.places(chunk.site.labels)[chunk.site.codes]
             placed = replace(chunk, site=Factor(site, [])).take(np.flatnonzero(site >= 0))
             for block in reader.blocks(part, [placed]):
                 for influence in for_chunk(each, chunk):
                     influence.add(block, k)
-    return [influence.result() for influence in each.values()]
+    return list(each.values())
 
 
 def for_chunk(each: Mapping[str, T], chunk: Chunk) -> Iterator[T]:
@@ -86,6 +95,10 @@ class _Influence:
         unit, sign = self._units.places(chunk, part)
         self._totals.add(unit, (np.array(moves) * (score * sign)).T)
         self._rows += len(chunk)
+
+    def merge(self, other: "_Influence") -> None:
+        self._totals.add(np.arange(len(other._totals.sums)), other._totals.sums)
+        self._rows += other._rows
 
     def result(self) -> Linearised:
         assert self._estimate.summaries is not None and self._means.sampled is not None

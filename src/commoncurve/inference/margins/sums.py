@@ -1,14 +1,16 @@
 """One pass over the rows, for the mean of a prediction and its gradient at each setting."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from msgspec import structs
 
 from commoncurve.data.chunk import Chunk, Factor
-from commoncurve.data.sources import Source
+from commoncurve.data.sources import Part, Source
+from commoncurve.data.spread import Spread, here, merged
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
 from commoncurve.engine.sites.rows import recode
@@ -24,6 +26,7 @@ from commoncurve.inference.prediction.new_rows import NewRows, predictor_of
 from commoncurve.inference.units import Totals, Units
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.groups import members
+from commoncurve.model.design import Model
 from commoncurve.model.names import is_original
 
 
@@ -40,6 +43,18 @@ class Tally:
     incomplete: Counter[str] = field(default_factory=Counter)
     at_limit: Counter[str] = field(default_factory=Counter)
     undetermined: Counter[str] = field(default_factory=Counter)
+
+    def widen(self, label: str, values: Floats) -> None:
+        if len(seen := np.r_[self.extremes[label], values]):
+            self.extremes[label] = np.array([seen.min(), seen.max()])
+
+    def merge(self, other: "Tally") -> None:
+        self.weighted, self.used = self.weighted or other.weighted, self.used + other.used
+        self.incomplete.update(other.incomplete)
+        self.at_limit.update(other.at_limit)
+        self.undetermined.update(other.undetermined)
+        for label, ends in other.extremes.items():
+            self.widen(label, ends)
 
 
 class Averager:
@@ -164,30 +179,56 @@ class Averager:
                 self._add_values(place * count, values * weights)
                 for cause, design, each in zip(self._causes, built, slopes, strict=True):
                     cause.add(place * count, design, weights * each)
-                for label, ends in tally.extremes.items():
-                    seen = np.r_[ends, built[0].chunk.numbers[label]]
-                    tally.extremes[label] = np.array([seen.min(), seen.max()])
+                for label in tally.extremes:
+                    tally.widen(label, built[0].chunk.numbers[label])
+
+    def merge(self, other: "Averager") -> None:
+        """Add the sums of the rows that come next."""
+        self.weights += other.weights
+        self._values += other._values
+        self.rows_by_site += other.rows_by_site
+        self.tally.merge(other.tally)
+        self.measure.merge(other.measure)
+        for ours, theirs in zip(self._causes, other._causes, strict=True):
+            ours.merge(theirs)
+        if self.units is not None and other.units is not None:
+            places = self.units.merge(other.units)
+            self._by_unit.add(places, other.units.padded(other._by_unit.sums))
+            self._unit_weights.add(places, other.units.padded(other._unit_weights.sums))
 
 
 def average(
     estimate: Estimate,
     source: Source,
-    averagers: list[Averager],
+    blank: Callable[[], list[Averager]],
     people: People | None,
     by: Subgroups | None = None,
-) -> None:
-    """Give each imputation's averager its rows: all or, with `people`, the first of each."""
-    each, model = {a.estimate.imputation: a for a in averagers}, estimate.model
-    inputs, model = averagers[0].setter.inputs, by.within(model) if by else model
+    spread: Spread = here,
+) -> list[Averager]:
+    """Give each imputation's `blank` averager its rows: all, or the first of the `people`'s."""
+    first, model = blank()[0], by.within(estimate.model) if by else estimate.model
     reader = NewRows(
         structs.replace(estimate, model=model),
         source,
-        (*inputs, by.variable) if by else inputs,
+        (*first.setter.inputs, by.variable) if by else first.setter.inputs,
         weighted=True,
-        clustered=averagers[0].units is not None,
+        clustered=first.units is not None,
         stacked=True,
     )
-    for k, part in enumerate(reader.parts):
+    work = partial(_of_parts, model, reader, blank, people)
+    return merged(spread(work, reader.parts, reader.schema))
+
+
+def _of_parts(
+    model: Model,
+    reader: NewRows,
+    blank: Callable[[], list[Averager]],
+    people: People | None,
+    first: int,
+    parts: list[Part],
+) -> list[Averager]:
+    each = {averager.estimate.imputation: averager for averager in blank()}
+    for k, part in enumerate(parts, first):
         for averager, chunks in _shared_out(reader.chunks(part), each, k):
             averager.tally.weighted = reader.weights is not None
             if people is not None:
@@ -197,6 +238,7 @@ def average(
             )
             for block in reader.blocks(part, (averager.at_sites(chunk, k) for chunk in coded)):
                 averager.add(block, k)
+    return list(each.values())
 
 
 def _shared_out(

@@ -1,113 +1,169 @@
 """The mean of each new row or, where sites have no level, its ratio to others at its site."""
 
-import warnings
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from commoncurve.data.chunk import Chunk, Factor
 from commoncurve.data.columns.codings import by_loose_spelling, loosely
 from commoncurve.data.sources import Part, Source
+from commoncurve.data.spread import Spread
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
-from commoncurve.engine.sites.rows import Rows, build_rows, recode
-from commoncurve.errors import CommonCurveError, CommonCurveWarning, listing, nearest
+from commoncurve.engine.sites.rows import build_rows, recode
+from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.inference.contrast import Contrast
-from commoncurve.inference.curve import is_outside, outside_ranges
+from commoncurve.inference.curve import count_outside, say_outside
 from commoncurve.inference.linear import RowErrors
 from commoncurve.inference.prediction.new_rows import NewRows
 from commoncurve.inference.quantiles import check_level
 from commoncurve.inference.random_effects import with_new_site
-from commoncurve.linalg.arrays import Floats
+from commoncurve.linalg.arrays import Bools, Floats
+from commoncurve.linalg.groups import gathered_places, members
+from commoncurve.model.events import with_event_column
 from commoncurve.model.formula.syntax import GROUPING
 
 
-def predict(
-    estimate: Estimate, source: Source, interval: bool, scale: str, level: float, unseen: str
-) -> Floats | pd.DataFrame:
-    """An array, or with `interval` a table whose limits are symmetric on the link scale."""
-    if scale not in ("response", "link"):
-        raise CommonCurveError(f"scale must be 'response' or 'link', not {scale!r}.")
-    values, errors, degrees = Predictor(estimate, source, interval, level, unseen).run()
-    family = estimate.model.family
-    back = family.mean if scale == "response" else np.asarray
-    if not interval:
-        return back(values)
-    table = Contrast.with_errors(values, errors, degrees).columns(level, back)
-    if scale == "response":  # By the delta method.
-        table["se"] = errors * np.abs(family.slope(values))
-    return pd.DataFrame(table)
+@dataclass(frozen=True)
+class Asked:
+    """The arguments of `Fit.predict`."""
+
+    interval: bool
+    scale: str
+    level: float
+    unseen: str
+    times: ArrayLike | None
+    risk: bool
+
+    def __post_init__(self) -> None:
+        check_level(self.level)
+        if self.scale not in ("response", "link"):
+            raise CommonCurveError(f"scale must be 'response' or 'link', not {self.scale!r}.")
+        if self.unseen not in ("error", "nan"):
+            raise CommonCurveError(f"unseen must be 'error' or 'nan', not {self.unseen!r}.")
+
+
+@dataclass
+class Seen:
+    """What to warn of: values `outside` each range, and the `sites` met, some `unknowable`."""
+
+    outside: Counter[tuple[str, float, float]] = field(default_factory=Counter)
+    unknowable: set[str] = field(default_factory=set)
+    sites: set[int] = field(default_factory=set)
+
+    def merge(self, other: "Seen") -> None:
+        self.outside.update(other.outside)
+        self.unknowable |= other.unknowable
+        self.sites |= other.sites
 
 
 class Predictor(NewRows):
-    """Gives the linear predictor, its error and degrees of freedom, and notes what to warn of.
+    """Gives so many `outputs` for each row: here the linear predictor, its error and its degrees.
 
     A level that is not reported is left out. That compares a row with one at its site that has
     each curve and each number at its mean, and each factor at its baseline.
+
+    Where a row has several values, `along` is the column that tells them apart.
     """
 
-    outputs = 3
+    along: dict[str, Any] | None = None
 
-    def __init__(
-        self, estimate: Estimate, source: Source, interval: bool, level: float, unseen: str
-    ) -> None:
-        check_level(level)
-        if unseen not in ("error", "nan"):
-            raise CommonCurveError(f"unseen must be 'error' or 'nan', not {unseen!r}.")
-        model, self._interval, self._lenient = estimate.model, interval, unseen == "nan"
-        self._serves_new = model.serves_new_sites
-        estimate = with_new_site(estimate, level) if self._serves_new else estimate
-        super().__init__(estimate, source, model.formula.predictors, every_row=True)
-        self._outside: dict[str, list[Floats]] = {v: [np.zeros(0)] for v, *_ in model.bounded}
-        self._unknowable, self._level = set[str](), level
+    def __init__(self, estimate: Estimate, source: Source, asked: Asked) -> None:
+        self.asked, self._serves_new = asked, estimate.model.serves_new_sites
+        self.outputs = 3 if asked.interval else 1
+        predictors = estimate.model.formula.predictors
+        super().__init__(self._serving(estimate), source, predictors, every_row=True)
 
-    def run(self) -> Floats:
-        """An array (`outputs`, rows), with NaN for the rows that have no prediction."""
-        results = np.hstack([self._part(part) for part in self.parts])
-        for message in self.surprises():
-            warnings.warn(message, CommonCurveWarning, stacklevel=5)
-        return results
+    def results(self, seen: Seen, spread: Spread | None) -> Iterator[Floats]:
+        """Arrays (`outputs`, rows) of all the rows in turn, with NaN for no prediction."""
+        if spread is None:
+            yield from self._streamed(self.parts, seen)
+            return
+        for found, theirs in spread(self._gathered, self.parts, self.schema):
+            seen.merge(theirs)
+            yield from found
 
-    def _part(self, part: Part) -> Floats:
-        chunks = list(self.chunks(part))
-        result = np.full(
-            (self.outputs, sum(len(c) + sum(c.dropped.values()) for c in chunks)), np.nan
-        )
-        for block in self.blocks(part, map(self._coded, chunks)):
-            result[:, block.rows] = self._block(block)
-        return result
+    def shown(self, found: Floats) -> Floats | pd.DataFrame:
+        """An array, or with intervals a table whose limits are symmetric on the link scale."""
+        family, response = self._estimate.model.family, self.asked.scale == "response"
+        back = family.mean if response else np.asarray
+        if not self.asked.interval:
+            return back(found[0])
+        table = Contrast.with_errors(*found).columns(self.asked.level, back)
+        if response:  # By the delta method.
+            table["se"] = found[1] * np.abs(family.slope(found[0]))
+        return pd.DataFrame(table, copy=False)
 
-    def surprises(self) -> Iterator[str]:
+    def table(self, found: Floats) -> pd.DataFrame:
+        """As `shown`, but always a table, whose index gives each line's row."""
+        shown = self.shown(found)
+        table = shown if isinstance(shown, pd.DataFrame) else self.long({"estimate": shown.ravel()})
+        return with_event_column(table, self._estimate.model)
+
+    def long(self, columns: dict[str, Floats]) -> pd.DataFrame:
+        """A table with each row's values in turn."""
+        each = len(next(iter((self.along or {"": [0]}).values())))
+        rows = np.arange(len(columns["estimate"]) // each)
+        points = {name: np.tile(values, len(rows)) for name, values in (self.along or {}).items()}
+        return pd.DataFrame(points | columns, index=rows.repeat(each), copy=False)
+
+    def surprises(self, seen: Seen) -> Iterator[str]:
         """A sentence for values beyond a range, and one for rows that have no prediction."""
-        outside = {label: np.concatenate(found) for label, found in self._outside.items()}
-        if message := outside_ranges(self._estimate.model.bounded, outside):
+        if message := say_outside(seen.outside):
             yield message
-        if self._unknowable:
+        if seen.unknowable:
             withheld = self._estimate.from_study
             why = "the site withheld" if withheld else "the site's rows did not determine"
             yield (
-                f"Some predictions at {listing(sorted(self._unknowable))} are NaN, because they "
+                f"Some predictions at {listing(sorted(seen.unknowable))} are NaN, because they "
                 f"need a coefficient that {why}. See coefficients()."
             )
 
-    def _coded(self, chunk: Chunk) -> Chunk:
+    def _serving(self, estimate: Estimate) -> Estimate:
+        return with_new_site(estimate, self.asked.level) if self._serves_new else estimate
+
+    def _gathered(self, first: int, parts: list[Part]) -> tuple[list[Floats], Seen]:
+        return list(self._streamed(parts, seen := Seen())), seen
+
+    def _streamed(self, parts: list[Part], seen: Seen) -> Iterator[Floats]:
+        """A chunk at a time, unless sparse columns are read for a whole part."""
+        model = self._estimate.model
+        for part in parts:
+            start, chunks = 0, self.chunks(part)
+            for some in [list(chunks)] if model.extra else ([chunk] for chunk in chunks):
+                count = sum(len(chunk) + sum(chunk.dropped.values()) for chunk in some)
+                result = np.full((self.outputs, count), np.nan)
+                for block in self.blocks(part, (self._coded(chunk, seen) for chunk in some)):
+                    seen.outside.update(count_outside(model.bounded, block.numbers))
+                    places = block.rows - start
+                    for output, values in zip(result, self._block(block, seen), strict=True):
+                        output[places] = values
+                yield result
+                start += count
+
+    def _coded(self, chunk: Chunk, seen: Seen) -> Chunk:
         """The rows that can be predicted, with their sites and levels in the fit's coding."""
         estimate = self._estimate
         labels = chunk.site.labels
         places = self._names.places(labels)
         for code in np.unique(chunk.site.codes[places[chunk.site.codes] < 0]):
-            places[code] = self._place_of_absent(labels[code])
+            places[code] = self._place_of_absent(labels[code], seen)
         kept = places[chunk.site.codes] >= 0
         for label, factor in chunk.factors.items():
             if label.startswith(GROUPING):
                 self._check_groups(label, factor)
-            elif self._lenient:
+            elif self.asked.unseen == "nan":
                 known = Directory(estimate.model.levels[label]).places(factor.labels)
                 kept &= known[factor.codes] >= 0
-        chunk = chunk.take(np.flatnonzero(kept))
+        chunk = chunk if kept.all() else chunk.take(np.flatnonzero(kept))
+        if (self.asked.interval or self.asked.times is not None) and not estimate.model.extra:
+            chunk = chunk.moved(gathered_places(chunk.site.codes))  # A block then has few sites.
         site = Factor(places[chunk.site.codes], [])
         return replace(recode(estimate.model, Directory(labels), chunk), site=site)
 
@@ -123,15 +179,15 @@ class Predictor(NewRows):
                     f"Did you mean {alike!r}?"
                 )
 
-    def _place_of_absent(self, name: str) -> int:
+    def _place_of_absent(self, name: str, seen: Seen) -> int:
         """The place for a site with no rows in the fit: the last, for a new one, or -1 for NaN."""
         names = self._estimate.names
         alike = self._spellings.get(loosely(name))
         if self._serves_new and alike is None:
             return len(names)
         if name in self._estimate.accounts.used:
-            self._unknowable.add(name)
-        elif not self._lenient:
+            seen.unknowable.add(name)
+        elif self.asked.unseen == "error":
             advice = " Only shared and random terms can serve a new site."
             raise CommonCurveError(
                 f"The fit has not seen the site {name!r}."
@@ -144,31 +200,26 @@ class Predictor(NewRows):
         """A known site in another letter case, or without its zeros, is a slip and no new site."""
         return by_loose_spelling(self._estimate.names)
 
-    def _block(self, chunk: Chunk) -> Floats:
-        model = self._estimate.model
-        for label, kept in self._outside.items():
-            beyond = (
-                is_outside(chunk.numbers[v], *ends) for v, *ends in model.bounded if v == label
-            )
-            kept.append(chunk.numbers[label][np.any(list(beyond), axis=0)])
-        return self._of_rows(build_rows(model, self._estimate.setup, chunk, chunk.site.codes))
+    def _block(self, chunk: Chunk, seen: Seen) -> Floats:
+        """The `outputs` of some coded rows."""
+        rows, eta = self._linear(chunk, seen)
+        if not self.asked.interval:
+            return eta[None]
+        return np.array([eta, *np.where(np.isnan(eta), np.nan, rows.of_all())])
 
-    def _of_rows(self, rows: Rows) -> Floats:
-        """Each row's predictor, its error and its degrees of freedom, (3, rows)."""
-        estimate, site = self._estimate, rows.site
+    def _linear(self, chunk: Chunk, seen: Seen) -> tuple[RowErrors, Floats]:
+        """The rows, and their predictors with NaN where they are not determined."""
+        estimate = self._estimate
+        rows = build_rows(estimate.model, estimate.setup, chunk, chunk.site.codes)
         rows.value[rows.own : rows.own + len(estimate.model.family.unreported)] = 0.0
-        result = np.zeros((3, len(site)))
-        result[0] = self.linear_predictor(rows)
-        present, each = np.unique(site), RowErrors(estimate, rows, self._level)
-        if not self._interval and estimate.groups:
-            present = np.unique(site[each.lost])
-        elif not self._interval:
-            present = present[estimate.sites.null[present].any(axis=(1, 2))]
-        for j in present:
-            dense = rows.dense(estimate.model.design.size, at := np.flatnonzero(site == j))
-            if self._interval:
-                result[1:, at] = each.errors(j, at, dense)
-            if (lost := each.undetermined(j, at, dense)).any():
-                result[:, at[lost]] = np.nan
-                self._unknowable.add(estimate.names[j])
-        return result
+        eta, each = self.linear_predictor(rows), RowErrors(estimate, rows, self.asked.level)
+        doubtful = np.flatnonzero(each.lost if estimate.groups else self._has_null[rows.site])
+        for j, at in members(rows.site[doubtful]) if len(doubtful) else ():
+            if (lost := each.undetermined(j, doubtful[at])).any():
+                eta[doubtful[at[lost]]] = np.nan
+                seen.unknowable.add(estimate.names[j])
+        return each, eta
+
+    @cached_property
+    def _has_null(self) -> Bools:
+        return np.asarray(self._estimate.sites.null.any(axis=(1, 2)))

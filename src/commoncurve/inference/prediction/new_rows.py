@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -24,8 +26,11 @@ from commoncurve.model.options import Options
 def predictor_of(estimate: Estimate) -> Callable[[Rows], Floats]:
     """eta = offset + z'theta + x'beta(site) + the site's recalibration."""
     coefficients = Point(estimate.theta, SiteValues(values=estimate.sites.values)).stacked()
-    shifts = estimate.sites.recalibration
-    return lambda rows: rows.offset + rows.times(coefficients) + shifts[rows.site]
+    return partial(_predicted, coefficients, estimate.sites.recalibration)
+
+
+def _predicted(coefficients: Floats, shifts: Floats, rows: Rows) -> Floats:
+    return rows.offset + rows.times(coefficients) + shifts[rows.site]
 
 
 def sampling_columns(options: Options, source: Source) -> dict[str, str | None]:
@@ -80,13 +85,17 @@ class NewRows:
             design,
         )
         schema = with_series(source.parts, schema, model.formula.lags)
-        self._schema: Schema = replace(schema, weights=self.weights)
+        self.schema: Schema = replace(schema, weights=self.weights)
         alleles = dict(zip(sparse.names, sparse.alleles, strict=False)) if sparse else {}
-        self.parts = match_rows(source, self._schema, alleles).source.parts
+        self.parts = match_rows(source, self.schema, alleles).source.parts
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker is sent only the parts that it is to read."""
+        return vars(self) | {"parts": []}
 
     def chunks(self, part: Part) -> Iterator[Chunk]:
         """The part's complete rows. Those that need no site are given the first."""
-        for chunk in read_chunks(part, self._schema):
+        for chunk in read_chunks(part, self.schema):
             if self._by_site:
                 yield chunk
             else:
@@ -109,7 +118,7 @@ class NewRows:
         for j in {j for chunk in chunks for j in np.unique(chunk.site.codes)}:
             rows = np.concatenate([chunk.rows[chunk.site.codes == j] for chunk in chunks])
             require_sparse(part, (sparse.names[k] for k in sparse.sites[j].columns), rows)
-        for values in read_wide_rows(part, self._schema, self._schema.sparse):
+        for values in read_wide_rows(part, self.schema, self.schema.sparse):
             for chunk in chunks:
                 block = chunk.take(
                     slice(*np.searchsorted(chunk.rows, [start, start + len(values)]))

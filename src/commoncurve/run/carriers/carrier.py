@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 
 from commoncurve.data.schema import Schema
-from commoncurve.data.sources import Source
+from commoncurve.data.sources import Part, Source
 from commoncurve.data.whole import MEMORY_BUDGET
 from commoncurve.data.wide.matching import match_rows
 from commoncurve.engine.messages.residuals import Residuals
@@ -84,10 +84,7 @@ class Carrier:
         self._source, self._schema = source, schema
         self.excluded = schema.excluded
         self._runner, self._meter = runner, meter or Meter()
-        self._bundles = [
-            Chunks([p.unlinked() for p in parts], schema, source.small, sum(p.size for p in parts))
-            for parts in bundles(source.parts)
-        ]
+        self._bundles = [_holding(parts, schema, source.small) for parts in bundles(source.parts)]
         # The survey finds each part's rows by site.
         self._counts: list[dict[str, int]] = []
         self._rows = Counter[str]()
@@ -130,7 +127,7 @@ class Carrier:
                     task.holding.schema = complete
                 yield from surveys
         for bundle in self._bundles:
-            bundle.roomy = self._roomy
+            bundle.roomy = self._roomy and not bundle.on_disk
 
     @property
     def _roomy(self) -> bool:
@@ -159,7 +156,7 @@ class Carrier:
                     yield Task(sliced, bundle, rows.total() / total, starts)
                 seen.update(rows)
 
-        if self._source.small:
+        if any(bundle.keep for bundle in self._bundles):
             check_files(self._source.parts)
         self._meter.begin(total)
         with closing(self._runner.run(tasks(), len(self._bundles), True, self._meter)) as results:
@@ -216,6 +213,13 @@ class Carrier:
         loaded = sites.load(unwatched)
         size = 8 * len(self._schema.columns) * sum(self._rows[name] for name in names)
         return Loaded([], self._schema, True, size, {name: loaded[name] for name in names})
+
+
+def _holding(parts: list[Part], schema: Schema, small: bool) -> Chunks:
+    """Small data stay in memory. Of larger, text stays on disk once it has been parsed."""
+    on_disk = not small and all(part.reader.parses for part in parts) and schema.series is None
+    size = sum(part.size for part in parts)
+    return Chunks([p.unlinked() for p in parts], schema, small or on_disk, size, on_disk=on_disk)
 
 
 def _lost(survey: Message) -> bool:

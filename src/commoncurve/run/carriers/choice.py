@@ -1,26 +1,33 @@
 """From the arguments of a fit to its carrier."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from functools import partial
+from itertools import accumulate
 from numbers import Integral
 from typing import Any
 
 from commoncurve.data.imputations import refuse_stacked
+from commoncurve.data.part import Part
 from commoncurve.data.reading import with_series
-from commoncurve.data.schema import resolve_schema
+from commoncurve.data.schema import Schema, resolve_schema
 from commoncurve.data.sources import ReadOptions, open_source
+from commoncurve.data.spread import Spread, here
 from commoncurve.data.wide.apart import with_apart
+from commoncurve.engine.messages.stacks import Message
 from commoncurve.errors import CommonCurveError
 from commoncurve.model.formula.parser import parse_formula
 from commoncurve.model.options import Options
+from commoncurve.run.carriers.batches import bundles
 from commoncurve.run.carriers.blas import one_blas_thread
 from commoncurve.run.carriers.carrier import Carrier, Runner
 from commoncurve.run.carriers.cluster import ClusterRunner
 from commoncurve.run.carriers.local import ThreadRunner, usable_cores
 from commoncurve.run.carriers.pool import PoolRunner
 from commoncurve.run.carriers.progress import Meter
+from commoncurve.run.carriers.tasks import Job, Task
 from commoncurve.run.dispatch.methods import check_supported
 
 
@@ -44,11 +51,7 @@ def open_carrier(
     """
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise CommonCurveError(f"threads must be a whole number, at least 1, not {threads!r}.")
-    if not (executor is None or isinstance(executor, Executor) or _is_client(executor)):
-        raise CommonCurveError(
-            "executor must be a concurrent.futures.Executor or a dask.distributed.Client, not "
-            f"{executor!r}."
-        )
+    _check_executor(executor)
     source = open_source(data, read)
     options = options.outcome_family.placed(options, source.named_sites)
     check_supported(options)
@@ -62,6 +65,7 @@ def open_carrier(
     with ExitStack() as stack:
         runner = _runner(executor, threads)
         stack.callback(runner.close)
+        meter = stack.enter_context(closing(Meter.asked(progress, runner.local)))
         with executor.as_current() if lazy and _is_client(executor) else nullcontext():
             schema = resolve_schema(source, options, family_given, exclude)
             terms_use = [column for v in options.variables for column in v.columns]
@@ -72,10 +76,39 @@ def open_carrier(
             source = open_source(data.iloc[:, source.parts[0].positions(schema.columns)], read)
         with executor.as_current() if lazy and _is_client(executor) else nullcontext():
             schema = with_series(source.parts, schema, parse_formula(options.formula).lags)
-        meter = Meter.asked(progress, runner.local)
-        stack.callback(meter.close)
         stack.enter_context(one_blas_thread())
         yield options, Carrier(source, schema, runner, meter)
+
+
+@contextmanager
+def open_spread(executor: Any) -> Iterator[Spread]:
+    """Yield what runs the work of `predict` or `margins`, and then release any workers."""
+    _check_executor(executor)
+    if executor is None:
+        yield here
+        return
+
+    def spread(work: Callable[..., Any], parts: list[Part], schema: Schema) -> Iterator[Any]:
+        runs = list(bundles(parts))
+        firsts = accumulate(map(len, runs), initial=0)
+        jobs = (Job(run, schema, False, 0, partial(work, next(firsts))) for run in runs)
+        tasks = (Task(Message(names=[]), job, 1 / len(runs)) for job in jobs)
+        results = stack.enter_context(closing(runner.run(tasks, len(runs), True, Meter())))
+        return (answers[0] for _, answers in results)
+
+    with ExitStack() as stack:
+        stack.callback((runner := _runner(executor, None)).close)
+        if _is_client(executor):
+            stack.enter_context(executor.as_current())
+        yield spread
+
+
+def _check_executor(executor: object) -> None:
+    if not (executor is None or isinstance(executor, Executor) or _is_client(executor)):
+        raise CommonCurveError(
+            "executor must be a concurrent.futures.Executor or a dask.distributed.Client, not "
+            f"{executor!r}."
+        )
 
 
 def _is_client(executor: object) -> bool:

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 from commoncurve.data.chunk import Chunk, WholeSite, Wide
+from commoncurve.data.parsed import Parsed
 from commoncurve.data.part import Part
 from commoncurve.data.reading import read_chunks
 from commoncurve.data.schema import Schema
@@ -82,11 +83,25 @@ class Holding:
 
 @dataclass(eq=False)
 class Chunks(Holding):
-    """Consecutive parts, which load as the chunks of each."""
+    """Consecutive parts, which load as the chunks of each. They may be kept `on_disk`."""
+
+    on_disk: bool = field(default=False, kw_only=True)
 
     def _read(self, watch: Watch) -> list[Iterable[Chunk]]:
+        if self.on_disk and self.keep:
+            return [Parsed(partial(read_chunks, part, self.schema)) for part in self.parts]
         streams = [_watched(read_chunks(part, self.schema), watch) for part in self.parts]
         return [list(stream) if self.keep else stream for stream in streams]
+
+    def __sizeof__(self) -> int:
+        return 0 if self.on_disk else self.size
+
+
+@dataclass(eq=False)
+class Job(Chunks):
+    """Parts that are no fit's. What `work` makes of them is the answer, whatever the request."""
+
+    work: Callable[[list[Part]], Any]
 
 
 @dataclass(eq=False)
@@ -132,6 +147,8 @@ def perform(
 ) -> list[Message]:
     """Return a survey of each part, one answer for all the parts, or answers for whole sites."""
     with one_blas_thread():
+        if isinstance(holding, Job):
+            return [holding.work(holding.parts)]
         rows, roomy = holding.load(watch), holding.keep and holding.roomy
         if not isinstance(holding, Chunks):
             assert isinstance(request, ModelRequest)
@@ -141,7 +158,7 @@ def perform(
             answers = _site_answers(request, rows, watch)
             return [reduce(merge, answers)] if answers_shrink(request) else list(answers)
         if holding.keep:
-            rows = [_watched(chunks, lambda _: watch(0)) for chunks in rows]
+            rows = [_watched(each, lambda read: watch(read * holding.on_disk)) for each in rows]
         if not isinstance(request, SurveyRequest):
             rows = [chain.from_iterable(rows)]
         return [

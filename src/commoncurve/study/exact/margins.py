@@ -66,7 +66,7 @@ def answer_margins(estimate: Estimate, asked: Margins, job: Job, sites: int) -> 
     ids = family.people(tuple(filter(None, [job.plan.cluster])))
     source = open_source(frame.dropna(subset=[*ids]))
     averager = Averager(estimate, settings(estimate.model, asked)[0].settings, measure, 1, False)
-    average(estimate, source, [averager], people_of(estimate, source, ids) if ids else None)
+    average(estimate, source, lambda: [averager], people_of(estimate, source, ids) if ids else None)
     weight, found = float(averager.weights[0]), averager.averages()
     loadings, crossed, covariance = [], [], np.zeros(2 * found.values.shape)
     for cause, each in zip(estimate.causes, (found, found.competing), strict=False):
