@@ -23,6 +23,7 @@ import commoncurve as cc
 from benchmarks.common import apart, best_of, peak_mb
 from commoncurve.engine.messages.stacks import Message, for_sites
 from commoncurve.engine.messages.wire import encode
+from commoncurve.families.gaussian import sweeps
 from commoncurve.model.options import make_options
 from commoncurve.run.carriers.choice import open_carrier
 from commoncurve.run.dispatch.methods import run as run_estimator
@@ -113,6 +114,7 @@ def warm_up(sparse: bool) -> None:
     if sparse:
         cc.fit("y ~ s(w)", wide_table(0, 500, 50, 0), sparse="x*", progress=False)
     else:
+        sweeps.Demand.rows = sweeps.REPAYING_ROWS
         for rows in (500, 600_000):  # Only the second is swept.
             cc.fit(FORMULA, narrow_table(np.arange(rows) % 2, 0), site="site", progress=False)
 

@@ -60,12 +60,23 @@ def spy_on(monkeypatch, module, name):
     ],
 )
 def test_a_sweep_gives_the_same_fit(data, monkeypatch, terms, options):
+    monkeypatch.setattr(gaussian.Demand, "rows", gaussian.REPAYING_ROWS)
     sweeps = spy_on(monkeypatch, gaussian, "sweep_products")
     expected = cc.fit(f"y ~ s(w, k=12) {terms}", data, site="site", **options)
     assert not sweeps
     monkeypatch.setattr(carrier, "ROOMY_NUMBERS", 0)
     assert_same(cc.fit(f"y ~ s(w, k=12) {terms}", data, site="site", **options), expected)
     assert sweeps
+
+
+def test_the_sweeps_are_not_compiled_until_enough_rows_would_repay_it(monkeypatch):
+    monkeypatch.setattr(gaussian.Demand, "rows", 0)
+    monkeypatch.setattr(gaussian, "is_compiled", lambda _: False)
+    half = gaussian.REPAYING_ROWS // 2
+    assert [gaussian.Demand.meets(rows) for rows in (half, half, 1)] == [False, True, True]
+    monkeypatch.setattr(gaussian.Demand, "rows", 0)
+    monkeypatch.setattr(gaussian, "is_compiled", lambda _: True)
+    assert gaussian.Demand.meets(1)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -99,11 +100,7 @@ class Contrast:
         if not (varying := errors > 1e-7 * errors.max()).any():
             return pointwise
         loadings = loadings[varying] / errors[varying, None]
-        generator, largest = np.random.default_rng(seed), []
-        for _ in range(BAND_DRAWS // 500):
-            draws = generator.standard_normal((500, len(covariance))) @ loadings.T
-            largest.append(np.abs(draws, out=draws).max(axis=1))
-        normal = np.quantile(np.concatenate(largest), level)
+        normal = _largest(_draws(seed, len(covariance)), loadings, level)
         return max(float(-stdtrit(self.df, ndtr(-normal))), pointwise)
 
     def wald(self, known_shape: bool) -> tuple[float, float] | None:
@@ -124,3 +121,22 @@ class Contrast:
             return None
         statistic = float(scores @ np.linalg.solve(correlation, scores)) / count
         return statistic, max(float(fdtrc(count, left, statistic * left / degrees)), LEAST_P)
+
+
+@lru_cache(2)
+def _draws(seed: int, size: int) -> Floats:
+    return np.random.default_rng(seed).standard_normal((BAND_DRAWS, size))
+
+
+def _largest(draws: Floats, loadings: Floats, level: float) -> float:
+    """That quantile of each draw's largest |loading @ draw|.
+
+    Single precision finds the draws that lie near it, and only those are taken again in double.
+    """
+    rough = loadings.astype(np.float32)
+    each = (rough @ some.T.astype(np.float32) for some in np.split(draws, BAND_DRAWS // 500))
+    largest = np.concatenate([np.abs(one, out=one).max(axis=0) for one in each]).astype(float)
+    place = int(level * (BAND_DRAWS - 1))
+    near = np.argsort(largest)[max(place - 10, 0) : place + 12]
+    largest[near] = np.abs(draws[near] @ loadings.T).max(axis=1)
+    return float(np.quantile(largest, level))

@@ -94,6 +94,13 @@ def compiled(**options: Any) -> Callable[[Function], Function]:
     return decorate
 
 
+def is_compiled(function: Any) -> bool:
+    """Whether a call would find its machine code, in memory or in the cache."""
+    with suppress(Exception):  # There may be no cache, or a damaged one.
+        return bool(function.signatures or function._cache._cache_file._load_index())
+    return False
+
+
 def kernel(function: Function) -> Function:
     """For a loop that makes no array. Without reference counts, it compiles in half the time."""
     options = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -59,7 +59,9 @@ class Breaks:
         crossed = shifts.T @ (self.pulls * ((weights * self.sizes) @ self.shapes.T) * units)
         at, which = np.nonzero(weights > 1e-2 / weights.size)
         squares = (weights * self.sizes**2)[at, which]
-        moves = self.pulls[at] * self.shapes.T[which] * units * np.sqrt(squares)[:, None]
+        moves = (self.pulls * units).take(at, axis=0)
+        moves *= np.ascontiguousarray(self.shapes.T).take(which, axis=0)
+        moves *= np.sqrt(squares)[:, None]
         return (shifts.T * weights.sum(axis=1)) @ shifts + crossed + crossed.T + moves.T @ moves
 
 

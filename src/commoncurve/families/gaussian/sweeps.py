@@ -25,6 +25,7 @@ from commoncurve.families.gaussian.sweep_kernels import (
 )
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import TILE, Groups
+from commoncurve.linalg.jit import is_compiled
 from commoncurve.linalg.sparse_rows import Slots, SparseRows, aligned
 from commoncurve.model.design import Model
 from commoncurve.model.terms import LinearTerm
@@ -32,8 +33,23 @@ from commoncurve.model.terms.base import Values
 
 # Every model passes this many columns, so that the sweeps are compiled only once.
 MOST_TERMS = 24
-# A shorter chunk would not repay that compilation.
+# A shorter chunk gains nothing.
 MIN_ROWS = 8192
+# Over passes through this many rows, the sweeps would save the 5 s that they take to compile.
+REPAYING_ROWS = 100_000_000
+
+
+class Demand:
+    """Counts the rows that this process could have swept. It compiles once that would have paid."""
+
+    rows = 0
+
+    @classmethod
+    def meets(cls, rows: int) -> bool:
+        if not cls.rows and is_compiled(sweep_residuals):
+            cls.rows = REPAYING_ROWS
+        cls.rows += rows
+        return cls.rows >= REPAYING_ROWS
 
 
 def can_sweep(model: Model, chunk: Chunk) -> bool:
@@ -48,6 +64,7 @@ def can_sweep(model: Model, chunk: Chunk) -> bool:
         and not (model.smooth_terms[0].by or model.smooth_terms[0].spline.periodic)
         and len(others) <= MOST_TERMS
         and all(type(term) is LinearTerm for term in others)
+        and Demand.meets(len(chunk))
     )
 
 

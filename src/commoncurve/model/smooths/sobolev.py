@@ -88,8 +88,9 @@ def _integrated(spline: Spline, order: int, weights: Floats | float) -> tuple[Fl
     for _ in range(order):
         knots, span = level.knots, level.degree + 1
         areas = (knots[span:] - knots[:-span]) / span
-        integrals = np.pad(np.cumsum(areas[:, None] * columns, axis=0), ((1, 0), (0, 0)))
-        columns = np.column_stack([np.ones(len(integrals)), integrals])
+        integrals = np.cumsum(areas[:, None] * columns, axis=0)
+        columns = np.zeros(np.add(integrals.shape, 1))
+        columns[:, 0], columns[1:, 1:] = 1.0, integrals
         level = Spline(spline.breaks, span)
     return columns[:, :order], columns[:, order:]
 

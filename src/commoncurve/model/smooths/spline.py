@@ -3,7 +3,8 @@
 Every basis is a linear map of one B-spline, so sites need to know nothing about kernels.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
+from math import perm
 
 import numpy as np
 from msgspec import Struct
@@ -13,6 +14,8 @@ from commoncurve.linalg.arrays import Floats, Ints
 
 # The cells of the table that finds a value's interval: far more than there are knots, as a rule.
 LOOKUP_CELLS = 4096
+
+_gauss_points = cache(np.polynomial.legendre.leggauss)
 
 
 class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
@@ -31,11 +34,11 @@ class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
     def size(self) -> int:
         return len(self.breaks) - 1 + self.degree
 
-    @property
+    @cached_property
     def knots(self) -> Floats:
-        return np.pad(self.breaks, self.degree, mode="edge")
+        return self.breaks.take(np.arange(-self.degree, self.size + 1), mode="clip")
 
-    @property
+    @cached_property
     def abscissae(self) -> Floats:
         """The Greville points: where to interpolate, and the coefficients of the identity."""
         return np.convolve(self.knots[1:-1], np.ones(self.degree), "valid") / self.degree
@@ -48,15 +51,13 @@ class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         table = np.zeros((len(left), self.degree + 1, self.degree + 1))
         table[:, 0, 0] = 1.0
         for degree in range(1, self.degree + 1):  # The Cox-de Boor recursion, on polynomials.
-            raised = np.zeros_like(table)
-            for a in range(degree):
-                start = knots[last - degree + 1 + a]
-                span = knots[last + 1 + a] - start
-                rising = table[:, a] * ((left - start) / span)[:, None]
-                rising[:, 1:] += table[:, a, :-1] * (width / span)[:, None]
-                raised[:, a + 1] += rising
-                raised[:, a] += table[:, a] - rising
-            table = raised
+            places = last[:, None] + 1 + np.arange(degree)
+            start, lower = knots[places - degree], table[:, :degree]
+            span = knots[places] - start
+            rising = lower * ((left[:, None] - start) / span)[:, :, None]
+            rising[:, :, 1:] += lower[:, :, :-1] * (width[:, None] / span)[:, :, None]
+            lower -= rising
+            table[:, 1 : degree + 1] += rising
         return table
 
     @cached_property
@@ -98,16 +99,19 @@ class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         position = ((inside - self.breaks[interval]) / width)[:, None]
 
         def local(order: int) -> Floats:
-            powers = polynomial.polyder(np.moveaxis(self.pieces[interval], 2, 0), order)
-            return polynomial.polyval(position, powers, tensor=False) / width[:, None] ** order
+            pieces, found = self.pieces[interval], np.zeros((len(unit), self.degree + 1))
+            for power in range(self.degree, order - 1, -1):  # Horner's rule.
+                found = found * position + perm(power, order) * pieces[:, :, power]
+            return found / width[:, None] ** order if order else found
 
         values = local(derivative)
-        if derivative == 0:
+        if derivative == 0 and (unit != inside).any():
             values += (unit - inside)[:, None] * local(1)
         elif derivative > 1:
             values[unit != inside] = 0.0
         matrix = np.zeros((len(unit), self.size))
-        np.put_along_axis(matrix, interval[:, None] + np.arange(self.degree + 1), values, axis=1)
+        columns = interval[:, None] + np.arange(self.degree + 1)
+        matrix[np.arange(len(unit))[:, None], columns] = values
         return matrix
 
     def totals(self, values: Floats, counts: Ints) -> Floats:
@@ -125,7 +129,7 @@ class Spline(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
 
     def gram(self, weights: Floats | float = 1.0) -> Floats:
         """The integrals over (0, 1) of the products of the functions, weighting each interval."""
-        nodes, masses = np.polynomial.legendre.leggauss(self.degree + 1)
+        nodes, masses = _gauss_points(self.degree + 1)
         half = np.diff(self.breaks)[:, None] / 2
         matrix = self.unit_matrix((self.breaks[:-1, None] + half * (nodes + 1)).ravel())
         return matrix.T @ (matrix * (np.outer(half[:, 0] * weights, masses)).reshape(-1, 1))

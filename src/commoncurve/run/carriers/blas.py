@@ -45,7 +45,7 @@ class _Limit:
             pass
 
 
-_LIMIT = _Limit()
+_LIMIT, _THREAD = _Limit(), threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(_LIMIT, "lock", threading.Lock()))
 
@@ -53,8 +53,13 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Safe to nest, and to enter from several threads at once."""
+    if getattr(_THREAD, "inside", None) == os.getpid():
+        yield
+        return
     _LIMIT.enter()
     try:
+        _THREAD.inside = os.getpid()
         yield
     finally:
+        _THREAD.inside = None
         _LIMIT.leave()
