@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import commoncurve as cc
 from benchmarks.common import apart, peak_mb
+from benchmarks.predicting import patients
 from benchmarks.scale import FORMULA, MILLION, Cost, narrow_table
 
 CAP = 4 * 2**30
@@ -58,9 +59,11 @@ def capped(job: Callable[..., Job], *sizes: int) -> str:
     return str(Cost(time.perf_counter() - start, peak_mb()))
 
 
-def saved_megabytes(folder: Path) -> float:
-    formula, data, _ = many_sites(5_000, 20)
-    cc.fit(formula, data, site="site").save(folder / "fit.json")
+def saved_megabytes(folder: Path, curve: str) -> float:
+    """For 1,000 sites of 1,000 rows, with five terms of their own."""
+    cc.fit(FORMULA.replace("s(w)", curve), patients(1_000_000, 1_000), site="site").save(
+        folder / "fit.json"
+    )
     return (folder / "fit.json").stat().st_size / 1e6
 
 
@@ -78,7 +81,8 @@ def report_seconds(folder: Path, curves: int, rows: int = 10_000) -> tuple[float
 
 def run() -> list[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
-        size, _ = saved_megabytes(Path(folder)), report_seconds(Path(folder), 1)
+        size, coarse = (saved_megabytes(Path(folder), each) for each in ("s(w)", "s(w, k=20)"))
+        report_seconds(Path(folder), 1)
         fitting, reporting = report_seconds(Path(folder), CURVES)
     return [
         ("A million rows at 200,000 sites", apart(capped, many_sites)),
@@ -86,7 +90,7 @@ def run() -> list[tuple[str, str]]:
         ("The flights by aircraft, clustered by date", apart(capped, aircraft)),
         ("300,000 sites", apart(capped, many_sites, 300_000)),
         ("6 million clusters", apart(capped, many_clusters, 6 * MILLION)),
-        ("A saved fit of 5,000 sites of 20 rows", f"{size:.1f} MB"),
+        ("A saved fit of 1,000 sites", f"{size:.1f} MB, or {coarse:.1f} MB with k=20"),
         (f"The fit of {CURVES} curves, on 10,000 rows", f"{fitting:.1f} s"),
         ("Its report", f"{reporting:.1f} s, {reporting / fitting:.2f} times the fit"),
     ]

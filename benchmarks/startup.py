@@ -35,6 +35,15 @@ UNUSED = (
     "clevercsv",
     "chardet",
 )
+# After a small fit, the longest of 30 large ones beyond the shortest.
+LATER_WAIT = """
+import sys, timeit, commoncurve as cc
+small, large = (cc.simulate("boosting", n=n).data for n in (500, 2_000_000))
+cc.fit("y ~ s(w) + x", small, site="site")
+times = timeit.repeat(lambda: cc.fit("y ~ s(w) + x", large, site="site"), number=1, repeat=30)
+waits = [each - min(times) for each in times]
+print(f"{waits[0]:.2f} s at the first, and at most {max(waits):.2f} s", file=sys.stderr)
+"""
 DEMO = ["-m", "commoncurve", "demo"]
 
 
@@ -66,11 +75,13 @@ def run() -> list[tuple[str, str]]:
         runs = [{n: _python(c, environment) for n, c in commands.items()} for _ in range(REPEATS)]
         fresh = [environment | {"NUMBA_CACHE_DIR": f"{cache}/loops {n}"} for n in range(3)]
         first = min(_python(DEMO, each)[0] for each in fresh)
+        later = _python(["-c", LATER_WAIT], environment | {"NUMBA_CACHE_DIR": f"{cache}/later"})[2]
     wall, processor = ({n: min(r[n][kind] for r in runs) for n in commands} for kind in (0, 1))
     return [
         ("commoncurve --help", f"{wall['help']:.2f} s"),
         ("commoncurve demo", f"{wall['demo']:.2f} s"),
         ("The first, which compiles the loops", f"{first:.2f} s, {first / wall['demo']:.1f} times"),
+        ("Waits in large fits that follow a first, small one", later.strip()),
         (f"Importing what the demo uses: {used}", f"{wall['used']:.2f} s"),
         ("The demo against those imports", f"{wall['demo'] / wall['used']:.2f} times"),
         ("The same, in processor time", f"{processor['demo'] / processor['used']:.2f} times"),

@@ -96,7 +96,8 @@ def test_thinning_moves_no_risk_by_a_thousandth(monkeypatch):
 
 @pytest.mark.parametrize("rmst", [False, True])
 def test_a_lattice_of_predictors_moves_no_margin(rmst, monkeypatch):
-    fit = cc.fit(CAUSES, data := many(600))
+    fit = cc.fit(CAUSES, data := many(2000))
+    monkeypatch.setattr("commoncurve.linalg.arrow.BATCH_NUMBERS", 10**9)
     exact = fit.margins(data, ARMS, times=TIMES, rmst=rmst)
     monkeypatch.setattr("commoncurve.linalg.arrow.BATCH_NUMBERS", 50_000)
     found = fit.margins(data, ARMS, times=TIMES, rmst=rmst)

@@ -58,13 +58,14 @@ def fit_many(
     commoncurve fit-many "~ s(age) + sex" scans.csv --outcomes "*_thickness" --site site --out fits
     """
     import pandas as pd
+    import pyarrow as pa
 
     from commoncurve import api
     from commoncurve.cli.fit import local_inputs
     from commoncurve.data.wide.apart import is_apart
     from commoncurve.report.plots import many, svg
-    from commoncurve.report.sheets import to_csv
     from commoncurve.storage.file import to_json
+    from commoncurve.storage.streams import as_csv
 
     apart = outcomes if is_apart(outcomes, read) else None
     check_out(out, local_inputs([*data, *(apart or ())], read), FILES.split())
@@ -82,7 +83,8 @@ def fit_many(
     if harmonise:
         tables["harmonised.csv"] = fits.harmonise(data, outcomes=apart, read=read)
         tables["z_scores.csv"] = fits.z_scores(data, outcomes=apart, read=read)
-    files = {name: to_csv(table) for name, table in tables.items()} | files
+    arrow = {name: pa.Table.from_pandas(t, preserve_index=False) for name, t in tables.items()}
+    files = {name: as_csv(table) for name, table in arrow.items()} | files
     written = write_files(files, out, FILES.split())
     found = tests.loc[tests["q_value"] < 1 - level, "outcome"].nunique()
     say(f"{found:,} of {len(fits):,} outcomes have a q-value under {1 - level:g}. The strongest:\n")

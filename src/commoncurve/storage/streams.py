@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -19,6 +20,7 @@ from commoncurve.storage.atomic import replacing
 # Text that a spreadsheet would run, unless it is only a negative number.
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 FORMULA, NEGATIVE_NUMBER = f"^[{_SPACES}]*[-=+@＝＋－＠]", r"^-[0-9]+(\.[0-9]+)?$"
+_TEXT = pa.string(), pa.large_string()
 
 
 def write_stream(path: str | os.PathLike[str], tables: Iterator[pa.Table]) -> None:
@@ -33,6 +35,14 @@ def write_stream(path: str | os.PathLike[str], tables: Iterator[pa.Table]) -> No
                 begin = _csv_writer if as_text else _parquet_writer
                 writer = stack.enter_context(begin(_sink(file, name, stack), table))
             writer.write_table(table)
+
+
+def as_csv(table: pa.Table) -> bytes:
+    """The file that `write_stream` would write."""
+    sink, table = io.BytesIO(), _inert(table)
+    with _csv_writer(sink, table) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
 
 
 def _sink(file: BinaryIO, name: str, stack: ExitStack) -> Any:
@@ -56,15 +66,16 @@ def _csv_writer(sink: Any, first: pa.Table) -> Any:
 
 
 def _texts(table: pa.Table) -> list[str]:
-    return [column.name for column in table.schema if column.type == pa.string()]
+    return [column.name for column in table.schema if column.type in _TEXT]
 
 
 def _inert(table: pa.Table) -> pa.Table:
-    columns = [_inert_text(each) if each.type == pa.string() else each for each in table.columns]
+    columns = [_inert_text(each) if each.type in _TEXT else each for each in table.columns]
     return pa.table(columns, _inert_text(pa.array(table.column_names)).to_pylist())
 
 
 def _inert_text(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Text that a spreadsheet would run gets a leading apostrophe."""
+    texts = texts.cast(pa.string())
     runs, number = (pc.match_substring_regex(texts, each) for each in (FORMULA, NEGATIVE_NUMBER))
     return pc.if_else(pc.and_not(runs, number), pc.binary_join_element_wise("'", texts, ""), texts)

@@ -49,10 +49,11 @@ class People:
     def bands(self, names: Sequence[str]) -> Iterator[tuple[list[str], Floats]]:
         """Some outcomes, and their values (outcomes, `count`) with NaN for gaps.
 
-        A table in memory is not copied whole, and a file is parsed only once.
+        The work on a band holds about ten arrays of its size, so it may be a sixteenth of them
+        all. A table in memory is not copied whole, and a file is parsed only once.
         """
         tables = (table for part in self.parts for table in part.wide_tables)
-        width = max(BAND_CELLS // max(self.count, 1), NARROWEST)
+        width = max(BAND_CELLS // max(self.count, 1), NARROWEST, len(names) // 16)
         held = width if all(table.reader.in_memory for table in tables) else len(names)
         for first in range(0, len(names), held):
             values = self._read(some := list(names[first : first + held]))

@@ -193,6 +193,9 @@ class OutcomeRows:
 def _lower_products(weights: Floats, columns: Floats) -> Floats:
     """The lower triangle of `columns`' diag(weights) `columns`, row by row, for each outcome."""
     size, flat = columns.shape[1], columns.T.copy()
+    if 3 * len(weights) < size:  # Too few to repay the products of the columns.
+        lower, scaled = np.tril_indices(size), (flat * np.sqrt(each) for each in weights)
+        return np.array([(each @ each.T)[lower] for each in scaled])
     starts: Ints = np.arange(size + 1) * np.arange(1, size + 2) // 2
     found = np.zeros((len(weights), starts[-1]))
     for some in batches(len(columns), 4 * max(starts[-1], 1)):

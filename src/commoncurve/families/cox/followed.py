@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import vstack
 from scipy.special import expit, logit
 
 from commoncurve.data.chunk import Chunk, Factor
@@ -116,11 +117,11 @@ class Followed:
         estimate, design = self.estimate, self._model.design
         if not self._model.formula.predictors:
             raise CommonCurveError("The fit has no terms, so it has no Schoenfeld residuals.")
-        dense = np.vstack([rows.dense(design.size) for rows in self._blocks])[self._order]
+        matrix = vstack([rows.sparse(design.size) for rows in self._blocks]).tocsc()
         ones = np.ones(len(estimate.names))
         fitted = np.hstack([np.outer(ones, estimate.theta), estimate.sites.values])
         for part, at in design.penalised_parts:
-            yield part.title, dense[:, at] @ estimate.theta[at], ones
+            yield part.title, (matrix[:, at] @ estimate.theta[at])[self._order], ones
         linear: dict[str, list[int]] = {}
         for at in (at for term, at in design.linear_terms if term.variables):
             for name, k in zip(
@@ -128,4 +129,5 @@ class Followed:
             ):
                 linear.setdefault(name, []).append(k)  # A random slope has a mean and a deviation.
         for name, places in linear.items():
-            yield name, dense[:, places[0]], fitted[:, places].sum(axis=1)
+            column = matrix[:, places[:1]].toarray()[self._order, 0]
+            yield name, column, fitted[:, places].sum(axis=1)

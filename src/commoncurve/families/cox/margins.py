@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import eye_array
+from scipy.sparse import block_diag, eye_array
 
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.errors import CommonCurveError, listing
@@ -14,7 +14,7 @@ from commoncurve.families.cox.coverage import MAX_EMPTY, MAX_MISSED, Coverage
 from commoncurve.families.cox.incidence import Incidence, Steps, checked_times
 from commoncurve.inference.averages import Linearised
 from commoncurve.inference.linear import mean_levels
-from commoncurve.inference.margins.measures import Mean
+from commoncurve.inference.margins.measures import Mean, RowValues
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import batches, covariance_roots
 from commoncurve.linalg.groups import members
@@ -66,18 +66,26 @@ class MeanSurvival(SurvivalScale):
         self._share = 0.0 if is_product_limit(estimate.model) else 1 - 1 / len(estimate.names)
         self._sums: dict[int, _Sums] = {}
 
-    def of_rows(
-        self, setting: int, site: Ints, eta: Floats, weights: Floats
-    ) -> tuple[Floats, Floats]:
+    def of_rows(self, setting: int, site: Ints, eta: Floats, weights: Floats) -> RowValues:
         """Where a site's rows times its steps exceed one batch, a lattice stands in for them."""
-        values, slopes = np.empty((len(site), self.count)), np.empty((*eta.shape, self.count))
+        found, spreads, order = [], [], []
         for j, at in members(site):
             sums, nodes, spread = self._site(j), eta[:, at], eye_array(len(at), format="csr")
-            if batches(len(at), len(sums.steps.at) + 1)[1:]:
-                nodes, spread = on_lattice(nodes)
-            found = self._add(sums, setting, nodes, weights[at] @ spread)
-            values[at], *slopes[:, at] = (spread @ each for each in found)
-        return (self._whole - values).T if self._risk else values.T, self._sign * slopes.mT
+            if self._batches(len(at), sums)[1:] and (few := on_lattice(nodes))[0].size < nodes.size:
+                nodes, spread = few
+            found.append(self._add(sums, setting, nodes, weights[at] @ spread))
+            spreads.append(spread)
+            order.append(at)
+        values, *slopes = np.hstack(found)
+        return RowValues(
+            (self._whole - values).T if self._risk else values.T,
+            self._sign * np.array(slopes).mT,
+            block_diag(spreads, format="csr")[np.argsort(np.concatenate(order))],
+        )
+
+    def _batches(self, rows: int, sums: _Sums) -> list[slice]:
+        """`Incidence` holds about 16 arrays of rows by steps or times."""
+        return batches(rows, 16 * (len(sums.steps.at) + self.count))
 
     @property
     def _sign(self) -> float:
@@ -94,7 +102,7 @@ class MeanSurvival(SurvivalScale):
     def _add(self, sums: _Sums, setting: int, eta: Floats, weights: Floats) -> Floats:
         """Add rows of one site. Return their values and each cause's slopes, (1 + C, rows, T)."""
         result = np.empty((1 + len(eta), len(weights), self.count))
-        for part in batches(len(weights), 16 * (len(sums.steps.at) + self.count)):
+        for part in self._batches(len(weights), sums):
             found = Incidence(sums.steps, eta[:, part], self._share)
             result[0, part], result[1:, part] = found.values, found.slopes
             scaled = self._sign * weights[part] * found.relative

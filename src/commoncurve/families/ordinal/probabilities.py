@@ -16,7 +16,7 @@ from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.families.wording.levels import HIGHEST, LOWEST
 from commoncurve.inference.averages import Linearised
 from commoncurve.inference.contrast import Contrast
-from commoncurve.inference.margins.measures import Mean
+from commoncurve.inference.margins.measures import Mean, RowValues
 from commoncurve.inference.prediction.means import Asked, Predictor, Seen
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.groups import members
@@ -84,12 +84,10 @@ class Probabilities(Mean):
         self.limits = {LOWEST: ends[0], HIGHEST: ends[-1]}
         self._densities: dict[int, Floats] = {}
 
-    def of_rows(
-        self, setting: int, site: Ints, eta: Floats, weights: Floats
-    ) -> tuple[Floats, Floats]:
+    def of_rows(self, setting: int, site: Ints, eta: Floats, weights: Floats) -> RowValues:
         values, densities = _at(self._estimate, eta[0])
         self._densities[setting] = self._densities.get(setting, 0.0) + densities[2:-1] @ weights
-        return values, -np.diff(densities, axis=0)[None]
+        return RowValues(values, -np.diff(densities, axis=0)[None])
 
     def merge(self, other: Self) -> None:
         for setting, sums in other._densities.items():

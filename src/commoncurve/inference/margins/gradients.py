@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import sparray
 
 from commoncurve.data.chunk import Chunk
 from commoncurve.engine.fitting.estimate import Estimate
@@ -58,6 +59,17 @@ class Gradients:
         if self.levels.size:
             levels = RowErrors(self.estimate, rows).levels
             self.levels[first : first + len(slopes)] += slopes @ levels.matrix
+
+    def add_spread(self, first: int, rows: Rows, slopes: Floats, weights: sparray) -> None:
+        """As `add`, where the rows' slopes are `slopes` (T, N) @ `weights` (N, rows)."""
+        at, (_, sites, own) = slice(first, first + len(slopes)), self._own.shape
+        design = rows.sparse(rows.common + sites * own).copy()
+        design.indices += np.where(rows.index < rows.common, 0, own * rows.site).T.ravel()
+        sums = slopes @ (weights @ design)
+        self._common[at, 0] += sums[:, : rows.common]
+        self._own[at] += sums[:, rows.common :].reshape(len(sums), sites, own)
+        if self.levels.size:
+            self.levels[at] += slopes @ (weights @ RowErrors(self.estimate, rows).levels.matrix)
 
     def merge(self, other: "Gradients") -> None:
         self._common += other._common

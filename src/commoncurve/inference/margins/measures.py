@@ -1,13 +1,32 @@
 """What margins average, unless the family has a measure of its own: the mean of the outcome."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from commoncurve.engine.fitting.census import NO_EVENTS, ONLY_EVENTS
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.inference.averages import Linearised
 from commoncurve.linalg.arrays import Floats, Ints
+
+
+class RowValues(NamedTuple):
+    """T `values` (T, N), and their `slopes` (C, T, N) in each cause's predictor, at N points.
+
+    The points are the rows, unless `spread` (rows, N) gives each row as weights on them.
+    """
+
+    values: Floats
+    slopes: Floats
+    spread: csr_array | None = None
+
+    def total(self, weights: Floats) -> Floats:
+        return self.values @ (weights if self.spread is None else weights @ self.spread)
+
+    @property
+    def by_row(self) -> Floats:
+        return self.values if self.spread is None else self.values @ self.spread.T
 
 
 class Mean:
@@ -29,12 +48,10 @@ class Mean:
         self.limits: dict[str, Floats | float] = {NO_EVENTS: 0.0, ONLY_EVENTS: 1.0}
         self.idle = np.zeros((1, len(estimate.names)), bool)
 
-    def of_rows(
-        self, setting: int, site: Ints, eta: Floats, weights: Floats
-    ) -> tuple[Floats, Floats]:
-        """The values (T, rows), and their derivatives (C, T, rows) in eta (C, rows)."""
+    def of_rows(self, setting: int, site: Ints, eta: Floats, weights: Floats) -> RowValues:
+        """The values at the predictors eta (C, rows) of C causes."""
         family = self._estimate.model.family
-        return family.mean(eta), family.slope(eta)[None]
+        return RowValues(family.mean(eta), family.slope(eta)[None])
 
     def merge(self, other: Self) -> None:
         """Add whatever `of_rows` has summed in another like this."""

@@ -17,7 +17,7 @@ from commoncurve.engine.sites.rows import recode
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.inference.averages import Linearised, with_groups
 from commoncurve.inference.margins.gradients import Gradients
-from commoncurve.inference.margins.measures import Mean
+from commoncurve.inference.margins.measures import Mean, RowValues
 from commoncurve.inference.margins.people import People
 from commoncurve.inference.margins.sampled import for_chunk
 from commoncurve.inference.margins.settings import Setter, Setting
@@ -125,7 +125,8 @@ class Averager:
         if site in self._limits:
             for group, _, weights in self._counted(chunk, part):
                 limits = np.resize(self._limits[site], self._each)
-                self._add_values(group * self._each, np.outer(limits, weights))
+                values = np.broadcast_to(limits[:, None], (len(limits), len(weights)))
+                self._add_values(group * self._each, RowValues(values, 0 * values[None]), weights)
             self.tally.at_limit[site] += len(chunk)
         elif site in self.estimate.accounts.used:
             self.tally.undetermined[site] += len(chunk)
@@ -160,11 +161,12 @@ class Averager:
                 self._unit_weights.add(unit, (sign * weights)[:, None], slice(group, group + 1))
             yield group, rows, weights
 
-    def _add_values(self, first: int, weighted: Floats) -> None:
-        """Add the values (T, rows) from the `first` on, for the rows that were last counted."""
-        self._values[columns := slice(first, first + len(weighted))] += weighted.sum(axis=1)
+    def _add_values(self, first: int, found: RowValues, weights: Floats) -> None:
+        """Add the values from the `first` on, for the rows that were last counted."""
+        self._values[columns := slice(first, first + len(found.values))] += found.total(weights)
         if self.units is not None:
-            self._by_unit.add(self._placed[0], (weighted * self._placed[1]).T, columns)
+            unit, sign = self._placed
+            self._by_unit.add(unit, (found.by_row * (sign * weights)).T, columns)
 
     def add(self, block: Chunk, part: int) -> None:
         """Add sum(s m) and its gradient in the coefficients, for each setting's means m."""
@@ -175,10 +177,13 @@ class Averager:
                 chunk = self.setter.apply(rows, setting)
                 built = [cause.rows(chunk) for cause in self._causes]
                 eta = np.array([of(each) for of, each in zip(self._predictors, built, strict=True)])
-                values, slopes = self.measure.of_rows(place, built[0].site, eta, weights)
-                self._add_values(place * count, values * weights)
-                for cause, design, each in zip(self._causes, built, slopes, strict=True):
-                    cause.add(place * count, design, weights * each)
+                found = self.measure.of_rows(place, built[0].site, eta, weights)
+                self._add_values(place * count, found, weights)
+                for cause, design, each in zip(self._causes, built, found.slopes, strict=True):
+                    if found.spread is None:
+                        cause.add(place * count, design, weights * each)
+                    else:
+                        cause.add_spread(place * count, design, each, found.spread.T * weights)
                 for label in tally.extremes:
                     tally.widen(label, built[0].chunk.numbers[label])
 
