@@ -308,3 +308,12 @@ def test_a_study_of_counts_can_have_a_surface(tmp_path):
     found = studies.run(tmp_path, sites, formula, codebook=CODEBOOK, family="poisson").surface()
     expected = cc.fit(formula, sites, family="poisson").surface()
     assert (abs(found.estimate - expected.estimate) < 0.05 * expected.se).all()
+
+
+def test_a_day_with_no_trials_is_dropped_but_serves_as_history():
+    rows, formula = days(), "cbind(y, n - y) ~ s(w, k=6, lag=3)"
+    rows, empty = rows.assign(n=rows.y + 50), rows.index % 17 == 0
+    both = (rows.assign(y=rows.y.mask(empty, k), n=rows.n.mask(empty, k)) for k in (0, np.nan))
+    fits = [cc.fit(formula, each, site="city", time="date") for each in both]
+    assert fits[0].n_used == fits[1].n_used < len(rows) - empty.sum()
+    pd.testing.assert_frame_equal(*(fit.curve([5, 15]) for fit in fits))

@@ -179,7 +179,7 @@ def _chunk(part: Part, schema: Schema, columns: Mapping[str, Column], batch: Con
         site, values, factors, rows, weights, cluster, dropped, imputation=batch.imputation
     )
     causes_seen = frozenset(_causes(schema, values, numbers, labels))
-    return replace(_observed(chunk, schema), causes=causes_seen, histories=histories)
+    return replace(_observed(replace(chunk, histories=histories), schema), causes=causes_seen)
 
 
 def _causes(
