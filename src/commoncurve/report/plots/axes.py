@@ -56,9 +56,13 @@ def legend_beside(ax: Axes, key: Key, title: str) -> None:
         text.set_text(label)
 
 
-def legend_above(ax: Axes, **options: Any) -> None:
+def legend_above(ax: Axes, ncols: int, **options: Any) -> None:
+    """In fewer columns if it would outrun narrow axes, which the layout would then squeeze."""
     above: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
-    ax.legend(frameon=False, fontsize="small", columnspacing=1, **above, **options)
+    above |= {"frameon": False, "fontsize": "small", "columnspacing": 1} | options
+    legend = ax.legend(ncols=ncols, **above)
+    if ncols > 2 and legend.get_window_extent().width > 1.25 * ax.bbox.width:
+        ax.legend(ncols=2, **above)
 
 
 def ratio_ticks(axis: Axis, low: float, high: float) -> None:

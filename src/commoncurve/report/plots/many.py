@@ -32,9 +32,12 @@ def strongest(
 
     def draw(name: str, ax: Axes) -> None:
         plot(fits[name], "curve", ax, options).set_ylabel("")
-        if ax.get_subplotspec().num1 and (legend := ax.get_legend()):  # type: ignore[union-attr]
+        if legend := ax.get_legend():
+            if not ax.figure.legends:
+                key = legend.legend_handles, [text.get_text() for text in legend.get_texts()]
+                ax.figure.legend(*key, loc="outside upper center", ncols=4, frameon=False)
             legend.remove()
-        ax.set_title(literal(name, THEME.label_letters), loc="left", fontsize="medium", pad=18)
+        ax.set_title(literal(name, THEME.label_letters), loc="left", fontsize="medium")
 
     names = ranked["outcome"].drop_duplicates()[:count]
     panels = [partial(draw, name) for name in names]
