@@ -7,7 +7,7 @@ FIRST_FITS := import commoncurve as cc; s = cc.simulate("paper", n=200, p=20, si
 # Tests start many interpreters, and each would otherwise compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lowest bench
+.PHONY: demo test lint lowest bench docs
 
 demo: .venv/installed
 	$(BIN)/commoncurve demo
@@ -31,6 +31,11 @@ lowest: | $(BIN)/uv
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
+
+# Refresh the results of the manual's examples. DATA is the folder of the case studies' files.
+docs: .venv/installed-dev
+	$(BIN)/python -m scripts.examples $(if $(DATA),--data $(DATA))
+	$(BIN)/python -m scripts.tables docs/features.md
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

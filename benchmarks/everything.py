@@ -1,7 +1,7 @@
 """Every public method and command, on a small table, a large one and ten times that.
 
-Rows and sites grow together, so a job's time should grow at most tenfold. Each job is timed once,
-on a fresh copy of its fit, after a smaller run has compiled the loops. Commands run in this
+Rows and sites grow together, so a job's time should grow at most tenfold. Each time is the better
+of two, on fresh copies of the job's fit, so the loops are compiled. Commands run in this
 process, on CSV files: `startup` has the cost of starting one. `COMMONCURVE_JOBS` may hold a regular
 expression that picks jobs by name.
 """
@@ -13,10 +13,10 @@ import itertools
 import os
 import re
 import tempfile
-import time
+import timeit
 import warnings
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -290,17 +290,15 @@ def jobs() -> dict[str, tuple[str | None, Job]]:
 
 
 def seconds(case: Case, model: str | None, job: Job) -> float:
-    fit = model and case.fresh(model)
-    start = time.perf_counter()
-    job(fit, case)
-    return time.perf_counter() - start
+    runs = (partial(job, model and case.fresh(model), case) for _ in range(2))
+    return min(timeit.timeit(each, number=1) for each in runs)
 
 
 def run() -> list[tuple[str, str]]:
     matplotlib.use("agg")
     times: dict[str, list[float]] = {name: [] for name in jobs()}
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        for size in SIZES["large"], *SIZES.values():
+        for size in SIZES.values():
             with tempfile.TemporaryDirectory() as folder:
                 case = Case(*size, Path(folder))
                 _ = case.csv, case.saved, case.stacked, case.part_files
@@ -308,5 +306,5 @@ def run() -> list[tuple[str, str]]:
                     times[name].append(seconds(case, *job))
     return [
         (name, f"{small:.3f} s, {large:.3f} s, {most:.2f} s: {most / large:.1f} times")
-        for name, (_, small, large, most) in times.items()
+        for name, (small, large, most) in times.items()
     ]

@@ -1,39 +1,57 @@
-"""The examples run, page by page in an empty folder, and the manual builds."""
+"""Every example shows what it gives today, and the manual builds."""
 
 import ast
+import inspect
 import re
 import subprocess
 import sys
-from pathlib import Path
 
-import matplotlib
 import pytest
 import typer
-from matplotlib import pyplot
 
+import commoncurve as cc
 from commoncurve import cli
+from commoncurve.report.comparison import Comparison
+from scripts import examples, tables
 
-ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# A block that opens with ```python title="sketch" does not match.
-EXAMPLE = re.compile(r"^```python *\n(.*?)^```", re.DOTALL | re.MULTILINE)
+ROOT = examples.ROOT
+STALE = "Run `make docs`, and check the text around what changes."
 
 
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))],
-    ids=lambda p: p.name,
-)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    matplotlib.use("agg")
-    text, names = page.read_text("utf-8"), {"__name__": "__main__"}
-    try:
-        for block in EXAMPLE.finditer(text):
-            above = "\n" * text.count("\n", 0, block.start(1))  # So errors give the page's line.
-            exec(compile(above + block[1], str(page), "exec"), names)
-    finally:
-        pyplot.close("all")
+@pytest.mark.parametrize("path", examples.sources(), ids=lambda p: f"{p.parent.name}/{p.name}")
+def test_the_examples_show_their_results(path, request):
+    data = request.getfixturevalue("shared") if examples.needs_data(path) else None
+    text = path.read_text("utf-8")
+    assert examples.refreshed(path, data) == text, STALE
+    blocks = filter(examples.runs, examples.BLOCK.finditer(text))
+    assert all(block["shown"] or block["image"] for block in blocks)
+    assert path.name == "mistakes.md" or not re.search(r"(?m)^ *CommonCurveError: ", text)
+
+
+def test_a_stale_result_is_found_but_a_last_digit_is_not(tmp_path):
+    page = tmp_path / "page.md"
+    block = "```python\nprint('se', 0.125, 30)\n```\n\n```text\n{}\n```\n"
+    for shown, stale in {
+        "se 0.126 30": 0,
+        "se 0.128 30": 1,
+        "se 0.125 31": 1,
+        "sd 0.125 30": 1,
+    }.items():
+        page.write_text(block.format(shown))
+        assert examples.refreshed(page) == block.format("se 0.125 30" if stale else shown)
+
+
+def test_the_table_of_features_is_what_they_do():
+    text = (ROOT / "docs" / "features.md").read_text("utf-8")
+    assert tables.regenerated(text) == text, STALE
+
+
+def test_every_public_function_has_an_example():
+    homes = [cc.Fit, cc.Fits, Comparison, cc.CommonCurveRegressor, cc.datasets, cc.study, cc]
+    found = [getattr(home, name) for home in homes for name in dir(home) if name[0] != "_"]
+    ours = [f for f in found if inspect.isfunction(f) and f.__module__.startswith("commoncurve")]
+    assert len(ours) > 55
+    assert [f.__qualname__ for f in ours if ">>>" not in f.__doc__] == []
 
 
 def test_the_manual_builds_strictly(tmp_path):
@@ -51,6 +69,18 @@ def test_every_option_of_fit_is_documented():
 
 
 DESIGN = (ROOT / "docs" / "design.md").read_text("utf-8")
+
+
+def test_no_guide_uses_a_word_of_the_glossary():
+    glossary = re.search(r"\| Word \|.*?\n\n", DESIGN, re.DOTALL)[0].splitlines()[2:-1]
+    words = "|".join(word.strip() for row in glossary for word in row.split("|")[1].split(","))
+    nav = (ROOT / "mkdocs.yml").read_text("utf-8").partition("- Reference:")[0]
+    pages = re.findall(r": (\S+\.md)", nav)
+    assert len(pages) > 25 and "rung" in words
+    for page in pages:
+        assert not re.findall(rf"(?i)\b({words})\b", (ROOT / "docs" / page).read_text("utf-8")), (
+            page
+        )
 
 
 def test_the_files_that_the_design_names_exist():

@@ -70,12 +70,14 @@ def main() -> int:
     parser.add_argument("patterns", nargs="*", default=["*"], help="designs, as in 'binomial*'")
     parser.add_argument("--out", type=Path, help="a folder that keeps results, to resume from")
     parser.add_argument("--workers", type=int, help="processes; by default, one for each core")
+    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
     given, results = parser.parse_args(), {}
     if given.out:
         given.out.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(given.workers) as pool:
         for part, (_, designs) in PARTS.items():
             names = [name for name in designs if any(fnmatch(name, p) for p in given.patterns)]
+            names = names if part in given.parts else []
             found = pool.map(partial(measure, part, folder=given.out), names)
             results[part] = dict(zip(names, found, strict=True))
     if not any(results.values()):
@@ -88,7 +90,8 @@ def main() -> int:
     missed += [each for _, more in tabled for each in more]
     others = [text for text, _ in tabled]
     others += [tables.bases_table(results["bases"]), tables.power_table(results["power"])]
-    print(text, *others, f"Not calibrated: {'; '.join(missed) or 'nothing'}", sep="\n\n")
+    filled = [each for each in [*text.split("\n\n"), *others] if each.count("\n") > 1]
+    print(*filled, f"Not calibrated: {'; '.join(missed) or 'nothing'}", sep="\n\n")
     return int(bool(missed))
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import commoncurve as cc
+from validation.tables import markdown
 
 LAGS, REFERENCE, POINTS = np.arange(22), 17.0, np.array([0.0, 5.0, 10.0, 20.0, 23.0])
 
@@ -129,13 +130,17 @@ def main() -> None:
     parser.add_argument("--designs", nargs="+", default=list(CELLS), choices=list(CELLS))
     given = parser.parse_args()
     temperatures = read_temperatures(given.table)
+    tables: dict[bool, list[list[str]]] = {}
     for name in given.designs:
         runs = [CELLS[name].run(temperatures, seed) for seed in range(given.runs)]
         found = figures(runs).values()
-        cells = [f"{r:.2f} | {100 * c:.1f} | {100 * worst:.0f}" for r, c, worst in found]
-        if CELLS[name].differ:
+        cells = [f"{r:.2f}, {100 * c:.1f}, {100 * worst:.0f}" for r, c, worst in found]
+        if random := bool(CELLS[name].differ):
             cells.append(f"{100 * np.mean([run['p'] < 0.05 for run in runs]):.1f}")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        tables.setdefault(random, []).append([name, *cells])
+    header = ["Design", "Cumulative curve", "Single lags", "Attributable"]
+    for random, rows in tables.items():
+        print(markdown(header + random * ["Regions' curves", "Found to differ"], rows), end="\n\n")
 
 
 if __name__ == "__main__":

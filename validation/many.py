@@ -8,6 +8,7 @@ needs an older NumPy than we do.
 """
 
 import argparse
+import os
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -16,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 import commoncurve as cc
+from validation.tables import markdown
 
 FORMULA, PEOPLE = "~ s(age) + sex + ill", ["site", "age", "sex"]
 Noise = Callable[[np.random.Generator, pd.DataFrame, int], np.ndarray]
@@ -123,19 +125,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", help="A CSV file with the columns site, age, sex and *_thickness")
     parser.add_argument("--runs", type=int, default=20)
-    parser.add_argument("--peer", help="A Python that has neuroHarmonize")
+    peer = os.environ.get("NEUROHARMONIZE")
+    parser.add_argument("--peer", default=peer, help="A Python that has neuroHarmonize")
     given = parser.parse_args()
     table = pd.read_csv(given.table)
-    for name, value in planted(table).items():
-        print(f"{name}: {value:.3f}")
+    figures = planted(table)
     if given.peer:
         found = beside_neuroharmonize(given.table, given.peer)
-        print("Least and median correlation:", *found.quantile([0, 0.5]).round(4))
+        figures["Least correlation with neuroHarmonize"] = found.min()
+    print(markdown(["Figure", "Value"], [[k, f"{v:.3f}"] for k, v in figures.items()]), end="\n\n")
+    lines = []
     for name, noise in NOISES.items():
         for rows in table, table.sample(150, random_state=0).reset_index(drop=True):
             runs = [discoveries(rows, noise, seed) for seed in range(given.runs)]
-            cells = " | ".join(f"{100 * value:.1f}" for value in np.mean(runs, axis=0))
-            print(f"| {name} | {len(rows):,} | {cells} |", flush=True)
+            lines.append(
+                [name, f"{len(rows):,}", *(f"{v:.1f}" for v in 100 * np.mean(runs, axis=0))]
+            )
+    print(markdown(["Noise", "Rows", "Curves: false", "found", "A term: false", "found"], lines))
 
 
 if __name__ == "__main__":

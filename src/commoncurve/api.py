@@ -58,7 +58,7 @@ def fit(
         formula: Such as `"sbp ~ s(age) + sex"`. It is parsed, and never evaluated as Python.
         data: A pandas, Polars, Arrow or Dask table; a path, glob or folder of files; or a mapping
             from site name to one of those.
-        site: The column that names each row's site.
+        site: The column that names each row's site. Without it, the fit is the plain one of R.
         splits: Random pieces of each site, for the averaging methods to fit apart.
         sparse: Many numeric columns to select from: names, or a pattern such as `"snp_*"`. Or
             the columns themselves, as a NumPy or SciPy matrix, a table, a file or a PLINK `.bed`;
@@ -72,14 +72,16 @@ def fit(
             not random.
         random: Terms, and curves such as `"s(age)"`, that vary between sites about a mean.
         intercept: `"site"` for one at each site and a curve of mean zero, `"random"` to draw those
-            from a normal distribution, or `"common"`.
+            from a normal distribution, or `"common"`, where the first curve holds the level.
         method: `"pooled"`, `"average"`, `"projected"`, `"plugin"` or `"naive"`.
-        vcov: `"robust"`; `"model"`, to assume the same noise in every row; or `"hc0"`, for robust
-            errors with no correction for leverage, as `coxph` gives.
+        vcov: `"robust"`; `"model"`, to assume the same noise in every row and a known smoothness;
+            `"likelihood"`, which allows for the smoothness and is the default for frailties and
+            matched sets; or `"hc0"`, for robust errors with no correction, as `coxph` gives.
         cluster: A column whose equal labels mark rows that may be correlated.
-        family: `"gaussian"`, `"binomial"`, `"poisson"`, `"negative_binomial"`, `"gamma"` or
-            `"quantile"`; or `"conditional_logistic"`, with matched sets as `site`. A response
-            `Surv(...)` gives `"cox"` or takes `"fine_gray"`, and `cbind(...)` `"quasibinomial"`.
+        family: `"gaussian"`, `"binomial"`, `"poisson"`, `"negative_binomial"`, `"gamma"`,
+            `"ordinal"` or `"quantile"`; or `"conditional_logistic"`, with matched sets as `site`. A
+            response `Surv(...)` gives `"cox"` or takes `"fine_gray"`, and `cbind(...)` gives
+            `"quasibinomial"`.
         quantile: Which quantile, with `family="quantile"`. The default is the median.
         weights: A column of sampling weights.
         strata: The column of a survey's strata. Within each, `cluster` names the sampling units.
@@ -94,6 +96,10 @@ def fit(
         seed: Decides splits, folds and simulated critical values.
         progress: Whether to draw a bar. By default, only on a terminal or in a notebook.
         read: What cannot be detected about files, such as their encoding.
+
+    Examples:
+        >>> cc.fit("y ~ s(w) + x", rows, site="site", shared="x")
+        <Fit 'y ~ s(w) + x': 2,000 rows at 4 site(s), edf 17.1>
     """
     read = read or ReadOptions()
     apart = sparse if is_apart(sparse, read) else None
@@ -161,6 +167,10 @@ def fit_many(
         id: The column, or columns, that find each row in a table or file given as `outcomes`,
             which is otherwise matched by position.
         site, shared, intercept, subset, progress, read: As in `fit`.
+
+    Examples:
+        >>> cc.fit_many("~ s(w)", rows, outcomes=["x", "y"], site="site")
+        <Fits '~ s(w)': 2 outcomes, 2,000 rows at 4 site(s)>
     """
     from commoncurve.data.wide.outcomes import as_outcomes
     from commoncurve.result.many import Fits
@@ -201,6 +211,14 @@ def describe(
             mean and percentage.
         formatted: Give text such as `"62.1 (11.3)"`, with a column for each group.
         read: What cannot be detected about files, such as their encoding.
+
+    Examples:
+        >>> cc.describe(rows, ["w", "y > 0"], formatted=True)
+          variable        figure                 (all)
+        0        w     mean (SD)         0.499 (0.291)
+        1        w  median (IQR)  0.497 (0.247, 0.756)
+        2    y > 0         False           588 (29.4%)
+        3    y > 0          True         1,412 (70.6%)
     """
     from commoncurve.inference.tallies import describe_source
     from commoncurve.report.first_table import as_text
@@ -216,9 +234,18 @@ def describe(
 def compare(fits: Mapping[str, Fit], *, rank: bool = True) -> "Comparison":
     """Set fits side by side: their statistics, their shared terms, and their curves in one plot.
 
+    With weights, clusters or imputations, the AIC is Lumley and Scott's (2015) for surveys.
+
     Args:
         fits: Each under a name, as in `{"crude": first, "adjusted": second}`.
         rank: Give each one's AIC. Fits of different rows cannot be ranked, and are then an error.
+
+    Examples:
+        >>> line = cc.fit("y ~ w + x", rows, site="site", shared="*")
+        >>> cc.compare({"line": line, "curve": fit}).statistics[["model", "delta_aic"]].round(-1)
+           model  delta_aic
+        0   line     1500.0
+        1  curve        0.0
     """
     from commoncurve.report.comparison import Comparison
 

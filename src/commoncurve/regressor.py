@@ -104,7 +104,13 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         site: ArrayLike | None = None,
     ) -> Self:
-        """Fit to the rows that have no missing value. `sample_weight` holds sampling weights."""
+        """Fit to the rows that have no missing value. `sample_weight` holds sampling weights.
+
+        Examples:
+            >>> model = cc.CommonCurveRegressor("s(w) + x", site="site")
+            >>> model.fit(rows[["w", "x", "site"]], rows.y).result_.n_used
+            2000
+        """
         if self.__sklearn_is_fitted__():
             del self.result_  # If this fit fails, no earlier one may answer for it.
         if self.id is None and is_apart(self.sparse, ReadOptions()):
@@ -135,6 +141,12 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         """Each row's mean, which for the binomial family is a probability, or else its quantile.
 
         A site that `fit` did not see gets the means, if every term is shared or random.
+
+        Examples:
+            >>> model = cc.CommonCurveRegressor("s(w) + x", site="site")
+            >>> X = rows[["w", "x", "site"]]
+            >>> model.fit(X, rows.y).predict(X[:2]).round(1)
+            array([4. , 0.4])
         """
         check_is_fitted(self)
         fitted = self.result_.estimate.model.options.site
@@ -153,7 +165,14 @@ class CommonCurveRegressor(RegressorMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         site: ArrayLike | None = None,
     ) -> float:
-        """R² of the predictions or, for a quantile or a grade, the share of its loss explained."""
+        """R² of the predictions or, for a quantile or a grade, the share of its loss explained.
+
+        Examples:
+            >>> model = cc.CommonCurveRegressor("s(w) + x", site="site")
+            >>> X = rows[["w", "x", "site"]]
+            >>> round(model.fit(X, rows.y).score(X, rows.y), 2)
+            0.68
+        """
         found = self.predict(X, site)
         if sample_weight is not None:
             sample_weight = _weights(sample_weight, len(found))

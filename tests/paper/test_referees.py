@@ -1,9 +1,7 @@
 """Subgroups, named references, the range of plots, and fits side by side."""
 
-import re
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -164,19 +162,6 @@ def test_the_commands_give_a_paper(tmp_path, monkeypatch, capsys):
     assert {"proportional_odds.csv", "nonlinearity.csv"} <= {p.name for p in Path("a").iterdir()}
     assert "Rubin" in Path("a/report.html").read_text("utf-8")
     assert Path("curves.svg").stat().st_size
-
-
-def test_the_manuals_script_runs_on_nhanes(shared, tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "surveys.md").read_text("utf-8")
-    script = re.search(r'```python title="nhanes.py"\n(.*?)```', page, re.DOTALL)[1]
-    assert len(script.splitlines()) < 40
-    monkeypatch.chdir(tmp_path)
-    Path("nhanes.csv.gz").symlink_to(shared / "nhanes.csv.gz")
-    matplotlib.use("agg")
-    exec(script.replace("range(1, 11)", "range(1, 3)"), names := {})
-    assert names["curve"].estimate.most_degrees == 163
-    assert names["models"].statistics["delta_aic"][0] > 100
-    assert "interaction_p_value" in capsys.readouterr().out
 
 
 PIECES = [

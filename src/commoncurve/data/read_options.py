@@ -19,6 +19,11 @@ class ReadOptions:
     wording under it. `sheet` is a name, or a position from 0. `missing` lists further codes for a
     missing value, or maps columns and patterns to such lists. `filesystem` is one of fsspec's or
     PyArrow's, and `storage_options` go to the one that fsspec opens for a URL.
+
+    Examples:
+        >>> read = cc.ReadOptions(missing={"site": [4]})
+        >>> cc.fit("y ~ s(w)", rows, site="site", read=read).n_used
+        1500
     """
 
     encoding: str | None = None

@@ -8,7 +8,12 @@ if TYPE_CHECKING:
 
 
 def flights_path() -> Path:
-    """Return the path of the Parquet file that `flights` reads."""
+    """Return the path of the Parquet file that `flights` reads.
+
+    Examples:
+        >>> cc.datasets.flights_path().name
+        'flights.parquet'
+    """
     return Path(__file__).with_name("flights.parquet")
 
 
@@ -23,6 +28,10 @@ def flights() -> "pd.DataFrame":
         origin: EWR, JFK or LGA.
         month: 1 to 12.
         date: The day as text, such as "2013-01-31". Delays cluster by day.
+
+    Examples:
+        >>> cc.datasets.flights().shape
+        (336776, 7)
     """
     import pandas as pd
 

@@ -61,6 +61,8 @@ def simulate(
 ) -> Simulation:
     """Draw rows from y = f(w) + x'β(site) + normal noise, with `w` uniform on (0, 1).
 
+    The curve of `"bumps"` is from Shang and Cheng (2017), Journal of Machine Learning Research 18.
+
     Args:
         design: `"paper"` is section 4 of Lian, Zhao and Lv (2019): f = 4 sin 2πw / (2 − sin 2πw),
             normal columns with a correlation of 0.5 with each other and with the normal score of
@@ -75,6 +77,12 @@ def simulate(
         noise: The noise's standard deviation: unless given, 3 in those designs and 1 in the others.
         seed: The same arguments and seed give the same rows.
         dtype: float32 or float64, for the predictors. `y` and `w` are always float64.
+
+    Examples:
+        >>> cc.simulate("boosting", n=100, sites=2).data.head(2).round(2)
+              y     w  site     x
+        0  2.93  0.64     1  0.12
+        1  0.11  0.27     1 -0.50
     """
     _check_choice("design", design, DESIGNS)
     _check_whole("sites", sites, 1)

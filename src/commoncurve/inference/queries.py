@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,24 +13,23 @@ from numpy.typing import ArrayLike
 from commoncurve.data.columns.values import label
 from commoncurve.errors import CommonCurveError, CommonCurveWarning, nearest
 from commoncurve.inference import coefficients as tables
-from commoncurve.inference.curve import curve_columns, named_curves, reference_point, smooth_index
+from commoncurve.inference.curve import curve_columns, reference_point
 from commoncurve.inference.group_effects import effects_table, with_wide_factors
+from commoncurve.inference.hypothesis_queries import HypothesisQueries
 from commoncurve.inference.lookalikes import label_notes
 from commoncurve.inference.quantiles import check_level
 from commoncurve.inference.random_effects import components_table
 from commoncurve.inference.ratios import as_ratios
-from commoncurve.inference.row_queries import RowQueries
 from commoncurve.inference.statistics import fit_statistics
-from commoncurve.linalg.arrays import Floats
 from commoncurve.model.events import with_event, with_event_column
 from commoncurve.model.options import check_choice
 
 if TYPE_CHECKING:
-    from commoncurve.inference.outcome import TestResult
+    pass
 
 
-class Queries(RowQueries):
-    """A fit's tables and tests."""
+class Queries(HypothesisQueries):
+    """A fit's tables."""
 
     def curve(
         self,
@@ -67,6 +65,14 @@ class Queries(RowQueries):
 
         A curve with lags is their sum. `lag` gives the effect at one or more of them alone, against
         the `reference` or else the median.
+
+        `derivative` may be 1 or 2. With several curves, `smooth` names the variable.
+
+        Examples:
+            >>> fit.curve([0.3, 0.7], reference=0.5).round(2)
+                 w  estimate    se  lower  upper  band_lower  band_upper
+            0  0.3      0.24  0.14  -0.04   0.51       -0.21        0.69
+            1  0.7      1.89  0.13   1.64   2.15        1.47        2.31
         """
         model = self.estimate.model
         if scale not in (None, "link", "ratio"):
@@ -118,6 +124,13 @@ class Queries(RowQueries):
         how many rows lie near each point. Where it is under 1, the surface is a guess.
 
         For a curve with lags, the second variable is `"lag"`, and the reference is of the first.
+
+        Examples:
+            >>> both = cc.fit("y ~ te(w, x)", rows, site="site")
+            >>> both.surface({"w": [0.3], "x": [0, 0.5]}).iloc[:, :6].round(1)
+                 w    x  estimate   se  lower  upper
+            0  0.3  0.0      -0.1  0.1   -0.3    0.2
+            1  0.3  0.5       1.4  0.3    0.8    1.9
         """
         from commoncurve.inference.surface import joint_index, surface_table
 
@@ -146,6 +159,13 @@ class Queries(RowQueries):
         A column that only `values` names has that value in both. With a log or logit link the
         contrast is a ratio, unless `scale="link"`. It has a row for each site if it involves terms
         that are their own.
+
+        A random term counts by its mean.
+
+        Examples:
+            >>> fit.contrast({"w": 0.7}, {"w": 0.5})[["estimate", "lower", "upper"]].round(2)
+               estimate  lower  upper
+            0      1.89   1.64   2.15
         """
         from commoncurve.inference.two_settings import contrast_table
 
@@ -163,6 +183,14 @@ class Queries(RowQueries):
         """Where the curve is lowest within its range: `smooth`, `estimate`, `lower` and `upper`.
 
         `note` says if that may be an edge of the range, or if the curve may be flat.
+
+        The interval holds the central share of the minima of 4,000 seeded curves. For a periodic
+        curve it may wrap round, with `lower` above `upper`.
+
+        Examples:
+            >>> fit.minimum().iloc[:, :5].round(2)
+              smooth  extreme  estimate  lower  upper
+            0      w  minimum      0.91    0.0    1.0
         """
         from commoncurve.inference.extremes import extreme_table
 
@@ -171,7 +199,13 @@ class Queries(RowQueries):
     def maximum(
         self, smooth: str | None = None, level: float = 0.95, *, by: object = None
     ) -> pd.DataFrame:
-        """Where the curve is highest within its range, in the form of `minimum`."""
+        """Where the curve is highest within its range, in the form of `minimum`.
+
+        Examples:
+            >>> fit.maximum().iloc[:, :5].round(2)
+              smooth  extreme  estimate  lower  upper
+            0      w  maximum      0.65   0.63   0.65
+        """
         from commoncurve.inference.extremes import extreme_table
 
         return extreme_table(self.estimate, self._curve(smooth, by), level, ["maximum"])
@@ -185,6 +219,17 @@ class Queries(RowQueries):
 
         They borrow the curve from all sites. With `boosted=False`, each site fits its own.
         `scale="ratio"` gives odds, rate or hazard ratios, and leaves `se` on the link scale.
+
+        Shared terms and the means of random ones have no site. A random term adds `new_lower` and
+        `new_upper`, which hold a new site's true value, and refuses `boosted=False`.
+
+        Examples:
+            >>> fit.coefficients().query("term == 'x'").iloc[:, :4].round(2)
+              site term  estimate    se
+            1    1    x      0.96  0.12
+            3    2    x      2.14  0.13
+            5    3    x      2.98  0.12
+            7    4    x      3.91  0.13
         """
         if scale not in ("link", "ratio"):
             raise CommonCurveError(f"scale must be 'link' or 'ratio', not {scale!r}.")
@@ -205,6 +250,13 @@ class Queries(RowQueries):
 
         It has the means of random terms too, and every term of a fit to one site. `joint_p_value`
         is that of `test_terms`, and `rows` and `events` are those of a level, or else all.
+
+        A `cut()` adds `trend_p_value`. `se` and `df` are on the link scale.
+
+        Examples:
+            >>> cc.fit("y ~ s(w) + x", rows, site="site", shared="x").table().iloc[:, :4].round(2)
+              term     measure  estimate    se
+            0    x  difference      2.46  0.09
         """
         from commoncurve.inference.paper_table import paper_table, why_empty
 
@@ -217,6 +269,15 @@ class Queries(RowQueries):
         """Each random effect's standard deviation between the levels of its `group`.
 
         `p_value` tests that it is zero. The correlations of intercept and slopes follow.
+
+        The intercept's is where the random terms are zero, and a curve's is the root mean square of
+        a site's departure. With a log or logit link, an intercept has a `median_ratio`.
+
+        Examples:
+            >>> mixed = cc.fit("I(y + site) ~ s(w) + (1 | site)", rows)
+            >>> mixed.variance_components().round(2)
+              group         term    sd  lower  upper  p_value
+            0  site  (Intercept)  1.26   0.71   4.72      0.0
         """
         return components_table(self.estimate, level)
 
@@ -224,15 +285,37 @@ class Queries(RowQueries):
         """How far each level's random intercept and slopes lie from the mean: lme4's `ranef`.
 
         The estimates are shrunken, and on the link scale. `group` keeps one factor's.
+
+        Examples:
+            >>> mixed = cc.fit("I(y + site) ~ s(w) + (1 | site)", rows)
+            >>> mixed.group_effects().head(2).round(2)
+              group level         term  estimate    se  lower  upper  rows
+            0  site     1  (Intercept)     -1.49  0.63  -2.74  -0.25   500
+            1  site     2  (Intercept)     -0.47  0.63  -1.72   0.78   500
         """
         return effects_table(self.estimate, self._reported, group, level)
 
     def selected(self) -> pd.DataFrame:
-        """The sparse columns in use at each site, and why each was chosen."""
+        """The sparse columns in use at each site, and why each was chosen.
+
+        Of exact duplicates, the first by name is taken.
+
+        Examples:
+            >>> wide = cc.simulate("chain", n=600, sites=2, p=50).data
+            >>> cc.fit("y ~ s(w)", wide, site="site", sparse="x*").selected().term[:3].tolist()
+            ['x1', 'x2', 'x3']
+        """
         return tables.selected_table(self.estimate)
 
     def vcov(self, site: object = None) -> pd.DataFrame:
-        """The covariance of a site's coefficients and the shared ones."""
+        """The covariance of a site's coefficients and the shared ones.
+
+        Examples:
+            >>> fit.vcov(1).round(4)
+                         (Intercept)       x
+            (Intercept)       0.0020 -0.0001
+            x                -0.0001  0.0142
+        """
         j, design = self._place(site), self.estimate.model.design
         missing = self._reported.missing[j]
         matrix, hidden = self._reported.covariance[j].copy(), [mean for _, mean in design.means]
@@ -240,79 +323,6 @@ class Queries(RowQueries):
         matrix = np.where(missing | missing[:, None], np.nan, matrix)
         kept = np.delete(np.arange(len(matrix)), hidden)
         return pd.DataFrame(matrix, design.names, design.names).iloc[kept, kept]
-
-    def test_terms(self) -> pd.DataFrame:
-        """A joint test that each curve is flat, and that each linear term or factor is zero.
-
-        The columns are `term`, `df`, `statistic`, `p_value` and `note`.
-        """
-        from commoncurve.inference.term_tests import term_tests
-
-        return term_tests(self.estimate, self._reported)
-
-    def test_curve(
-        self,
-        null: float | str | Callable[[Floats], ArrayLike] = 0,
-        smooth: str | None = None,
-        *,
-        statistic: str = "combined",
-        by: object = None,
-    ) -> TestResult:
-        """Test that the curve is a constant, `"flat"`, `"linear"`, or a given function.
-
-        `"equal"` tests that the curves of `s(w, by=factor)` have one shape.
-
-        The penalised likelihood ratio is taken at the `"combined"` fit, or as the `"mean"` of the
-        sites' own.
-        """
-        from commoncurve.inference.curve_test import curve_test, equality_test
-
-        if isinstance(null, str) and null == "equal":
-            if by is not None or statistic != "combined":
-                raise CommonCurveError("null='equal' is of all levels, with no by= or statistic=.")
-            return equality_test(self.estimate, named_curves(self.estimate.model, smooth))
-        return curve_test(self.estimate, null, self._curve(smooth, by), statistic)
-
-    def test_surface(self, null: str = "additive", smooth: str | None = None) -> TestResult:
-        """Test that a `te()` term is `"additive"`, a sum of two curves, or `"flat"`."""
-        from commoncurve.inference.surface import joint_index, surface_test
-
-        return surface_test(self.estimate, joint_index(self.estimate.model, smooth), null)
-
-    def test_heterogeneity(
-        self,
-        terms: str | Sequence[str] | None = None,
-        sites: Sequence[object] | None = None,
-        null: float | Mapping[Any, Any] | pd.DataFrame | None = None,
-    ) -> TestResult:
-        """Test that coefficients are equal across sites or, with `null`, have the given values."""
-        from commoncurve.inference.heterogeneity import heterogeneity_test
-
-        names = (
-            None
-            if sites is None
-            else [label(site) for site in np.atleast_1d(np.array(sites, object))]
-        )
-        return heterogeneity_test(self.estimate, terms, names, null)
-
-    def test_common_curve(self, smooth: str | None = None, *, by: object = None) -> TestResult:
-        """Test that one curve serves every site, and give the size of each site's departure."""
-        from commoncurve.inference.common_curve import common_curve_test
-
-        return common_curve_test(self.estimate, self._curve(smooth, by))
-
-    def test_within(self, level: float = 0.95) -> TestResult:
-        """Test that effects within sites are those between them, as random intercepts assume.
-
-        `table` has each effect as `fitted` and as it is `within` sites, on the link scale.
-        """
-        from commoncurve.inference.within import within_test
-
-        return within_test(self.estimate, level)
-
-    def test_proportional(self) -> TestResult:
-        """Test proportional hazards or, for an ordered outcome, odds. `table` has each term."""
-        return self.estimate.model.family.test_proportional(self.estimate)
 
     @property
     def smooths(self) -> list[str]:
@@ -331,6 +341,7 @@ class Queries(RowQueries):
 
     @property
     def edfs(self) -> dict[str, float]:
+        """The effective degrees of freedom of each curve and surface."""
         names = [*self.smooths, *self.surfaces]
         return {name: c.edf for name, c in zip(names, self.estimate.penalised, strict=True)}
 
@@ -339,6 +350,10 @@ class Queries(RowQueries):
         """Rows, sites, events, edf, dispersion, deviance, deviance explained and AIC.
 
         A family may add `person_time`, `trials`, its `shape` or its `bandwidth`.
+
+        `edf` counts all coefficients. With random effects the AIC is conditional on them, and a
+        Poisson fit's takes the dispersion to be 1. NaN stands for what a fit lacks, such as an AIC
+        with weights, clusters, trials or a quantile, or deviance explained in a Cox model.
         """
         return fit_statistics(self.estimate)
 
@@ -350,6 +365,7 @@ class Queries(RowQueries):
 
     @property
     def n_used(self) -> int:
+        """The number of rows in the fit."""
         return self.estimate.accounts.total_used
 
     @property
@@ -370,16 +386,9 @@ class Queries(RowQueries):
         totals = {"site": sites, "read": used + dropped, "used": used, "dropped": dropped}
         return pd.DataFrame(totals | causes)
 
-    def _curve(self, smooth: str | None, by: object) -> int:
-        return smooth_index(self.estimate.model, smooth, None if by is None else label(by))
-
     def _place(self, site: object) -> int:
         names = self.estimate.names
         name = names[0] if site is None and len(names) == 1 else label(site)
         if name not in names:
             raise CommonCurveError(f"No rows of a site {name!r} were used." + nearest(name, names))
         return names.index(name)
-
-    @cached_property
-    def _reported(self) -> tables.Reported:
-        return tables.reported(self.estimate)

@@ -39,7 +39,17 @@ class Comparison:
         self.statistics = side_by_side({n: fit.estimate for n, fit in self._fits.items()}, rank)
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """Each fit's `table()` in turn, under a first column `model`."""
+        """Each fit's `table()` in turn, under a first column `model`.
+
+        Examples:
+            >>> line = cc.fit("y ~ w + x", rows, site="site", shared="*")
+            >>> curve = cc.fit("y ~ s(w) + x", rows, site="site", shared="*")
+            >>> cc.compare({"line": line, "curve": curve}).table().iloc[:, :4].round(2)
+               model term     measure  estimate
+            0   line    w  difference     -0.51
+            1   line    x  difference      2.63
+            2  curve    x  difference      2.46
+        """
         tables = {name: View(fit, level).paper for name, fit in self._fits.items()}
         filled = {name: table for name, table in tables.items() if len(table)} or tables
         return pd.concat(filled, names=["model"]).reset_index(0).reset_index(drop=True)
@@ -56,6 +66,11 @@ class Comparison:
         """Overlay the curves in one variable. Fits that have none in it are left out.
 
         A `reference` such as `"median"` is found in the first fit, and serves all.
+
+        Examples:
+            >>> crude = cc.fit("y ~ s(w)", rows)
+            >>> cc.compare({"crude": crude, "adjusted": fit}).plot("w").get_xlabel()
+            'w'
         """
         from commoncurve.report.plots.curves import draw_compared
 

@@ -27,7 +27,17 @@ if TYPE_CHECKING:
 
 
 class Fit(Queries):
-    """A fitted model. It holds summaries and no rows, so it can be saved and shared."""
+    """A fitted model. It holds summaries and no rows, so it can be saved and shared.
+
+    The examples of its methods go on from this one.
+
+    Examples:
+        >>> import commoncurve as cc
+        >>> rows = cc.simulate("boosting", n=2000, sites=4).data
+        >>> fit = cc.fit("y ~ s(w) + x", rows, site="site")
+        >>> fit
+        <Fit 'y ~ s(w) + x': 2,000 rows at 4 site(s), edf 17.7>
+    """
 
     def summary(
         self, level: float = 0.95, reference: Reference = None, margins: Tables = None
@@ -36,6 +46,10 @@ class Fit(Queries):
 
         A surface needs one for both of its variables. `margins` is a table of `margins()`, or a
         list of them, to show as well.
+
+        Examples:
+            >>> print(fit.summary().splitlines()[0])
+            y ~ s(w) + x
         """
         from commoncurve.report.sections import summary
         from commoncurve.report.view import View
@@ -57,6 +71,13 @@ class Fit(Queries):
         and `scale` as `surface()` does. It is the default for a fit that has no curve.
 
         `"lags"` draws the effect of one value `at` along the lags, or the curve at one `lag`.
+
+        Residuals are the outcome less its fit, Pearson's for events and counts, martingale
+        residuals for a Cox model, and standardised scores for a quantile.
+
+        Examples:
+            >>> fit.plot(reference=0.5).get_xlabel()
+            'w'
         """
         from commoncurve.report.plots import plot
 
@@ -75,6 +96,12 @@ class Fit(Queries):
 
         `profile` is a table of `profile()`, to show with its funnel, and `contrast` one of
         `contrast()`.
+
+        Long tables are cut at 2,000 lines. Of many curves or terms, the six that depart most are
+        drawn. A factor of over four levels has its curves tested only for being flat.
+
+        Examples:
+            >>> fit.report("report.html", reference=0.5)
         """
         from commoncurve.report.sections import report
         from commoncurve.report.view import View
@@ -88,6 +115,12 @@ class Fit(Queries):
 
         A Cox model's baselines hold the times of its events, as a Kaplan-Meier curve does. With
         `baselines=False` the file has none, and gives hazard ratios but no risks.
+
+        The file has a checksum and no pickle, and its large arrays are compressed without loss. It
+        grows with the sites, their terms and any imputations.
+
+        Examples:
+            >>> fit.save("fit.json")
         """
         family = self.estimate.model.family
         storage.save(self.estimate if baselines else family.without_baselines(self.estimate), path)
@@ -123,7 +156,16 @@ class Fit(Queries):
 
 
 def load(path: str | os.PathLike[str]) -> Fit | Fits:
-    """Read what `Fit.save` or `Fits.save` wrote."""
+    """Read what `Fit.save` or `Fits.save` wrote.
+
+    An edited or damaged file is refused. One of format 1 has no checksum, and is refused only if
+    its values are impossible.
+
+    Examples:
+        >>> fit.save("fit.json")
+        >>> cc.load("fit.json").n_used
+        2000
+    """
     from commoncurve.result.many import Fits
 
     return Fit(found) if isinstance(found := storage.load(path), Estimate) else Fits(found)

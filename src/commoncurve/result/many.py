@@ -54,6 +54,13 @@ class Fits(Mapping[str, Fit]):
 
         The outcomes whose `q_value` is under 0.05 are discoveries, of which 5% at most are expected
         to be false. `null="linear"` asks whether a curve bends.
+
+        Examples:
+            >>> fits = cc.fit_many("~ s(w)", rows, ["x", "y"], site="site")
+            >>> fits.tests()[["outcome", "term", "q_value"]].round(3)
+              outcome  term  q_value
+            0       y  s(w)      0.0
+            1       x  s(w)      0.0
         """
         with one_blas_thread():
             return tables.tests_table(self.stacks, self._parts, term, null)
@@ -68,7 +75,15 @@ class Fits(Mapping[str, Fit]):
         *,
         by: object = None,
     ) -> pd.DataFrame:
-        """Each `outcome`'s `Fit.curve` in turn, without its band."""
+        """Each `outcome`'s `Fit.curve` in turn, without its band.
+
+        Examples:
+            >>> fits = cc.fit_many("~ s(w)", rows, ["x", "y"], site="site")
+            >>> fits.curves([0.5]).round(2)
+              outcome    w  estimate    se  lower  upper
+            0       y  0.5     -0.47  0.12  -0.71  -0.23
+            1       x  0.5      0.01  0.01  -0.01   0.03
+        """
 
         def columns(estimate: Estimate) -> dict[str, np.ndarray]:
             s = smooth_index(estimate.model, smooth, None if by is None else label(by))
@@ -79,7 +94,15 @@ class Fits(Mapping[str, Fit]):
             return tables.stacked(self.stacks, self._parts, columns)
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
-        """Each `outcome`'s `Fit.coefficients` in turn."""
+        """Each `outcome`'s `Fit.coefficients` in turn.
+
+        Examples:
+            >>> fits = cc.fit_many("~ s(w)", rows, ["x", "y"], site="site")
+            >>> fits.coefficients().iloc[:2, :5].round(2)
+              outcome site         term  estimate    se
+            0       y    1  (Intercept)      0.95  0.05
+            1       y    2  (Intercept)      0.98  0.05
+        """
         with one_blas_thread():
             return tables.stacked(
                 self.stacks, self._parts, lambda e: coefficient_columns(e, reported(e), level)
@@ -97,6 +120,13 @@ class Fits(Mapping[str, Fit]):
 
         The effects of the formula's terms stay in. The rows may be new people, at sites of the fit.
         `outcomes` holds the columns if `data` does not, and `id` is the fit's by default.
+
+        Examples:
+            >>> fits = cc.fit_many("~ s(w)", rows, ["x", "y"], site="site")
+            >>> fits.harmonise(rows).head(2).round(2)
+                 y     x
+            0  2.4  0.61
+            1  0.5 -0.67
         """
         if len(self._effects.sites) < 2:
             raise CommonCurveError("harmonise() aligns sites, and this fit has one. Set site=.")
@@ -113,17 +143,32 @@ class Fits(Mapping[str, Fit]):
         """How many SDs each value lies from what its site and terms lead one to expect.
 
         The arguments are those of `harmonise`. The SD is that of a person who was not in the fit.
+
+        Examples:
+            >>> fits = cc.fit_many("~ s(w)", rows, ["x", "y"], site="site")
+            >>> fits.z_scores(rows).std().round(1).to_dict()
+            {'y': 1.0, 'x': 1.0}
         """
         return self._adjusted(data, outcomes, id, read, as_scores=True)
 
     def plot(self, count: int = 6, smooth: str | None = None, **options: Any) -> Figure:
-        """Draw the `count` curves that are furthest from flat, with the `options` of `Fit.plot`."""
+        """Draw the `count` curves that are furthest from flat, with the `options` of `Fit.plot`.
+
+        Examples:
+            >>> fits = cc.fit_many("~ s(w)", rows, ["x", "y"], site="site")
+            >>> figure = fits.plot(2)
+        """
         from commoncurve.report.plots.many import shown, strongest
 
         return shown(strongest(self, self.tests(smooth), count, options | {"smooth": smooth}))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write versioned JSON, which `commoncurve.load` reads."""
+        """Write versioned JSON, which `commoncurve.load` reads.
+
+        Examples:
+            >>> fits = cc.fit_many("~ s(w)", rows, ["x", "y"], site="site")
+            >>> fits.save("fits.json")
+        """
         storage.save(self.stacks, path)
 
     def __getitem__(self, name: str) -> Fit:

@@ -51,6 +51,12 @@ def init(
         coordinator: The name under which the sites remember this coordinator's key.
         earlier: The folder of a study to start again, with its model and its sites.
         records: Where the coordinator keeps its key, as for `respond`.
+
+    Examples:
+        >>> plan = {"sites": ["a", "b"], "codebook": cc.study.draft_codebook(rows)}
+        >>> status = cc.study.init("trial", "y ~ s(w)", **plan)
+        >>> status.waiting
+        ['a', 'b']
     """
     folder = Folder(Path(study))
     plan, names = _planned(formula, sites, codebook, epsilon, exact, earlier, options)
@@ -128,6 +134,13 @@ def advance(
         drop: Sites to go on without. If they had joined, the study starts again: the others must
             approve it anew, and a private one spends its whole budget again.
         records: Where the coordinator keeps its key.
+
+    Examples:
+        >>> plan = {"sites": ["a", "b"], "codebook": cc.study.draft_codebook(rows)}
+        >>> status = cc.study.init("trial", "y ~ s(w)", **plan)
+        >>> joined = [cc.study.respond("trial", rows, site=name) for name in status.waiting]
+        >>> cc.study.advance("trial").round
+        2
     """
     folder = Folder(Path(study))
     if old := older.older_ledger(folder):

@@ -29,6 +29,10 @@ def draft_codebook(
 
     It describes these rows, and every site will see it. So a person must check it, and widen it to
     what any site could hold. `cluster` names the column of people, if they have several rows.
+
+    Examples:
+        >>> cc.study.draft_codebook(rows, "w")
+        {'w': {'range': (0.0, 1.0), 'median': (0.01, 0.99)}}
     """
     source = own_source(data, read)
     names = dict.fromkeys(
@@ -73,6 +77,13 @@ def check(
         data: The site's rows, as a table or files.
         columns: The site's own names, units and codes: a TOML file or a mapping, such as
             `{"age": "AGE_MONTHS / 12", "sex": {"from": "gender", "recode": {1: "M", 2: "F"}}}`.
+
+    Examples:
+        >>> plan = {"sites": ["a", "b"], "codebook": cc.study.draft_codebook(rows)}
+        >>> status = cc.study.init("trial", "y ~ s(w)", **plan)
+        >>> print(cc.study.check("trial", rows, site="a"))
+        2,000 rows fit the codebook.
+        'model' has 2,000 complete rows.
     """
     if isinstance(study, str | os.PathLike) and os.path.isdir(study):
         plan = latest_request(Folder(Path(study)), site_name(site)).request.terms.plan

@@ -81,7 +81,14 @@ class Status:
 
 
 def status(study: Place) -> Status:
-    """Say who has answered, who has not, and which files cannot be used. Writes nothing."""
+    """Say who has answered, who has not, and which files cannot be used. Writes nothing.
+
+    Examples:
+        >>> plan = {"sites": ["a", "b"], "codebook": cc.study.draft_codebook(rows)}
+        >>> status = cc.study.init("trial", "y ~ s(w)", **plan)
+        >>> cc.study.status("trial").done
+        False
+    """
     folder = Folder(Path(study))
     if old := older.older_ledger(folder):
         asked = [] if old.done else old.remaining

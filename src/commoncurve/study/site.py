@@ -104,6 +104,12 @@ def respond(
             `COMMONCURVE_RECORDS`, or else `~/.commoncurve/records`.
         read: What cannot be detected about files, such as their encoding.
         approve: It is shown the terms before the site joins, and says whether to.
+
+    Examples:
+        >>> plan = {"sites": ["a", "b"], "codebook": cc.study.draft_codebook(rows)}
+        >>> status = cc.study.init("trial", "y ~ s(w)", **plan)
+        >>> cc.study.respond("trial", rows, site="a").path.name
+        'a-reply-1.json'
     """
     folder, site = Folder(Path(study)), site_name(site)
     found = latest_request(folder, site)

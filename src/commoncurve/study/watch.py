@@ -58,6 +58,13 @@ def watch_requests(
     again if the study starts anew. With no `approve`, the call itself approves the first study that
     this site watches in this folder, and no later one or new start. `say` is told each step, and
     the folder is polled every so many `seconds`. The other arguments are those of `respond`.
+
+    Examples:
+        >>> plan = {"sites": ["a", "b"], "codebook": cc.study.draft_codebook(rows)}
+        >>> status = cc.study.init("trial", "y ~ s(w)", **plan)
+        >>> given = {"decline": True, "say": lambda text: None}
+        >>> cc.study.watch_requests("trial", rows, site="a", **given).declined
+        True
     """
     folder, site, last = Folder(Path(study)), site_name(site), None
     party = Party.of(records, folder, "site", site)
@@ -97,7 +104,20 @@ def watch_replies(
     say: Callable[[str], None] = print,
     seconds: float = POLL_SECONDS,
 ) -> Status:
-    """At the coordinator, advance whenever the replies allow, until the study is done."""
+    """At the coordinator, advance whenever the replies allow, until the study is done.
+
+    Examples:
+        >>> from concurrent.futures import ThreadPoolExecutor
+        >>> plan = {"codebook": cc.study.draft_codebook(rows), "exact": True}
+        >>> status = cc.study.init("trial", "y ~ s(w)", sites=["a", "b"], **plan)
+        >>> quiet = {"say": lambda text: None, "seconds": 0.05}
+        >>> given = quiet | {"allow_exact": True}
+        >>> with ThreadPoolExecutor() as pool:
+        ...     for name, part in zip("ab", [rows[::2], rows[1::2]]):
+        ...         _ = pool.submit(cc.study.watch_requests, "trial", part, site=name, **given)
+        ...     cc.study.watch_replies("trial", **quiet).done
+        True
+    """
     folder, said = Folder(Path(study)), None
     if older_ledger(folder):
         return advance(study)

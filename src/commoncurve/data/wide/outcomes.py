@@ -50,10 +50,12 @@ class People:
         """Some outcomes, and their values (outcomes, `count`) with NaN for gaps.
 
         The work on a band holds about ten arrays of its size, so it may be a sixteenth of them
-        all. A table in memory is not copied whole, and a file is parsed only once.
+        all. Past about 128 outcomes, a wider one saves nothing.
+
+        A table in memory is not copied whole, and a file is parsed only once.
         """
         tables = (table for part in self.parts for table in part.wide_tables)
-        width = max(BAND_CELLS // max(self.count, 1), NARROWEST, len(names) // 16)
+        width = max(BAND_CELLS // max(self.count, 1), NARROWEST, min(len(names) // 16, 128))
         held = width if all(table.reader.in_memory for table in tables) else len(names)
         for first in range(0, len(names), held):
             values = self._read(some := list(names[first : first + held]))

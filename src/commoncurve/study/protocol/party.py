@@ -135,7 +135,14 @@ class Party:
 
 
 def forget(name: str, *, records: Place | None = None) -> None:
-    """Forget the key of a site or a coordinator, so that the next one seen is taken for theirs."""
+    """Forget the key of a site or a coordinator, so that the next one seen is taken for theirs.
+
+    Examples:
+        >>> plan = {"sites": ["a", "b"], "codebook": cc.study.draft_codebook(rows)}
+        >>> status = cc.study.init("trial", "y ~ s(w)", **plan)
+        >>> joined = cc.study.respond("trial", rows, site="a")
+        >>> cc.study.forget("coordinator")
+    """
     found = False
     for path in records_root(records).glob("parties/*/known.json"):
         party = Party(records_root(records), path.parent.name)
