@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 INSTALL_PEERS = (
     "On Debian or Ubuntu, install the peers with\n"
     "    sudo apt-get install r-cran-{mgcv,survival,glmnet,lme4,survey,ordinal,jsonlite} "
-    "libopenblas0-pthread\n"
+    "r-cran-{cmprsk,conquer,quantreg} r-bioc-limma libopenblas0-pthread\n"
     "The last gives R a fast BLAS, without which the comparison is unfair to it."
 )
 

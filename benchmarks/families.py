@@ -69,6 +69,9 @@ def run() -> list[tuple[str, str]]:
     rows = compared("Cox, a curve", cox_seconds(data), "coxph", in_r("coxph", data))
     rows += against_rust(data) if importlib.util.find_spec("survival") else []
     rows += competing()
+    options = {"site": "site", "shared": "*", "family": "quantile", "quantile": 0.9, "threads": 1}
+    ours = best_of(partial(cc.fit, "time ~ s(w) + x + treated", data, **options))
+    rows += compared("A quantile", ours, "conquer or rq", in_r("quantile", data))
     few, many = (cox_seconds(patients(rows, sites=1), 3) for rows in (100_000, 1_000_000))
     fit = partial(cc.fit, f"arr_delay ~ {TERMS}", cc.datasets.flights(), site="origin", threads=1)
     mean, quantile = best_of(fit), best_of(partial(fit, family="quantile", quantile=0.9))

@@ -14,7 +14,7 @@ import pandas as pd
 import commoncurve as cc
 from benchmarks.common import best_of, compared, run_r
 
-TERMS = "s(sched_dep_hour) + distance + carrier + month"
+TERMS = "s(sched_dep_hour) + distance + carrier + C(month)"
 
 
 def superglm(flights: pd.DataFrame, outcome: str, family: str, by_site: bool) -> None:

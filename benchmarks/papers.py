@@ -1,11 +1,14 @@
 """A survey's fit against svyglm, an ordered outcome against clm, and 20 imputations against one."""
 
+import os
 import tempfile
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from formulaic import model_matrix
 
 import commoncurve as cc
 from benchmarks.common import best_of, compared, run_r
@@ -41,6 +44,19 @@ def in_r(job: str, data: pd.DataFrame) -> float:
         return run_r("papers.R", job, path)
 
 
+def in_svy(response: str, family: str, data: pd.DataFrame) -> float:
+    """The Rust package svy, on one thread, with its design and a fixed spline made beforehand."""
+    os.environ.update(RAYON_NUM_THREADS="1", POLARS_MAX_THREADS="1")
+    import polars
+    import svy
+
+    spline = pd.DataFrame(model_matrix("0 + bs(w, df=5)", data).to_numpy()).add_prefix("b")
+    design = svy.Design(stratum="stratum", psu="psu", wgt="weight")
+    sample = svy.Sample(polars.from_pandas(data.join(spline)), design)
+    terms = [*spline, "x", "z", *map(svy.Cat, ["sex", "race", "smoking"])]
+    return best_of(partial(sample.glm.fit, response, x=terms, family=family))
+
+
 def fitter(response: str, data: pd.DataFrame, smooth: str = "s(w)", **options: str) -> partial:
     return partial(cc.fit, f"{response} ~ {smooth} + {TERMS}", data, threads=1, **options)
 
@@ -51,6 +67,8 @@ def run() -> list[tuple[str, str]]:
     for response, family in families.items():
         ours = best_of(fitter(response, survey, family=family, **DESIGN))
         rows += compared(f"Survey, {family}", ours, "svyglm", in_r(family, survey))
+        if find_spec("svy"):
+            rows += compared(f"Survey, {family}", ours, "svy", in_svy(response, family, survey))[1:]
     theirs = in_r("clm", graded)
     for smooth in ("s(w)", "s(w, knots=6)"):
         ours = best_of(fitter("grade", graded, smooth, family="ordinal"))
