@@ -7,6 +7,7 @@ theme:
   features: [content.code.copy, navigation.footer]
 
 extra_css: [style.css]
+hooks: [scripts/site_hooks.py]
 
 markdown_extensions:
   - pymdownx.superfences
