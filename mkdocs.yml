@@ -21,7 +21,7 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_options: {warn_missing_types: false}
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
             docstring_section_style: list
             filters: ["!^_", "!^(estimate|stacks|style)$"]
             heading_level: 2
