@@ -4,9 +4,9 @@
 
 In a page, a `python` block runs, and so does a `console` block of `commoncurve` commands. What it
 prints goes in the `text` block that follows, and what it draws in the image after that. A block
-with a title does not run, and one whose title is a TOML file's name is saved under it. The case
-studies need their files in `--data`. In a docstring, each `>>>` statement runs, after those of
-`Fit`.
+with a title does not run, and one whose title is a TOML file's name is saved under it. A `text`
+block with a title may differ in its numbers. The case studies need their files in `--data`. In a
+docstring, each `>>>` statement runs, after those of `Fit`.
 """
 
 import argparse
