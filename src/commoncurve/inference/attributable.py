@@ -40,6 +40,7 @@ class Remaining:
         self.own = np.zeros((len(PARTS), *term.estimate.sites.values.shape))
 
     def add(self, chunk: Chunk, counts: Floats) -> None:
+        """Add the events n exp(-u'θ) that would remain without each part u, and their gradient."""
         term, history = self._term, chunk.histories[self._term.curve.label].compact()
         self.events += counts.sum()
         for k, ends in enumerate(PARTS.values()):

@@ -171,6 +171,7 @@ def generalised_inverse(gram: Floats) -> tuple[Floats, Floats, Ints]:
 
 
 def _spectral_inverse(gram: Floats) -> tuple[Floats, Floats, Ints]:
+    """A generalised inverse of each matrix (..., q, q), its null directions and its rank."""
     present = np.einsum("...ii->...i", gram) > 0
     values, vectors, scale = scaled_eigh(gram)
     kept = values > RANK_TOLERANCE * np.maximum(values[..., -1:], 1.0)

@@ -199,6 +199,7 @@ class Fits(Mapping[str, Fit]):
     def _adjusted(
         self, data: Any, outcomes: Any, id: Any, read: ReadOptions | None, as_scores: bool
     ) -> pd.DataFrame:
+        """The harmonised values or the z-scores, with the index of a pandas table."""
         source, effects = open_source(data, read or ReadOptions()), self._effects
         with as_outcomes(), one_blas_thread():
             ids = self.stacks.ids if id is None else as_names(id, "id")

@@ -37,6 +37,7 @@ class Option:
 
     @cached_property
     def common(self) -> Common:
+        """What the outcomes that use this basis share. Each brings its own edf and penalty."""
         working, plan, basis = self.working, self.working.plan, self.basis
         design, sites = plan.model.design, working.newton.schur.sites
         each = enumerate(bases[0] for bases in basis.bases[: len(self.curves)])

@@ -150,6 +150,7 @@ class Unstacked:
         )
 
     def _curves(self, batch: Batch, k: int) -> list[CurveFacts]:
+        """The shared facts of each curve, with the smoothness and residuals of outcome `k`."""
         each = zip(
             self.stack.common.curves,
             self.stack.model.smooths,

@@ -72,6 +72,7 @@ def _chosen_terms(parts: list[Unstacked], term: str | None) -> set[str]:
 
 
 def _tests(part: Unstacked, terms: set[str], null: str) -> Iterator[tuple[object, ...]]:
+    """Each outcome's test of each term. A lone curve is tested for all outcomes at once."""
     curves = [f"s({curve.name})" for curve in part.stack.model.smooths]
     if null != "flat" and not terms & {*curves}:
         raise CommonCurveError(f"null={null!r} is a test of a curve.")

@@ -55,6 +55,7 @@ def with_scores(
 def _of_parts(
     reader: Observed, fits: list[tuple[Estimate, Linearised, Units]], first: int, parts: list[Part]
 ) -> list["_Influence"]:
+    """Each imputation's influences by sampling unit, over parts numbered from `first`."""
     each, names = {fit[0].imputation: _Influence(*fit) for fit in fits}, Directory(fits[0][0].names)
     for k, part in enumerate(parts, first):
         for chunk in reader.checked(part):

@@ -232,6 +232,7 @@ def _of_parts(
     first: int,
     parts: list[Part],
 ) -> list[Averager]:
+    """Each imputation's sums over parts numbered from `first`. This is one worker's task."""
     each = {averager.estimate.imputation: averager for averager in blank()}
     for k, part in enumerate(parts, first):
         for averager, chunks in _shared_out(reader.chunks(part), each, k):
