@@ -106,8 +106,8 @@ class Survival:
         means = np.array([np.average(truth(data, arm), 0, weights) for arm in (0, 1)])
         with warnings.catch_warnings(action="ignore", category=cc.CommonCurveWarning):
             each = fit.predict(rows, interval=True, times=TIMES)
-            arms = fit.margins(data, {"treated": [0, 1]}, times=TIMES)
-            gaps = fit.margins(data, {"treated": 1}, {"treated": 0}, times=TIMES)
+            arms = fit.margins(data, {"treated": [0, 1]}, times=TIMES, rows="fixed")
+            gaps = fit.margins(data, {"treated": 1}, {"treated": 0}, times=TIMES, rows="fixed")
         known = each["estimate"].notna().to_numpy()
         return {
             "one row": misses(each[known], truth(rows, rows["treated"]).ravel()[known]),

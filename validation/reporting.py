@@ -7,6 +7,7 @@ import argparse
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -126,19 +127,20 @@ def run(design: Design, seed: int) -> dict[str, Floats | float]:
     arms, untreated = {"treated": [1]}, {"treated": 0}
     with warnings.catch_warnings(action="ignore", category=cc.CommonCurveWarning):
         fit = design.fit(rows, seed)
+        margins = partial(fit.margins, rows, rows="fixed")  # The truth is of these rows.
         along = np.array([truth(w=w) for w in POINTS])
         one, other = truth(treated=1), truth(treated=0)
         found: dict[str, Floats | float] = {
-            "mean": _misses(fit.margins(rows, {"treated": [0]}), other),
-            "treated": _misses(fit.margins(rows, arms), one),
-            "difference": _misses(fit.margins(rows, arms, untreated), one - other),
-            "along": _misses(fit.margins(rows, {"w": POINTS}), along),
+            "mean": _misses(margins({"treated": [0]}), other),
+            "treated": _misses(margins(arms), one),
+            "difference": _misses(margins(arms, untreated), one - other),
+            "along": _misses(margins({"w": POINTS}), along),
             "contrast": _misses(
-                fit.margins(rows, {"w": POINTS[::2]}, {"w": POINTS[1]}), along[::2] - along[1]
+                margins({"w": POINTS[::2]}, {"w": POINTS[1]}), along[::2] - along[1]
             ),
         }
         if design.family != "gaussian":
-            table = fit.margins(rows, arms, untreated, scale="ratio")
+            table = margins(arms, untreated, scale="ratio")
             table[["estimate", "lower", "upper"]] = np.log(table[["estimate", "lower", "upper"]])
             found["ratio"] = _misses(table, np.log(one / other))
     p_values, lowest = fit.test_terms().set_index("term")["p_value"], fit.minimum().iloc[0]
