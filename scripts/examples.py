@@ -99,6 +99,7 @@ def _near(old: Decimal, new: Decimal) -> bool:
 @contextlib.contextmanager
 def _empty_folder() -> Iterator[None]:
     matplotlib.use("agg")
+    pyplot.close("all")
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.chdir(folder),
