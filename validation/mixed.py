@@ -24,7 +24,7 @@ from validation.outcomes import FAMILIES, Outcome
 
 @dataclass(frozen=True)
 class Mixed:
-    """The predictor is `baseline` + wave(w) + x / 2 - treated / 2, and each site's deviations.
+    """The predictor is `baseline` + wave(w) + x / 2 + `effect` treated, and a site's deviations.
 
     Those have the SDs `level`, `slope` (for `treated`) and `curve`, which is shared by a tilt and
     a bend. Sizes vary fourfold about `rows`, unless they are `equal`. Clusters of `cluster_rows`
@@ -42,6 +42,7 @@ class Mixed:
     cluster_rows: int = 0
     weights: bool = False
     quantile: float | None = None
+    effect: float = TREATMENT
 
     @property
     def outcomes(self) -> Outcome:
@@ -57,7 +58,7 @@ class Mixed:
         x = rng.normal(size=count) + rng.normal(0, 0.5, self.sites)[site]
         w, treated = ndtr(0.4 * x + 0.9 * rng.normal(size=count)), rng.integers(0, 2, count)
         columns = np.column_stack([np.ones(count), treated, shapes(w)])
-        eta = self.baseline + wave(w) + SLOPE * x + TREATMENT * treated
+        eta = self.baseline + wave(w) + SLOPE * x + self.effect * treated
         eta += np.vecdot(columns, effects[site])
         position = np.arange(count) - np.searchsorted(site, site)
         cluster = np.unique(
@@ -136,6 +137,12 @@ CELLS = {
         for family in ("binomial", "poisson", "gamma", "negative_binomial")
         for sd in (0.5, 2.0)
     },
+    "random, 3 visits, SD 2, log odds ratio 3": replace(
+        EVENTS, sites=300, rows=3, level=2.0, slope=None, equal=True, effect=3.0
+    ),
+    "random slopes, 8 visits, SD 2, log odds ratio 3": replace(
+        EVENTS, sites=200, rows=8, level=2.0, slope=1.5, equal=True, effect=3.0
+    ),
 }
 
 
@@ -154,11 +161,11 @@ def run(design: Mixed, seed: int) -> dict[str, object]:
     )
     truth, sd = wave(POINTS) - wave(np.array(REFERENCE)), design.slope or design.level
     level = design.baseline + wave(data["w"]).mean()
-    centre, component = TREATMENT if design.slope else level, components.loc[term]
+    centre, component = design.effect if design.slope else level, components.loc[term]
     at_sites = table[table["site"].notna() & (table["term"] == term)]
     found = {
         "curve": misses(curve, truth),
-        "mean": misses(means.loc[["treated"]], TREATMENT),
+        "mean": misses(means.loc[["treated"]], design.effect),
         "shared": misses(means.loc[["x"]], SLOPE),
         "sites": misses(at_sites, centre + effects[:, int(bool(design.slope))]),
         "range": _within(means.loc[[term]], centre, sd),

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
+from statsmodels.tools.numdiff import approx_hess
 
 import commoncurve as cc
 from validation.mixed import Mixed, run
@@ -36,6 +37,12 @@ def visits(family, sd, people=400, seed=0):
     return pd.DataFrame({"y": y, "x": x, "treated": treated, "person": person})
 
 
+def maximum(loss, start):
+    """The estimates that minimise a loss, and their errors from its Hessian."""
+    best = minimize(loss, start).x
+    return best, np.sqrt(np.diag(np.linalg.inv(approx_hess(best, loss))))
+
+
 @pytest.mark.parametrize(
     ("family", "sd"), [("binomial", 2), ("poisson", 0.8), ("gamma", 1), ("negative_binomial", 1)]
 )
@@ -54,18 +61,65 @@ def test_the_fit_maximises_the_marginal_likelihood(family, sd):
 
     table, spread = fit.coefficients().head(3), fit.variance_components().iloc[0]
     found = np.append(table["estimate"], spread["sd"])
-    best, steps = minimize(loss, found).x, 1e-3 * np.eye(4)
-    hessian = [
-        [
-            loss(best + a + b) - loss(best + a - b) - loss(best - a + b) + loss(best - a - b)
-            for a in steps
-        ]
-        for b in steps
-    ]
-    errors = np.sqrt(np.diag(np.linalg.inv(np.array(hessian) / 4e-6)))
+    best, errors = maximum(loss, found)
     assert (np.abs(found - best) < [0.1, 0.1, 0.1, 0.2] * errors).all()
     np.testing.assert_allclose(table["se"], errors[:3], rtol=0.05)
     assert (spread["upper"] - spread["lower"]) / 3.92 == pytest.approx(errors[3], rel=0.15)
+
+
+def strong_effect(people, each, slope, seed):
+    """Log odds of 2 for each SD of x, and an SD of 2 between people."""
+    rng, person = np.random.default_rng(seed), np.repeat(np.arange(people), each)
+    x, own = rng.normal(size=len(person)), rng.normal(size=(2, people))[:, person]
+    y = 2 * own[0] + (2 + slope * own[1]) * x + rng.logistic(size=len(x)) > 1
+    return pd.DataFrame({"y": 1 * y, "x": x, "person": person})
+
+
+def logistic_loss(data, each, nodes, dimensions):
+    """For the means and then the root of the covariance, by Gauss-Hermite nodes on the prior."""
+    z, weights = np.polynomial.hermite_e.hermegauss(nodes)
+    places = np.indices([nodes] * dimensions).reshape(dimensions, -1)
+    columns, signs = np.column_stack([np.ones(len(data)), data["x"]]), 2 * data[["y"]].values - 1
+
+    def loss(values):
+        root = np.zeros((2, dimensions))
+        root[np.tril_indices(dimensions)] = values[2:]
+        logs = -np.logaddexp(0, -signs * (columns @ (values[:2, None] + root @ z[places])))
+        logs = logs.reshape(-1, each, places.shape[1]).sum(axis=1)
+        return -logsumexp(logs + np.log(weights)[places].sum(axis=0), axis=1).sum()
+
+    return loss
+
+
+@pytest.mark.parametrize(("people", "each"), [(30, 10), (100, 5), (400, 2)])
+def test_an_odds_ratio_is_as_uncertain_as_the_variance_that_it_grows_with(people, each):
+    data = strong_effect(people, each, 0, seed=1)
+    errors = maximum(logistic_loss(data, each, 61, 1), [-1, 2, 2])[1]
+    fit = cc.fit("y ~ x", data, family="binomial", vcov="model", **RANDOM)
+    spread = fit.variance_components().iloc[0]
+    assert fit.coefficients()["se"].iloc[1] == pytest.approx(errors[1], rel=0.05)
+    assert (spread["upper"] - spread["lower"]) / 3.92 == pytest.approx(errors[2], rel=0.12)
+
+
+def test_so_it_is_beside_another_factor():
+    """That factor has no effect, so the likelihood of the people alone is the reference."""
+    data = strong_effect(100, 5, 0, seed=1)
+    data["ward"] = data["person"] % 5
+    errors = maximum(logistic_loss(data, 5, 61, 1), [-1, 2, 2])[1]
+    fit = cc.fit("y ~ x + (1 | ward/person)", data, family="binomial", vcov="model")
+    assert fit.coefficients().query("term == 'x'")["se"].item() == pytest.approx(
+        errors[1], rel=0.05
+    )
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_a_random_slope_settles_at_the_maximum_of_the_likelihood(seed):
+    data = strong_effect(150, 6, 1, seed)
+    fit = cc.fit("y ~ x", data, family="binomial", vcov="model", random="x", **RANDOM)
+    best, errors = maximum(logistic_loss(data, 6, 19, 2), [-1, 2, 2, 0, 1])
+    slope = fit.coefficients().iloc[1]
+    assert slope["estimate"] == pytest.approx(best[1], abs=0.2 * errors[1])
+    assert slope["se"] == pytest.approx(errors[1], rel=0.07)
 
 
 @pytest.mark.parametrize("family", LAWS)

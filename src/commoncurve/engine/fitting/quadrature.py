@@ -50,10 +50,14 @@ def hermite(dimensions: int) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Shape:
-    """What the last nodes showed: their corrected `weights` (m, Q), and the `excess` (m, q, q)."""
+    """What the last nodes showed: their corrected `weights` (m, Q), and the `excess` (m, q, q).
+
+    `pulls` (m, q, d) is C^-1 A, at a noise of 1.
+    """
 
     weights: Floats
     excess: Floats
+    pulls: Floats
 
 
 def is_vague(edf: Floats, information: Floats, noise: float) -> bool:
@@ -108,25 +112,27 @@ def next_posterior(
         weights, near = softmax(logs, axis=1), np.zeros(len(gram), bool)
     else:
         return found
-    axes, duals = np.asarray(np.linalg.cholesky(inner)), None
+    turn = _principal(typical := gram.mean(axis=0), root, last.nodes if last else None)
+    root, inner = root @ turn, times(times(turn.T, inner), turn)
+    leading = np.asarray(np.linalg.cholesky(inner))[:, :, :most]
+    axes, duals = np.sqrt(noise) * times(root, leading), None
     if columns > most:
-        leading, pulled = _leading(gram.mean(axis=0), root, most, last.nodes if last else None)
-        axes = inner @ leading @ np.linalg.inv(np.linalg.cholesky(leading.T @ inner @ leading)).mT
-        duals = np.broadcast_to(pulled, (len(gram), *pulled.shape))
-    axes = np.sqrt(noise) * times(root, axes)
+        duals = np.broadcast_to(typical @ root[:, :most], axes.shape)
     nodes = Nodes(axes=axes, z=z, weights=weights, near=near, duals=duals)
     return structs.replace(found, nodes=nodes)
 
 
-def _leading(gram: Floats, root: Floats, count: int, last: Nodes | None) -> tuple[Floats, Floats]:
-    """The directions of u that move a typical site's rows most, and their `duals`.
+def _principal(gram: Floats, root: Floats, last: Nodes | None) -> Floats:
+    """The directions of u, from that which moves a typical site's rows most.
 
-    They point as the `last` did, whose weights they are to take.
+    REML may give any root of the covariance. These do not depend on which, and they point as the
+    `last` did, whose weights they are to take.
     """
-    leading = np.linalg.eigh(root.T @ gram @ root)[1][:, : -count - 1 : -1]
-    if last is not None and last.duals is not None:
-        leading *= np.where(np.vecdot((root @ leading).T, last.duals[0].T) < 0, -1, 1)
-    return leading, gram @ root @ leading
+    turn = np.linalg.eigh(root.T @ gram @ root)[1][:, ::-1]
+    if last is not None:
+        agreement = np.diag(last.axes.mean(axis=0).T @ gram @ root @ turn)
+        turn[:, : len(agreement)] *= np.where(agreement < 0, -1, 1)
+    return turn
 
 
 def shape_of(used: Posterior, gram: Floats, losses: Floats) -> Shape:
@@ -143,7 +149,8 @@ def shape_of(used: Posterior, gram: Floats, losses: Floats) -> Shape:
     if used.nodes.duals is not None:
         scaled = used.nodes.duals.mT / np.sqrt(noise)[:, :, None]
     back = np.linalg.solve(scaled @ axes + 1e-6 * np.eye(z.shape[1]), scaled)
-    return Shape(weights, -noise[:, :, None] * back.swapaxes(1, 2) @ surplus @ back)
+    pulls = np.sqrt(noise)[:, :, None] * back.mT
+    return Shape(weights, -pulls @ surplus @ pulls.mT, pulls)
 
 
 def with_present_weights(working: Working) -> SiteProducts:

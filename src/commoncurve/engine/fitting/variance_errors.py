@@ -22,7 +22,6 @@ from typing import TypeVar
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.fitting import louis
 from commoncurve.engine.fitting.between import between_notes, between_sites
 from commoncurve.engine.fitting.estimate import (
     CurveFacts,
@@ -31,6 +30,7 @@ from commoncurve.engine.fitting.estimate import (
     RandomEffects,
     Variance,
 )
+from commoncurve.engine.fitting.louis import Louis, gaps_of
 from commoncurve.engine.fitting.solution import Solution
 from commoncurve.engine.fitting.variance_law import KNOWN, shrinkage_error
 from commoncurve.engine.messages.residuals import SiteResiduals
@@ -53,12 +53,11 @@ Facts = TypeVar("Facts", CurveFacts, JointFacts)
 class Information:
     """REML's expected information on the free entries of LL', at one L.
 
-    Where the posterior is not normal, neither are the scores. Their squares and products then give
-    the information, for which it needs each site's `common_scores`: see `louis`.
+    Where the posterior is not normal, neither are the scores. `louis` then corrects it.
     """
 
     at: Evaluation
-    common_scores: Floats | None = None
+    louis: Louis | None = None
 
     @cached_property
     def _entries(self) -> Floats:
@@ -89,7 +88,7 @@ class Information:
         return self.at.inverse @ summed_products(self.at.arms, middle @ self.at.arms)
 
     @cached_property
-    def _found(self) -> Floats:
+    def found(self) -> Floats:
         """Each site's own block of P, with any excess that estimating theta leaves in it."""
         at = self.at
         if at.mixed.excess is None:
@@ -103,37 +102,30 @@ class Information:
             self.covariance @ np.tensordot(self._entries, functional, 2), self._entries, 1
         )
 
-    def _observed(self, direction: Floats) -> tuple[float, Floats]:
-        at, common = self.at, self.common_scores
-        if common is None:
-            return 1.0, np.zeros(len(at.inverse))
-        squares = np.vecdot(at.scores @ direction, at.scores)
-        return louis.observed_information(squares, self._found @ direction, common, at.inverse)
-
-    @property
-    def coupling(self) -> Floats:
-        """What the errors in the variances add to the covariance of the fitted coefficients."""
-        moves = []
-        for direction in np.tensordot(covariance_roots(self.covariance).T, self._entries, 1):
-            ratio, crossed = self._observed(direction)
-            moves.append(self.at.inverse @ crossed / np.sqrt(ratio))
-        return np.transpose(moves) @ np.array(moves)
+    @cached_property
+    def observed(self) -> tuple[Floats, Floats]:
+        """The entries' covariance under the posterior as it is, and what theta's gains."""
+        if self.louis is None:
+            return self.covariance, np.zeros(self.at.inverse.shape)
+        root = covariance_roots(self.covariance)
+        whitened, gained = self.louis.errors(np.tensordot(root.T, self._entries, 1))
+        return root @ whitened @ root.T, gained
 
     def variance(self, rows: Floats, noise: float) -> Variance:
         """The sum of the variances of `rows` @ u."""
         at, functional = self.at, rows.T @ rows
         value = float(np.vdot(functional, at.root @ at.root.T))
         direction = self.direction(functional)
-        modelled, found, spent = (
-            each @ direction for each in (at.precision, self._found, at.spent)
-        )
+        modelled, found, spent = (each @ direction for each in (at.precision, self.found, at.spent))
         tied, twice = self._tied(direction), self._tied(direction @ modelled)
         second = _trace(modelled - 2 * spent, modelled) + np.vdot(tied, tied.T)
         third = _trace(modelled - 3 * spent, modelled @ modelled)
         third += np.vdot(3 * twice - tied @ tied, tied.T)
-        error = np.vdot(direction, functional)
-        error *= _trace(found, found) / _trace(modelled - spent, modelled - spent)
-        error /= self._observed(direction)[0]
+        weights = np.tensordot(self._entries, functional, 2)
+        error = float(weights @ self.observed[0] @ weights)
+        # Weights and clusters make the scores noisier than the likelihood says.
+        assumed = (self.louis.curvature @ direction if self.louis else modelled) - spent
+        error *= _trace(found, found) / _trace(assumed, assumed)
         # One scoring step, which moves only an estimate that is held at the edge of its range.
         unbounded = value - float(np.vdot(direction, at.slope)) / 2
         return law_of(value, unbounded, error, second, third, noise)
@@ -187,8 +179,8 @@ def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResid
     mixed = as_mixed(solution.working, transform, solution.fit, {})
     information = Information(Evaluation(mixed, mixed.root_of(prior)))
     if sums.node_scores is not None:
-        information = replace(information, common_scores=louis.site_scores(solution))
-        more = noise * information.coupling + louis.sites_lost_precision(solution, sums.node_scores)
+        information = replace(information, louis=_louis(solution, information, sums.node_scores))
+        more = noise * information.observed[1]
         more = transform @ more @ transform.T
         estimate = structs.replace(estimate, covariance=estimate.covariance + (more + more.T) / 2)
     model, design = estimate.model, estimate.model.design
@@ -219,6 +211,26 @@ def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResid
     notes = [*estimate.notes, *between_notes(between)]
     estimate = structs.replace(estimate, sites=sites, random=random, between=between, notes=notes)
     return with_between(estimate, transform, information.degrees)
+
+
+def _louis(solution: Solution, information: Information, node_scores: Floats) -> Louis:
+    """`node_scores` (m, Q, P) is U's r at each node."""
+    working, transform, at = solution.working, solution.basis.transform, information.at
+    assert working.at and working.at.posterior and working.at.posterior.nodes and working.shape
+    z_on_x, common = working.informative.schur.sites.z_on_x, len(transform)
+    left = (node_scores[..., :common] - node_scores[..., common:] @ z_on_x) @ transform
+    arms, nodes = working.informative.gram.crossed(z_on_x) @ transform, working.at.posterior.nodes
+    return Louis(
+        z=nodes.z[0],
+        weights=working.shape.weights,
+        gaps=gaps_of(left, nodes, working.shape.weights, arms, solution.noise),
+        pulls=at.left @ at.mixed.to_random @ working.shape.pulls,
+        scores=at.scores,
+        precision=at.precision,
+        spread=information.found,
+        arms=at.arms,
+        working=solution.fit.inverse,
+    )
 
 
 def with_between(

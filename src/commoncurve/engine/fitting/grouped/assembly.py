@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from commoncurve.engine.fitting import louis
 from commoncurve.engine.fitting.assembly import deviance
 from commoncurve.engine.fitting.curves import curve_facts, joint_facts, term_notes
 from commoncurve.engine.fitting.estimate import (
@@ -20,6 +19,7 @@ from commoncurve.engine.fitting.grouped.information import GroupInformation, Kno
 from commoncurve.engine.fitting.grouped.levels import Levels
 from commoncurve.engine.fitting.grouped.working import GroupSolution, solve, sums_request
 from commoncurve.engine.fitting.limits import check_likelihood, check_site_sizes
+from commoncurve.engine.fitting.louis import Louis, gaps_of
 from commoncurve.engine.fitting.sandwich import theta_covariance
 from commoncurve.engine.fitting.tabled import total_summaries
 from commoncurve.engine.fitting.variance_errors import with_between
@@ -29,6 +29,7 @@ from commoncurve.engine.messages.groups import (
     GroupErrorsRequest,
     GroupFit,
 )
+from commoncurve.engine.reml.groups import Evaluation
 from commoncurve.engine.variance import variance_of
 from commoncurve.linalg.arrays import Floats
 
@@ -74,8 +75,9 @@ def _assemble(
     scores = noise * solved.totals.matrix + back.T @ sums.meat @ back
     covariance = theta_covariance(solved, scores) + variance_of(model.options).allowance(solved)
     if working.shape is not None:
-        information, more = _with_nodes(solved, information, sums.node_scores.swapaxes(0, 1))
-        covariance = covariance + transform @ more @ transform.T
+        louis = _louis(solved, information.fitted, sums.node_scores.swapaxes(0, 1))
+        information = replace(information, louis=louis)
+        covariance = covariance + noise * transform @ information.observed[1] @ transform.T
     levels = Levels(stepped, solved, information, sums, (covariance + covariance.T) / 2)
     curves, events = curve_facts(solved, reply.residuals), plan.events
     edf = working.levels.degrees - solved.totals.rank
@@ -106,18 +108,22 @@ def _assemble(
     return with_between(estimate, transform, information.theta_degrees)
 
 
-def _with_nodes(
-    solved: GroupSolution, information: GroupInformation, node_scores: Floats
-) -> tuple[GroupInformation, Floats]:
-    """What a posterior that is not normal adds to the covariance, in the fitted basis: `louis`."""
-    working, at, first = solved.working, information.fitted, solved.working.blocks[0]
+def _louis(solved: GroupSolution, at: Evaluation, node_scores: Floats) -> Louis:
+    """For the first block's random coefficients. `node_scores` (m, Q, k) is R's r at each node."""
+    working, first = solved.working, solved.working.blocks[0]
     assert working.at and working.at.doubt.nodes and working.shape
     nodes, weights = working.at.doubt.nodes, working.shape.weights
-    shape = first.count, first.width, -1
-    arms, loadings = (each[first.columns].reshape(shape) for each in (at.arms, at.loadings))
-    own = working.sums.gradient[len(solved.theta) :][first.columns].reshape(shape)
-    common = np.einsum("jq,jqk->jk", weights, node_scores) + (own * loadings).sum(axis=1)
-    scores = (common - common.mean(axis=0)) / np.sqrt(solved.noise)
-    information = replace(information, common_scores=scores)
-    lost = louis.lost_precision(node_scores, nodes, weights, arms, solved.fit.inverse, solved.noise)
-    return information, lost + solved.noise * information.coupling
+    parts = [each for each in at.search.priors.components if not each.place]
+    axes = np.hstack([np.eye(first.width)[:, each.part.columns] @ each.axes for each in parts])
+    arms = at.arms[first.columns].reshape(first.count, first.width, -1)
+    return Louis(
+        z=nodes.z[0],
+        weights=weights,
+        gaps=gaps_of(node_scores, nodes, weights, arms, solved.noise),
+        pulls=axes.T @ at.left @ working.shape.pulls,
+        scores=np.hstack(at.scores[: len(parts)]),
+        precision=axes.T @ at.precision @ axes,
+        spread=axes.T @ (at.precision + at.excess) @ axes,
+        arms=axes.T @ arms,
+        working=solved.fit.inverse,
+    )

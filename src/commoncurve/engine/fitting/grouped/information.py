@@ -10,14 +10,15 @@ from functools import cached_property
 
 import numpy as np
 from msgspec import structs
+from scipy.linalg import block_diag
 
 from commoncurve.engine.fitting.estimate import Variance
-from commoncurve.engine.fitting.louis import observed_information
+from commoncurve.engine.fitting.louis import Louis
 from commoncurve.engine.fitting.variance_errors import checked_inverse, law_of
 from commoncurve.engine.fitting.variance_law import KNOWN
 from commoncurve.engine.reml.groups import Evaluation
 from commoncurve.linalg.arrays import Floats
-from commoncurve.linalg.arrow import covariance_roots, times
+from commoncurve.linalg.arrow import covariance_roots
 
 # Differences are taken about variances of at least this share of a level's sampling variance, and
 # by these shares of them. Less would be lost in rounding where one variance is a million times
@@ -36,11 +37,11 @@ class Change:
 
 @dataclass(frozen=True)
 class GroupInformation:
-    """`common_scores` are the first block's levels', if their posterior is not normal."""
+    """`louis` is for the first block's levels, if their posterior is not normal."""
 
     fitted: Evaluation
     roots: list[Floats]
-    common_scores: Floats | None = None
+    louis: Louis | None = None
 
     @cached_property
     def _at(self) -> Evaluation:
@@ -110,15 +111,15 @@ class GroupInformation:
         weights = [
             functional if k == component else 0 * each for k, each in enumerate(fitted.covariances)
         ]
-        direction = self.covariance @ np.append(self._along(weights), 0.0)
-        error = float(direction[:-1] @ self._along(weights))
+        direction = self.covariance @ (along := np.append(self._along(weights), 0.0))
+        error = float(direction @ along)
         value = float(np.square(rows @ self.roots[component]).sum())
         slopes = self._along(fitted.slopes)
         step = float(direction[:-1] @ slopes - direction[-1] * self._present @ slopes) / 2
-        ratio = self._observed(direction)[0] if self._is_first(component) else 1.0
+        observed = float(along @ self.observed[0] @ along)
         # The law's floor is found where the differences were taken.
         there = float(np.vdot(functional, self._at.covariances[component]))
-        law = law_of(there, value - step, error / ratio, 2 * error, self._third(direction), noise)
+        law = law_of(there, value - step, observed, 2 * error, self._third(direction), noise)
         return structs.replace(law, value=noise * value)
 
     def _third(self, direction: Floats) -> float:
@@ -139,35 +140,22 @@ class GroupInformation:
         """A lone column's variance is asked for twice: as it is reported, and along its axis."""
         return {}
 
-    def _is_first(self, component: int) -> bool:
-        return not self.fitted.search.priors.components[component].place
-
-    def _observed(self, direction: Floats) -> tuple[float, Floats]:
-        """As in `Information`, for the part of a direction that lies in the first block."""
-        at, common = self.fitted, self.common_scores
-        if common is None:
-            return 1.0, np.zeros(len(at.fit.inverse))
-        squares, products = np.zeros(len(common)), np.zeros(at.precision.shape)
-        for size, (k, entry) in zip(direction, self._entries, strict=False):
-            if self._is_first(k):
-                each = at.search.priors.components[k]
-                squares += size * np.vecdot(at.scores[k] @ entry, at.scores[k])
-                products[:, each.part.columns, each.part.columns] += (
-                    size * each.axes @ entry @ each.axes.T
-                )
-        found = times(at.precision + at.excess, products)
-        return observed_information(squares, found, common, at.fit.inverse)
-
-    @property
-    def coupling(self) -> Floats:
-        """What the errors in the first block's variances add to the covariance of theta."""
-        first = np.array([*(self._is_first(k) for k, _ in self._entries), False])
-        root = covariance_roots(self.covariance * np.outer(first, first))
-        found = np.zeros(self.fitted.fit.inverse.shape)
-        for direction in root.T[-first.sum() :]:
-            ratio, crossed = self._observed(direction)
-            found += np.outer(move := self.fitted.fit.inverse @ crossed, move) / ratio
-        return found
+    @cached_property
+    def observed(self) -> tuple[Floats, Floats]:
+        """As in `Information`. Only the first block's parameters, which lead, are corrected."""
+        if self.louis is None:
+            return self.covariance, np.zeros(self.fitted.fit.inverse.shape)
+        first = [each for each in self.fitted.search.priors.components if not each.place]
+        entries = [
+            block_diag(*(entry if j == k else 0 * each.slots for j, each in enumerate(first)))
+            for k, entry in self._entries
+            if k < len(first)
+        ]
+        at, found = slice(len(entries)), self.covariance.copy()
+        root = covariance_roots(found[at, at])
+        whitened, gained = self.louis.errors(np.tensordot(root.T, entries, 1))
+        found[at, at] = root @ whitened @ root.T
+        return found, gained
 
     def degrees(self, variances: Floats, changes: list[Floats]) -> Floats:
         """Satterthwaite's, for some `variances` with these `changes` by each parameter."""
