@@ -129,6 +129,20 @@ def test_predictions_average_over_each_person_s_posterior(family):
     assert fit.predict(data).mean() == pytest.approx(data["y"].mean(), rel=0.025)
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_treatment_of_exactly_half_the_rows_is_like_any_other(family):
+    """Its centred column is then -1/2 or 1/2, so a person with one arm has a zero by rounding."""
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(200), 6)
+    treated, own = rng.permutation(len(person)) % 2, rng.normal(size=(2, 200))[:, person]
+    y = LAWS[family](own[0] + treated * (0.5 + own[1]) - 0.5, None).rvs(random_state=rng)
+    data = pd.DataFrame({"y": y, "treated": treated, "person": person})
+    even, uneven = (
+        cc.fit("y ~ treated", rows, family=family, random="treated", **RANDOM).variance_components()
+        for rows in (data, data[1:])
+    )
+    np.testing.assert_allclose(even["upper"], uneven["upper"], rtol=0.03)
+
+
 def test_overdispersed_counts_at_small_sites_are_sent_to_their_likelihood():
     data = visits("negative_binomial", 1.2)
     with pytest.raises(cc.CommonCurveError, match=r"Use family='negative_binomial'.*cluster="):

@@ -90,6 +90,7 @@ def _pooled(each: list[Estimate]) -> Estimate:
         summaries=summaries,
         comparison=None,
         random=random,
+        posterior=None,  # Margins take each imputation's own.
         between=between,
         notes=[*_notes(each), *between_notes(between)],
         imputation="",

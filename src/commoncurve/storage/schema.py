@@ -15,7 +15,7 @@ from msgspec import Raw, Struct, structs
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.wire import decode, encode
 from commoncurve.errors import CommonCurveError
-from commoncurve.linalg.arrays import Floats, Ints
+from commoncurve.linalg.arrays import Bools, Floats, Ints
 from commoncurve.model.derived import Derived
 from commoncurve.model.design import Model
 from commoncurve.model.formula.syntax import Formula
@@ -182,6 +182,24 @@ class _Random(_Part):
     principal: list[_Variance]
 
 
+class _Nodes(_Part):
+    axes: Floats
+    z: Floats
+    weights: Floats
+    near: Bools
+    duals: Floats | None
+
+
+class _Posterior(_Part):
+    noise: float
+    nodes: _Nodes | None
+    inverse: Floats
+    roots: list[Floats]
+    blurred: bool
+    shifts: Floats
+    coupling: Floats
+
+
 class _Between(_Part):
     names: list[str]
     fitted: Floats
@@ -268,6 +286,7 @@ class _Numbers(_Part, omit_defaults=True):
     sums: dict[str, float] = {}
     imputation: str = ""
     periods: Floats | None = None
+    posterior: _Posterior | None = None
 
 
 class SavedFit(_Part, omit_defaults=True):

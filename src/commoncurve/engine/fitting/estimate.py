@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct, structs
 from scipy.sparse import csr_array, triu
 
-from commoncurve.engine.messages.rounds import SiteSetup
+from commoncurve.engine.messages.rounds import Nodes, SiteSetup
 from commoncurve.engine.messages.stacks import PerSite
 from commoncurve.linalg.arrays import Floats, Ints
 from commoncurve.linalg.arrow import SitePrior
@@ -204,6 +204,22 @@ class RandomEffects(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     principal: list[Variance]
 
 
+class FittedPosterior(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What the loss was averaged over: a `Posterior` or, with groups, a `Doubt` with these `roots`.
+
+    Predictions stand in for it by the `shifts`, one for each site or for each level of the
+    `averaged_block`. `coupling` is the part of theta's covariance that is from the variances.
+    """
+
+    noise: float
+    nodes: Nodes | None
+    inverse: Floats
+    roots: list[Floats]
+    blurred: bool
+    shifts: Floats
+    coupling: Floats
+
+
 class Between(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The test of `fitting.between`, with each effect as `fitted` and as it is `within` sites."""
 
@@ -306,6 +322,7 @@ class Estimate(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     comparison: Comparison | None = None
     tables: Tables | None = None
     random: RandomEffects | None = None
+    posterior: FittedPosterior | None = None
     between: Between | None = None
     groups: GroupEstimates | None = None
     sparse: SparseFit | None = None

@@ -65,6 +65,11 @@ class Louis:
         root = root @ vectors
         return np.asarray(root / (1 - shares.clip(0, MOST_LOST)) @ root.T)
 
+    @property
+    def lost(self) -> Floats:
+        """What the gaps add to it."""
+        return self.inverse - self.working
+
     @cached_property
     def _squares(self) -> Floats:
         """The posterior covariance of z."""
@@ -79,7 +84,7 @@ class Louis:
     def errors(self, directions: Floats) -> tuple[Floats, Floats]:
         """The covariance of the errors along `directions` (p, r, r), which a normal law has as I.
 
-        With it comes what theta's covariance gains, from those errors and from the gaps.
+        With it comes the coupling: what those errors add to the covariance of theta.
         """
         each = batches(len(self.scores), directions.size + len(directions) * len(self.z))
         parts = zip(*(self._informations(directions, some) for some in each), strict=True)
@@ -97,7 +102,7 @@ class Louis:
         )
         doubt = np.linalg.norm(found - size * found.sum(axis=0), axis=0)
         covariance = axes / _positive(shares, doubt) @ axes.T
-        return covariance, self.inverse - self.working + moves.T @ covariance @ moves
+        return covariance, moves.T @ covariance @ moves
 
     @cached_property
     def _uneven(self) -> Floats:

@@ -22,10 +22,12 @@ from typing import TypeVar
 import numpy as np
 from msgspec import structs
 
+from commoncurve.engine.fitting.assembly import averaging
 from commoncurve.engine.fitting.between import between_notes, between_sites
 from commoncurve.engine.fitting.estimate import (
     CurveFacts,
     Estimate,
+    FittedPosterior,
     JointFacts,
     RandomEffects,
     Variance,
@@ -38,9 +40,9 @@ from commoncurve.engine.reml.mixed import Evaluation, as_mixed
 from commoncurve.errors import CommonCurveError
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import (
+    RANK_TOLERANCE,
     SitePrior,
     covariance_roots,
-    generalised_inverse,
     summed_products,
 )
 from commoncurve.model.design import Design
@@ -93,7 +95,9 @@ class Information:
         at = self.at
         if at.mixed.excess is None:
             return at.precision - at.spent
-        kept = np.eye(len(at.root)) - at.spent @ generalised_inverse(at.precision)[0]
+        # The axes mix the terms, so what a site lacks is rounding, and is judged beside all sites.
+        regular = at.precision + RANK_TOLERANCE * at.precision.mean(axis=0)
+        kept = np.eye(len(at.root)) - np.linalg.solve(regular, at.spent).mT
         return at.precision - at.spent + kept @ (at.spread - at.precision) @ kept.swapaxes(1, 2)
 
     def direction(self, functional: Floats) -> Floats:
@@ -104,7 +108,7 @@ class Information:
 
     @cached_property
     def observed(self) -> tuple[Floats, Floats]:
-        """The entries' covariance under the posterior as it is, and what theta's gains."""
+        """The entries' covariance under the posterior as it is, and theta's coupling."""
         if self.louis is None:
             return self.covariance, np.zeros(self.at.inverse.shape)
         root = covariance_roots(self.covariance)
@@ -178,11 +182,15 @@ def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResid
     assert prior is not None
     mixed = as_mixed(solution.working, transform, solution.fit, {})
     information = Information(Evaluation(mixed, mixed.root_of(prior)))
-    if sums.node_scores is not None:
-        information = replace(information, louis=_louis(solution, information, sums.node_scores))
-        more = noise * information.observed[1]
-        more = transform @ more @ transform.T
-        estimate = structs.replace(estimate, covariance=estimate.covariance + (more + more.T) / 2)
+    louis = None if sums.node_scores is None else _louis(solution, information, sums.node_scores)
+    information = replace(information, louis=louis)
+    coupling = in_columns(noise * information.observed[1], transform)
+    lost = in_columns(noise * louis.lost, transform) if louis else 0.0
+    estimate = structs.replace(
+        estimate,
+        covariance=estimate.covariance + lost + coupling,
+        posterior=_fitted_posterior(solution, sums, coupling),
+    )
     model, design = estimate.model, estimate.model.design
     maps = design.uncentre(estimate.setup.shifts)[0]
     degrees = estimate.sites.degrees.copy()
@@ -211,6 +219,30 @@ def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResid
     notes = [*estimate.notes, *between_notes(between)]
     estimate = structs.replace(estimate, sites=sites, random=random, between=between, notes=notes)
     return with_between(estimate, transform, information.degrees)
+
+
+def in_columns(covariance: Floats, transform: Floats) -> Floats:
+    """From the fitted basis to the common columns."""
+    found = transform @ covariance @ transform.T
+    return (found + found.T) / 2
+
+
+def _fitted_posterior(
+    solution: Solution, sums: SiteResiduals, coupling: Floats
+) -> FittedPosterior | None:
+    """None unless the family's means were averaged over it."""
+    model, at = solution.plan.model, solution.working.at
+    if at is None or at.posterior is None or not model.family.quadrature_columns:
+        return None
+    return FittedPosterior(
+        noise=float(at.posterior.noise[0]),
+        nodes=at.posterior.nodes,
+        inverse=at.posterior.inverse,
+        roots=[],
+        blurred=False,
+        shifts=np.zeros(len(solution.plan.names)) + averaging(model, sums.means),
+        coupling=coupling,
+    )
 
 
 def _louis(solution: Solution, information: Information, node_scores: Floats) -> Louis:

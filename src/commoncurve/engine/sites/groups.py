@@ -13,13 +13,12 @@ from commoncurve.engine.messages.groups import (
     CellsRequest,
     CellTotals,
     Distinct,
-    Doubt,
     FoundCells,
     GroupsRequest,
     GroupSums,
     GroupTotals,
 )
-from commoncurve.engine.messages.rounds import BiasReduction
+from commoncurve.engine.messages.rounds import BiasReduction, Nodes
 from commoncurve.engine.messages.stacks import Directory, Fold
 from commoncurve.engine.sites.averaged import Spread
 from commoncurve.engine.sites.expansion import Expansion, Predictors
@@ -66,6 +65,24 @@ def level_rows(blocks: list[Block], rows: Rows, site: Ints) -> LevelRows:
     return LevelRows(np.hstack(index).astype(np.int32), np.hstack(value), blocks[-1].columns.stop)
 
 
+def level_in(blocks: list[Block], levels: LevelRows, block: Block) -> Ints:
+    """Each row's level in one of the blocks."""
+    slot = sum(other.width for other in blocks if other.start < block.start)
+    return (levels.index[:, slot] - block.start) // block.width
+
+
+def level_spread(
+    blocks: list[Block], levels: LevelRows, variances: Floats, nodes: Nodes | None, blurred: bool
+) -> Spread:
+    """Beside any nodes of the first block, the rest of each row's variance is a normal error."""
+    if nodes is None:
+        return Spread.normal(variances)
+    level, first = level_in(blocks, levels, blocks[0]), levels.value[:, : blocks[0].width]
+    along = np.einsum("ia,iab->bi", first, nodes.axes[level])
+    found = Spread(nodes.z[0] @ along, nodes.weights.T[:, level], True, bool(nodes.near.all()))
+    return found.blurred(variances - np.square(along).sum(axis=0)) if blurred else found
+
+
 @dataclass(frozen=True)
 class GroupedRows:
     """A block of `rows`, as a request about groups sees it."""
@@ -101,22 +118,11 @@ class GroupedRows:
 
     def level(self, block: Block) -> Ints:
         """Each row's level in a block."""
-        slot = sum(other.width for other in self.blocks if other.start < block.start)
-        return (self.levels.index[:, slot] - block.start) // block.width
+        return level_in(self.blocks, self.levels, block)
 
     def times(self, point: Floats) -> Floats:
         common = self.rows.common
         return self.common.times(point[None, :common]) + self.levels.matrix @ point[common:]
-
-    def spread(self, doubt: Doubt, forms: Floats) -> Spread:
-        """Beside any nodes of the first block, the others add a normal error to each row."""
-        if (nodes := doubt.nodes) is None:
-            return Spread.normal(doubt.noise * forms)
-        level, first = self.level(self.blocks[0]), self.levels.value[:, : self.blocks[0].width]
-        along = np.einsum("ia,iab->bi", first, nodes.axes[level])
-        found = Spread(nodes.z[0] @ along, nodes.weights.T[:, level], True, bool(nodes.near.all()))
-        rest = doubt.noise * forms - np.square(along).sum(axis=0)
-        return found.blurred(rest) if doubt.blurred else found
 
     def expanded(self) -> tuple[Expansion, Spread | None]:
         """The loss, averaged over the posterior, with pseudo-rows for the fixed levels."""
@@ -136,7 +142,9 @@ class GroupedRows:
         )
         thetas = at.point[: rows.common], at.previous[: rows.common]
         here = Predictors(model, y, rows.offset + eta, rows.offset + previous, reduction, thetas)
-        spread = self.spread(doubt, forms)
+        spread = level_spread(
+            self.blocks, self.levels, doubt.noise * forms, doubt.nodes, doubt.blurred
+        )
         return model.family.expand_spread(rows, here, spread, fixed), spread
 
 

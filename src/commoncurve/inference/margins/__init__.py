@@ -25,6 +25,7 @@ from commoncurve.inference.contrast import Contrast
 from commoncurve.inference.margins.measures import Mean
 from commoncurve.inference.margins.notes import check_rows, row_notes
 from commoncurve.inference.margins.people import people_of
+from commoncurve.inference.margins.posterior import given_variances
 from commoncurve.inference.margins.sampled import with_scores
 from commoncurve.inference.margins.settings import Grid, check_count, make_grid
 from commoncurve.inference.margins.subgroups import (
@@ -134,7 +135,8 @@ def tabulated(
     by: Subgroups | None = None,
 ) -> pd.DataFrame:
     """The table of each imputation's means. If it has no intervals, the `notes` gain the reason."""
-    pairs, groups = zip(estimate.each, means, strict=True), len(by.levels) if by else 1
+    pairs = zip(map(given_variances, estimate.each), means, strict=True)
+    groups = len(by.levels) if by else 1
     each = [(e, _compared(e, found, grid, measure.count, scale, level)) for e, found in pairs]
     results = _results(_pooled(each, np.asarray), measure, scale, level)
     if separated := max(_separated(cause, list(grid.settings[0])) for cause in estimate.causes):

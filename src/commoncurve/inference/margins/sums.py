@@ -19,6 +19,7 @@ from commoncurve.inference.averages import Linearised, with_groups
 from commoncurve.inference.margins.gradients import Gradients
 from commoncurve.inference.margins.measures import Mean, RowValues
 from commoncurve.inference.margins.people import People
+from commoncurve.inference.margins.posterior import OverPosterior
 from commoncurve.inference.margins.sampled import for_chunk
 from commoncurve.inference.margins.settings import Setter, Setting
 from commoncurve.inference.margins.subgroups import BY, Subgroups
@@ -86,6 +87,7 @@ class Averager:
             for cause, idle in zip(estimate.causes, measure.idle, strict=True)
         ]
         self._predictors = list(map(predictor_of, estimate.causes))
+        self._posterior = OverPosterior(estimate) if estimate.posterior else None
         self.units = Units(count + groups) if sampled else None
         self._by_unit, self._unit_weights = Totals(count), Totals(groups)
         self.tally = Tally(False, {label: np.zeros(0) for label, *_ in model.bounded})
@@ -177,7 +179,10 @@ class Averager:
                 chunk = self.setter.apply(rows, setting)
                 built = [cause.rows(chunk) for cause in self._causes]
                 eta = np.array([of(each) for of, each in zip(self._predictors, built, strict=True)])
-                found = self.measure.of_rows(place, built[0].site, eta, weights)
+                if self._posterior is None:
+                    found = self.measure.of_rows(place, built[0].site, eta, weights)
+                else:
+                    found = self._posterior.values(self.measure, place, built[0], eta, weights)
                 self._add_values(place * count, found, weights)
                 for cause, design, each in zip(self._causes, built, found.slopes, strict=True):
                     if found.spread is None:

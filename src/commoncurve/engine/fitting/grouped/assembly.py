@@ -22,7 +22,7 @@ from commoncurve.engine.fitting.limits import check_likelihood, check_site_sizes
 from commoncurve.engine.fitting.louis import Louis, gaps_of
 from commoncurve.engine.fitting.sandwich import theta_covariance
 from commoncurve.engine.fitting.tabled import total_summaries
-from commoncurve.engine.fitting.variance_errors import with_between
+from commoncurve.engine.fitting.variance_errors import in_columns, with_between
 from commoncurve.engine.messages.exchange import Exchange, ask
 from commoncurve.engine.messages.groups import (
     GroupErrors,
@@ -77,7 +77,8 @@ def _assemble(
     if working.shape is not None:
         louis = _louis(solved, information.fitted, sums.node_scores.swapaxes(0, 1))
         information = replace(information, louis=louis)
-        covariance = covariance + noise * transform @ information.observed[1] @ transform.T
+        covariance = covariance + in_columns(noise * louis.lost, transform)
+    covariance = covariance + (coupling := in_columns(noise * information.observed[1], transform))
     levels = Levels(stepped, solved, information, sums, (covariance + covariance.T) / 2)
     curves, events = curve_facts(solved, reply.residuals), plan.events
     edf = working.levels.degrees - solved.totals.rank
@@ -102,6 +103,7 @@ def _assemble(
         deviance=deviance(model, reply.residuals),
         summaries=total_summaries(solved, solved.totals.vector, scores, stepped.theta),
         random=levels.random.get(-1),
+        posterior=levels.posterior(coupling),
         groups=levels.groups(),
         notes=[*plan.notes, *term_notes(solved, curves)],
     )

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from commoncurve.engine.fitting.assembly import averaging
 from commoncurve.engine.fitting.estimate import (
+    FittedPosterior,
     GroupEstimates,
     LevelErrors,
     RandomEffects,
@@ -113,6 +114,22 @@ class Levels:
                 term = model.groups[part.place]
                 fitted[id(term)] = structs.replace(term, effects=effects, shifts=shifts)
         return structs.replace(model, terms=[fitted.get(id(term), term) for term in model.terms])
+
+    def posterior(self, coupling: Floats) -> FittedPosterior | None:
+        """None unless the family's means were averaged over it."""
+        working, family = self.solved.working, self.solved.plan.model.family
+        if working.at is None or not working.roots or not family.quadrature_columns:
+            return None
+        doubt = working.at.doubt
+        return FittedPosterior(
+            noise=doubt.noise,
+            nodes=doubt.nodes,
+            inverse=np.zeros(0),
+            roots=list(doubt.random.roots),
+            blurred=bool(doubt.blurred),
+            shifts=self._shift(averaged_block(working.blocks)),
+            coupling=coupling,
+        )
 
     def groups(self) -> GroupEstimates:
         """Refuses a shared factor that is not determined, as it would among the common columns."""
