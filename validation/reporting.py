@@ -33,12 +33,12 @@ SHAPES: dict[str, tuple[Callable[[Floats], Floats], float]] = {
 
 @dataclass(frozen=True)
 class Design:
-    """The predictor is `baseline` + a site's level + shape(w) + x / 2 - treated / 2.
+    """The predictor is `baseline` + a site's level + shape(w) + x / 2 + `effect` treated.
 
     One row in ten is treated. The factor `group` has no effect, and levels as 9 : 3 : 1 : 1.
     A measurement's noise is twice as large among the treated and in the last group. `clusters`
     share a normal effect and most of their group, and lie within sites unless they are `spanning`.
-    `slope` is the SD of the treatment's effect between sites.
+    `level` and `slope` are the SDs between sites of their levels and of the treatment's `effect`.
     """
 
     family: str = "gaussian"
@@ -50,6 +50,8 @@ class Design:
     spanning: bool = False
     weights: bool = False
     slope: float = 0.0
+    level: float = 0.5
+    effect: float = -0.5
     options: dict = field(default_factory=lambda: {"shared": "*"})
 
     def draw(self, seed: int) -> tuple[pd.DataFrame, Callable[..., float]]:
@@ -65,8 +67,8 @@ class Design:
         group = rng.choice(4, count, p=shares)
         group = np.where(rng.random(count) < 0.3, rng.choice(4, clusters, p=shares)[cluster], group)
         weight = rng.lognormal(0.3 * x, 0.5) if self.weights else np.ones(count)
-        rest = self.baseline + rng.normal(0, 0.5, self.sites)[site] + x / 2
-        effect = rng.normal(-0.5, self.slope, self.sites)[site]
+        rest = self.baseline + rng.normal(0, self.level, self.sites)[site] + x / 2
+        effect = rng.normal(self.effect, self.slope, self.sites)[site]
 
         def means(w: Floats | float = w, treated: Floats | float = treated) -> Floats:
             return MEANS[self.family](rest + SHAPES[self.shape][0](w) + effect * treated)
@@ -114,6 +116,9 @@ DESIGNS = {
     "Events": Design("binomial", rows=200, baseline=-1.5),
     "Events, 100 sites of 20": Design("binomial", 100, 20, baseline=-2.5),
     "Events, 100 random sites of 20": Design("binomial", 100, 20, baseline=-2.5, options=RANDOM),
+    "Events, 600 people of 3 visits, SD 2": Design(
+        "binomial", 600, 3, baseline=-2.0, level=2.0, effect=2.5, options=RANDOM
+    ),
     "Events, 30 clusters across sites": Design(
         "binomial", rows=200, baseline=-1.5, clusters=30, spanning=True
     ),

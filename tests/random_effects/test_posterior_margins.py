@@ -56,6 +56,20 @@ def test_a_risk_difference_is_calibrated(form, family):
     assert 0.7 < np.std(scores) < 1.3
 
 
+def test_survival_with_a_frailty_is_calibrated():
+    scores, person = [], np.repeat(np.arange(150), 3)
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        treated, level = rng.integers(0, 2, len(person)), rng.normal(size=150)[person] - 0.5
+        time = rng.exponential(np.exp(-level - treated))
+        data = pd.DataFrame({"time": time.clip(0, 3), "event": time < 3, "treated": treated})
+        found = cc.fit("Surv(time, event) ~ treated + (1 | person)", data.assign(person=person))
+        row = found.margins(data.assign(person=person), TREATED, times=1).iloc[0]
+        scores.append((row["estimate"] - np.exp(-np.exp(level + 1)).mean()) / row["se"])
+    assert abs(np.mean(scores)) < 0.5
+    assert 0.7 < np.std(scores) < 1.3
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_a_saved_fit_keeps_the_posterior(form, tmp_path):
     data = visits(0)[0]

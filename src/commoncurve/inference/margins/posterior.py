@@ -5,6 +5,12 @@ gives the right total where rows stay as they were, but at another setting it is
 risk difference would be far too large at a few rows a person.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, reduce
+from itertools import product
+from operator import mul
+
 import numpy as np
 from msgspec import structs
 
@@ -13,44 +19,48 @@ from commoncurve.engine.messages.rounds import Posterior
 from commoncurve.engine.sites.averaged import Spread
 from commoncurve.engine.sites.groups import level_in, level_rows, level_spread
 from commoncurve.engine.sites.rows import Rows
-from commoncurve.inference.margins.measures import Mean, RowValues
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.bordered import Inverse
 from commoncurve.model.levels import averaged_block, blocks_of
 
 
-class OverPosterior:
-    """Averages a measure over the `posterior` of an estimate that has one."""
+class Posteriors:
+    """Those of an estimate's causes, which are independent. A cause may have none."""
 
     def __init__(self, estimate: Estimate) -> None:
-        assert estimate.posterior is not None
-        self._held, self._inverse = estimate.posterior, None
-        if estimate.groups is not None:
-            self._blocks = blocks_of(estimate.model, len(estimate.names))
-            self._inverse = Inverse(estimate.groups.inverse.gram, self._held.roots)
+        self._causes = estimate.causes
 
-    def values(
-        self, measure: Mean, setting: int, rows: Rows, eta: Floats, weights: Floats
-    ) -> RowValues:
-        """As `measure.of_rows`, where `eta` has the shifts of predictions."""
-        spread, shifts = self._spread(rows)
-        values, slopes = 0.0 * eta, 0.0 * eta
-        for move, share in zip(spread.moves, spread.weights, strict=True):
-            found = measure.of_rows(setting, rows.site, eta + (move - shifts), share * weights)
-            values, slopes = values + share * found.values, slopes + share * found.slopes
-        return RowValues(values, slopes)
+    @cached_property
+    def _inverses(self) -> list[Inverse | None]:
+        return [
+            Inverse(cause.groups.inverse.gram, cause.posterior.roots)
+            if cause.groups and cause.posterior
+            else None
+            for cause in self._causes
+        ]
 
-    def _spread(self, rows: Rows) -> tuple[Spread, Floats]:
-        """With each row's shift."""
-        held = self._held
-        if self._inverse is None:
-            noise = np.full(len(held.shifts), held.noise)
-            posterior = Posterior(inverse=held.inverse, noise=noise, nodes=held.nodes)
-            return Spread.of(rows, posterior), held.shifts[rows.site]
-        levels = level_rows(self._blocks, rows, rows.site)
-        variances = held.noise * self._inverse.forms(levels)
-        spread = level_spread(self._blocks, levels, variances, held.nodes, held.blurred)
-        return spread, held.shifts[level_in(self._blocks, levels, averaged_block(self._blocks))]
+    def nodes(self, built: list[Rows], eta: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """The rows' predictors (C, rows) at each node, with its weights. `eta` is as predicted."""
+        spreads = map(_spread, self._causes, self._inverses, built)
+        for each in product(*(zip(s.moves, s.weights, strict=True) for s in spreads)):
+            moves, weights = zip(*each, strict=True)
+            yield eta + np.array(moves), reduce(mul, weights)
+
+
+def _spread(estimate: Estimate, inverse: Inverse | None, rows: Rows) -> Spread:
+    """How far each row's predictor moves from that of a prediction, which has a shift."""
+    if (held := estimate.posterior) is None:
+        return Spread(np.zeros((1, 1)), np.ones((1, 1)))
+    if inverse is None:
+        noise, level = np.full(len(held.shifts), held.noise), rows.site
+        found = Spread.of(rows, Posterior(inverse=held.inverse, noise=noise, nodes=held.nodes))
+    else:
+        blocks = blocks_of(estimate.model, len(estimate.names))
+        levels = level_rows(blocks, rows, rows.site)
+        variances = held.noise * inverse.forms(levels)
+        found = level_spread(blocks, levels, variances, held.nodes, held.blurred)
+        level = level_in(blocks, levels, averaged_block(blocks))
+    return replace(found, moves=found.moves - held.shifts[level])
 
 
 def given_variances(estimate: Estimate) -> Estimate:

@@ -13,13 +13,13 @@ from commoncurve.data.sources import Part, Source
 from commoncurve.data.spread import Spread, here, merged
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
-from commoncurve.engine.sites.rows import recode
+from commoncurve.engine.sites.rows import Rows, recode
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.inference.averages import Linearised, with_groups
 from commoncurve.inference.margins.gradients import Gradients
 from commoncurve.inference.margins.measures import Mean, RowValues
 from commoncurve.inference.margins.people import People
-from commoncurve.inference.margins.posterior import OverPosterior
+from commoncurve.inference.margins.posterior import Posteriors
 from commoncurve.inference.margins.sampled import for_chunk
 from commoncurve.inference.margins.settings import Setter, Setting
 from commoncurve.inference.margins.subgroups import BY, Subgroups
@@ -87,7 +87,7 @@ class Averager:
             for cause, idle in zip(estimate.causes, measure.idle, strict=True)
         ]
         self._predictors = list(map(predictor_of, estimate.causes))
-        self._posterior = OverPosterior(estimate) if estimate.posterior else None
+        self._posteriors = Posteriors(estimate)
         self.units = Units(count + groups) if sampled else None
         self._by_unit, self._unit_weights = Totals(count), Totals(groups)
         self.tally = Tally(False, {label: np.zeros(0) for label, *_ in model.bounded})
@@ -179,18 +179,19 @@ class Averager:
                 chunk = self.setter.apply(rows, setting)
                 built = [cause.rows(chunk) for cause in self._causes]
                 eta = np.array([of(each) for of, each in zip(self._predictors, built, strict=True)])
-                if self._posterior is None:
-                    found = self.measure.of_rows(place, built[0].site, eta, weights)
-                else:
-                    found = self._posterior.values(self.measure, place, built[0], eta, weights)
-                self._add_values(place * count, found, weights)
-                for cause, design, each in zip(self._causes, built, found.slopes, strict=True):
-                    if found.spread is None:
-                        cause.add(place * count, design, weights * each)
-                    else:
-                        cause.add_spread(place * count, design, each, found.spread.T * weights)
+                for at, share in self._posteriors.nodes(built, eta):
+                    found = self.measure.of_rows(place, built[0].site, at, share * weights)
+                    self._add_rows(place * count, built, found, share * weights)
                 for label in tally.extremes:
                     tally.widen(label, built[0].chunk.numbers[label])
+
+    def _add_rows(self, first: int, built: list[Rows], found: RowValues, weights: Floats) -> None:
+        self._add_values(first, found, weights)
+        for cause, design, each in zip(self._causes, built, found.slopes, strict=True):
+            if found.spread is None:
+                cause.add(first, design, weights * each)
+            else:
+                cause.add_spread(first, design, each, found.spread.T * weights)
 
     def merge(self, other: "Averager") -> None:
         """Add the sums of the rows that come next."""

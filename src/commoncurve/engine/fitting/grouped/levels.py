@@ -116,9 +116,9 @@ class Levels:
         return structs.replace(model, terms=[fitted.get(id(term), term) for term in model.terms])
 
     def posterior(self, coupling: Floats) -> FittedPosterior | None:
-        """None unless the family's means were averaged over it."""
-        working, family = self.solved.working, self.solved.plan.model.family
-        if working.at is None or not working.roots or not family.quadrature_columns:
+        """None for least squares, and where every level is fixed."""
+        working = self.solved.working
+        if working.at is None or not working.roots:
             return None
         doubt = working.at.doubt
         return FittedPosterior(
