@@ -35,7 +35,13 @@ if TYPE_CHECKING:
     from commoncurve.engine.fitting.working import Working
     from commoncurve.engine.messages.exchange import Exchange
     from commoncurve.engine.messages.residuals import ResidualTotals, SiteResiduals
-    from commoncurve.engine.messages.rounds import BiasReduction, ModelRequest, Point, SiteSetup
+    from commoncurve.engine.messages.rounds import (
+        BiasReduction,
+        ModelRequest,
+        Point,
+        Posterior,
+        SiteSetup,
+    )
     from commoncurve.engine.messages.totals import TrendTotals, WorkingTotals
     from commoncurve.engine.sites.rows import Rows, Stretch
     from commoncurve.families.cox.followed import Followed
@@ -235,6 +241,10 @@ class Family(Distribution):
 
     def bias_reduction(self, proposed: BiasReduction) -> BiasReduction | None:
         return proposed
+
+    def margins_posterior(self, posterior: Posterior | None) -> Posterior | None:
+        """That of the sites' random coefficients, if margins are to be averaged over it."""
+        return posterior
 
     def reshaped(self, sums: Floats, rows: int, edf: float, explained: float) -> Reshaping | None:
         """What the `shape_sums` say of the shape, or None if the present one will do.

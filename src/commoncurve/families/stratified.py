@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from commoncurve.engine.messages.rounds import Posterior
 from commoncurve.engine.sites.averaged import Spread
 from commoncurve.engine.sites.expansion import Expansion, Predictors
 from commoncurve.engine.sites.rows import Rows
@@ -71,6 +72,9 @@ class Stratified(ObservedInformation, Poisson):
         return self.expand(
             rows, Predictors(at.model, at.y, at.eta + shift, at.previous + shift, None)
         )
+
+    def margins_posterior(self, posterior: Posterior | None) -> None:
+        """A site's baseline is fitted at the posterior mean of its slopes, so is used there."""
 
     def design(self, terms: list[AnyTerm]) -> Design:
         return Design(terms, dense=True)

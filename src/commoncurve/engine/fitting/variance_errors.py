@@ -230,14 +230,13 @@ def in_columns(covariance: Floats, transform: Floats) -> Floats:
 def _fitted_posterior(
     solution: Solution, sums: SiteResiduals, coupling: Floats
 ) -> FittedPosterior | None:
-    """None unless the family's means were averaged over it."""
     model, at = solution.plan.model, solution.working.at
-    if at is None or at.posterior is None or not model.family.quadrature_columns:
+    if (posterior := model.family.margins_posterior(at.posterior if at else None)) is None:
         return None
     return FittedPosterior(
-        noise=float(at.posterior.noise[0]),
-        nodes=at.posterior.nodes,
-        inverse=at.posterior.inverse,
+        noise=float(posterior.noise[0]),
+        nodes=posterior.nodes,
+        inverse=posterior.inverse,
         roots=[],
         blurred=False,
         shifts=np.zeros(len(solution.plan.names)) + averaging(model, sums.means),

@@ -74,11 +74,12 @@ def _assemble(
     back = np.linalg.pinv(transform)
     scores = noise * solved.totals.matrix + back.T @ sums.meat @ back
     covariance = theta_covariance(solved, scores) + variance_of(model.options).allowance(solved)
+    coupling = np.zeros(covariance.shape)
     if working.shape is not None:
         louis = _louis(solved, information.fitted, sums.node_scores.swapaxes(0, 1))
         information = replace(information, louis=louis)
-        covariance = covariance + in_columns(noise * louis.lost, transform)
-    covariance = covariance + (coupling := in_columns(noise * information.observed[1], transform))
+        coupling = in_columns(noise * information.observed[1], transform)
+        covariance = covariance + in_columns(noise * louis.lost, transform) + coupling
     levels = Levels(stepped, solved, information, sums, (covariance + covariance.T) / 2)
     curves, events = curve_facts(solved, reply.residuals), plan.events
     edf = working.levels.degrees - solved.totals.rank
