@@ -88,6 +88,8 @@ def test_a_heap_leaves_fewer_groups_and_an_empty_one_is_refused():
     assert "has 3 groups" in fit.notes[0]
     with pytest.raises(cc.CommonCurveError, match=r"no rows in its group \(5, 10\]"):
         cc.fit("y ~ cut(x, [5, 10])", rows)
+    with pytest.raises(cc.CommonCurveError, match="Ties put all the rows in one group"):
+        cc.fit("y ~ cut(x, 3)", rows.assign(x=rows.index >= 20))
 
 
 def test_curves_by_a_cut_and_a_written_order_of_levels():

@@ -71,7 +71,12 @@ def _cut(label: str, asked: Grouping, found: Spread, finer: Spread | None) -> Cu
     outline = Cut(edges, asked.right, edges, edges)
     totals = np.bincount(codes := outline.codes(values), weights, len(edges) + 1)
     filled = np.flatnonzero(totals)
-    if len(filled) < (2 if asked.count else len(totals)):
+    if asked.count and len(filled) < 2:
+        raise CommonCurveError(
+            f"Ties put all the rows in one group of {label}. The values run from "
+            f"{found.counts.low:g} to {found.counts.high:g}. Give the edges as a list."
+        )
+    if not asked.count and len(filled) < len(totals):
         raise CommonCurveError(
             f"{label} would have no rows in its group {outline.levels[totals.argmin()]}. The "
             f"values run from {found.counts.low:g} to {found.counts.high:g}. Give other edges."
