@@ -89,16 +89,21 @@ class Information:
         """H^-1 times the sum over sites of arms' `middle` arms."""
         return self.at.inverse @ summed_products(self.at.arms, middle @ self.at.arms)
 
+    @property
+    def _curvature(self) -> Floats:
+        """The covariance that the likelihood gives each site's scores, if theta were known."""
+        return self.louis.curvature if self.louis else self.at.precision
+
     @cached_property
-    def found(self) -> Floats:
-        """Each site's own block of P, with any excess that estimating theta leaves in it."""
-        at = self.at
+    def _found(self) -> Floats:
+        """Each site's own block of P, with what estimating theta leaves of any further excess."""
+        at, assumed = self.at, self._curvature
         if at.mixed.excess is None:
-            return at.precision - at.spent
+            return assumed - at.spent
         # The axes mix the terms, so what a site lacks is rounding, and is judged beside all sites.
         regular = at.precision + RANK_TOLERANCE * at.precision.mean(axis=0)
         kept = np.eye(len(at.root)) - np.linalg.solve(regular, at.spent).mT
-        return at.precision - at.spent + kept @ (at.spread - at.precision) @ kept.swapaxes(1, 2)
+        return assumed - at.spent + kept @ (at.spread - assumed) @ kept.mT
 
     def direction(self, functional: Floats) -> Floats:
         """E for the variance tr(`functional` LL')."""
@@ -120,7 +125,9 @@ class Information:
         at, functional = self.at, rows.T @ rows
         value = float(np.vdot(functional, at.root @ at.root.T))
         direction = self.direction(functional)
-        modelled, found, spent = (each @ direction for each in (at.precision, self.found, at.spent))
+        modelled, found, spent = (
+            each @ direction for each in (at.precision, self._found, at.spent)
+        )
         tied, twice = self._tied(direction), self._tied(direction @ modelled)
         second = _trace(modelled - 2 * spent, modelled) + np.vdot(tied, tied.T)
         third = _trace(modelled - 3 * spent, modelled @ modelled)
@@ -128,7 +135,7 @@ class Information:
         weights = np.tensordot(self._entries, functional, 2)
         error = float(weights @ self.observed[0] @ weights)
         # Weights and clusters make the scores noisier than the likelihood says.
-        assumed = (self.louis.curvature @ direction if self.louis else modelled) - spent
+        assumed = self._curvature @ direction - spent
         error *= _trace(found, found) / _trace(assumed, assumed)
         # One scoring step, which moves only an estimate that is held at the edge of its range.
         unbounded = value - float(np.vdot(direction, at.slope)) / 2
@@ -182,7 +189,7 @@ def with_variance_errors(solution: Solution, estimate: Estimate, sums: SiteResid
     assert prior is not None
     mixed = as_mixed(solution.working, transform, solution.fit, {})
     information = Information(Evaluation(mixed, mixed.root_of(prior)))
-    louis = None if sums.node_scores is None else _louis(solution, information, sums.node_scores)
+    louis = None if sums.node_scores is None else _louis(solution, information.at, sums.node_scores)
     information = replace(information, louis=louis)
     coupling = in_columns(noise * information.observed[1], transform)
     lost = in_columns(noise * louis.lost, transform) if louis else 0.0
@@ -230,8 +237,10 @@ def in_columns(covariance: Floats, transform: Floats) -> Floats:
 def _fitted_posterior(
     solution: Solution, sums: SiteResiduals, coupling: Floats
 ) -> FittedPosterior | None:
+    """What margins average over. Least squares has none."""
     model, at = solution.plan.model, solution.working.at
-    if (posterior := model.family.margins_posterior(at.posterior if at else None)) is None:
+    posterior = model.family.margins_posterior(at.posterior if at else None)
+    if posterior is None:
         return None
     return FittedPosterior(
         noise=float(posterior.noise[0]),
@@ -244,9 +253,9 @@ def _fitted_posterior(
     )
 
 
-def _louis(solution: Solution, information: Information, node_scores: Floats) -> Louis:
+def _louis(solution: Solution, at: Evaluation, node_scores: Floats) -> Louis:
     """`node_scores` (m, Q, P) is U's r at each node."""
-    working, transform, at = solution.working, solution.basis.transform, information.at
+    working, transform = solution.working, solution.basis.transform
     assert working.at and working.at.posterior and working.at.posterior.nodes and working.shape
     z_on_x, common = working.informative.schur.sites.z_on_x, len(transform)
     left = (node_scores[..., :common] - node_scores[..., common:] @ z_on_x) @ transform
@@ -258,7 +267,7 @@ def _louis(solution: Solution, information: Information, node_scores: Floats) ->
         pulls=at.left @ at.mixed.to_random @ working.shape.pulls,
         scores=at.scores,
         precision=at.precision,
-        spread=information.found,
+        spread=at.spread - at.spent,
         arms=at.arms,
         working=solution.fit.inverse,
     )
