@@ -81,11 +81,13 @@ class Louis:
         surplus = self._squares - np.eye(self.z.shape[1])
         return self.precision - times(times(self.pulls, surplus), self.pulls.mT)
 
-    def errors(self, directions: Floats) -> tuple[Floats, Floats]:
-        """The covariance of the errors along `directions` (p, r, r), which a normal law has as I.
+    def errors(self, entries: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+        """The errors' covariance along `entries` (p, r, r), where a normal law has `covariance`.
 
         With it comes the coupling: what those errors add to the covariance of theta.
         """
+        root = covariance_roots(covariance)
+        directions = np.tensordot(root.T, entries, 1)
         each = batches(len(self.scores), directions.size + len(directions) * len(self.z))
         parts = zip(*(self._informations(directions, some) for some in each), strict=True)
         normal, observed, crossed = map(np.concatenate, parts)
@@ -101,8 +103,8 @@ class Louis:
             for each in (observed - 2 * taken, normal)
         )
         doubt = np.linalg.norm(found - size * found.sum(axis=0), axis=0)
-        covariance = axes / _positive(shares, doubt) @ axes.T
-        return covariance, moves.T @ covariance @ moves
+        whitened = axes / _positive(shares, doubt) @ axes.T
+        return root @ whitened @ root.T, moves.T @ whitened @ moves
 
     @cached_property
     def _uneven(self) -> Floats:

@@ -42,7 +42,6 @@ from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.arrow import (
     RANK_TOLERANCE,
     SitePrior,
-    covariance_roots,
     summed_products,
 )
 from commoncurve.model.design import Design
@@ -116,9 +115,7 @@ class Information:
         """The entries' covariance under the posterior as it is, and theta's coupling."""
         if self.louis is None:
             return self.covariance, np.zeros(self.at.inverse.shape)
-        root = covariance_roots(self.covariance)
-        whitened, gained = self.louis.errors(np.tensordot(root.T, self._entries, 1))
-        return root @ whitened @ root.T, gained
+        return self.louis.errors(self._entries, self.covariance)
 
     def variance(self, rows: Floats, noise: float) -> Variance:
         """The sum of the variances of `rows` @ u."""

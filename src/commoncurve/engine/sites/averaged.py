@@ -71,6 +71,16 @@ class Spread:
         return self.mean(law.curvature(scores, informations) if self.near else informations)
 
 
+class Still(Spread):
+    """No random effects."""
+
+    def mean(self, values: Floats) -> Floats:
+        return np.asarray(values[0])
+
+
+STILL = Still(np.zeros((1, 1)), np.ones((1, 1)))
+
+
 @dataclass(frozen=True)
 class Averaged(Expansion):
     """The `loss` is that at the point. `nodes` has the loss, score and Fisher information at each

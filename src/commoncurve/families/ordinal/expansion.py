@@ -74,16 +74,6 @@ def _fill_sides(
             out[3, q, i], out[4, q, i] = out[1, q, i] * odds[q, i] * over, out[2, q, i] * under
 
 
-class Still(Spread):
-    """No random effects."""
-
-    def mean(self, values: Floats) -> Floats:
-        return np.asarray(values[0])
-
-
-STILL = Still(np.zeros((1, 1)), np.ones((1, 1)))
-
-
 @dataclass(frozen=True)
 class LevelExpansion(Averaged):
     """`rows` have the design u, and `gaps` the second rows. They fill these `slots` of u."""

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import structs
 from scipy.special import logit
 
-from commoncurve.engine.sites.averaged import Spread, fixed_leverage
+from commoncurve.engine.sites.averaged import STILL, Spread, fixed_leverage
 from commoncurve.engine.sites.expansion import Predictors
 from commoncurve.engine.sites.rows import Rows
 from commoncurve.errors import CommonCurveError, listing
@@ -22,7 +22,7 @@ from commoncurve.families.base import Family, never_varies
 from commoncurve.families.binomial import Binomial
 from commoncurve.families.classes import Classes
 from commoncurve.families.observed import ObservedInformation
-from commoncurve.families.ordinal.expansion import STILL, LevelExpansion, expand_levels
+from commoncurve.families.ordinal.expansion import LevelExpansion, expand_levels
 from commoncurve.families.ordinal.proportional import (
     OddsTests,
     ask_tests,

@@ -49,19 +49,20 @@ class Gradients:
             moves |= np.abs(own.times(direction)) > 1e-6 * sizes.times(np.abs(direction))
         return moves
 
-    def add(self, first: int, rows: Rows, slopes: Floats) -> None:
+    def add(self, first: int, built: RowErrors, slopes: Floats) -> None:
         """`slopes` (T, rows) are those of the values from the `first` on."""
+        rows = built.rows
         common = rows.design.part(slice(rows.own)).by(np.zeros(len(rows.site), np.int64))
         own = rows.design.part(slice(rows.own, None), rows.common)
         for g, each in enumerate(np.ascontiguousarray(slopes), first):
             common.add_to(self._common[g], each)
             own.add_to(self._own[g], each)
         if self.levels.size:
-            levels = RowErrors(self.estimate, rows).levels
-            self.levels[first : first + len(slopes)] += slopes @ levels.matrix
+            self.levels[first : first + len(slopes)] += slopes @ built.levels.matrix
 
-    def add_spread(self, first: int, rows: Rows, slopes: Floats, weights: sparray) -> None:
+    def add_spread(self, first: int, built: RowErrors, slopes: Floats, weights: sparray) -> None:
         """As `add`, where the rows' slopes are `slopes` (T, N) @ `weights` (N, rows)."""
+        rows = built.rows
         at, (_, sites, own) = slice(first, first + len(slopes)), self._own.shape
         design = rows.sparse(rows.common + sites * own).copy()
         design.indices += np.where(rows.index < rows.common, 0, own * rows.site).T.ravel()
@@ -69,7 +70,7 @@ class Gradients:
         self._common[at, 0] += sums[:, : rows.common]
         self._own[at] += sums[:, rows.common :].reshape(len(sums), sites, own)
         if self.levels.size:
-            self.levels[at] += slopes @ (weights @ RowErrors(self.estimate, rows).levels.matrix)
+            self.levels[at] += slopes @ (weights @ built.levels.matrix)
 
     def merge(self, other: "Gradients") -> None:
         self._common += other._common

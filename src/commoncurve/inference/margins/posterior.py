@@ -16,9 +16,9 @@ from msgspec import structs
 
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.rounds import Posterior
-from commoncurve.engine.sites.averaged import Spread
-from commoncurve.engine.sites.groups import level_in, level_rows, level_spread
-from commoncurve.engine.sites.rows import Rows
+from commoncurve.engine.sites.averaged import STILL, Spread
+from commoncurve.engine.sites.groups import level_in, level_spread
+from commoncurve.inference.linear import RowErrors
 from commoncurve.linalg.arrays import Floats
 from commoncurve.linalg.bordered import Inverse
 from commoncurve.model.levels import averaged_block, blocks_of
@@ -39,24 +39,24 @@ class Posteriors:
             for cause in self._causes
         ]
 
-    def nodes(self, built: list[Rows], eta: Floats) -> Iterator[tuple[Floats, Floats]]:
+    def nodes(self, built: list[RowErrors], eta: Floats) -> Iterator[tuple[Floats, Floats]]:
         """The rows' predictors (C, rows) at each node, with its weights. `eta` is as predicted."""
-        spreads = map(_spread, self._causes, self._inverses, built)
+        spreads = map(_spread, built, self._inverses)
         for each in product(*(zip(s.moves, s.weights, strict=True) for s in spreads)):
             moves, weights = zip(*each, strict=True)
             yield eta + np.array(moves), reduce(mul, weights)
 
 
-def _spread(estimate: Estimate, inverse: Inverse | None, rows: Rows) -> Spread:
+def _spread(each: RowErrors, inverse: Inverse | None) -> Spread:
     """How far each row's predictor moves from that of a prediction, which has a shift."""
+    estimate, rows = each.estimate, each.rows
     if (held := estimate.posterior) is None:
-        return Spread(np.zeros((1, 1)), np.ones((1, 1)))
+        return STILL
     if inverse is None:
         noise, level = np.full(len(held.shifts), held.noise), rows.site
         found = Spread.of(rows, Posterior(inverse=held.inverse, noise=noise, nodes=held.nodes))
     else:
-        blocks = blocks_of(estimate.model, len(estimate.names))
-        levels = level_rows(blocks, rows, rows.site)
+        blocks, levels = blocks_of(estimate.model, len(estimate.names)), each.levels
         variances = held.noise * inverse.forms(levels)
         found = level_spread(blocks, levels, variances, held.nodes, held.blurred)
         level = level_in(blocks, levels, averaged_block(blocks))

@@ -13,9 +13,10 @@ from commoncurve.data.sources import Part, Source
 from commoncurve.data.spread import Spread, here, merged
 from commoncurve.engine.fitting.estimate import Estimate
 from commoncurve.engine.messages.stacks import Directory
-from commoncurve.engine.sites.rows import Rows, recode
+from commoncurve.engine.sites.rows import recode
 from commoncurve.errors import CommonCurveError, listing, nearest
 from commoncurve.inference.averages import Linearised, with_groups
+from commoncurve.inference.linear import RowErrors
 from commoncurve.inference.margins.gradients import Gradients
 from commoncurve.inference.margins.measures import Mean, RowValues
 from commoncurve.inference.margins.people import People
@@ -172,20 +173,22 @@ class Averager:
 
     def add(self, block: Chunk, part: int) -> None:
         """Add sum(s m) and its gradient in the coefficients, for each setting's means m."""
-        tally, count = self.tally, self.measure.count
+        tally = self.tally
         for group, rows, weights in self._counted(self._determined(block), part):
             self.rows_by_site += np.bincount(rows.site.codes, minlength=len(self.rows_by_site))
             for place, setting in enumerate(self._settings, group * len(self._settings)):
                 chunk = self.setter.apply(rows, setting)
-                built = [cause.rows(chunk) for cause in self._causes]
-                eta = np.array([of(each) for of, each in zip(self._predictors, built, strict=True)])
+                built = [RowErrors(cause.estimate, cause.rows(chunk)) for cause in self._causes]
+                eta = np.array([of(b.rows) for of, b in zip(self._predictors, built, strict=True)])
                 for at, share in self._posteriors.nodes(built, eta):
-                    found = self.measure.of_rows(place, built[0].site, at, share * weights)
-                    self._add_rows(place * count, built, found, share * weights)
+                    self._add_node(place, built, at, share * weights)
                 for label in tally.extremes:
-                    tally.widen(label, built[0].chunk.numbers[label])
+                    tally.widen(label, built[0].rows.chunk.numbers[label])
 
-    def _add_rows(self, first: int, built: list[Rows], found: RowValues, weights: Floats) -> None:
+    def _add_node(self, place: int, built: list[RowErrors], eta: Floats, weights: Floats) -> None:
+        """Add the rows of the setting at this `place`, at one node of the posterior."""
+        found = self.measure.of_rows(place, built[0].rows.site, eta, weights)
+        first = place * self.measure.count
         self._add_values(first, found, weights)
         for cause, design, each in zip(self._causes, built, found.slopes, strict=True):
             if found.spread is None:

@@ -18,7 +18,6 @@ from commoncurve.engine.fitting.variance_errors import checked_inverse, law_of
 from commoncurve.engine.fitting.variance_law import KNOWN
 from commoncurve.engine.reml.groups import Evaluation
 from commoncurve.linalg.arrays import Floats
-from commoncurve.linalg.arrow import covariance_roots
 
 # Differences are taken about variances of at least this share of a level's sampling variance, and
 # by these shares of them. Less would be lost in rounding where one variance is a million times
@@ -152,10 +151,8 @@ class GroupInformation:
             if k < len(first)
         ]
         at, found = slice(len(entries)), self.covariance.copy()
-        root = covariance_roots(found[at, at])
-        whitened, gained = self.louis.errors(np.tensordot(root.T, entries, 1))
-        found[at, at] = root @ whitened @ root.T
-        return found, gained
+        found[at, at], coupling = self.louis.errors(np.array(entries), found[at, at])
+        return found, coupling
 
     def degrees(self, variances: Floats, changes: list[Floats]) -> Floats:
         """Satterthwaite's, for some `variances` with these `changes` by each parameter."""
