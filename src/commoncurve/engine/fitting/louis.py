@@ -28,10 +28,12 @@ MOST_LOST = 0.75
 def gaps_of(left: Floats, nodes: Nodes, weights: Floats, arms: Floats, noise: float) -> Floats:
     """Those at each node, (m, Q, k), less their posterior mean and over the noise's SD.
 
-    `left` (m, Q, k) is R's r at each node, and `arms` (m, q, k) is X'WR.
+    `left` (m, Q, k) is R's r at each node, and `arms` (m, q, k) is X'WR. The gaps overwrite `left`,
+    which is among a fit's largest arrays.
     """
-    gaps = nodes.z[0] @ times(nodes.axes.mT, arms)
-    gaps += left
+    gaps, pulls = np.require(left, requirements="W"), times(nodes.axes.mT, arms)
+    for k, z in enumerate(nodes.z[0]):
+        gaps[:, k] += z @ pulls
     gaps -= weights[:, None] @ gaps
     gaps /= np.sqrt(noise)
     return gaps
